@@ -1,0 +1,6 @@
+"""Runs long, heavy test suites and benchmark campaigns to the end.
+
+The interfaces are `pytest --outlast` and the `outlast` command. Every module in this package is private.
+"""
+
+__version__ = "0.1.0"

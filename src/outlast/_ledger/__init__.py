@@ -1,0 +1,1 @@
+"""The SQLite ledgers that remember every attempt."""

@@ -1,0 +1,1 @@
+"""From a ledger to HTML, JUnit and CSV."""

@@ -1,0 +1,1 @@
+"""The pytest door. Each module says which process it runs in."""

@@ -1,0 +1,1 @@
+"""The operating system: process trees, readings of the machine, sizes and durations."""
