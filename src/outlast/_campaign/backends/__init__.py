@@ -1,0 +1,1 @@
+"""Where commands run: one module per value of a partition's `scheduler`."""

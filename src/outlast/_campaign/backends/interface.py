@@ -1,0 +1,100 @@
+"""What a sweep asks of a scheduler. A new scheduler is one class that follows `Backend`.
+
+A sweep makes one back end per scheduler, whatever the number of partitions, and calls it on its asyncio
+loop, which nothing may block. The sweep decides what starts when, so a back end never counts slots.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Literal, Protocol
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    """One attempt's command. The attempt is in the ledger, with its token, before a back end sees it."""
+
+    token: str  # unique among all ledgers; letters, digits and `-`
+    argv: Sequence[str]  # the shell, its flags and the script, with the partition's `prepare` lines
+    env: Mapping[str, str]  # added to the runner's own environment
+    workdir: str  # absolute; may not exist, which fails the attempt
+    log: Path  # takes stdout and stderr. Its folder exists, and other suffixes of it are the back end's
+    timeout: float | None  # seconds from the real start
+    exclusive: bool = False
+    options: Sequence[str] = ()  # the partition's, then the job's, already expanded
+    max_pending: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How a queued command stands, for the console and `status`."""
+
+    job_id: str | None
+    waiting: str | None  # why it has not started, in the scheduler's words; None once it runs
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """How a command ended. `passed` means only exit status 0: the sweep judges the output."""
+
+    outcome: Literal["passed", "failed", "timeout", "lost", "cancelled"]
+    reason: str | None = None
+    seconds: float | None = None  # from the real start; None if it never started or nobody knows
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """What one of outlast's own helper programs said."""
+
+    status: int | None  # None if it ran out of time or was killed; 127 if it could not start
+    stdout: str
+    stderr: str
+
+
+class Host(Protocol):
+    """What the runner does for a back end."""
+
+    async def capture(self, argv: Sequence[str], *, env: Mapping[str, str], timeout: float) -> Output:
+        """Run a program with exactly this environment and no input. It never outlives the runner.
+
+        Cancelling the call ends the program. A back end starts processes in no other way: the runner
+        takes a child that it does not know for a stray, and ends it.
+        """
+
+    def warn(self, message: str) -> None: ...
+
+
+class StillQueued(Exception):
+    """A job could not be cancelled. Its attempt stays open, for the next sweep to adopt."""
+
+
+class Backend(Protocol):
+    """Any exception but `StillQueued` stops the sweep with exit 4."""
+
+    # Whether commands go on when the runner dies. If not, `adopt` is never called.
+    outlives_runner: ClassVar[bool]
+
+    def __init__(self, host: Host) -> None: ...
+
+    def missing(self) -> str | None:
+        """Why this machine cannot use the scheduler at all, if so. Asked before anything runs."""
+
+    async def run(self, command: Command, report: Callable[[Progress], None]) -> Ending:
+        """Run the command exactly once, and return when it is over and its log is whole."""
+
+    async def adopt(
+        self, command: Command, report: Callable[[Progress], None], job_id: str | None, since: float
+    ) -> Ending:
+        """Like `run`, for a command that a dead runner committed at `since` (`time.time()`).
+
+        `job_id` is None unless one was reported, so the command may or may not have been submitted.
+        """
+
+    def cancel(self, token: str) -> None:
+        """Make that command's `run` or `adopt` return within seconds, submitting nothing more.
+
+        Only called once that coroutine has begun. A command that had already ended keeps its result.
+        """
+
+    async def close(self) -> None:
+        """Called last, when no command is left."""
