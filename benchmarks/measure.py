@@ -1,0 +1,55 @@
+"""What every benchmark shares: a clean environment, timing in turns, and the rows of the table."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+SCRIPTS = Path(sys.executable).parent
+ROUNDS = int(os.environ.get("BENCHMARK_ROUNDS", "3"))
+
+
+@dataclass
+class Row:
+    """One line of the table. `value` is to be at most `target`; a row with no target only informs."""
+
+    work: str
+    value: float
+    unit: str  # such as "of xdist" or "s"
+    target: float | None = None
+    detail: str = ""
+
+    @property
+    def missed(self) -> bool:
+        return self.target is not None and self.value > self.target
+
+
+def environment(**extra: str) -> dict[str, str]:
+    # Without cached bytecode, peers that start more interpreters would be handicapped.
+    dropped = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED", "PYTEST_")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    return kept | {"PATH": f"{SCRIPTS}{os.pathsep}{kept['PATH']}"} | extra
+
+
+def seconds(argv: Sequence[str | Path], cwd: Path, codes: Sequence[int] = (0,), **env: str) -> float:
+    """The wall time of a command, which must exit with one of `codes`."""
+    log = cwd / "benchmark.log"
+    with log.open("wb") as output:
+        start = time.perf_counter()
+        code = subprocess.call(
+            argv, cwd=cwd, env=environment(**env), stdin=subprocess.DEVNULL, stdout=output, stderr=output
+        )
+        elapsed = time.perf_counter() - start
+    if code not in codes:
+        raise RuntimeError(f"{argv} exited {code}:\n{log.read_text(errors='replace')[-3000:]}")
+    return elapsed
+
+
+def medians(contenders: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
+    """Measure the contenders in turns, so that a drifting machine treats them alike."""
+    samples = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]
+    return {name: statistics.median(sample[name] for sample in samples) for name in contenders}

@@ -1,0 +1,50 @@
+"""What an attempt's outcome means for its unit: the ladder, retries and the breaker."""
+
+from collections.abc import Hashable
+from enum import Enum, auto
+from typing import Any
+
+from outlast._core.model import Breaker, Outcome, Unit, Verdict
+
+
+class Again(Enum):
+    NEXT_RUNG = auto()
+    RETRY = auto()
+
+
+def weigh(unit: Unit[Any], outcome: Outcome) -> Verdict | Again:
+    """Count the attempt against `unit`, and say what follows."""
+    if outcome is Outcome.PASSED:
+        return Verdict.PASSED
+    if outcome is Outcome.CANCELLED:
+        return Verdict.FAILED if unit.failures else Verdict.DEFERRED
+    if outcome is Outcome.TIMEOUT and unit.rung < unit.rungs:
+        unit.rung += 1
+        return Again.NEXT_RUNG
+    unit.failures += 1
+    if unit.failures > unit.retries:
+        return Verdict.FAILED
+    unit.rung = 1
+    return Again.RETRY
+
+
+class Breakers:
+    def __init__(self) -> None:
+        self._streaks: dict[Hashable, set[Hashable]] = {}
+        self._tripped: set[Hashable] = set()
+
+    def holds(self, unit: Unit[Any]) -> bool:
+        """A unit already on its way down a ladder is left to finish."""
+        return unit.breaker is not None and unit.rung == 1 and unit.breaker.key in self._tripped
+
+    def passed(self, breaker: Breaker) -> None:
+        self._streaks.pop(breaker.key, None)
+
+    def failed(self, breaker: Breaker) -> bool:
+        """Whether this failure trips the breaker."""
+        streak = self._streaks.setdefault(breaker.key, set())
+        streak.add(breaker.member)
+        if len(streak) < breaker.after or breaker.key in self._tripped:
+            return False
+        self._tripped.add(breaker.key)
+        return True

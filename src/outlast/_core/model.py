@@ -1,0 +1,177 @@
+"""The core's nouns: units, pools and leases, and the events and commands that speak of them."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from types import MappingProxyType
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+NOTHING: Mapping[str, float] = MappingProxyType({})
+
+
+class Outcome(StrEnum):
+    """How one attempt ended."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    LOST = "lost"
+    CANCELLED = "cancelled"
+
+
+class Verdict(StrEnum):
+    """How a unit ended, after all its attempts."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    BLOCKED = "blocked"  # something it comes after has failed
+    DEFERRED = "deferred"  # cancelled or held back, through no fault of its own
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    """Slots that share a budget. A resource that has no budget holds nobody back."""
+
+    slots: int
+    budget: Mapping[str, float] = field(default_factory=dict)
+    machine: str = ""  # an exclusive lease overlaps nothing in any pool of its machine
+    longest_lease: int = 1  # in units; a group may exceed it
+
+
+@dataclass(frozen=True, slots=True)
+class Breaker:
+    """Defers the units that share `key` once `after` distinct members have failed in a row."""
+
+    key: Hashable
+    after: int
+    member: Hashable
+
+
+@dataclass(eq=False, slots=True)
+class Unit(Generic[T]):
+    """One piece of work. A door sets the first block of fields and only reads the second."""
+
+    payload: T
+    rank: int  # lower starts first; only units of consecutive rank share a lease
+    pool: str = ""
+    needs: Mapping[str, float] = field(default_factory=lambda: NOTHING)
+    exclusive: bool = False
+    after: Sequence["Unit[Any]"] = ()
+    group: Hashable | None = None  # a lease never ends between neighbours of one group
+    cost: float = 1.0  # expected time, in any unit common to the pool
+    rungs: int = 1
+    retries: int = 0
+    breaker: Breaker | None = None
+
+    rung: int = 1
+    failures: int = 0
+    verdict: Verdict | None = None
+
+    # The core keeps no table of units, so that a door which forgets settled ones has flat memory.
+    _unmet: int = 0
+    _dependants: list["Unit[T]"] | None = None
+    _lease: "Lease[T] | None" = None
+
+
+@dataclass(eq=False, slots=True)
+class Lease(Generic[T]):
+    """Leave to run `units` in order in one slot, while holding `holds`."""
+
+    pool: str
+    slot: int
+    units: list[Unit[T]]
+    holds: Mapping[str, float]
+    exclusive: bool
+    quiet: bool = False  # a retry: nothing else runs in any pool
+
+    _unfinished: int = 0
+    _recalled: bool = False
+    _emptied: bool = False
+
+
+# Events: what has happened.
+
+
+@dataclass(slots=True)
+class Added(Generic[T]):
+    """New units, each listed after those it comes after."""
+
+    units: Sequence[Unit[T]]
+
+
+@dataclass(slots=True)
+class Adopted(Generic[T]):
+    """A new unit is already running. It is answered with a `Start` at once, even beyond the pool's limits."""
+
+    unit: Unit[T]
+
+
+@dataclass(slots=True)
+class Finished(Generic[T]):
+    """An attempt has a result. That says nothing of its lease, which may be released before or after."""
+
+    unit: Unit[T]
+    outcome: Outcome
+
+
+@dataclass(slots=True)
+class Returned(Generic[T]):
+    """A lease goes on without these unstarted units."""
+
+    lease: Lease[T]
+    units: Sequence[Unit[T]]
+
+
+@dataclass(slots=True)
+class Released(Generic[T]):
+    """A lease's slot and resources are free. Each unit not listed as unstarted still owes its `Finished`."""
+
+    lease: Lease[T]
+    unstarted: Sequence[Unit[T]] = ()
+
+
+@dataclass(slots=True)
+class Strained:
+    """While the machine is strained, a single unit starts, and only when nothing else runs."""
+
+    strained: bool
+
+
+@dataclass(slots=True)
+class Stopped:
+    """Nothing may start any more."""
+
+
+Event = Added[T] | Adopted[T] | Finished[T] | Returned[T] | Released[T] | Strained | Stopped
+
+
+# Commands: what the executor is to do, or to know.
+
+
+@dataclass(slots=True)
+class Start(Generic[T]):
+    lease: Lease[T]
+
+
+@dataclass(slots=True)
+class Recall(Generic[T]):
+    """Answer with `Returned`. Unless `everything` is wanted, the group in progress stays."""
+
+    lease: Lease[T]
+    everything: bool
+
+
+@dataclass(slots=True)
+class Settled(Generic[T]):
+    unit: Unit[T]
+    verdict: Verdict
+
+
+@dataclass(slots=True)
+class Tripped:
+    breaker: Breaker
+
+
+Command = Start[T] | Recall[T] | Settled[T] | Tripped

@@ -1,0 +1,244 @@
+"""The one entry point of the core.
+
+`Scheduler.handle` applies an event, then admits whatever may start:
+
+1. Ready units start by rank. One that must wait reserves what it asks for, so later ones cannot starve it.
+2. A slot that finds nothing queued has the longest lease recalled, and the returned units are dealt again.
+3. Retries start one at a time, once nothing else is queued or running. With `retry_at_once` they go first.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Generic
+
+from outlast._core import graph
+from outlast._core.attempts import Again, Breakers, weigh
+from outlast._core.budget import Budget
+from outlast._core.lanes import Lane, Lanes
+from outlast._core.model import (
+    NOTHING,
+    Added,
+    Adopted,
+    Command,
+    Event,
+    Finished,
+    Lease,
+    Outcome,
+    Pool,
+    Recall,
+    Released,
+    Returned,
+    Settled,
+    Start,
+    Stopped,
+    Strained,
+    T,
+    Tripped,
+    Unit,
+    Verdict,
+)
+
+
+class Stalled(Exception):
+    """Work is unsettled, yet nothing runs and nothing can start. Waiting would be a hang."""
+
+
+class Scheduler(Generic[T]):
+    def __init__(self, pools: Mapping[str, Pool], *, retry_at_once: bool = False) -> None:
+        self._budgets = {name: Budget(pool) for name, pool in pools.items()}
+        self._retry_at_once = retry_at_once
+        self._ready: Lanes[T] = Lanes()
+        self._retries: Lane[T] = Lane("", NOTHING, exclusive=True)
+        self._breakers = Breakers()
+        self._leases: dict[Lease[T], None] = {}  # a set that keeps its order
+        self._sole: dict[str, Lease[T]] = {}  # the exclusive lease of each machine that has one
+        self._quiet: Lease[T] | None = None
+        self._unsettled = 0
+        self._leased = 0
+        self._strained = False
+        self._commands: list[Command[T]] = []
+        self.stopped = False
+
+    @property
+    def done(self) -> bool:
+        """Nothing runs and nothing more will. After a stop, units that never started stay unsettled."""
+        return not self._leases and not self._leased and (self.stopped or not self._unsettled)
+
+    def handle(self, event: Event[T]) -> list[Command[T]]:
+        commands = self._commands = []
+        match event:
+            case Finished():
+                if not self._finish(event.unit, event.outcome):
+                    return commands
+            case Released():
+                self._release(event.lease)
+                self._take_back(event.lease, event.unstarted)
+            case Returned():
+                self._take_back(event.lease, event.units)
+            case Added():
+                self._add(event.units)
+            case Adopted():
+                self._unsettled += 1
+                self._grant([event.unit], self._budgets[event.unit.pool].share(event.unit.needs), False)
+            case Strained():
+                self._strained = event.strained
+            case Stopped():
+                self.stopped = True
+        self._admit()
+        if not self._leases and not self._leased and not self.done:
+            raise Stalled(f"{self._unsettled} units wait for something that will not happen")
+        return commands
+
+    # Applying events
+
+    def _add(self, units: Sequence[Unit[T]]) -> None:
+        self._unsettled += len(units)
+        for unit in units:
+            if unit.after and (fallen := graph.link(unit)):
+                self._settle(unit, fallen)
+            elif not unit._unmet:
+                self._enqueue(unit)
+
+    def _finish(self, unit: Unit[T], outcome: Outcome) -> bool:
+        """Returns whether this could let anything start."""
+        lease, unit._lease = unit._lease, None
+        if lease is None:
+            raise ValueError(f"{unit.payload!r} finished without a lease")
+        lease._unfinished -= 1
+        self._leased -= 1
+        plain_pass = outcome is Outcome.PASSED and not unit._dependants
+        failures = unit.failures
+        result = weigh(unit, outcome)
+        if unit.breaker and outcome is Outcome.PASSED:
+            self._breakers.passed(unit.breaker)
+        elif unit.breaker and unit.failures > failures and self._breakers.failed(unit.breaker):
+            self._commands.append(Tripped(unit.breaker))
+        if isinstance(result, Again):
+            self._enqueue(unit)
+        else:
+            self._settle(unit, result)
+        return not plain_pass or lease not in self._leases
+
+    def _release(self, lease: Lease[T]) -> None:
+        del self._leases[lease]
+        budget = self._budgets[lease.pool]
+        budget.give_back(lease.slot, lease.holds)
+        if lease.exclusive:
+            del self._sole[budget.pool.machine]
+        if lease.quiet:
+            self._quiet = None
+
+    def _take_back(self, lease: Lease[T], units: Sequence[Unit[T]]) -> None:
+        lease._unfinished -= len(units)
+        self._leased -= len(units)
+        for unit in units:
+            unit._lease = None
+            self._enqueue(unit)
+
+    def _enqueue(self, unit: Unit[T]) -> None:
+        if unit.failures:
+            self._retries.push(unit)
+        else:
+            budget = self._budgets[unit.pool]
+            oversized = bool(unit.needs) and budget.exceeded_by(unit.needs)
+            self._ready.push(unit, budget.share(unit.needs), unit.exclusive or oversized)
+
+    def _settle(self, unit: Unit[T], verdict: Verdict) -> None:
+        settled, ready = graph.settle(unit, verdict)
+        self._unsettled -= len(settled)
+        for each in settled:
+            assert each.verdict is not None
+            self._commands.append(Settled(each, each.verdict))
+        for each in ready:
+            self._enqueue(each)
+
+    # Admission
+
+    def _admit(self) -> None:
+        if self.stopped:
+            while self._retries:
+                self._settle(self._retries.pop(), Verdict.FAILED)
+            self._recall_all()
+            return
+        if self._quiet:
+            return
+        urgent = self._retry_at_once and bool(self._retries)
+        if urgent or self._strained:
+            self._recall_all()
+        while not urgent and not (self._strained and self._leases) and self._start_one():
+            pass
+        if self._retries and not self._leases and (urgent or not self._ready):
+            unit = self._retries.pop()
+            self._grant([unit], self._budgets[unit.pool].share(unit.needs), exclusive=True, quiet=True)
+
+    def _start_one(self) -> bool:
+        """Start or defer the first units that can be. Failing that, recall a lease for an idle slot."""
+        closed = set(self._sole)
+        reserved: dict[str, dict[str, float]] = {name: {} for name in self._budgets}
+        for lane in self._ready.in_order():
+            if self._breakers.holds(lane.head):
+                self._settle(lane.pop(), Verdict.DEFERRED)
+                return True
+            budget = self._budgets[lane.pool]
+            machine = budget.pool.machine
+            if machine in closed:
+                continue
+            if lane.exclusive:
+                if not any(each.running for each in self._budgets.values() if each.pool.machine == machine):
+                    self._lease_from(lane)
+                    return True
+                closed.add(machine)
+            elif budget.has_slot:
+                waiting = reserved[lane.pool]
+                if budget.fits(lane.share, waiting):
+                    self._lease_from(lane)
+                    return True
+                for name, amount in lane.share.items():
+                    waiting[name] = waiting.get(name, 0) + amount
+        self._recall_longest(reserved)
+        return False
+
+    def _lease_from(self, lane: Lane[T]) -> None:
+        pool = self._budgets[lane.pool].pool
+        # Half a slot's share of what is queued: leases shrink towards the end, so the slots finish together.
+        cost = float("inf") if lane.exclusive or pool.slots == 1 else lane.cost / (2 * pool.slots)
+        units = [lane.pop()] if self._strained else lane.pop_neighbours(cost, pool.longest_lease)
+        self._grant(units, lane.share, lane.exclusive)
+
+    def _grant(
+        self, units: list[Unit[T]], holds: Mapping[str, float], exclusive: bool, quiet: bool = False
+    ) -> None:
+        budget = self._budgets[units[0].pool]
+        lease = Lease(units[0].pool, budget.take(holds), units, holds, exclusive, quiet, len(units))
+        for unit in units:
+            unit._lease = lease
+        self._leased += len(units)
+        self._leases[lease] = None
+        if exclusive:
+            self._sole[budget.pool.machine] = lease
+        if quiet:
+            self._quiet = lease
+        self._commands.append(Start(lease))
+
+    def _recall_longest(self, reserved: Mapping[str, Mapping[str, float]]) -> None:
+        for name, budget in self._budgets.items():
+            if budget.pool.longest_lease == 1 or not budget.has_slot:
+                continue
+            worthwhile = [
+                lease
+                for lease in self._leases
+                if lease.pool == name
+                and lease._unfinished > 1
+                and not lease._recalled
+                and not lease.exclusive
+                and budget.fits(lease.holds, reserved[name])
+            ]
+            if worthwhile:
+                longest = max(worthwhile, key=lambda lease: lease._unfinished)
+                longest._recalled = True
+                self._commands.append(Recall(longest, everything=False))
+
+    def _recall_all(self) -> None:
+        for lease in self._leases:
+            if len(lease.units) > 1 and not lease._emptied:
+                lease._emptied = lease._recalled = True
+                self._commands.append(Recall(lease, everything=True))

@@ -1,0 +1,68 @@
+"""The CPUs and memory that this process may use: the machine's, or less inside a container or a batch job."""
+
+import functools
+import math
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+_ROOT = Path("/")
+
+
+class Memory(NamedTuple):
+    total: int
+    available: int
+
+
+def usable_cpus(root: Path = _ROOT) -> int:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for group in _cgroups(root, "cpu"):
+        quota = _words(group / "cpu.max") or [
+            *_words(group / "cpu.cfs_quota_us"),
+            *_words(group / "cpu.cfs_period_us"),
+        ]
+        if len(quota) == 2 and quota[0].isdigit():  # "max" and "-1" mean no quota
+            cpus = min(cpus, math.ceil(int(quota[0]) / int(quota[1])))
+    return max(cpus, 1)
+
+
+def memory(root: Path = _ROOT) -> Memory:
+    host = psutil.virtual_memory()
+    total, available = host.total, host.available
+    for group in _cgroups(root, "memory"):
+        limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
+        if not limit or not limit[0].isdigit() or int(limit[0]) >= host.total:
+            continue
+        used = _words(group / "memory.current") or _words(group / "memory.usage_in_bytes") or ["0"]
+        words = _words(group / "memory.stat")
+        stat = dict(zip(words[::2], words[1::2], strict=False))
+        # The page cache counts as used, but the kernel gives it up before it kills anything.
+        cache = sum(
+            int(stat.get(f"total_{key}", stat.get(key, 0))) for key in ("inactive_file", "active_file")
+        )
+        total = min(total, int(limit[0]))
+        available = min(available, max(int(limit[0]) - int(used[0]) + cache, 0))
+    return Memory(total, available)
+
+
+@functools.cache
+def _cgroups(root: Path, controller: str) -> list[Path]:
+    """The folders of this process's cgroup and its ancestors, any of which may set the limit."""
+    mount = root / "sys/fs/cgroup"
+    folders = []
+    for line in _words(root / "proc/self/cgroup"):
+        _, _, rest = line.partition(":")
+        controllers, _, path = rest.partition(":")
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            folders += [mount / controllers / each for each in (own, *own.parents)]
+    return [folder for folder in folders if folder.is_dir()]
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

@@ -1,0 +1,95 @@
+"""Process trees: finding them, ending them, and saying how a process ended."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable
+
+import psutil
+
+GRACE = 3.0  # seconds from SIGTERM to SIGKILL
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_libc = ctypes.CDLL(None)
+
+
+def adopt_orphans(adopt: bool = True) -> None:
+    """Become the parent of every descendant that loses its own, so that none can detach from our tree."""
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
+
+
+def signal_on_parent_death(number: int) -> None:
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
+
+
+def descendants(pid: int) -> list[psutil.Process]:
+    """The live processes below `pid`."""
+    try:
+        return [process for process in psutil.Process(pid).children(recursive=True) if is_alive(process)]
+    except psutil.Error:
+        return []
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        # A process whose main thread has left reads as a zombie while its other threads run on.
+        return process.is_running() and (
+            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        )
+    except psutil.Error:
+        return False
+
+
+def send(processes: Iterable[psutil.Process], number: int) -> None:
+    """Signal each that still exists. psutil checks that its pid has not gone to another process."""
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def end(find: Callable[[], list[psutil.Process]], grace: float = GRACE) -> list[psutil.Process]:
+    """SIGTERM what `find` returns and, after `grace`, SIGKILL until it returns nothing. Blocks meanwhile.
+
+    Returns the survivors: processes of another user, or ones stuck in a driver.
+    """
+    found = find()
+    if grace:
+        send(found, signal.SIGTERM)
+        send(found, signal.SIGCONT)  # a stopped process would never see the SIGTERM
+    kill_at = time.monotonic() + grace
+    pause = 0.001
+    while found and time.monotonic() < kill_at + 1:
+        if time.monotonic() >= kill_at:
+            send(found, signal.SIGKILL)
+        time.sleep(pause)
+        pause = min(2 * pause, 0.05)
+        found = find()
+    return found
+
+
+def end_descendants(grace: float = GRACE) -> list[psutil.Process]:
+    """End everything below this process. The caller reaps its children."""
+    return end(lambda: descendants(os.getpid()), grace)
+
+
+def describe(process: psutil.Process) -> str:
+    try:
+        return f"{' '.join(process.cmdline()) or process.name():.200} (pid {process.pid})"
+    except psutil.Error:
+        return f"pid {process.pid}"
+
+
+def describe_exit(code: int) -> str:
+    """`code` is as in `subprocess`: negative for a signal."""
+    if code >= 0:
+        return f"exit status {code}"
+    try:
+        return signal.Signals(-code).name
+    except ValueError:
+        return f"signal {-code}"

@@ -1,0 +1,183 @@
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from core.simulation import Simulation
+from outlast._core.model import (
+    Added,
+    Adopted,
+    Breaker,
+    Finished,
+    Outcome,
+    Pool,
+    Recall,
+    Released,
+    Returned,
+    Settled,
+    Start,
+    Stopped,
+    Strained,
+    Tripped,
+    Unit,
+    Verdict,
+)
+from outlast._core.scheduler import Scheduler, Stalled
+
+amounts = st.dictionaries(st.sampled_from(["cpu", "vram"]), st.integers(1, 6))
+pools = st.builds(
+    Pool,
+    slots=st.integers(1, 4),
+    budget=amounts,
+    machine=st.sampled_from(["here", "there"]),
+    longest_lease=st.sampled_from([1, 3, 100]),
+)
+
+
+@st.composite
+def workloads(draw):
+    units = []
+    for rank in range(draw(st.integers(0, 25))):
+        unit = Unit(rank, rank, "a")
+        if draw(st.booleans()):
+            unit.pool = draw(st.sampled_from("ab"))
+            unit.needs = draw(amounts)
+            unit.exclusive = draw(st.integers(0, 5)) == 0
+            unit.after = draw(st.lists(st.sampled_from(units), max_size=2)) if units else ()
+            unit.rungs, unit.retries = draw(st.integers(1, 2)), draw(st.integers(0, 2))
+            unit.breaker = draw(st.none() | st.just(Breaker("engine", 2, rank)))
+        units.append(unit)
+    return units
+
+
+@settings(max_examples=400)
+@given(pools, pools, workloads(), st.integers(), st.booleans(), st.sampled_from([(), (Strained, Stopped)]))
+def test_invariants_hold_after_every_step(a, b, units, seed, retry_at_once, troubles):
+    outcomes = [Outcome.PASSED] * 5 + list(Outcome)
+    Simulation({"a": a, "b": b}, units, random.Random(seed), retry_at_once, outcomes, troubles).run()
+
+
+@given(st.lists(amounts, max_size=30), st.integers())
+def test_one_slot_runs_in_rank_order(needs, seed):
+    units = [Unit(rank, rank, needs=each) for rank, each in enumerate(needs)]
+    pool = Pool(1, {"cpu": 4}, longest_lease=7)
+    assert (
+        Simulation({"": pool}, units, random.Random(seed), outcomes=[Outcome.PASSED]).run().started == units
+    )
+
+
+def leases(commands):
+    return [command.lease for command in commands if isinstance(command, Start)]
+
+
+def payloads(commands):
+    return [[unit.payload for unit in lease.units] for lease in leases(commands)]
+
+
+def complete(scheduler, lease, outcome=Outcome.PASSED):
+    commands = [command for unit in lease.units for command in scheduler.handle(Finished(unit, outcome))]
+    return commands + scheduler.handle(Released(lease))
+
+
+@pytest.mark.parametrize("large", [{"needs": {"vram": 4}}, {"exclusive": True}, {"needs": {"vram": 9}}])
+def test_a_large_request_is_not_starved(large):
+    units = [Unit(rank, rank, needs={"vram": 1}) for rank in range(50)]
+    units[2] = Unit(2, 2, **large)
+    scheduler = Scheduler({"": Pool(4, {"vram": 4})})
+    first, second = leases(scheduler.handle(Added(units)))
+    assert not leases(complete(scheduler, first))
+    assert payloads(complete(scheduler, second)) == [[2]]
+
+
+def test_a_unit_passes_one_that_waits_for_something_else():
+    units = [Unit(0, 0, needs={"vram": 6}), Unit(1, 1, needs={"vram": 6}), Unit(2, 2, needs={"fpga": 1})]
+    assert payloads(Scheduler({"": Pool(3, {"vram": 8})}).handle(Added(units))) == [[0], [2]]
+
+
+def test_fractions_fill_a_budget():
+    units = [Unit(rank, rank, needs={"gpu": 0.1}) for rank in range(4)]
+    assert len(leases(Scheduler({"": Pool(9, {"gpu": 0.3})}).handle(Added(units)))) == 3
+
+
+def test_an_idle_slot_gets_work_taken_back_from_a_slow_one():
+    units = [Unit(rank, rank) for rank in range(40)]
+    scheduler = Scheduler({"": Pool(2, longest_lease=100)})
+    slow, quick = leases(scheduler.handle(Added(units)))
+    while not isinstance((commands := complete(scheduler, quick))[-1], Recall):
+        (quick,) = leases(commands)
+    assert commands[-1].lease is slow
+    assert payloads(scheduler.handle(Returned(slow, slow.units[1:])))[0][0] == 1
+
+
+def test_a_group_stays_in_one_lease():
+    units = [Unit(rank, rank, group=rank // 6) for rank in range(12)]
+    commands = Scheduler({"": Pool(2, longest_lease=2)}).handle(Added(units))
+    assert payloads(commands) == [[0, 1, 2, 3, 4, 5], [6, 7, 8, 9, 10, 11]]
+
+
+@pytest.mark.parametrize(("at_once", "order"), [(False, ["b", "a"]), (True, ["a", "b"])])
+def test_a_retry_waits_for_the_end_unless_it_is_urgent(at_once, order):
+    scheduler = Scheduler({"": Pool(1)}, retry_at_once=at_once)
+    (lease,) = leases(scheduler.handle(Added([Unit("a", 0, retries=1), Unit("b", 1)])))
+    (second,) = leases(complete(scheduler, lease, Outcome.FAILED))
+    (third,) = leases(complete(scheduler, second))
+    assert [second.units[0].payload, third.units[0].payload] == order
+
+
+def test_a_retry_that_a_stop_prevents_leaves_the_failure():
+    unit = Unit("a", 0, retries=1)
+    scheduler = Scheduler({"": Pool(1)})
+    scheduler.handle(Added([unit]))
+    scheduler.handle(Finished(unit, Outcome.FAILED))
+    assert scheduler.handle(Stopped()) == [Settled(unit, Verdict.FAILED)]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "rungs"), [(Outcome.TIMEOUT, [2]), (Outcome.FAILED, []), (Outcome.LOST, [])]
+)
+def test_only_a_timeout_moves_down_the_ladder(outcome, rungs):
+    scheduler = Scheduler({"": Pool(1)})
+    (lease,) = leases(scheduler.handle(Added([Unit("a", 0, rungs=2)])))
+    assert [each.units[0].rung for each in leases(complete(scheduler, lease, outcome))] == rungs
+
+
+def test_the_breaker_counts_distinct_members_in_a_row():
+    members = ["a", "b", "c", "c", "d", "e"]
+    units = [Unit(member, rank, breaker=Breaker("engine", 2, member)) for rank, member in enumerate(members)]
+    scheduler = Scheduler({"": Pool(1)})
+    commands = scheduler.handle(Added(units))
+    for outcome in [Outcome.FAILED, Outcome.PASSED, Outcome.FAILED, Outcome.FAILED, Outcome.FAILED]:
+        assert not any(isinstance(command, Tripped) for command in commands)
+        commands = complete(scheduler, *leases(commands), outcome)
+    assert Tripped(units[4].breaker) in commands
+    assert units[5].verdict is Verdict.DEFERRED and scheduler.done
+
+
+def test_a_failure_blocks_a_chain_of_any_length():
+    units = [Unit(0, 0)]
+    for rank in range(1, 5000):
+        units.append(Unit(rank, rank, after=[units[-1]]))
+    scheduler = Scheduler({"": Pool(2)})
+    complete(scheduler, *leases(scheduler.handle(Added(units))), Outcome.FAILED)
+    assert {unit.verdict for unit in units[1:]} == {Verdict.BLOCKED} and scheduler.done
+
+
+def test_adopted_units_count_against_the_limit():
+    scheduler = Scheduler({"": Pool(1)})
+    adopted = [leases(scheduler.handle(Adopted(Unit(name, 0))))[0] for name in "ab"]
+    assert not scheduler.handle(Added([Unit("c", 1)]))
+    assert not leases(complete(scheduler, adopted[0]))
+    assert payloads(complete(scheduler, adopted[1])) == [["c"]]
+
+
+def test_a_strained_machine_runs_one_unit_at_a_time():
+    scheduler = Scheduler({"": Pool(3, longest_lease=9)})
+    scheduler.handle(Strained(True))
+    assert payloads(scheduler.handle(Added([Unit(rank, rank) for rank in range(30)]))) == [[0]]
+    assert len(leases(scheduler.handle(Strained(False)))) == 2
+
+
+def test_waiting_for_ever_is_an_error():
+    with pytest.raises(Stalled):
+        Scheduler({"": Pool(1)}).handle(Added([Unit("a", 0, after=[Unit("never added", 1)])]))
