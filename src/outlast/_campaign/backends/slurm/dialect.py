@@ -1,0 +1,189 @@
+"""What to say to Slurm's programs, and what their answers mean. No I/O."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from outlast._campaign.backends.interface import Command, Output
+
+# Without --all, jobs in hidden partitions are left out. No ids are named, as one unknown id is an error.
+SQUEUE = (
+    "squeue",
+    "-h",
+    "--me",
+    "--all",
+    "--states=all",
+    "-O",
+    "JobArrayID:|,Name:|,State:|,exit_code:|,Reason:",
+)
+SACCT = ("sacct", "--noheader", "--parsable2", "--allocations", "--format=JobIDRaw,JobName,State,ExitCode")
+
+ENDED_BY_ITSELF = frozenset({"COMPLETED", "FAILED"})
+MAY_BE_REQUEUED = frozenset({"NODE_FAIL", "PREEMPTED", "BOOT_FAIL"})
+FINAL = ENDED_BY_ITSELF | MAY_BE_REQUEUED | {"CANCELLED", "TIMEOUT", "DEADLINE", "OUT_OF_MEMORY"}
+STARTED = frozenset({"RUNNING", "COMPLETING"})
+
+_FOREIGN = ("SLURM_", "SBATCH_", "SQUEUE_", "SCANCEL_", "SACCT_", "SALLOC_", "SRUN_")
+_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")  # how to reach the cluster at all
+
+# Each would make something other than one job that runs the wrapper, or keep sbatch from returning.
+_UNUSABLE = {"--array": "-a", "--wait": "-W", "--wrap": None, "--test-only": None, ":": None}
+
+_QUOTA = re.compile(r"(Max|Grp)Submit")
+_UNCLEAR = re.compile(
+    r"timed out|unable to contact|zero bytes|temporarily un|standby mode|(send|receive) fail"
+    r"|connection (fail|refused|reset)|transport endpoint|unexpected message|authentication (error|cred)"
+    r"|munge \w+ failed|submissions disabled|inactive or drain|I/O error writing|create job record",
+    re.IGNORECASE,
+)
+_MISCONFIGURED = re.compile(
+    r"establish a configuration source|process configuration file|unrecognized option|invalid job format",
+    re.IGNORECASE,
+)
+_WRONG_PARTITION = (
+    r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|(Account|QOS)NotAllowed|MaxMemPerLimit"
+)
+_WRONG_ANYWHERE = r"DependencyNeverSatisfied|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?|QOSMin\w+"
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A job as squeue or sacct lists it."""
+
+    job_id: str
+    name: str
+    state: str
+    status: int = 0
+    signal: int = 0
+    reason: str = ""
+
+
+def scrubbed(environment: Mapping[str, str]) -> dict[str, str]:
+    """Without the variables that would hide our jobs, or make them part of an enclosing allocation."""
+    return {
+        name: value for name, value in environment.items() if name in _KEPT or not name.startswith(_FOREIGN)
+    }
+
+
+def job_name(token: str) -> str:
+    return f"outlast-{token}"
+
+
+def option(options: Sequence[str], long: str, short: str | None) -> str | None:
+    """The last value given for an option of sbatch, however it is spelled. None if it is not there."""
+    value = None
+    for word, following in zip(options, [*options[1:], ""], strict=False):
+        if word in (long, short):
+            value = following
+        elif word.startswith(f"{long}="):
+            value = word.partition("=")[2]
+        elif short and word.startswith(short):
+            value = word.removeprefix(short)
+    return value
+
+
+def cluster_of(options: Sequence[str]) -> str | None:
+    return option(options, "--clusters", "-M") or option(options, "--cluster", None)
+
+
+def objection(options: Sequence[str]) -> str | None:
+    """Why a job with these options could not be followed, if so."""
+    for long, short in _UNUSABLE.items():
+        if option(options, long, short) is not None:
+            return f"sbatch's `{long}` cannot be used in options: an attempt is one plain batch job"
+    cluster = cluster_of(options) or ""
+    if "," in cluster or cluster == "all":
+        return f"sbatch's `--clusters` must name one cluster, not `{cluster}`"
+    return None
+
+
+def backstop_minutes(timeout: float) -> int:
+    """Slurm's limit for a job that the wrapper ends after `timeout` seconds.
+
+    The margin for starting up never passes a round number: `timeout = "1h"` must fit a one-hour partition.
+    """
+    return min(math.ceil((timeout + 30) / 60), 5 * math.ceil(timeout / 300))
+
+
+def sbatch_options(command: Command) -> list[str]:
+    """Of two that conflict the later wins, so the user's come after our defaults and before our needs."""
+    return [
+        *([f"--time={backstop_minutes(command.timeout)}"] if command.timeout else []),
+        *(["--exclusive"] if command.exclusive else []),
+        *command.options,
+        "--no-requeue",
+        "--parsable",
+        f"--job-name={job_name(command.token)}",
+        # The wrapper redirects: here, `%` would expand even in the names of folders.
+        "--output=/dev/null",
+        "--error=/dev/null",
+    ]
+
+
+def submitted_id(output: Output) -> str | None:
+    """Sites wrap sbatch in scripts that print banners, so the id may be on any line."""
+    ids = re.findall(
+        r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", output.stdout, re.MULTILINE
+    )
+    return ids[-1] if ids and output.status == 0 else None
+
+
+def submit_failure(output: Output) -> Literal["quota", "unclear", "refused"]:
+    if _QUOTA.search(output.stderr):
+        return "quota"
+    died = output.status is None or output.status < 0
+    return "unclear" if died or _UNCLEAR.search(output.stderr) else "refused"
+
+
+def is_misconfigured(output: Output) -> bool:
+    """Whether squeue failed in a way that no waiting mends."""
+    return output.status in (126, 127) or bool(_MISCONFIGURED.search(output.stderr))
+
+
+def has_no_accounting(output: Output) -> bool:
+    return output.status in (126, 127) or "accounting storage is disabled" in output.stderr
+
+
+def complaint(program: str, output: Output) -> str:
+    """A failed program's own words, on one line."""
+    if output.status is None:
+        return f"{program} did not answer in time"
+    lines = (output.stderr.strip() or output.stdout.strip()).splitlines()
+    words = [re.sub(rf"^{program}: (error: )?", "", line).strip() for line in lines[-5:]]
+    return f"{program}: {'; '.join(filter(None, words)) or f'exit status {output.status}':.500}"
+
+
+def can_never_start(row: Row, options: Sequence[str]) -> bool:
+    # Of several partitions, Slurm shows the objection of one even while another would take the job.
+    several = "," in (option(options, "--partition", "-p") or "")
+    hopeless = _WRONG_ANYWHERE if several else f"{_WRONG_ANYWHERE}|{_WRONG_PARTITION}"
+    return row.state == "PENDING" and bool(re.fullmatch(hopeless, row.reason))
+
+
+def parse_squeue(text: str) -> list[Row]:
+    rows = []
+    for line in text.splitlines():
+        fields = [field.strip() for field in line.split("|", 4)]
+        if len(fields) == 5:
+            job_id, name, state, code, reason = fields
+            wait_status = _number(code)
+            rows.append(Row(job_id, name, state, wait_status >> 8 & 0xFF, wait_status & 0x7F, reason))
+    return rows
+
+
+def parse_sacct(text: str) -> list[Row]:
+    rows = []
+    for line in text.splitlines():
+        fields = [field.strip() for field in line.split("|")]
+        if len(fields) == 4:
+            job_id, name, state, code = fields
+            status, _, signal = code.partition(":")
+            # The state may read "CANCELLED by 1000".
+            rows.append(Row(job_id, name, state.partition(" ")[0], _number(status), _number(signal)))
+    return rows
+
+
+def _number(text: str) -> int:
+    return int(text) if re.fullmatch(r"\d{1,10}", text) else 0
