@@ -24,3 +24,11 @@ class BadInput(CampaignError):
 
 class Busy(CampaignError):
     exit = Exit.BUSY
+
+
+class Stop(BaseException):
+    """The runner was told to stop, and has. `code` is its exit code."""
+
+    def __init__(self, code: int, why: str) -> None:
+        super().__init__(why)
+        self.code = code

@@ -38,7 +38,8 @@ class Breakers:
         return unit.breaker is not None and unit.rung == 1 and unit.breaker.key in self._tripped
 
     def passed(self, breaker: Breaker) -> None:
-        self._streaks.pop(breaker.key, None)
+        if breaker.completes:
+            self._streaks.pop(breaker.key, None)
 
     def failed(self, breaker: Breaker) -> bool:
         """Whether this failure trips the breaker."""

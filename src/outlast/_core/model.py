@@ -47,6 +47,7 @@ class Breaker:
     key: Hashable
     after: int
     member: Hashable
+    completes: bool = True  # whether this unit's pass is its member's, and so ends the streak
 
 
 @dataclass(eq=False, slots=True)
@@ -64,8 +65,8 @@ class Unit(Generic[T]):
     rungs: int = 1
     retries: int = 0
     breaker: Breaker | None = None
+    rung: int = 1  # the core moves it on
 
-    rung: int = 1
     failures: int = 0
     verdict: Verdict | None = None
 

@@ -1,0 +1,5 @@
+"""`python -m outlast` is the `outlast` command."""
+
+from outlast._cli.main import main
+
+main()

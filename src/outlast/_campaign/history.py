@@ -1,0 +1,57 @@
+"""A cell's results by commit."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from outlast._campaign.cells import Cell
+from outlast._campaign.work import main_stage
+from outlast._ledger.campaign.rows import Attempt, Stage
+
+
+@dataclass
+class Stint:
+    """A cell's consecutive results at one revision."""
+
+    revision: str
+    last: Attempt
+    passes: int = 0
+    failures: int = 0
+
+
+def results(cell: Cell, attempts: Iterable[Attempt]) -> Iterator[Attempt]:
+    """The attempts that passed or failed the cell, bisections aside."""
+    for attempt in attempts:
+        passed = attempt.outcome == "passed" and attempt.stage == main_stage(cell)
+        if not attempt.trial and attempt.stage != Stage.CLEANUP and (passed or attempt.final):
+            yield attempt
+
+
+def stints(cell: Cell, newest_first: Iterable[Attempt]) -> Iterator[Stint]:
+    stint = None
+    for attempt in results(cell, newest_first):
+        if stint and stint.revision != attempt.revision:
+            yield stint
+            stint = None
+        stint = stint or Stint(attempt.revision, attempt)
+        if attempt.final:
+            stint.failures += 1
+        else:
+            stint.passes += 1
+    if stint:
+        yield stint
+
+
+def telling(cell: Cell, attempts: Iterable[Attempt]) -> Iterator[Attempt]:
+    """A lost attempt, or the build of a cell that has a run, does not say whether a commit is good."""
+    return (each for each in attempts if each.outcome != "lost" and each.stage == main_stage(cell))
+
+
+def last_regression(cell: Cell, newest_first: Iterable[Attempt]) -> tuple[str, str] | None:
+    """The last revision at which the cell only passed, and the next at which it failed."""
+    bad = None
+    for stint in stints(cell, telling(cell, newest_first)):
+        if stint.failures:
+            bad = stint.revision
+        elif bad and stint.revision:
+            return stint.revision, bad
+    return None

@@ -1,0 +1,76 @@
+"""Judging a run's output. This runs in a keeper, where a huge log or a slow pattern holds nobody up."""
+
+# ruff: noqa: PTH  (a keeper does not load pathlib)
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+_CHUNK = 1 << 20
+_LONGEST_LINE = 4 << 20
+_OVERLAP = 1 << 16
+_ROUNDING = 1e-12  # 100 less 10% is a little over 90 in floating point
+
+
+def judge(
+    log: str, expect: Sequence[str], reject: Sequence[str], metrics: Mapping[str, tuple[str, float, float]]
+) -> tuple[str | None, dict[str, float]]:
+    """Returns why the run fails, if it does, and the metrics' values. A metric is its pattern and bounds."""
+    unmet = [re.compile(pattern) for pattern in expect]
+    rejected = [re.compile(pattern) for pattern in reject]
+    wanted = {name: re.compile(pattern) for name, (pattern, _, _) in metrics.items()}
+    found: dict[str, str] = {}
+    for lines in _lines(log):
+        for pattern in rejected:
+            if (line := next(filter(pattern.search, lines), None)) is not None:
+                return f"a line matches '{pattern.pattern}': {_shorten(line)}", {}
+        unmet = [pattern for pattern in unmet if not any(map(pattern.search, lines))]
+        for name, pattern in wanted.items():
+            if (line := next(filter(pattern.search, reversed(lines)), None)) is not None:
+                for match in pattern.finditer(line):
+                    found[name] = match[1] or ""
+        if not (unmet or rejected or wanted):
+            break
+    if unmet:
+        return f"no line matches '{unmet[0].pattern}'", {}
+    values = {}
+    for name, (text, least, most) in metrics.items():
+        if name not in found:
+            return f"metric {name} is missing: no line matches '{text}'", {}
+        try:
+            value = values[name] = float(found[name])
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            return f"metric {name} is '{_shorten(found[name])}', not a finite number", {}
+        if value < least - abs(least) * _ROUNDING:
+            return f"metric {name} is {value:.10g}, below its lower bound {least:.10g}", {}
+        if value > most + abs(most) * _ROUNDING:
+            return f"metric {name} is {value:.10g}, above its upper bound {most:.10g}", {}
+    return None, values
+
+
+def last_line(log: str) -> str:
+    with open(log, "rb") as file:
+        file.seek(max(0, file.seek(0, 2) - _OVERLAP))
+        lines = file.read().decode(errors="replace").strip().splitlines()
+    return _shorten(lines[-1]) if lines else ""
+
+
+def _lines(log: str) -> Iterator[list[str]]:
+    """In batches, so that patterns loop over them in C. An endless line comes in overlapping pieces."""
+    rest = ""
+    with open(log, encoding="utf-8", errors="replace") as file:
+        while chunk := file.read(_CHUNK):
+            *lines, rest = (rest + chunk).split("\n")
+            if len(rest) > _LONGEST_LINE:
+                lines.append(rest)
+                rest = rest[-_OVERLAP:]
+            yield lines
+    if rest:
+        yield [rest]
+
+
+def _shorten(line: str) -> str:
+    line = line.strip()
+    return line if len(line) <= 300 else f"{line[:300]}..."

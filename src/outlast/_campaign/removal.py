@@ -1,0 +1,22 @@
+"""Removing a folder. This runs in a keeper, since it may take minutes."""
+
+# ruff: noqa: PTH  (a keeper does not load pathlib)
+
+import os
+import shutil
+import stat
+
+
+def remove(path: str) -> None:
+    """Also a folder that a build has left read-only, as Go and Nix do. Links are never followed."""
+    if os.path.islink(path) or os.path.isfile(path):
+        os.unlink(path)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if os.path.exists(path):
+        os.chmod(path, stat.S_IRWXU)
+        for parent, folders, _ in os.walk(path):
+            for name in folders:
+                if not os.path.islink(folder := os.path.join(parent, name)):
+                    os.chmod(folder, stat.S_IRWXU)
+        shutil.rmtree(path)

@@ -1,0 +1,216 @@
+"""The campaign file as types. msgspec validates against them, and derives the JSON Schema from them."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from outlast._system.quantities import parse_amount, parse_duration
+
+
+class Number(float):
+    """A TOML float that remembers its spelling, so that `python = [3.10]` does not become 3.1."""
+
+    text: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Number":
+        number = cls(text)
+        number.text = text.replace("_", "")
+        return number
+
+
+class Duration(float):
+    """Seconds."""
+
+
+class Amount(float):
+    """Of a resource: a count, or bytes."""
+
+
+class Value:
+    """A value of an axis or of a variable. Commands see `text`, and two values are equal if that is."""
+
+    __slots__ = ("plain", "text")
+
+    def __init__(self, raw: str | bool | int | Number) -> None:
+        self.plain: str | bool | int | float = raw
+        if isinstance(raw, Number):
+            self.text = raw.text
+            self.plain = float(raw) if math.isfinite(raw) else raw.text
+        else:
+            self.text = str(raw).lower() if isinstance(raw, bool) else str(raw)
+
+
+Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+Script = Annotated[str, Meta(min_length=1)]
+Values = dict[str, Value]
+
+
+def _help(text: str) -> Meta:
+    return Meta(description=text)
+
+
+class Table(Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class Partition(Table):
+    """A place where commands run."""
+
+    scheduler: Literal["local", "slurm"] = "local"
+    max_jobs: Annotated[Count | None, _help("Commands at once: the usable CPUs, or 8 on Slurm.")] = None
+    resources: Annotated[dict[str, Amount], _help("Totals that the jobs' `uses` share.")] = {}
+    options: Annotated[list[str], _help("Given to sbatch.")] = []
+    prepare: Annotated[list[str], _help("Shell lines before each command.")] = []
+    max_pending: Annotated[Duration | None, _help("A job queued for longer is cancelled and lost.")] = None
+
+
+class Metric(Table):
+    """A number to take from each run's output."""
+
+    pattern: Annotated[str, _help("A regular expression: the first group of its last match is the value.")]
+    unit: str = ""
+    reference: Number | None = None
+    lower: Annotated[Number | None, _help("A fraction of the reference: -0.1 allows 10% less.")] = None
+    upper: Annotated[Number | None, _help("A fraction of the reference: 0.1 allows 10% more.")] = None
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        reference = self.reference or 0.0
+        return (
+            -math.inf if self.lower is None else reference + self.lower * abs(reference),
+            math.inf if self.upper is None else reference + self.upper * abs(reference),
+        )
+
+
+class Rung(Table):
+    """One way to run a cell. Only a timeout moves on to the next."""
+
+    timeout: Duration | None = None
+    env: Values = {}
+
+
+class Breaker(Table):
+    """Sets a value of `axis` aside for the sweep once `after` of its cells have failed in a row."""
+
+    axis: str
+    after: Count = 3
+
+
+class Need(Table):
+    """A needed job, with the axes in `where` fixed instead of joined."""
+
+    job: str
+    where: Values = {}
+
+
+class Job(Table):
+    """Commands, and the matrix of cells to run them for."""
+
+    matrix: Annotated[dict[str, list[Value]], _help("Axes, which commands see as variables.")] = {}
+    exclude: Annotated[list[Values], _help("Cells that match one of these are left out.")] = []
+    include: Annotated[list[Values], _help("Further cells.")] = []
+    needs: Annotated[list[str | Need], _help("Jobs whose cells must pass first, joined on shared axes.")] = []
+
+    build: Annotated[Script | None, _help("Once per cell.")] = None
+    run: Annotated[Script | None, _help("Once per repeat.")] = None
+    check: Annotated[Script | None, _help("Judges each run, whose output is in $OUTLAST_LOG.")] = None
+    cleanup: Annotated[Script | None, _help("Once the cell and all that need it have passed.")] = None
+    keep: Annotated[bool, _help("Keep the scratch folder after a pass.")] = False
+    shell: Annotated[str | list[str], _help("A program, or a program and its flags.")] = "/bin/sh -ec"
+    env: Values = {}
+    workdir: str = "."
+    inputs: Annotated[list[str], _help("Globs of files whose contents are part of the definition.")] = []
+
+    expect: Annotated[str | list[str], _help("Patterns that a line of the output must match.")] = []
+    reject: Annotated[str | list[str], _help("Patterns that no line of the output may match.")] = []
+    metrics: dict[str, Metric] = {}
+
+    repeats: Annotated[Count, _help("Passing runs wanted.")] = 1
+    timeout: Duration | None = None
+    build_timeout: Duration | None = None
+    ladder: list[Rung] = []
+    retries: Annotated[
+        int, Meta(ge=0), _help("Retries at the end of the sweep, with nothing else running.")
+    ] = 0
+    max_tries: Annotated[Count, _help("Failures in a row after which a cell is left alone.")] = 4
+    breaker: Breaker | None = None
+
+    partition: str = "local"
+    options: Annotated[list[str], _help("Given to sbatch for runs.")] = []
+    build_partition: str = "local"
+    build_options: Annotated[list[str], _help("Given to sbatch for builds.")] = []
+    exclusive: Annotated[bool, _help("Runs have the machine to themselves.")] = False
+    uses: Annotated[dict[str, Amount], _help("Amounts of the partition's `resources`.")] = {}
+    idle: Annotated[
+        Amount | None, _help("Before a local run, wait until at most this many cores are busy.")
+    ] = None
+    idle_timeout: Annotated[Duration | None, _help("How long to wait for that: 1h by default.")] = None
+
+    @property
+    def passes_wanted(self) -> int:
+        return self.repeats if self.run else 1
+
+    @property
+    def needed(self) -> list[Need]:
+        return [Need(job=need) if isinstance(need, str) else need for need in self.needs]
+
+
+class Repository(Table):
+    """A git repository to follow."""
+
+    repo: Annotated[Script, _help("A URL, or a path from the campaign file's folder.")]
+    branch: Annotated[Script | None, _help("By default, the repository's HEAD.")] = None
+
+
+class Source(Repository):
+    """The git repository under test."""
+
+    companions: dict[str, Repository] = {}
+
+
+class Spec(Table):
+    """An outlast campaign."""
+
+    jobs: Annotated[dict[str, Job], Meta(min_length=1)]
+    partitions: dict[str, Partition] = field(default_factory=dict)
+    source: Source | None = None
+
+
+def listed(patterns: str | list[str]) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else patterns
+
+
+def variable_suffix(name: str) -> str:
+    """How a job or a companion is spelled in the names of variables."""
+    return name.upper().replace("-", "_")
+
+
+def decode_custom(kind: type, raw: Any) -> Any:
+    if kind is Value and isinstance(raw, str | int | Number):
+        return Value(raw)
+    if kind is Value:
+        raise TypeError("Expected a string, a number or a boolean")
+    if isinstance(raw, bool) or not isinstance(raw, int | Number | str):
+        raise TypeError(f"Expected a {kind.__name__.lower()}")
+    text = raw.text if isinstance(raw, Number) else str(raw)
+    if kind is Duration:
+        return Duration(parse_duration(text))
+    if kind is Amount:
+        return Amount(parse_amount(text))
+    if isinstance(raw, str) or not math.isfinite(float(text)):
+        raise ValueError("Expected a finite number")
+    return Number.parse(text)
+
+
+def json_schema() -> dict[str, Any]:
+    custom: dict[type, dict[str, Any]] = {
+        Value: {"type": ["string", "number", "boolean"]},
+        Number: {"type": "number"},
+        Duration: {"type": ["string", "number"], "examples": [90, "1.5s", "5m", "1h30m"]},
+        Amount: {"type": ["string", "number"], "examples": [4, "6GiB"]},
+    }
+    schema = msgspec.json.schema(Spec, schema_hook=custom.__getitem__)
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -1,0 +1,112 @@
+"""How attempts change a cell's standing, and what a standing means."""
+
+# ruff: noqa: PTH  (paths made for every attempt are strings: see StateFolder)
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from enum import StrEnum
+
+import msgspec
+
+from outlast._campaign.campaign import Campaign
+from outlast._campaign.cells import Cell, Group
+from outlast._ledger.campaign.rows import Attempt, Folder, Stage, Standing
+
+
+class State(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    SPENT = "spent"
+    BLOCKED = "blocked"
+    PENDING = "pending"
+    RUNNING = "running"
+
+
+def samples_of(standing: Standing) -> dict[str, list[float]]:
+    return msgspec.json.decode(standing.samples, type=dict[str, list[float]]) if standing.samples else {}
+
+
+def count_pass(standing: Standing, attempt: Attempt, values: dict[str, float]) -> None:
+    """Of a run, or of the build of a job that has no run."""
+    _conclude(standing, attempt)
+    standing.passes += 1
+    standing.tries, standing.reason = 0, None
+    if values:
+        earlier = samples_of(standing)
+        samples = {name: [*earlier.get(name, ()), value] for name, value in values.items()}
+        standing.samples = msgspec.json.encode(samples).decode()
+
+
+def count_failure(standing: Standing, attempt: Attempt, *, use_try: bool = True) -> None:
+    _conclude(standing, attempt)
+    attempt.final = True
+    standing.tries += use_try
+    standing.reason = attempt.reason or attempt.outcome
+
+
+def count_lost(standing: Standing, attempt: Attempt) -> None:
+    """A local attempt that a dead runner left open. It may be what took the machine down."""
+    attempt.outcome, attempt.reason = "lost", "the runner died while it ran"
+    if attempt.stage != Stage.CLEANUP and not attempt.trial:
+        count_failure(standing, attempt)
+        standing.alone = True
+
+
+def _conclude(standing: Standing, attempt: Attempt) -> None:
+    standing.attempt, standing.stage = attempt.id, attempt.stage
+    standing.outcome, standing.rung = attempt.outcome, attempt.rung
+    standing.next_rung, standing.alone = 1, False
+
+
+def forget_tries(standing: Standing) -> None:
+    standing.tries, standing.reason = 0, None
+
+
+def forget_passes(standing: Standing) -> None:
+    """The cell is to be made again, from an empty folder."""
+    standing.passes, standing.samples = 0, None
+    standing.folder, standing.next_rung = Folder.GONE, 1
+
+
+def start_over(standing: Standing) -> None:
+    forget_tries(standing)
+    forget_passes(standing)
+
+
+def has_passed(cell: Cell, standing: Standing) -> bool:
+    return standing.passes >= cell.spec.passes_wanted
+
+
+def is_spent(cell: Cell, standing: Standing) -> bool:
+    return standing.tries >= cell.spec.max_tries and not has_passed(cell, standing)
+
+
+def has_folder(campaign: Campaign, cell: Cell, standing: Standing) -> bool:
+    return standing.folder == Folder.READY and os.path.isdir(
+        campaign.folder.stage(cell.job, standing.fingerprint)
+    )
+
+
+def blockers(
+    needs_first: Iterable[Cell], stops: Callable[[Cell], bool], serves: Callable[[Cell], bool]
+) -> dict[Cell, Cell]:
+    """For each cell, a cell among its needs, or theirs, that `stops` it. One that `serves` needs no more."""
+    found: dict[Cell, Cell] = {}
+    by_group: dict[Group, Cell | None] = {}
+
+    def in_group(cells: Sequence[Cell]) -> Cell | None:
+        for cell in cells:
+            if stops(cell):
+                return cell
+            if cell in found and not serves(cell):
+                return found[cell]
+        return None
+
+    for cell in needs_first:
+        for group in cell.needs:
+            if group not in by_group:
+                by_group[group] = in_group(group.cells)
+            if (blocker := by_group[group]) is not None:
+                found[cell] = blocker
+                break
+    return found

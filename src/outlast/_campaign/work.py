@@ -1,0 +1,123 @@
+"""A cell at one revision, on its way through its stages, and the commands for those."""
+
+# ruff: noqa: PTH  (paths made for every attempt are strings: see StateFolder)
+
+import os
+from collections import ChainMap
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct
+
+from outlast._campaign.backends.interface import Command
+from outlast._campaign.campaign import Campaign, fill
+from outlast._campaign.cells import Cell
+from outlast._campaign.fingerprints import Fingerprints
+from outlast._campaign.rules import shell_words
+from outlast._campaign.spec import Rung, variable_suffix
+from outlast._ledger.campaign.rows import Attempt, Stage, Standing, commits_of
+
+
+class Scope(Struct, frozen=True):
+    """What a cell shares with all that it needs."""
+
+    fingerprints: Fingerprints
+    revision: str
+    trial: bool = False
+    round: int | None = None
+
+    @property
+    def uses_tries(self) -> bool:
+        """Neither `soak` nor `bisect` gives up on a cell."""
+        return not self.trial and self.round is None
+
+    def fingerprint(self, cell: Cell) -> str:
+        return self.fingerprints.of(cell, self.revision, self.trial)
+
+
+class Work(Struct, eq=False):
+    cell: Cell
+    scope: Scope
+    standing: Standing
+    on_end: Callable[["Work"], None] | None = None  # called once it has passed or been set aside
+    rank: int = 0
+    repeats: int | None = None  # instead of the job's
+    retries_used: int = 0
+
+    @property
+    def passes_wanted(self) -> int:
+        return self.cell.spec.passes_wanted if self.repeats is None else self.repeats
+
+    @property
+    def passed(self) -> bool:
+        return self.standing.passes >= self.passes_wanted
+
+    def end(self) -> None:
+        if self.on_end:
+            self.on_end(self)
+
+
+def command_for(campaign: Campaign, work: Work, attempt: Attempt, *, check: bool = False) -> Command:
+    """The attempt's command, or the one that checks it."""
+    cell, job, folder = work.cell, work.cell.spec, campaign.folder
+    env = _variables(campaign, work, attempt)
+    rung = job.ladder[attempt.rung - 1] if attempt.stage == Stage.RUN and job.ladder else _NO_RUNG
+    if job.env or rung.env:
+        known = ChainMap(env, os.environ)
+        env = env | {name: fill(value.text, known) for name, value in (job.env | rung.env).items()}
+
+    log = folder.log(attempt.id)
+    if check:
+        env["OUTLAST_LOG"], log = log, folder.check_log(attempt.id)
+        script, timeout, options = job.check, rung.timeout or job.timeout, []
+    elif attempt.stage == Stage.RUN:
+        script, timeout, options = job.run, rung.timeout or job.timeout, job.options
+    elif attempt.stage == Stage.BUILD:
+        script, timeout, options = job.build, job.build_timeout, job.build_options
+    else:
+        script, timeout, options = job.cleanup, job.build_timeout or job.timeout, []
+
+    partition = campaign.partitions["local" if check else attempt.partition]
+    known = ChainMap(env, os.environ)
+    options = [] if partition.scheduler == "local" else [*partition.options, *options]
+    return Command(
+        token=attempt.token or str(attempt.id),
+        argv=[*shell_words(job), "\n".join([*partition.prepare, script or ""])],
+        env=env,
+        workdir=os.path.join(campaign.home, fill(job.workdir, known)).removesuffix("/."),
+        log=Path(log),
+        timeout=float(timeout) if timeout else None,
+        exclusive=job.exclusive and attempt.stage == main_stage(cell),
+        options=[filled for option in options if (filled := fill(option, known))],
+        max_pending=partition.max_pending or None,
+    )
+
+
+def main_stage(cell: Cell) -> Stage:
+    """The stage whose passes are the cell's."""
+    return Stage.RUN if cell.spec.run else Stage.BUILD
+
+
+_NO_RUNG = Rung()
+
+
+def _variables(campaign: Campaign, work: Work, attempt: Attempt) -> dict[str, str]:
+    cell, folder = work.cell, campaign.folder
+    env = cell.texts | {
+        "OUTLAST_CELL": cell.id,
+        "OUTLAST_STAGE": folder.stage(cell.job, work.standing.fingerprint),
+        "OUTLAST_OUTPUT": folder.output(attempt.id),
+        "OUTLAST_REPEAT": str(attempt.repeat),
+        "OUTLAST_RUNG": str(attempt.rung),
+    }
+    needed: dict[str, dict[Cell, None]] = {}  # a job may be needed twice, with different `where`s
+    for group in cell.needs:
+        needed.setdefault(group.job, {}).update(dict.fromkeys(group.cells))
+    for job, cells in needed.items():
+        stages = [folder.stage(job, work.scope.fingerprint(each)) for each in cells]
+        env[f"OUTLAST_STAGE_{variable_suffix(job)}"] = "\n".join(stages)
+    for name, commit in commits_of(work.scope.revision).items():
+        suffix = f"_{variable_suffix(name)}" if name else ""
+        env[f"OUTLAST_COMMIT{suffix}"] = commit
+        env[f"OUTLAST_CHECKOUT{suffix}"] = str(folder.checkout(name, commit))
+    return env

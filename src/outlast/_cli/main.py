@@ -1,0 +1,102 @@
+"""The `outlast` command. A command imports what it needs when it is called, so that `--help` is quick."""
+
+import contextlib
+import io
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from outlast import __version__
+from outlast._campaign.errors import CampaignError, Exit, Stop
+from outlast._cli import campaign
+from outlast._cli.merge import merge
+
+app = typer.Typer(
+    help="Run long campaigns of builds, tests and benchmarks to the end. For pytest, see pytest --outlast.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # drawing boxes would double the time that --help takes
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    campaign.init,
+    campaign.run,
+    campaign.status,
+    campaign.logs,
+    campaign.soak,
+    campaign.bisect,
+    campaign.prune,
+    campaign.schema,
+    merge,
+):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"outlast {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    code = _exit_code()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    sys.exit(code)
+
+
+def _exit_code() -> int:
+    try:
+        app(prog_name="outlast")
+    except SystemExit as leaving:
+        return leaving.code if isinstance(leaving.code, int) else 0
+    except Stop as stop:
+        _complain(str(stop))
+        return stop.code
+    except Exception as error:
+        return _explain(error)
+    return 0
+
+
+def _explain(error: Exception) -> int:
+    import sqlite3
+    import traceback
+
+    from outlast._ledger.database import LedgerError, is_damage
+
+    if isinstance(error, CampaignError):
+        _complain(str(error))
+        return error.exit
+    if isinstance(error, LedgerError):
+        _complain(str(error))
+        return Exit.BAD_INPUT
+    if isinstance(error, sqlite3.Error) and is_damage(error):
+        _complain(f"the ledger is damaged ({error})")
+        return Exit.BAD_INPUT
+    if isinstance(error, sqlite3.OperationalError):
+        _complain(f"cannot use the ledger: {error}")
+    elif isinstance(error, OSError):
+        _complain(f"cannot go on: {error.strerror or error}{f': {error.filename}' * bool(error.filename)}")
+    else:
+        _complain(f"a fault of its own:\n{''.join(traceback.format_exception(error))}")
+    return Exit.CANNOT_GO_ON
+
+
+def _complain(message: str) -> None:
+    with contextlib.suppress(OSError):
+        print(f"outlast: {message}", file=sys.stderr)

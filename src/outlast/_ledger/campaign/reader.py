@@ -1,0 +1,79 @@
+"""Queries. Each is short and fetched whole, since the writer cannot commit while one is open."""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from outlast._ledger.campaign.rows import FORMAT, Attempt, Bisection, CellRow, Place, Standing, SweepRow
+from outlast._ledger.database import open_ledger
+
+_PAGE = 5000
+_KEYS_AT_ONCE = 500
+
+
+class Reader:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """A ledger that does not exist yet reads as an empty one."""
+        if path.exists():
+            return cls(open_ledger(path, FORMAT, write=False))
+        empty = sqlite3.connect(":memory:")
+        for step in FORMAT.steps:
+            empty.executescript(";".join(step))
+        return cls(empty)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def sweeps(self) -> list[SweepRow]:
+        return [SweepRow(*row) for row in self._rows("SELECT * FROM sweeps")]
+
+    def definitions(self) -> dict[str, dict[str, Any]]:
+        """By digest: the commands and other keys of the job, as they were when an attempt was made."""
+        return {digest: json.loads(keys) for digest, keys in self._rows("SELECT * FROM definitions")}
+
+    def cells(self) -> dict[str, CellRow]:
+        return {row[0]: CellRow(*row) for row in self._rows("SELECT * FROM cells")}
+
+    def standings(self, fingerprints: Sequence[str]) -> dict[str, Standing]:
+        found = {}
+        for start in range(0, len(fingerprints), _KEYS_AT_ONCE):
+            keys = fingerprints[start : start + _KEYS_AT_ONCE]
+            query = f"SELECT * FROM standings WHERE fingerprint IN ({','.join('?' * len(keys))})"
+            for row in self._rows(query, *keys):
+                found[row[0]] = Standing(*row)
+        return found
+
+    def attempts(self) -> Iterator[Attempt]:
+        """All of them, oldest first."""
+        after = 0
+        while rows := self._attempts("id > ? ORDER BY id LIMIT ?", after, _PAGE):
+            yield from rows
+            after = rows[-1].id
+
+    def latest_attempts(self, cell: str) -> Iterator[Attempt]:
+        """A cell's attempts, newest first. Read only as far as the caller goes."""
+        before, page = 1 << 62, 50
+        while rows := self._attempts("cell = ? AND id < ? ORDER BY id DESC LIMIT ?", cell, before, page):
+            yield from rows
+            before, page = rows[-1].id, min(4 * page, _PAGE)
+
+    def open_attempts(self) -> list[Attempt]:
+        return self._attempts("outcome = 'running' ORDER BY id")
+
+    def place(self) -> Place | None:
+        return next((Place(*row) for row in self._rows("SELECT * FROM rotation")), None)
+
+    def bisections(self) -> list[Bisection]:
+        return [Bisection(*row) for row in self._rows("SELECT * FROM bisections")]
+
+    def _attempts(self, condition: str, *parameters: object) -> list[Attempt]:
+        return [Attempt(*row) for row in self._rows(f"SELECT * FROM attempts WHERE {condition}", *parameters)]
+
+    def _rows(self, query: str, *parameters: object) -> list[Any]:
+        return self._connection.execute(query, parameters).fetchall()
