@@ -56,7 +56,7 @@ def test_text_stays_text(runner, project):
     assert runner.run(command)[0].outcome == "passed"
     assert command.log.read_bytes().decode() == f"{odd}{odd}{folder}err\n"
     assert list(project.root.iterdir()) == [folder]
-    assert {path.name for path in folder.iterdir()} == {"a.log", "a.claim", "a.result"}
+    assert {path.suffix for path in folder.iterdir()} == {".log", ".claim", ".result"}
 
 
 def test_a_missing_folder_fails_instead_of_running_elsewhere(runner, project):

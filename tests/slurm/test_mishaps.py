@@ -55,11 +55,14 @@ class Scene(Runner):
     def accounted(self, state, code="0:0"):
         return Output(0, f"7|outlast-{self.job.token}|{state}|{code}\n", "")
 
+    def file(self, kind):
+        return self.job.log.with_suffix(f".{self.job.token}.{kind}")
+
     def write_result(self, outcome=0, token=None, log="", size=0):
         self.job.log.write_text(log)
-        self.job.log.with_suffix(".claim").write_text("7\n")
+        self.file("claim").write_text("7\n")
         record = f"{token or self.job.token} 7 {outcome} 100.0 101.5 {size} end\n"
-        self.job.log.with_suffix(".result").write_text(record)
+        self.file("result").write_text(record)
 
     def complete(self):
         self.write_result()
@@ -140,7 +143,7 @@ def test_a_forgotten_job_with_no_record_is_lost(tmp_path, sacct):
     ending = scene.ending()
     assert ending.outcome == "lost" and "no longer knows job 7" in ending.reason
     assert scene.count("sbatch") == 1
-    assert not scene.job.log.with_suffix(".sh").exists(), "it could still run"
+    assert not scene.file("sh").exists(), "it could still run"
 
 
 def test_accounting_that_falters_is_asked_again(tmp_path):
@@ -175,7 +178,7 @@ def test_a_job_that_comes_back_from_a_node_failure_is_followed(scene):
 
 def test_only_a_whole_record_of_this_attempt_and_a_whole_log_count(scene):
     scene.script("squeue", scene.listed("COMPLETED"))
-    result = scene.job.log.with_suffix(".result")
+    result = scene.file("result")
     lagging = [
         lambda: None,
         lambda: scene.write_result(token="an-older-attempt"),
@@ -258,7 +261,7 @@ def test_adopting_without_an_id_submits_only_what_never_started(tmp_path, left, 
     if left == "result":
         scene.write_result()
     elif left:
-        scene.job.log.with_suffix(".claim").write_text("7\n")
+        scene.file("claim").write_text("7\n")
     assert scene.play(lambda: scene.adopt(scene.job)).outcome == outcome
     assert scene.count("sbatch") == submissions
 
@@ -307,7 +310,7 @@ def test_a_job_that_cannot_be_cancelled_is_left_for_adoption(tmp_path):
     scene.script("scancel", DOWN)
     with pytest.raises(StillQueued, match="7"):
         scene.stopped_after(lambda: scene.count("squeue"))
-    assert scene.job.log.with_suffix(".sh").exists()
+    assert scene.file("sh").exists()
 
 
 def test_a_job_that_ended_just_before_the_stop_keeps_its_result(scene):

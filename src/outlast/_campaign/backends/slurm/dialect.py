@@ -68,7 +68,7 @@ def scrubbed(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def job_name(token: str) -> str:
-    return f"outlast-{token}"
+    return "outlast-" + token.removeprefix("outlast-")
 
 
 def option(options: Sequence[str], long: str, short: str | None) -> str | None:

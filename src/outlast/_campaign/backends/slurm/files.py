@@ -30,10 +30,11 @@ class Files:
     def __init__(self, command: Command) -> None:
         self._command = command
         self.token = command.token
-        self.base = command.log.absolute().with_suffix("")
-        self._orders = command.log.with_suffix(".sh")
-        self._claim = command.log.with_suffix(".claim")
-        self._result = command.log.with_suffix(".result")
+        # With the token, as a ledger that was deleted and begun again gives out the same paths.
+        self.base = command.log.absolute().with_suffix(f".{command.token}")
+        self._orders = Path(f"{self.base}.sh")
+        self._claim = Path(f"{self.base}.claim")
+        self._result = Path(f"{self.base}.result")
 
     def write_orders(self) -> None:
         """Not part of the batch script, in which sbatch would obey directives and refuse carriage returns."""

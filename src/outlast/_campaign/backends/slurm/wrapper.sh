@@ -1,8 +1,8 @@
 #!/bin/sh
 # The batch script of every job. It runs on a compute node, and needs only a POSIX shell and coreutils.
 #
-# $1 is the attempt's path without a suffix. $1.sh sets token, log, workdir and limit, and makes "$@" the
-# command's environment and arguments. The exit status is 0 only if the command's was, and is on record.
+# $1 is how the paths of this attempt's files begin. $1.sh sets token, log, workdir and limit, and
+# makes "$@" the command's environment and arguments. The exit status is 0 only after a recorded pass.
 
 base=$1
 NOT_RUN=125
@@ -18,7 +18,8 @@ done
 
 # An sbatch that seemed to fail may have left this job a twin. Only the first to get here runs the command;
 # requeued by an administrator, that one runs it again.
-(set -C && echo "$SLURM_JOB_ID" >"$base.claim") || [ "$(cat "$base.claim")" = "$SLURM_JOB_ID" ] || exit $NOT_RUN
+claim=$base.claim
+(set -C && echo "$SLURM_JOB_ID" >"$claim") || [ "$(cat "$claim")" = "$SLURM_JOB_ID" ] || exit $NOT_RUN
 rm -f "$base.result"
 : >"$log"
 

@@ -1,0 +1,312 @@
+"""`outlast run` against a real Slurm, as a user drives it."""
+
+import itertools
+import json
+import shutil
+import signal
+import xml.etree.ElementTree as ET
+
+import pytest
+
+from harness import REPOSITORY, SCRIPTS, wait_until
+from slurm.sandbox import Sandbox
+
+PARTITION = '[partitions.cluster]\nscheduler = "slurm"\n'
+HOLD = "until [ -e go ]; do sleep 0.1; done"
+
+
+def campaign(project, text):
+    path = project.write("outlast.toml", text)
+    path.write_text(PARTITION + path.read_text())
+
+
+def one_job(project, run, *keys):
+    campaign(project, "\n".join(["[jobs.a]", 'partition = "cluster"', f"run = '{run}'", *keys]))
+
+
+def cells(project):
+    return {cell["id"]: cell for cell in json.loads(project.outlast("status", "--json").out)["cells"]}
+
+
+def outcomes(cell):
+    return [attempt["outcome"] for attempt in cell["attempts"]]
+
+
+def sweep(project, expected=0):
+    ran = project.outlast("run")
+    assert ran.code == expected, ran
+    return ran
+
+
+def fake(project, program, script):
+    """Puts a script on PATH in place of a Slurm program, which it can call as `$real`."""
+    head = f"#!/bin/sh\nreal={shutil.which(program)}\ncd {project.root}\n"
+    path = project.write(f"bin/{program}", head + script)
+    path.chmod(0o755)
+    project.env["PATH"] = f"{path.parent}:{project.env['PATH']}"
+
+
+def kill(process):
+    process.kill()
+    process.wait()
+
+
+def test_local_and_slurm_partitions_share_a_sweep(project, cluster):
+    campaign(
+        project,
+        r"""
+        max_jobs = 2
+        prepare = ["greet() { echo hello; }"]
+        [partitions.blue]
+        scheduler = "slurm"
+        options = ["--constraint=blue"]
+
+        [jobs.where]
+        matrix.place = ["local", "blue"]
+        partition = "$place"
+        build = 'test -z "${SLURM_JOB_ID-}"; touch "$OUTLAST_STAGE/built"'
+        run = 'test -e "$OUTLAST_STAGE/built"; echo "$place ${SLURMD_NODENAME-here}" >> places'
+
+        [jobs.remote-build]
+        build_partition = "blue"
+        build_options = ["--cpus-per-task=3"]
+        build = 'test "$SLURM_CPUS_PER_TASK" = 3'
+
+        [jobs.limited]
+        partition = "cluster"
+        matrix.cpus = [1, 2, 3, 4]
+        options = ["--cpus-per-task=$cpus"]
+        run = 'echo 1 >> load; greet; echo "cpus $SLURM_CPUS_PER_TASK"; sleep 0.5; echo -1 >> load'
+        check = 'test -z "${SLURM_JOB_ID-}"; grep -q hello "$OUTLAST_LOG"; test "$cpus" != 4'
+        metrics.seen = { pattern = 'cpus (\d)' }
+        """,
+    )
+    sweep(project, 75)
+    found = cells(project)
+    assert [name for name, cell in found.items() if cell["state"] != "passed"] == ["limited[cpus=4]"]
+    assert found["limited[cpus=3]"]["metrics"]["seen"]["samples"] == [3]
+    assert sorted(project.lines("places")) == ["blue n2", "local here"]
+    assert max(itertools.accumulate(map(int, project.lines("load")))) <= 2
+
+
+def test_ladders_retries_and_whole_nodes(project, cluster):
+    campaign(
+        project,
+        """
+        [jobs.ladder]
+        partition = "cluster"
+        run = 'sleep "$nap"'
+        ladder = [{ timeout = "0.5s", env = { nap = "300" } }, { timeout = "1m", env = { nap = "0" } }]
+        [jobs.flaky]
+        partition = "cluster"
+        run = 'test -e tried || { touch tried; exit 1; }'
+        retries = 1
+        [jobs.whole]
+        partition = "cluster"
+        exclusive = true
+        run = 'test "$SLURM_CPUS_ON_NODE" = 4'
+        """,
+    )
+    sweep(project)
+    assert {name: outcomes(cell) for name, cell in cells(project).items()} == {
+        "ladder": ["timeout", "passed"],
+        "flaky": ["failed", "passed"],
+        "whole": ["passed"],
+    }
+
+
+def test_status_shows_the_job_and_why_it_waits(project, cluster):
+    one_job(project, "true", 'options = ["--begin=now+1hour"]')
+    runner = project.start_outlast("run")
+    [job_id] = wait_until(cluster.queue)
+    shown = wait_until(lambda: "BeginTime" in (out := project.outlast("status").out) and out)
+    assert job_id in shown
+    cluster.ask("scancel", job_id)
+    assert project.finish(runner).code == 75
+    cell = cells(project)["a"]
+    assert (outcomes(cell), cell["tries"]) == (["lost"], 1) and "CANCELLED" in cell["reason"]
+
+
+def test_the_next_sweep_adopts_finished_running_and_queued_jobs(project, cluster):
+    campaign(
+        project,
+        f"""
+        max_jobs = 3
+        [jobs.a]
+        partition = "cluster"
+        matrix.kind = ["done", "running", "queued", "unsent"]
+        options = ["--nodelist=n1", "--exclusive"]
+        run = '''
+        echo "$kind" >> ran; echo "value 5"
+        if mkdir first; then until [ -e killed ]; do sleep 0.1; done; else {HOLD}; fi
+        '''
+        metrics.value = {{ pattern = 'value (.)' }}
+        """,
+    )
+    runner = project.start_outlast("run")
+    wait_until(lambda: len(cluster.queue()) == 3 and project.lines("ran"))
+    kill(runner)
+    project.write("killed")
+    wait_until(lambda: len(project.lines("ran")) == 2)
+    runner = project.start_outlast("run")
+    wait_until(lambda: len(cluster.queue()) == 3)
+    project.write("go")
+    assert project.finish(runner).code == 0
+    assert sorted(project.lines("ran")) == ["done", "queued", "running", "unsent"]
+    for cell in cells(project).values():
+        assert outcomes(cell) == ["passed"] and cell["metrics"]["value"]["samples"] == [5]
+
+
+@pytest.mark.parametrize("submitted", [True, False])
+def test_a_runner_killed_inside_sbatch_submits_once_in_all(project, cluster, submitted):
+    one_job(project, "echo >> ran")
+    fake(project, "sbatch", f'{"$real" if submitted else ":"} "$@"; touch called; sleep 300')
+    runner = project.start_outlast("run")
+    wait_until((project.root / "called").exists)
+    kill(runner)
+    fake(project, "sbatch", 'echo >> again; exec $real "$@"')
+    sweep(project)
+    assert (len(project.lines("ran")), len(project.lines("again"))) == (1, int(not submitted))
+    assert outcomes(cells(project)["a"]) == ["passed"]
+
+
+def test_a_dead_runners_job_is_cancelled_when_its_definition_has_changed(project, cluster):
+    one_job(project, "touch up; sleep 300")
+    runner = project.start_outlast("run")
+    wait_until((project.root / "up").exists)
+    kill(runner)
+    one_job(project, "echo >> ran")
+    sweep(project)
+    assert len(project.lines("ran")) == 1 and not cluster.queue()
+
+
+def test_a_deleted_ledgers_files_are_not_taken_for_the_new_ones(project, cluster):
+    one_job(project, "test ! -e ran; touch ran")
+    sweep(project)
+    for path in project.root.glob(".outlast/ledger.sqlite*"):
+        path.unlink()
+    sweep(project, 75)
+    assert cells(project)["a"]["reason"] == "exit status 1"
+
+
+@pytest.mark.usefixtures("sandbox")
+def test_jobs_that_slurm_has_forgotten(project):
+    one_job(
+        project,
+        f'echo >> up; {HOLD}; test "$end" = pass',
+        'matrix.end = ["pass", "fail", "cancel"]',
+        'options = ["--comment=$end"]',
+    )
+    with Sandbox() as cluster:
+        project.env |= {"SLURM_CONF": str(cluster.conf), "OUTLAST_SLURM_GRACE": "1s"}
+        runner = project.start_outlast("run")
+        wait_until(lambda: len(project.lines("up")) == 3)
+        kill(runner)
+        cluster.ask("scancel", dict(map(str.split, cluster.queue("%k %i")))["cancel"])
+        wait_until(lambda: len(cluster.queue()) == 2)
+        project.write("go")
+        wait_until(lambda: not cluster.queue())
+        cluster.stop_controller()
+        cluster.start_controller(forget=True)
+        sweep(project, 75)
+    found = cells(project)
+    assert [outcomes(found[f"a[end={end}]"])[0] for end in ("pass", "fail", "cancel")] == [
+        "passed",
+        "failed",
+        "lost",
+    ]
+
+
+def test_an_outage_costs_nothing_and_holds_up_no_local_work(project, cluster):
+    campaign(
+        project,
+        f"""
+        [jobs.early]
+        partition = "cluster"
+        run = 'touch up; {HOLD}'
+        [jobs.gate]
+        run = '{HOLD}'
+        [jobs.here]
+        needs = ["gate"]
+        run = 'touch here'
+        [jobs.late]
+        needs = ["gate"]
+        partition = "cluster"
+        run = 'echo >> late'
+        """,
+    )
+    runner = project.start_outlast("run")
+    wait_until((project.root / "up").exists)
+    cluster.stop_controller()
+    project.write("go")
+    wait_until(lambda: (project.root / "here").exists() and "no try is used" in project.output(runner))
+    cluster.start_controller()
+    assert project.finish(runner, 150).code == 0
+    assert all(outcomes(cell) == ["passed"] for cell in cells(project).values())
+    assert len(project.lines("late")) == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_cancels_the_jobs_even_while_squeue_hangs(project, cluster, number):
+    one_job(project, "touch up; sleep 300")
+    if number == signal.SIGINT:
+        fake(project, "squeue", "sleep 300")
+    runner = project.start_outlast("run")
+    wait_until((project.root / "up").exists)
+    runner.send_signal(number)
+    assert project.finish(runner).code == 128 + number
+    wait_until(lambda: not cluster.queue())
+    cell = cells(project)["a"]
+    assert (outcomes(cell), cell["tries"]) == (["cancelled"], 0)
+
+
+def test_a_job_that_an_outage_keeps_from_being_cancelled_is_adopted(project, cluster):
+    one_job(project, f"echo >> ran; {HOLD}")
+    runner = project.start_outlast("run")
+    wait_until(lambda: project.lines("ran"))
+    cluster.stop_controller()
+    runner.terminate()
+    ran = project.finish(runner)
+    assert ran.code == 143 and "could not cancel" in ran.out, ran
+    cluster.start_controller()
+    project.write("go")
+    sweep(project)
+    assert len(project.lines("ran")) == 1 and outcomes(cells(project)["a"]) == ["passed"]
+
+
+def test_a_missing_sbatch_is_an_error_before_anything_runs(project):
+    one_job(project, "true", "build = ': > built'")
+    project.env["PATH"] = str(SCRIPTS)
+    assert "sbatch" in sweep(project, 2).out and not (project.root / "built").exists()
+
+
+def copy_example(project, name):
+    leftovers = shutil.ignore_patterns(".outlast", "junit.xml", "__pycache__")
+    shutil.copytree(REPOSITORY / "examples" / name, project.root, dirs_exist_ok=True, ignore=leftovers)
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="the example needs a C compiler")
+def test_the_cluster_example(project, cluster):
+    copy_example(project, "slurm")
+    sweep(project)
+    assert len(cells(project)["bandwidth[level=O3,threads=2]"]["metrics"]["bandwidth"]["samples"]) == 3
+    log = project.outlast("logs", "two-nodes").out
+    assert "on n1" in log and "on n2" in log
+
+
+def test_the_shards_example(project, cluster):
+    def merged():
+        root = ET.fromstring(project.read("junit.xml"))
+        return (
+            len({case.get("name") for case in root.iter("testcase")}),
+            root.get("tests"),
+            root.get("failures"),
+        )
+
+    copy_example(project, "shards")
+    sweep(project)
+    assert merged() == (18, "18", "0")
+    project.write("tests/test_more.py", "def test_fails(): assert False")
+    sweep(project, 75)
+    assert merged() == (19, "19", "1")
+    assert [name for name, cell in cells(project).items() if cell["state"] != "passed"] == ["merged"]
