@@ -1,6 +1,6 @@
 """One attempt, from its commit to its outcome."""
 
-# ruff: noqa: PTH  (paths made for every attempt are strings: see StateFolder)
+# ruff: noqa: PTH102, PTH103 (see StateFolder)
 
 import asyncio
 import errno

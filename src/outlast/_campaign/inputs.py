@@ -1,6 +1,6 @@
 """The contents of the files that jobs name in `inputs`."""
 
-# ruff: noqa: PTH  (pathlib is slow over many files, and its `**` enters hidden folders)
+# ruff: noqa: PTH112, PTH113, PTH116, PTH118, PTH123, PTH207 (its `**` would enter hidden folders)
 
 import contextlib
 import glob

@@ -1,6 +1,6 @@
 """The process that writes a ledger: its locks, its loop, its commits, and how it stops."""
 
-# ruff: noqa: PTH  (paths made for every attempt are strings: see StateFolder)
+# ruff: noqa: PTH101, PTH104, PTH106, PTH112 (see StateFolder)
 
 import asyncio
 import contextlib

@@ -1,10 +1,8 @@
 """How attempts change a cell's standing, and what a standing means."""
 
-# ruff: noqa: PTH  (paths made for every attempt are strings: see StateFolder)
-
-import os
 from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
+from pathlib import Path
 
 import msgspec
 
@@ -82,9 +80,8 @@ def is_spent(cell: Cell, standing: Standing) -> bool:
 
 
 def has_folder(campaign: Campaign, cell: Cell, standing: Standing) -> bool:
-    return standing.folder == Folder.READY and os.path.isdir(
-        campaign.folder.stage(cell.job, standing.fingerprint)
-    )
+    folder = Path(campaign.folder.stage(cell.job, standing.fingerprint))
+    return standing.folder == Folder.READY and folder.is_dir()
 
 
 def blockers(

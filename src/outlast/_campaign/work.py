@@ -1,7 +1,5 @@
 """A cell at one revision, on its way through its stages, and the commands for those."""
 
-# ruff: noqa: PTH  (paths made for every attempt are strings: see StateFolder)
-
 import os
 from collections import ChainMap
 from collections.abc import Callable
@@ -84,7 +82,7 @@ def command_for(campaign: Campaign, work: Work, attempt: Attempt, *, check: bool
         token=attempt.token or str(attempt.id),
         argv=[*shell_words(job), "\n".join([*partition.prepare, script or ""])],
         env=env,
-        workdir=os.path.join(campaign.home, fill(job.workdir, known)).removesuffix("/."),
+        workdir=str(campaign.home if job.workdir == "." else campaign.home / fill(job.workdir, known)),
         log=Path(log),
         timeout=float(timeout) if timeout else None,
         exclusive=job.exclusive and attempt.stage == main_stage(cell),

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 DEFAULT_FILE = Path("outlast.toml")
 
-File = Annotated[Path, typer.Argument(metavar="[FILE]", help="The campaign file.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The campaign file.")]
 State = Annotated[
     Path | None,
     typer.Option(

@@ -1,0 +1,38 @@
+"""Writes a long history into a campaign's ledger, faster than running it would."""
+
+import contextlib
+import json
+import time
+from pathlib import Path
+
+from outlast._campaign.campaign import Campaign
+from outlast._campaign.fingerprints import Fingerprints
+from outlast._campaign.inputs import Inputs
+from outlast._campaign.standing import count_pass
+from outlast._ledger.campaign.rows import Attempt, CellRow, Standing
+from outlast._ledger.campaign.writer import Writer
+
+
+def fill(file: Path, rounds: int) -> None:
+    """Every cell passes once in each round. With a `[source]`, every tenth round has a new, made-up commit."""
+    campaign = Campaign(file)
+    fingerprints = Fingerprints(campaign, Inputs(campaign).read())
+    campaign.folder.root.mkdir(exist_ok=True)
+    with contextlib.closing(Writer.open(campaign.folder.ledger)) as ledger:
+        sweep = ledger.begin_sweep("soak")
+        for round in range(1, rounds + 1):
+            revision = f"{round // 10:040x}" if campaign.spec.source else ""
+            for cell in campaign.cells:
+                definition, keys = fingerprints.definition(cell)
+                ledger.define(definition, keys)
+                standing = Standing(fingerprints.of(cell, revision), cell.id, revision)
+                place = (cell.id, standing.fingerprint, definition, revision, sweep, round, False)
+                attempt = Attempt(ledger.next_id("attempts"), *place, "run", 1, 1, "local", time.time())
+                values = dict.fromkeys(cell.spec.metrics, 1.5)
+                attempt.outcome, attempt.seconds, attempt.metrics = "passed", 1.0, json.dumps(values)
+                count_pass(standing, attempt, values)
+                row = CellRow(cell.id, cell.job, json.dumps(cell.plain_params), revision, round)
+                for each in (attempt, standing, row):
+                    ledger.save(each)
+            if round % 500 == 0 or round == rounds:
+                ledger.commit()

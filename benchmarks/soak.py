@@ -1,0 +1,73 @@
+"""Whether `soak` stays cheap as its history grows."""
+
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from benchmarks.ledgers import fill
+from benchmarks.measure import SCRIPTS, Row, environment, medians, seconds
+
+TURNS = 10_000
+CAMPAIGN = f"""
+source.repo = "upstream"
+partitions.local.max_jobs = 2
+jobs.vm.build = "true"
+[jobs.stress]
+needs = ["vm"]
+matrix.n = {list(range(99))}
+run = "true"
+"""
+
+
+def run(folder: Path) -> Iterator[Row]:
+    yield _one_cell(_campaign(folder / "cron"))
+    yield _daemon(_campaign(folder / "daemon"))
+
+
+def _campaign(home: Path) -> Path:
+    subprocess.run(["git", "init", "-q", home / "upstream"], check=True)
+    (home / "outlast.toml").write_text(CAMPAIGN)
+    _commit(home)
+    return home
+
+
+def _commit(home: Path) -> None:
+    author = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
+    subprocess.run(
+        ["git", *author, "commit", "-qm", "next", "--allow-empty"], cwd=home / "upstream", check=True
+    )
+
+
+def _one_cell(home: Path) -> Row:
+    fill(home / "outlast.toml", rounds=10_000)
+
+    def turn(new_commit: bool) -> float:
+        if new_commit:
+            _commit(home)
+        return seconds([SCRIPTS / "outlast", "soak", "--cells", "1"], home)
+
+    taken = medians({"new": lambda: turn(True), "same": lambda: turn(False)}, rounds=5)
+    detail = f"on a new commit, with its checkout and build; {taken['same']:.2f} s on the same commit"
+    return Row(
+        "`soak --cells 1` of `true`, with 1,000,000 attempts in the ledger", taken["new"], "s", 1, detail
+    )
+
+
+def _daemon(home: Path) -> Row:
+    argv = [SCRIPTS / "outlast", "soak"]
+    sizes = []
+    with subprocess.Popen(argv, cwd=home, env=environment(), stdout=subprocess.PIPE) as daemon:
+        assert daemon.stdout
+        for turns, _ in enumerate((line for line in daemon.stdout if b"stress[" in line), 1):
+            if turns % 100 == 0:
+                _commit(home)
+            if turns in (TURNS // 10, TURNS):
+                sizes.append(psutil.Process(daemon.pid).memory_info().rss / 1e6)
+            if turns == TURNS:
+                daemon.terminate()
+    detail = f"{sizes[0]:.1f} MB, then {sizes[1]:.1f} MB; a new commit every 100 cells"
+    return Row(
+        f"The daemon's memory after {TURNS:,} cells", sizes[1] / sizes[0], "of that after 1,000", 1.1, detail
+    )
