@@ -36,6 +36,17 @@ def descendants(pid: int) -> list[psutil.Process]:
         return []
 
 
+def own_descendants() -> list[psutil.Process]:
+    """Spares the common case, no children at all, a walk over every process of the machine."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return []
+    except AttributeError:  # macOS has it only from Python 3.13
+        pass
+    return descendants(os.getpid())
+
+
 def is_alive(process: psutil.Process) -> bool:
     try:
         # A process whose main thread has left reads as a zombie while its other threads run on.

@@ -1,0 +1,186 @@
+"""The pytest door's ledger: recent runs and their attempts, and what is worth remembering of each test."""
+
+import sqlite3
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from outlast._ledger.database import Format, open_ledger
+
+FILE_NAME = "history.sqlite"
+MOST_RUNS = 50
+MOST_ATTEMPTS = 500_000  # the newest run is kept whatever its size
+
+FORMAT = Format(
+    application_id=0x6F6C7079,
+    steps=[
+        [
+            """CREATE TABLE runs (
+                id INTEGER PRIMARY KEY AUTOINCREMENT,
+                started REAL NOT NULL,
+                ended REAL,                  -- NULL while it runs, and after a kill
+                whole INTEGER NOT NULL,      -- it was neither interrupted nor killed
+                attempts INTEGER NOT NULL,
+                jobs INTEGER NOT NULL,
+                arguments TEXT NOT NULL,
+                owner TEXT NOT NULL          -- the main process: host, pid and start time
+            )""",
+            """CREATE TABLE attempts (
+                run INTEGER NOT NULL,
+                sequence INTEGER NOT NULL,   -- in the order of ending
+                test TEXT NOT NULL,
+                number INTEGER NOT NULL,     -- above 1 for a retry
+                final INTEGER NOT NULL,
+                outcome TEXT NOT NULL,       -- passed, skipped, failed, timeout, lost (a crash) or cancelled
+                reason TEXT,
+                serial INTEGER NOT NULL,
+                slot INTEGER NOT NULL,
+                worker INTEGER NOT NULL,
+                place INTEGER NOT NULL,      -- in that worker's order, from 0
+                started REAL NOT NULL,
+                seconds REAL NOT NULL,
+                peak INTEGER,                -- bytes of growth; NULL if the worker died
+                PRIMARY KEY (run, sequence)
+            ) WITHOUT ROWID""",
+            """CREATE TABLE causes (
+                run INTEGER NOT NULL, test TEXT NOT NULL, cause TEXT NOT NULL, culprit TEXT,
+                PRIMARY KEY (run, test)
+            ) WITHOUT ROWID""",
+            # Only tests that are slow, hungry or failing have a row.
+            """CREATE TABLE known (
+                test TEXT PRIMARY KEY, seconds REAL NOT NULL, peak INTEGER NOT NULL, failed INTEGER NOT NULL,
+                seen REAL NOT NULL
+            ) WITHOUT ROWID""",
+            # These two serve resuming, and lose a run's rows once it is whole. Their contents are private.
+            "CREATE TABLE saved (run INTEGER NOT NULL, sequence INTEGER NOT NULL, data BLOB NOT NULL)",
+            "CREATE TABLE stamps (run INTEGER NOT NULL, subject TEXT NOT NULL, stamp TEXT NOT NULL)",
+        ]
+    ],
+)
+
+_FORGET_AFTER = 90 * 86400
+
+
+class Known(NamedTuple):
+    seconds: float
+    peak: int
+    failed: bool
+
+
+class RunRow(NamedTuple):
+    id: int
+    started: float
+    ended: float | None
+    whole: bool
+    attempts: int
+    jobs: int
+    arguments: str
+    owner: str
+
+
+class AttemptRow(NamedTuple):
+    run: int
+    sequence: int
+    test: str
+    number: int
+    final: bool
+    outcome: str
+    reason: str | None
+    serial: bool
+    slot: int
+    worker: int
+    place: int
+    started: float
+    seconds: float
+    peak: int | None
+
+
+class History:
+    """Several runs may write one file at once: each write is one short transaction."""
+
+    def __init__(self, folder: Path, *, write: bool, patience: float = 30) -> None:
+        self.connection: sqlite3.Connection = open_ledger(
+            folder / FILE_NAME, FORMAT, write=write, patience=patience
+        )
+
+    def known(self) -> dict[str, Known]:
+        rows = self.connection.execute("SELECT test, seconds, peak, failed FROM known")
+        return {test: Known(seconds, peak, bool(failed)) for test, seconds, peak, failed in rows}
+
+    def runs(self) -> list[RunRow]:
+        """Newest first."""
+        return [RunRow(*row) for row in self.connection.execute("SELECT * FROM runs ORDER BY id DESC")]
+
+    def attempts(self, run: int) -> list[AttemptRow]:
+        return [
+            AttemptRow(*row)
+            for row in self.connection.execute("SELECT * FROM attempts WHERE run = ?", (run,))
+        ]
+
+    def causes(self, run: int) -> dict[str, tuple[str, str | None]]:
+        rows = self.connection.execute("SELECT test, cause, culprit FROM causes WHERE run = ?", (run,))
+        return {test: (cause, culprit) for test, cause, culprit in rows}
+
+    def saved(self, run: int) -> dict[int, bytes]:
+        return dict(self.connection.execute("SELECT sequence, data FROM saved WHERE run = ?", (run,)))
+
+    def stamps(self, run: int) -> list[tuple[str, str]]:
+        return self.connection.execute("SELECT subject, stamp FROM stamps WHERE run = ?", (run,)).fetchall()
+
+    # Writing, each inside `transaction`
+
+    def begin_run(self, started: float, jobs: int, arguments: str, owner: str) -> int:
+        execute = self.connection.execute
+        for (superseded,) in execute(
+            "SELECT id FROM runs WHERE arguments = ? AND ended AND NOT whole", (arguments,)
+        ).fetchall():
+            self._forget(superseded, "saved", "stamps")
+        run = execute(
+            "INSERT INTO runs VALUES (NULL, ?, NULL, 0, 0, ?, ?, ?)", (started, jobs, arguments, owner)
+        )
+        assert run.lastrowid is not None
+        return run.lastrowid
+
+    def reopen_run(self, run: int, owner: str) -> None:
+        self.connection.execute("UPDATE runs SET ended = NULL, owner = ? WHERE id = ?", (owner, run))
+
+    def add(
+        self,
+        run: int,
+        attempts: Sequence[tuple[object, ...]],
+        saved: Iterable[tuple[int, bytes]],
+        stamps: Iterable[tuple[str, str]],
+    ) -> None:
+        """`attempts` are `AttemptRow`s less their first field."""
+        many = self.connection.executemany
+        many(f"INSERT INTO attempts VALUES ({run:d}{', ?' * 13})", attempts)
+        many(f"INSERT INTO saved VALUES ({run:d}, ?, ?)", saved)
+        many(f"INSERT INTO stamps VALUES ({run:d}, ?, ?)", stamps)
+        self.connection.execute("UPDATE runs SET attempts = attempts + ? WHERE id = ?", (len(attempts), run))
+
+    def remember(self, tests: Mapping[str, Known | None], now: float) -> None:
+        many = self.connection.executemany
+        many(
+            "REPLACE INTO known VALUES (?, ?, ?, ?, ?)",
+            [(test, *past, now) for test, past in tests.items() if past],
+        )
+        many("DELETE FROM known WHERE test = ?", [(test,) for test, past in tests.items() if not past])
+
+    def end_run(
+        self, run: int, now: float, whole: bool, causes: Iterable[tuple[str, str, str | None]]
+    ) -> None:
+        self.connection.executemany(f"REPLACE INTO causes VALUES ({run:d}, ?, ?, ?)", causes)
+        self.connection.execute("UPDATE runs SET ended = ?, whole = ? WHERE id = ?", (now, whole, run))
+        if whole:
+            self._forget(run, "saved", "stamps")
+        self.connection.execute("DELETE FROM known WHERE seen < ?", (now - _FORGET_AFTER,))
+        attempts = 0
+        for count, other in enumerate(self.runs(), 1):
+            attempts += other.attempts
+            if (count > MOST_RUNS or attempts > MOST_ATTEMPTS) and other.id < run:
+                self._forget(other.id, "saved", "stamps", "causes", "attempts")
+                self.connection.execute("DELETE FROM runs WHERE id = ?", (other.id,))
+
+    def _forget(self, run: int, *tables: str) -> None:
+        for table in tables:
+            self.connection.execute(f"DELETE FROM {table} WHERE run = ?", (run,))

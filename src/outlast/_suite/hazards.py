@@ -1,0 +1,125 @@
+"""Noticing, while the suite is imported, whatever makes forking it unsafe. Runs in the main process."""
+
+import contextlib
+import ctypes
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+_TASKS = Path("/proc/self/task")
+# Threads whose libraries start them again, or do without them, after a fork.
+_HARMLESS_CLASSES = ("tqdm._monitor",)
+_HARMLESS_NAMES = ("jemalloc_bg_thd",)
+# They only ask whether xdist is at work, and have adapters where that matters.
+_HARMLESS_READERS = ("_pytest", "outlast", "pytest_benchmark", "pytest_cov", "syrupy", "xdist")
+_CUDA_NOT_INITIALISED = 3
+
+
+class Hazards:
+    def __init__(self, variables: set[str]) -> None:
+        """`variables` differ from worker to worker, so a value read now would be wrong in a fork."""
+        self.readers: dict[str, str] = {}  # by variable
+        self._born: dict[int, str] = dict.fromkeys(_threads(), "")
+        self._cuda: str | None = None
+        self._plain_environ = type(os.environ)
+        os.environ.__class__ = _watching(self._plain_environ, variables, self.readers)
+
+    def look(self, place: str) -> None:
+        """Blame `place` for whatever is new since the last look."""
+        for thread in _threads():
+            self._born.setdefault(thread, place)
+        if self._cuda is None and _cuda_is_initialised():
+            self._cuda = place
+
+    def stop_watching(self) -> None:
+        os.environ.__class__ = self._plain_environ
+
+    def python_thread(self) -> str | None:
+        for thread in threading.enumerate():
+            if thread is not threading.current_thread() and type(thread).__module__ not in _HARMLESS_CLASSES:
+                return f"a Python thread ({thread.name}) was started{self._by(thread.native_id)}"
+        return None
+
+    def native(self) -> str | None:
+        """To be asked after a fork, for which pools such as OpenBLAS's have stopped their threads."""
+        if sys.platform == "darwin":
+            return "system libraries on macOS do not survive a fork"
+        if self._cuda is not None:
+            return f"CUDA was initialised by {self._cuda}"
+        if self._native_threads():
+            time.sleep(0.01)  # a thread is listed for a moment after it was joined
+        if not (threads := self._native_threads()):
+            return None
+        first = min(threads)
+        name = threads[first]
+        if name == _name_of(os.getpid()):
+            name = "GNU OpenMP is loaded" if b"libgomp" in Path("/proc/self/maps").read_bytes() else "unnamed"
+        return f"native threads ({name}) were started{self._by(first)}"
+
+    def _native_threads(self) -> dict[int, str]:
+        python = {thread.native_id for thread in threading.enumerate()} | {os.getpid()}
+        names = {thread: _name_of(thread) for thread in _threads() if thread not in python}
+        return {thread: name for thread, name in names.items() if name and name not in _HARMLESS_NAMES}
+
+    def _by(self, thread: int | None) -> str:
+        place = self._born.get(thread or 0)
+        return f" by {place}" if place else ""
+
+
+def _threads() -> list[int]:
+    return [int(task) for task in os.listdir(_TASKS)] if sys.platform == "linux" else []  # noqa: PTH208
+
+
+def _name_of(thread: int) -> str:
+    with contextlib.suppress(OSError):
+        return (_TASKS / str(thread) / "comm").read_text(errors="replace").strip()
+    return ""
+
+
+def _cuda_is_initialised() -> bool:
+    probe = getattr(
+        sys.modules.get("torch.cuda") or getattr(sys.modules.get("torch"), "cuda", None),
+        "is_initialized",
+        None,
+    )
+    if callable(probe) and probe() is True:
+        return True
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        return bool(driver.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p())) != _CUDA_NOT_INITIALISED)
+    except (OSError, AttributeError):
+        return False
+
+
+def _watching(plain: Any, variables: set[str], readers: dict[str, str]) -> type:
+    being_copied: set[str] = set()
+
+    class Watching(plain):  # type: ignore[misc]
+        def __iter__(self) -> Iterator[str]:
+            being_copied.clear()
+            for key in plain.__iter__(self):
+                if key in variables:
+                    being_copied.add(key)
+                yield key
+
+        def __getitem__(self, key: str) -> Any:
+            if key in being_copied:
+                being_copied.remove(key)
+            elif key in variables:
+                frame = sys._getframe(1)
+                while frame.f_back and frame.f_globals.get("__name__") in (
+                    "os",
+                    "collections.abc",
+                    "_collections_abc",
+                ):
+                    frame = frame.f_back
+                module = str(frame.f_globals.get("__name__"))
+                if module.partition(".")[0] not in _HARMLESS_READERS:
+                    readers.setdefault(key, module)
+            return plain.__getitem__(self, key)
+
+    return Watching

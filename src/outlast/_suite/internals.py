@@ -1,0 +1,161 @@
+"""Every use of pytest's and pluggy's private parts, so that a new release has one place to break."""
+
+import contextlib
+import gc
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+from _pytest import junitxml, threadexception, unraisableexception
+
+Teardown = Callable[[Any], None]
+
+
+def ini_value(config: pytest.Config, key: str) -> Any:
+    try:
+        return config.getini(key)
+    except (TypeError, ValueError) as error:
+        # In a native TOML table pytest refuses `outlast_jobs = 4`, for a key that can also say "auto".
+        value = getattr(getattr(config, "_inicfg", {}).get(key), "value", None)
+        if isinstance(error, TypeError) and type(value) in (int, float):
+            return str(value)
+        raise pytest.UsageError(f"{key}: {error}") from None
+
+
+def positional_arguments(config: pytest.Config, arguments: list[str]) -> list[str]:
+    return list(config._parser.parse_known_args(arguments).file_or_dir)
+
+
+def mute(config: pytest.Config, plugin: object, keep: tuple[str, ...] = ()) -> None:
+    """Stop calling a plugin's hooks, but leave it for others to find by name."""
+    for hook in config.pluginmanager.get_hookcallers(plugin) or ():
+        if hook.name not in keep:
+            hook._remove_plugin(plugin)
+
+
+# Set-up and teardown
+
+
+def intercept_teardown(session: pytest.Session, replacement: Teardown) -> Teardown:
+    """Returns the original, which tears down every node that is not its argument or an ancestor of it."""
+    state: Any = session._setupstate
+    original: Teardown = state.teardown_exact
+    state.teardown_exact = replacement
+    return original
+
+
+def fixture_definition(item: pytest.Item, name: str) -> Any:
+    """The fixture that `name` means to this test, if the test asks for it."""
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).get(name)
+    return definitions[-1] if definitions else None
+
+
+def fixture_exists(session: pytest.Session, name: str) -> bool:
+    holders = {item.parent for item in session.items if item.parent}
+    return any(session._fixturemanager.getfixturedefs(name, holder) for holder in holders)
+
+
+def set_up_ahead(item: Any, name: str) -> Callable[[], None]:
+    """Fill a session fixture's cache, out of reach of the session's own teardown. Returns its teardown."""
+    session, state = item.session, item.session._setupstate
+    state.setup(item)
+    # An error is cached too, and each test that asks for the fixture then reports it.
+    with (
+        captured(item, "setup"),
+        contextlib.suppress(Exception, pytest.skip.Exception, pytest.fail.Exception),
+    ):
+        item._request.getfixturevalue(name)
+    held = state.stack[session]
+    state.stack[session] = ([], None)
+    state.teardown_exact(None)
+    item._initrequest()
+
+    def tear_down() -> None:
+        state.stack[session] = held
+        state.teardown_exact(None)
+
+    return tear_down
+
+
+def forget_output(item: pytest.Item) -> None:
+    item._report_sections.clear()
+
+
+# Capture
+
+
+def captured(item: pytest.Item, phase: str) -> contextlib.AbstractContextManager[None]:
+    manager = item.config.pluginmanager.get_plugin("capturemanager")
+    return manager.item_capture(phase, item) if manager else contextlib.nullcontext()
+
+
+def file_captures(config: pytest.Config) -> Iterator[tuple[str, Any]]:
+    """The objects that capture descriptors 1 and 2 into their `tmpfile`, and whose `snap` empties it."""
+    both = getattr(config.pluginmanager.get_plugin("capturemanager"), "_global_capturing", None)
+    for name, attribute in (("stdout", "out"), ("stderr", "err")):
+        if hasattr(capture := getattr(both, attribute, None), "targetfd"):
+            yield name, capture
+
+
+def logs_are_live(config: pytest.Config) -> bool:
+    plugin = config.pluginmanager.get_plugin("logging-plugin")
+    return bool(plugin and plugin._log_cli_enabled())
+
+
+# What a worker must have of its own
+
+
+def base_temp(config: Any) -> Path | None:
+    factory = getattr(config, "_tmp_path_factory", None)
+    return factory.getbasetemp() if factory else None
+
+
+def move_base_temp(config: Any, folder: Path) -> None:
+    factory = config._tmp_path_factory
+    factory._basetemp, factory._given_basetemp = None, folder
+
+
+def own_cleanups(config: pytest.Config) -> contextlib.ExitStack:
+    """Set aside what `config.add_cleanup` has been given so far. Returns the stack that takes later ones."""
+    inherited, config._cleanup_stack = config._cleanup_stack, contextlib.ExitStack()
+    config.stash[pytest.StashKey[object]()] = inherited  # freeing it would run generators' `finally` blocks
+    return config._cleanup_stack
+
+
+def raise_late_errors(config: pytest.Config) -> None:
+    """What pytest does last: report errors in finalisers and threads, as the warning filters say."""
+    if unraisableexception.unraisable_exceptions in config.stash:
+        gc.collect()
+        unraisableexception.collect_unraisable(config)
+    if threadexception.thread_exceptions in config.stash:
+        threadexception.collect_thread_exception(config)
+
+
+# JUnit and the terminal
+
+xml_escape = junitxml.bin_xml_escape
+
+
+def junit_writer(config: pytest.Config) -> Any:
+    return config.stash.get(junitxml.xml_key, None)
+
+
+def replace_junit_writer(config: pytest.Config, stand_in: Any) -> None:
+    config.stash[junitxml.xml_key] = stand_in
+
+
+def start_new_line(terminal: pytest.TerminalReporter) -> None:
+    terminal.ensure_newline()
+    if terminal._tw.width_of_current_line:
+        terminal._tw.line()
+
+
+def append_to_log_file(config: pytest.Config) -> None:
+    """Spawned workers open `--log-file` again, so the main process must not write over their lines."""
+    import fcntl
+
+    if plugin := config.pluginmanager.get_plugin("logging-plugin"):
+        stream = plugin.log_file_handler.stream
+        fcntl.fcntl(stream, fcntl.F_SETFL, fcntl.fcntl(stream, fcntl.F_GETFL) | os.O_APPEND)

@@ -1,0 +1,42 @@
+"""Keeping the start and the end of too much captured output. Runs in workers and the main process."""
+
+from os import fstat, pread
+from pathlib import Path
+
+_MARK = "\n[... outlast cut output here: see --outlast-max-output ...]\n"
+
+Sections = list[tuple[str, str]]
+
+
+def read_cut(file: int, limit: int) -> str:
+    """The file's text, without ever holding more than `limit` bytes of it."""
+    size = fstat(file).st_size
+    if size <= limit:
+        return pread(file, size, 0).decode(errors="replace") if size else ""
+    half = limit // 2
+    return (pread(file, half, 0) + _MARK.encode() + pread(file, half, size - half)).decode(errors="replace")
+
+
+def read_path_cut(path: Path, limit: int) -> str:
+    try:
+        with path.open("rb") as file:
+            return read_cut(file.fileno(), limit)
+    except FileNotFoundError:
+        return ""
+
+
+def cut_sections(sections: Sections, limit: int) -> Sections:
+    """Short sections stay whole, and the long ones share what is left of `limit`."""
+    sizes = sorted(len(text) for _, text in sections)
+    if sum(sizes) <= limit:
+        return sections
+    for done, size in enumerate(sizes):
+        share = limit // (len(sizes) - done)
+        if size > share:
+            break
+        limit -= size
+    half = share // 2
+    return [
+        (title, text if len(text) <= share else text[:half] + _MARK + text[len(text) - half :])
+        for title, text in sections
+    ]

@@ -1,0 +1,95 @@
+"""Giving a test's final attempt to pytest's hooks, as one block, as if it had just run here. Main process."""
+
+import copy
+import functools
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import pytest
+
+from outlast._suite import wire
+from outlast._suite.adapters import Adapter
+from outlast._suite.attempt import Attempt
+from outlast._suite.junit import JUnit
+
+
+class Replayer:
+    def __init__(self, config: pytest.Config, junit: JUnit, adapters: Sequence[Adapter]) -> None:
+        self._config, self._junit, self._adapters = config, junit, adapters
+        self._hooks: dict[object, Any] = {}
+
+    def replay(self, attempt: Attempt) -> None:
+        item, notes = attempt.test.item, attempt.notes
+        if (hook := self._hooks.get(item.parent)) is None:
+            hook = self._hooks[item.parent] = item.ihook  # the conftest files that apply to it
+        reports, nodeid = self._rebuild(item, attempt.reports), item.nodeid
+        location = reports[0].location if reports else item.location
+        if notes and reports:
+            self._junit.add_notes(reports[0], notes)
+        hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
+        for report in reports:
+            hook.pytest_runtest_logreport(report=report)
+        hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
+        if notes:
+            for note in notes.get("warnings", ()):
+                arguments = {
+                    "warning_message": _warning(note),
+                    "nodeid": nodeid,
+                    "when": "runtest",
+                    "location": None,
+                }
+                hook.pytest_warning_recorded.call_historic(kwargs=arguments)
+            for adapter in self._adapters:
+                if adapter.name in notes:
+                    adapter.receive_test(notes[adapter.name])
+
+    def first_failure(self, attempt: Attempt) -> pytest.TestReport:
+        reports = self._rebuild(attempt.test.item, attempt.reports)
+        return next((report for report in reports if report.failed), reports[-1])
+
+    def _rebuild(
+        self, item: pytest.Item, sent: list[wire.Report] | wire.PlainPass
+    ) -> list[pytest.TestReport]:
+        if isinstance(sent, wire.PlainPass):
+            nodeid, (location, keywords, (setup, call, teardown)) = item.nodeid, sent
+            return [
+                pytest.TestReport(nodeid, location, keywords, "passed", None, "setup", (), *setup),
+                pytest.TestReport(nodeid, location, keywords, "passed", None, "call", (), *call),
+                pytest.TestReport(nodeid, location, keywords, "passed", None, "teardown", (), *teardown),
+            ]
+        # Copies, since the hook takes its argument apart.
+        copies = (data | {"longrepr": copy.deepcopy(data["longrepr"])} for data in sent)
+        return [
+            self._config.hook.pytest_report_from_serializable(config=self._config, data=data)
+            for data in copies
+        ]
+
+
+def _warning(note: wire.WarningNote) -> warnings.WarningMessage:
+    category = _category(note.module, note.category)
+    message = category.__new__(category)
+    message.args = (note.text,)
+    source = object() if note.has_source else None
+    return warnings.WarningMessage(message, category, note.filename, note.lineno, None, note.line, source)
+
+
+@functools.cache
+def _category(module: str, name: str) -> type[Warning]:
+    """The real class if it is loaded here and prints its argument as it is; else one that passes for it."""
+    real = vars(sys.modules[module]).get(name) if module in sys.modules else None
+    if not (isinstance(real, type) and issubclass(real, Warning)):
+        return type(name, (Warning,), {"__module__": module})
+    if real.__str__ is Warning.__str__ and isinstance(real.__new__, type(Warning.__new__)):
+        return real
+    namespace = {
+        "__module__": module,
+        "__str__": Warning.__str__,
+        "__repr__": Warning.__repr__,
+        "__new__": Warning.__new__,
+    }
+    try:
+        return type(name, (real,), namespace)
+    except Exception:  # it forbids subclasses
+        return type(name, (Warning,), {"__module__": module})

@@ -1,0 +1,24 @@
+"""Splitting a suite between machines. Runs in the main process."""
+
+import hashlib
+
+import pytest
+
+from outlast._suite.plan import read_tests
+from outlast._suite.settings import Settings, Shard
+
+
+def keep_shard(config: pytest.Config, items: list[pytest.Item], settings: Settings, shard: Shard) -> None:
+    """A test's part depends on nothing but its own id or group.
+
+    Dealing tests out in turn would give more equal parts, but one machine that collects a test more than the
+    others, for a second GPU say, would shift every later test and silently lose some.
+    """
+    kept: list[pytest.Item] = []
+    others: list[pytest.Item] = []
+    for test in read_tests(items, settings):
+        digest = hashlib.sha256(str(test.group or test.item.nodeid).encode(errors="replace")).digest()
+        (kept if int.from_bytes(digest[:8]) % shard.parts == shard.number - 1 else others).append(test.item)
+    items[:] = kept
+    if others:
+        config.hook.pytest_deselected(items=others)

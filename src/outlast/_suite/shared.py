@@ -1,0 +1,59 @@
+"""Session fixtures that are set up once, before forking. Runs in the main process."""
+
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+
+import pytest
+
+from outlast._suite import internals
+from outlast._suite.hazards import Hazards
+
+
+@contextlib.contextmanager
+def shared_fixtures(
+    items: Sequence[pytest.Item], names: Sequence[str], hazards: Hazards, report: Callable[[str, str], None]
+) -> Iterator[None]:
+    """A failed teardown goes to `report`, with its subject."""
+
+    def tear_down(name: str, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except (Exception, BaseExceptionGroup, pytest.fail.Exception):
+            report(f"shared fixture {name}", traceback.format_exc())
+
+    users = {name: _first_user(items, name) for name in names}
+    with contextlib.ExitStack() as stack:
+        for name, item in users.items():
+            if item is not None:
+                stack.callback(tear_down, name, internals.set_up_ahead(item, name))
+                hazards.look(f"the fixture {name}")
+        yield
+
+
+def check_names(session: pytest.Session) -> None:
+    """Those in the ini key are let be, since they may serve another part of the suite."""
+    for name in session.config.option.outlast_share_fixture or ():
+        if not internals.fixture_exists(session, name):
+            raise pytest.UsageError(f"--outlast-share-fixture: no selected test can see a fixture {name!r}")
+
+
+def refuse_with_spawn(why: str, may_force: bool) -> pytest.UsageError:
+    advice = " If forking is safe all the same, add --outlast-start fork." if may_force else ""
+    return pytest.UsageError(
+        f"--outlast-share-fixture needs forked workers, but they are spawned: {why}.{advice}"
+    )
+
+
+def _first_user(items: Sequence[pytest.Item], name: str) -> pytest.Item | None:
+    for item in items:
+        if definition := internals.fixture_definition(item, name):
+            parametrised = name in getattr(getattr(item, "callspec", None), "params", ())
+            if definition.scope != "session" or parametrised:
+                kind = "is parametrised" if parametrised else f"has {definition.scope} scope"
+                raise pytest.UsageError(
+                    f"--outlast-share-fixture: {name!r} {kind}; it must be a session fixture with one value"
+                )
+            if not item.get_closest_marker("skip"):
+                return item
+    return None
