@@ -12,7 +12,7 @@ def test_squeue_is_read_defensively():
     assert dialect.parse_squeue(text) == [
         Row("1", "a", "FAILED", 3, 0, "NonZeroExitCode"),
         Row("2", "b", "FAILED", 0, 11, "x"),
-        Row("3_[1-9]", "c", "PENDING", 0, 0, "a, b|c"),
+        Row("3_[1-9]", "c", "PENDING", 0, 0, "a, b", "c"),
     ]
 
 
@@ -66,4 +66,4 @@ def test_the_backstop_covers_the_timeout_and_fits_round_limits(timeout, minutes)
     ],
 )
 def test_only_reasons_that_no_waiting_mends_are_hopeless(reason, hopeless):
-    assert dialect.can_never_start(Row("1", "a", "PENDING", reason=reason), []) == hopeless
+    assert dialect.can_never_start(Row("1", "a", "PENDING", reason=reason)) == hopeless

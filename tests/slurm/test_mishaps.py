@@ -114,6 +114,12 @@ def test_failed_polls_change_nothing_and_warn_once(tmp_path):
     assert len(scene.warnings) == 1 and "Unable to contact" in scene.warnings[0]
 
 
+def test_a_controller_that_is_always_slow_is_heard_in_the_end(tmp_path):
+    scene = Scene(tmp_path, answer=0.1)
+    scene.fakes["squeue"] = lambda _: asyncio.sleep(0.3, scene.complete())
+    assert scene.ending().outcome == "passed"
+
+
 def test_a_machine_with_no_slurm_configuration_stops_the_sweep(scene):
     for program in ("sbatch", "squeue"):
         scene.script(
@@ -147,7 +153,7 @@ def test_a_forgotten_job_with_no_record_is_lost(tmp_path, sacct):
 
 
 def test_accounting_that_falters_is_asked_again(tmp_path):
-    scene = Scene(tmp_path, sacct_answer=0.2)
+    scene = Scene(tmp_path, answer=0.2)
     scene.write_result()
     scene.script("sacct", *[DATABASE_DOWN] * 5, HANG, scene.accounted("CANCELLED by 0"))
     assert "CANCELLED" in scene.ending().reason

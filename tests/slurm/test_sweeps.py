@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import random
 import shutil
 import signal
+import time
 import xml.etree.ElementTree as ET
 
 import pytest
@@ -170,6 +172,19 @@ def test_a_runner_killed_inside_sbatch_submits_once_in_all(project, cluster, sub
     assert outcomes(cells(project)["a"]) == ["passed"]
 
 
+def test_kills_at_seeded_moments_lose_nothing_and_repeat_nothing(project, cluster):
+    one_job(project, 'echo "$n" >> ran', f"matrix.n = {list(range(24))}")
+    moments = random.Random(4)
+    for _ in range(8):
+        runner = project.start_outlast("run")
+        wait_until(lambda runner=runner: "to do" in project.output(runner))
+        time.sleep(moments.uniform(0, 0.7))
+        kill(runner)
+    sweep(project)
+    assert sorted(map(int, project.lines("ran"))) == list(range(24))
+    assert all(outcomes(cell) == ["passed"] for cell in cells(project).values())
+
+
 def test_a_dead_runners_job_is_cancelled_when_its_definition_has_changed(project, cluster):
     one_job(project, "touch up; sleep 300")
     runner = project.start_outlast("run")
@@ -178,6 +193,16 @@ def test_a_dead_runners_job_is_cancelled_when_its_definition_has_changed(project
     one_job(project, "echo >> ran")
     sweep(project)
     assert len(project.lines("ran")) == 1 and not cluster.queue()
+
+
+def test_soak_adopts_the_turns_of_a_killed_soak(project, cluster):
+    one_job(project, f"echo >> ran; {HOLD}")
+    runner = project.start_outlast("soak")
+    wait_until(lambda: project.lines("ran"))
+    kill(runner)
+    project.write("go")
+    assert project.outlast("soak", "--cells", "1").code == 0
+    assert outcomes(cells(project)["a"]) == ["passed"] * len(project.lines("ran"))
 
 
 def test_a_deleted_ledgers_files_are_not_taken_for_the_new_ones(project, cluster):

@@ -12,7 +12,7 @@ def merge(
     ],
     inputs: Annotated[
         list[Path],
-        typer.Argument(metavar="IN.xml...", help="JUnit files, from pytest or other tools.", readable=False),
+        typer.Argument(metavar="IN.xml", help="JUnit files, from pytest or other tools.", readable=False),
     ],
 ) -> None:
     """Join JUnit files into one, with true totals."""

@@ -29,8 +29,7 @@ class Pace:
 
     quickest_poll: float = 0.25
     slowest_poll: float = 30.0
-    answer: float = 120.0  # for squeue, sbatch or scancel; sites let Slurm's own limit be up to 100
-    sacct_answer: float = 15.0
+    answer: float = 20.0  # for one of Slurm's programs; in an outage they give up after 9 to 18
     first_resubmission: float = 1.0
     slowest_resubmission: float = 60.0
     hopeless: float = 1.5  # Slurm's first reason for a pending job is a guess
@@ -47,6 +46,7 @@ class Cluster:
         self._where = [f"--clusters={name}"] if name else []
         self._environment = dialect.scrubbed(os.environ)
         self._warned: set[str] = set()
+        self._patience: dict[str, float] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
         self._asking: list[tuple[str, asyncio.Future[list[Row]]]] = []
@@ -181,7 +181,7 @@ class Cluster:
 
     async def _sacct(self, ids: list[str]) -> list[Row] | None:
         argv = [*dialect.SACCT, *self._where, f"--jobs={','.join(ids)}"]
-        output = await self._call(argv, self.pace.sacct_answer)
+        output = await self._call(argv)
         if dialect.has_no_accounting(output):
             self._has_accounting = False
             return None
@@ -196,8 +196,13 @@ class Cluster:
         async with self._cancelling:
             return (await self._call(["scancel", "--quiet", *self._where, *which])).status == 0
 
-    async def _call(self, argv: Sequence[str], timeout: float | None = None) -> Output:
-        return await self._host.capture(argv, env=self._environment, timeout=timeout or self.pace.answer)
+    async def _call(self, argv: Sequence[str]) -> Output:
+        patience = self._patience.get(argv[0], self.pace.answer)
+        output = await self._host.capture(argv, env=self._environment, timeout=patience)
+        if output.status is None:
+            # Some sites' controllers are just that slow, and would otherwise never be heard.
+            self._patience[argv[0]] = min(2 * patience, 8 * self.pace.answer)
+        return output
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

@@ -16,7 +16,7 @@ SQUEUE = (
     "--all",
     "--states=all",
     "-O",
-    "JobArrayID:|,Name:|,State:|,exit_code:|,Reason:",
+    "JobArrayID:|,Name:|,State:|,exit_code:|,Reason:|,Partition:",
 )
 SACCT = ("sacct", "--noheader", "--parsable2", "--allocations", "--format=JobIDRaw,JobName,State,ExitCode")
 
@@ -58,6 +58,7 @@ class Row:
     status: int = 0
     signal: int = 0
     reason: str = ""
+    partition: str = ""
 
 
 def scrubbed(environment: Mapping[str, str]) -> dict[str, str]:
@@ -155,21 +156,20 @@ def complaint(program: str, output: Output) -> str:
     return f"{program}: {'; '.join(filter(None, words)) or f'exit status {output.status}':.500}"
 
 
-def can_never_start(row: Row, options: Sequence[str]) -> bool:
+def can_never_start(row: Row) -> bool:
     # Of several partitions, Slurm shows the objection of one even while another would take the job.
-    several = "," in (option(options, "--partition", "-p") or "")
-    hopeless = _WRONG_ANYWHERE if several else f"{_WRONG_ANYWHERE}|{_WRONG_PARTITION}"
+    hopeless = _WRONG_ANYWHERE if "," in row.partition else f"{_WRONG_ANYWHERE}|{_WRONG_PARTITION}"
     return row.state == "PENDING" and bool(re.fullmatch(hopeless, row.reason))
 
 
 def parse_squeue(text: str) -> list[Row]:
     rows = []
     for line in text.splitlines():
-        fields = [field.strip() for field in line.split("|", 4)]
-        if len(fields) == 5:
-            job_id, name, state, code, reason = fields
+        fields = [field.strip() for field in line.split("|")]
+        if len(fields) >= 5:
+            job_id, name, state, code = fields[:4]
             wait_status = _number(code)
-            rows.append(Row(job_id, name, state, wait_status >> 8 & 0xFF, wait_status & 0x7F, reason))
+            rows.append(Row(job_id, name, state, wait_status >> 8 & 0xFF, wait_status & 0x7F, *fields[4:6]))
     return rows
 
 

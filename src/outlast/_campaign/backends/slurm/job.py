@@ -14,6 +14,7 @@ from outlast._campaign.backends.slurm.files import Files, Record
 from outlast._system.quantities import format_duration
 
 _CANCELLED = Ending("cancelled")
+_NO_REASON = "just submitted"
 
 
 class Job:
@@ -111,7 +112,7 @@ class Job:
                 self._sbatch = asyncio.create_task(self._cluster.submit(options, self._files))
                 output = await asyncio.shield(self._sbatch)  # `_withdraw` wants to hear the id
             if self._note_id(dialect.submitted_id(output)):
-                self._show("Submitted")
+                self._show(_NO_REASON)
                 return None
             said = dialect.complaint("sbatch", output)
             failure = dialect.submit_failure(output)
@@ -146,9 +147,9 @@ class Job:
             self._pending_since = self._hopeless_since = self._given_up = None
             self._show(None if row.state in dialect.STARTED else row.state)
             return math.inf
-        self._show(row.state if row.reason in ("", "None") else row.reason)
+        self._show(_NO_REASON if row.reason in ("", "None") else row.reason)
         self._pending_since = self._pending_since or now
-        hopeless = dialect.can_never_start(row, self._command.options)
+        hopeless = dialect.can_never_start(row)
         self._hopeless_since = (self._hopeless_since or now) if hopeless else None
 
         limits = []

@@ -1,0 +1,62 @@
+"""The wrapper under each shell that a node may call /bin/sh, with nothing but coreutils. Needs no Slurm."""
+
+import shutil
+
+import pytest
+
+from harness import wait_until
+from outlast._campaign.backends.slurm.files import WRAPPER, Files
+from slurm.support import Runner
+
+COREUTILS = ("cat", "date", "env", "ls", "mv", "rm", "sleep", "timeout", "wc")
+
+
+@pytest.fixture(params=["dash", "bash"])
+def start(request, project):
+    """Starts a job for a script. Returns its process and its files."""
+    programs = {name: shutil.which(name) for name in COREUTILS} | {"sh": shutil.which(request.param)}
+    if not all(programs.values()):
+        pytest.skip(f"needs {request.param} and coreutils")
+    folder = project.root / "bin"
+    folder.mkdir()
+    for name, path in programs.items():
+        (folder / name).symlink_to(path)
+    project.env |= {"PATH": str(folder), "SLURM_JOB_ID": "7"}
+
+    def start(script, **fields):
+        files = Files(Runner(project.root).command(script, **fields))
+        files.write_orders()
+        return project.start(folder / "sh", WRAPPER, files.base), files
+
+    return start
+
+
+@pytest.mark.parametrize(
+    ("script", "timeout", "status", "outcome"),
+    [
+        ("sleep 300 &", 300, 0, "0"),
+        ("exit 124", 300, 124, "124"),
+        ("kill -INT $$; true", None, 130, "130"),
+        ("trap 'exit 0' TERM; sleep 300 & wait", 0.2, 124, "timeout"),
+    ],
+)
+def test_the_record_and_the_exit_status_agree(project, start, script, timeout, status, outcome):
+    job, files = start(script, timeout=timeout)
+    assert project.finish(job).code == status
+    assert files.record().outcome == outcome
+
+
+def test_a_signalled_job_leaves_no_record(project, start):
+    job, files = start("trap 'exit 0' TERM; : > up; sleep 300 & wait")
+    wait_until((project.root / "up").exists)
+    job.terminate()
+    assert project.finish(job).code == 143
+    assert files.signs() == (True, False)
+
+
+def test_a_twin_runs_nothing(project, start):
+    job, files = start("echo >> ran")
+    assert project.finish(job).code == 0
+    project.env["SLURM_JOB_ID"] = "8"
+    assert project.run(*job.args).code != 0
+    assert len(project.lines("ran")) == 1 and files.record().job_id == "7"
