@@ -14,12 +14,12 @@ from outlast._ledger.campaign.writer import Writer
 
 
 def fill(file: Path, rounds: int) -> None:
-    """Every cell passes once in each round. With a `[source]`, every tenth round has a new, made-up commit."""
+    """Every cell passes once in each round. With a `[source]`, every tenth has a new, made-up commit."""
     campaign = Campaign(file)
     fingerprints = Fingerprints(campaign, Inputs(campaign).read())
     campaign.folder.root.mkdir(exist_ok=True)
     with contextlib.closing(Writer.open(campaign.folder.ledger)) as ledger:
-        sweep = ledger.begin_sweep("soak")
+        sweep = ledger.begin_sweep("soak", file.name)
         for round in range(1, rounds + 1):
             revision = f"{round // 10:040x}" if campaign.spec.source else ""
             for cell in campaign.cells:

@@ -140,6 +140,7 @@ class Sandbox:
             "SchedulerParameters": "batch_sched_delay=0,sched_interval=1,bf_interval=1",
             "ReturnToService": 2,
             "KillWait": 2,
+            "MessageTimeout": 5,  # how long a command blocks in an outage
         }
         lines = [f"{key}={value}" for key, value in settings.items()]
         for (node, feature), port in zip(NODES.items(), ports[1:], strict=True):

@@ -54,6 +54,22 @@ def test_a_signalled_job_leaves_no_record(project, start):
     assert files.signs() == (True, False)
 
 
+def test_exported_variables_reach_the_command_unchanged(project, start):
+    names = ("base", "log", "token", "workdir", "limit", "start", "group", "timer")
+    project.env |= dict.fromkeys(names, "mine")
+    job, _ = start(f"echo ${' $'.join(names)} > seen", timeout=300)
+    assert project.finish(job).code == 0
+    assert project.read("seen").split() == ["mine"] * len(names)
+
+
+def test_secrets_are_not_on_any_command_line(project, start):
+    job, _ = start(": > up; sleep 300", env={"password": "swordfish"})
+    wait_until((project.root / "up").exists)
+    assert not any("swordfish" in " ".join(each.cmdline()) for each in project.leftovers())
+    job.terminate()
+    project.finish(job)
+
+
 def test_a_twin_runs_nothing(project, start):
     job, files = start("echo >> ran")
     assert project.finish(job).code == 0

@@ -1,13 +1,15 @@
 """One attempt, from its commit to its outcome."""
 
-# ruff: noqa: PTH102, PTH103 (see StateFolder)
+# ruff: noqa: PTH102, PTH103, PTH110 (see StateFolder)
 
 import asyncio
+import contextlib
 import errno
 import math
 import os
 import time
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
@@ -25,7 +27,7 @@ from outlast._ledger.campaign.rows import Attempt, CellRow, Folder, Stage
 from outlast._system.quantities import format_duration
 
 _BEING_CANCELLED = "being cancelled"
-_QUICK_JUDGEMENT = 0.25  # seconds for which judging may keep the slot, so that cells go in their order
+_QUICK_JUDGEMENT = 0.25  # seconds
 _IDLE_WINDOW = 0.5
 _IDLE_TIMEOUT = 3600.0
 _FULL = 16 * 1024  # free bytes
@@ -88,6 +90,7 @@ class Attempts:
     async def adopt(self, work: Work, attempt: Attempt, slot: Slot) -> tuple[Attempt, dict[str, float]]:
         backend = self._runner.backend(attempt.partition)
         command = command_for(self._campaign, work, attempt)
+        self._runner.console.queued(attempt, "adopted")
         with self._runner.console.running(attempt, work.cell):
             self._make_folders(work, attempt, empty=False)
             ending = await self._execute(backend, command, attempt, adopt=True)
@@ -122,7 +125,7 @@ class Attempts:
         definition, keys = scope.fingerprints.definition(work.cell)
         runner.ledger.define(definition, keys)
         attempt = Attempt(
-            id=runner.ledger.next_id("attempts"),
+            id=self._next_id(),
             cell=work.cell.id,
             fingerprint=standing.fingerprint,
             definition=definition,
@@ -131,7 +134,7 @@ class Attempts:
             round=scope.round,
             trial=scope.trial,
             stage=stage.value,
-            repeat=standing.passes + 1 if stage is Stage.RUN else 1,
+            repeat=work.passes + 1 if stage is Stage.RUN else 1,
             rung=rung,
             partition=partition,
             started=time.time(),
@@ -144,6 +147,12 @@ class Attempts:
             self.note(work)
         runner.save(attempt)
         return attempt
+
+    def _next_id(self) -> int:
+        """One that has no files: a ledger that was deleted, or restored from a backup, knows fewer attempts."""
+        while os.path.exists(self._campaign.folder.output(number := self._runner.ledger.next_id("attempts"))):
+            pass
+        return number
 
     def _make_folders(self, work: Work, attempt: Attempt, empty: bool) -> None:
         folder = self._campaign.folder
@@ -166,7 +175,7 @@ class Attempts:
             attempt.job_id, attempt.waiting = progress.job_id, progress.waiting
             self._runner.save(attempt)
             if news:
-                self._runner.console.queued(attempt)
+                self._runner.console.queued(attempt, "queued")
 
         task = asyncio.current_task()
         self._commands[task] = (backend, command.token, attempt)
@@ -200,6 +209,12 @@ class Attempts:
             if job.check and not reason:
                 reason = await self._check(work, attempt, slot)
             outcome = "failed" if reason else "passed"
+        if job.inputs and attempt.stage != Stage.CLEANUP and outcome != "cancelled":
+            # It may have read the new contents, and must not count for the old ones should those come back.
+            with _at_most_briefly(slot):
+                await work.scope.fingerprints.inputs.glance(work.cell.job)
+            if work.outdated:
+                outcome, reason = "cancelled", "its inputs have changed"
         attempt.outcome, attempt.reason, attempt.waiting = outcome, reason, None
         if outcome != "passed" or not values:
             return {}
@@ -210,15 +225,12 @@ class Attempts:
         job = work.cell.spec
         metrics = {name: (metric.pattern, *metric.bounds) for name, metric in job.metrics.items()}
         log = self._campaign.folder.log(attempt.id)
-        too_slow = asyncio.get_running_loop().call_later(_QUICK_JUDGEMENT, slot.release)
+        patterns = (listed(job.expect), listed(job.reject), metrics)
         try:
-            return await self._runner.keepers.call(
-                judge.judge, log, listed(job.expect), listed(job.reject), metrics
-            )
+            with _at_most_briefly(slot):
+                return await self._runner.keepers.call(judge.judge, log, *patterns)
         except FileNotFoundError:
             return "its log has gone", {}
-        finally:
-            too_slow.cancel()
 
     async def _check(self, work: Work, attempt: Attempt, slot: Slot) -> str | None:
         if self._runner.stopping:
@@ -257,6 +269,16 @@ class Attempts:
                     f"{work.cell.id} waits for an idle machine: {busy:.1f} cores are busy"
                 )
                 told = True
+
+
+@contextlib.contextmanager
+def _at_most_briefly(slot: Slot) -> Iterator[None]:
+    """Quick judging keeps the slot, so that cells go in their order. Slow judging holds nobody up."""
+    too_slow = asyncio.get_running_loop().call_later(_QUICK_JUDGEMENT, slot.release)
+    try:
+        yield
+    finally:
+        too_slow.cancel()
 
 
 async def _busy_cores() -> float:

@@ -10,7 +10,7 @@ from outlast._campaign.cells import Cell
 from outlast._campaign.console import Console
 from outlast._campaign.errors import BadInput, Exit
 from outlast._campaign.fingerprints import Fingerprints
-from outlast._campaign.history import last_regression
+from outlast._campaign.history import is_telling, last_regression
 from outlast._campaign.inputs import Inputs
 from outlast._campaign.maker import Maker
 from outlast._campaign.pipeline import Pipeline
@@ -18,7 +18,7 @@ from outlast._campaign.retire import retire
 from outlast._campaign.runner import Runner, execute
 from outlast._campaign.source import GitError, Sources
 from outlast._campaign.standing import forget_tries, start_over
-from outlast._campaign.work import Scope, Work, main_stage
+from outlast._campaign.work import Scope, Work
 from outlast._ledger.campaign.rows import Bisection, Standing, commit_of, commits_of, make_revision
 
 _TRIES_WHEN_LOST = 3
@@ -71,7 +71,7 @@ class Bisector:
         self._judged = []
         try:
             candidates = await self._search(row.good, bad, test)
-        except (_WrongEnds, GitError) as error:
+        except (_Futile, GitError) as error:
             row.outcome, row.message = "failed", str(error)
         else:
             row.candidates = " ".join(candidates)
@@ -89,23 +89,21 @@ class Bisector:
     async def _search(self, good: str, bad: str, test: Callable[[str], Awaitable[Verdict]]) -> list[str]:
         clone = self._sources.clones[""]
         if good == bad:
-            raise _WrongEnds(
-                "both ends are one commit: the cell fails only sometimes, or a companion broke it"
-            )
+            raise _Futile("both ends are one commit: the cell fails only sometimes, or a companion broke it")
         bases = await clone.merge_bases(good, bad)
         if not bases or bases == [bad]:
-            raise _WrongEnds(
+            raise _Futile(
                 "the bad end is an ancestor of the good one" if bases else "the ends share no history"
             )
         if (verdict := await test(bad)) is not Verdict.BAD:
             hint = "; if it fails only sometimes, raise --repeats" * (verdict is Verdict.GOOD)
-            raise _WrongEnds(f"the ends do not check out: the bad one is {verdict}{hint}")
+            raise _Futile(f"the ends do not check out: the bad one is {verdict}{hint}")
         # After a force-push or from another branch, the search starts where the two histories part.
         goods = list(dict.fromkeys([good, *bases]))
         for commit in goods:
             if (verdict := await test(commit)) is not Verdict.GOOD:
                 which = "the good one" if commit == good else "their merge base"
-                raise _WrongEnds(f"the ends do not check out: {which} is {verdict}")
+                raise _Futile(f"the ends do not check out: {which} is {verdict}")
         untestable: set[str] = set()
         while True:
             candidates = await clone.candidates(bad, goods)
@@ -139,17 +137,20 @@ class Bisector:
             finally:
                 self.revision = None
             await self._tidy()
+            if scope.fingerprints.inputs.changed:
+                forget_tries(standing)
+                self._runner.save(standing)
+                raise _Futile("inputs changed during the bisection")
         self._judged.append(standing)
-        if standing.reason is None:
+        if work.passed:
             return Verdict.GOOD, None
-        telling = standing.stage == main_stage(cell) and standing.outcome != "lost"
-        return Verdict.BAD if telling else Verdict.UNTESTABLE, standing.reason
+        return Verdict.BAD if is_telling(cell, standing) else Verdict.UNTESTABLE, standing.reason
 
     async def _run(self, work: Work) -> None:
         standing = work.standing
         for _ in range(_TRIES_WHEN_LOST):
             forget_tries(standing)
-            if culprit := await self._maker.provide_needs(work, []):
+            if culprit := await self._maker.provide_needs(work):
                 standing.reason = f"needs {culprit.cell.id}: {culprit.standing.reason}"
                 standing.stage, standing.outcome = None, culprit.standing.outcome
                 self._runner.save(standing)
@@ -159,8 +160,8 @@ class Bisector:
                 return
 
 
-class _WrongEnds(Exception):
-    pass
+class _Futile(Exception):
+    """The search cannot give an answer."""
 
 
 def bisect(

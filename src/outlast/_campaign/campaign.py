@@ -4,6 +4,7 @@ import fnmatch
 import os
 import re
 import string
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -27,6 +28,8 @@ class Campaign:
         self.file = file
         self.home = file.absolute().parent.resolve()
         self.folder = StateFolder(state.resolve() if state else self.home / DEFAULT_NAME)
+        if self.folder.root.exists() and not self.folder.root.is_dir():
+            raise BadInput(f"{self.folder.root} is not a folder, so it cannot hold the campaign's state")
         try:
             self.spec = read_spec(file)
             order = rules.check(self.spec)
@@ -79,6 +82,18 @@ class Campaign:
                     seen.add(group)
                     wanted.update(group.cells)
         return [cell for cell in self.needs_first if cell in wanted]
+
+    def connected(self, jobs: Iterable[str]) -> set[str]:
+        """These jobs, and all that `needs` joins to them in either direction."""
+        neighbours = defaultdict(list)
+        for name, job in self.spec.jobs.items():
+            for need in job.needed:
+                neighbours[name].append(need.job)
+                neighbours[need.job].append(name)
+        found = list(jobs)
+        for name in found:
+            found += neighbours.pop(name, ())
+        return set(found)
 
     def check_variables(self, cells: Iterable[Cell]) -> None:
         """Refuse a `$name` that will have no value. Only commands that run cells need the environment."""

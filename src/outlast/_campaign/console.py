@@ -61,8 +61,8 @@ class Console:
         line = "  ".join([f"{attempt.outcome:9} {seconds:>6}", cell.id, *filter(None, notes)])
         self.say(line, attempt.outcome)
 
-    def queued(self, attempt: Attempt) -> None:
-        self.say(f"{'queued':16}  {attempt.cell}  {describe_job(attempt)}")
+    def queued(self, attempt: Attempt, how: str) -> None:
+        self.say(f"{how:16}  {attempt.cell}  {describe_job(attempt)}")
 
     def table(self, cells: Sequence["CellStatus"]) -> bool:
         """Returns whether it showed one: only a terminal does, and only if the table is short."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from outlast._campaign.campaign import Campaign
 from outlast._campaign.cells import Cell, Group
-from outlast._campaign.inputs import Digests
+from outlast._campaign.inputs import Snapshot
 from outlast._campaign.rules import shell_words
 from outlast._campaign.spec import Values, listed
 
@@ -22,7 +22,7 @@ def digest(*parts: str) -> str:
 class Fingerprints:
     """A cell's needs share its commit, so all that does not depend on the commit is worked out once."""
 
-    def __init__(self, campaign: Campaign, inputs: Digests) -> None:
+    def __init__(self, campaign: Campaign, inputs: Snapshot) -> None:
         self.inputs = inputs
         self._campaign = campaign
         self._definitions: dict[tuple[str, str, str], tuple[str, str]] = {}
@@ -51,7 +51,7 @@ class Fingerprints:
     def _describe(self, cell: Cell) -> dict[str, Any]:
         job = cell.spec
         rungs = [_texts(rung.env) for rung in job.ladder]
-        files = self.inputs[cell.job]
+        files = self.inputs.digests.get(cell.job)
         return {
             "build": job.build,
             "run": job.run,

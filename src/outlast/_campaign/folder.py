@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+from outlast._campaign.errors import BadInput
+from outlast._ledger.campaign.locks import WRITER
+
 DEFAULT_NAME = ".outlast"
 
 
@@ -16,11 +19,22 @@ class StateFolder:
         self.checkouts = root / "checkouts"
         self.ballast = root / "ballast"
         self.trash = root / "trash"
+        self._root = str(root)
+
+    def claim(self) -> None:
+        """Make the folder. One that is not outlast's yet must hold nothing that outlast would remove."""
+        if not self.root.exists():
+            self.root.mkdir(parents=True, exist_ok=True)
+            (self.root / ".gitignore").write_text("*\n")
+        elif not self.ledger.exists() and not (self.root / WRITER).exists():
+            for own in (self.attempts, self.stages, self.clones, self.checkouts, self.trash, self.ballast):
+                if own.exists():
+                    raise BadInput(f"{own} is in the way; give --state a folder of its own")
 
     # These are strings, since a `Path` for each would be a tenth of what a trivial cell costs.
 
     def output(self, attempt: int) -> str:
-        return f"{self.attempts}/{attempt // 1000}/{attempt}"
+        return f"{self._root}/attempts/{attempt // 1000}/{attempt}"
 
     def log(self, attempt: int) -> str:
         return f"{self.output(attempt)}.log"
@@ -29,7 +43,7 @@ class StateFolder:
         return f"{self.output(attempt)}.check.log"
 
     def stage(self, job: str, fingerprint: str) -> str:
-        return f"{self.stages}/{job}-{fingerprint}"
+        return f"{self._root}/stages/{job}-{fingerprint}"
 
     def checkout(self, repository: str, commit: str) -> Path:
         """`repository` is a companion's name, or empty for the source itself."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from outlast._campaign.cells import Cell
 from outlast._campaign.work import main_stage
-from outlast._ledger.campaign.rows import Attempt, Stage
+from outlast._ledger.campaign.rows import Attempt, Stage, Standing
 
 
 @dataclass
@@ -41,15 +41,15 @@ def stints(cell: Cell, newest_first: Iterable[Attempt]) -> Iterator[Stint]:
         yield stint
 
 
-def telling(cell: Cell, attempts: Iterable[Attempt]) -> Iterator[Attempt]:
+def is_telling(cell: Cell, result: Attempt | Standing) -> bool:
     """A lost attempt, or the build of a cell that has a run, does not say whether a commit is good."""
-    return (each for each in attempts if each.outcome != "lost" and each.stage == main_stage(cell))
+    return result.outcome != "lost" and result.stage == main_stage(cell)
 
 
 def last_regression(cell: Cell, newest_first: Iterable[Attempt]) -> tuple[str, str] | None:
     """The last revision at which the cell only passed, and the next at which it failed."""
     bad = None
-    for stint in stints(cell, telling(cell, newest_first)):
+    for stint in stints(cell, (each for each in newest_first if is_telling(cell, each))):
         if stint.failures:
             bad = stint.revision
         elif bad and stint.revision:

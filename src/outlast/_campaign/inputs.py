@@ -1,14 +1,17 @@
 """The contents of the files that jobs name in `inputs`."""
 
-# ruff: noqa: PTH112, PTH113, PTH116, PTH118, PTH123, PTH207 (its `**` would enter hidden folders)
+# ruff: noqa: PTH116, PTH118, PTH123, PTH207 (pathlib is slow over many files, and enters hidden folders)
 
+import asyncio
 import contextlib
+import functools
 import glob
 import hashlib
+import math
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable
 
 import msgspec
 
@@ -16,11 +19,12 @@ from outlast._campaign.campaign import Campaign
 from outlast._campaign.folder import DEFAULT_NAME
 from outlast._campaign.parse import Mistake
 
-Signature = tuple[int, int, int, int]
+Signature = tuple[int, int, int, int]  # size first
 Digests = dict[str, dict[str, str]]  # by job, then by path
 
 _WORTH_REMEMBERING = 1 << 20
 _SETTLED_NS = 2 * 10**9  # a file could change again within one tick of its file system's clock
+_CHEAP = 0.02  # seconds
 
 
 class Inputs:
@@ -29,68 +33,98 @@ class Inputs:
     def __init__(self, campaign: Campaign) -> None:
         self._campaign = campaign
         self._known: dict[str, tuple[Signature, str]] = {}
-        self.declared = any(job.inputs for job in campaign.spec.jobs.values())
-        if self.declared:
+        self.jobs = [name for name, job in campaign.spec.jobs.items() if job.inputs]
+        if self.jobs:
             with contextlib.suppress(OSError, msgspec.DecodeError):
                 saved = campaign.folder.digests.read_bytes()
                 self._known = msgspec.json.decode(saved, type=dict[str, tuple[Signature, str]])
 
-    def read(self, *, strict: bool = True) -> Digests:
-        """Blocks. Unless `strict`, a file that has gone or cannot be read is merely left out."""
-        by_glob: dict[str, dict[str, str]] = {}
+    def read(self, *, most: float = math.inf, strict: bool = True) -> "Snapshot":
+        """Blocks. Jobs that would take the reading past `most` bytes are left unread."""
+        return Snapshot(self, self.digests(self.jobs, most, strict))
+
+    def digests(self, jobs: Iterable[str], most: float = math.inf, strict: bool = False) -> Digests:
+        """Unless `strict`, a file that has gone or cannot be read is merely left out."""
+        matches, digest = functools.cache(self._matches), functools.cache(self._digest)
         digests: Digests = {}
-        for name, job in self._campaign.spec.jobs.items():
-            digests[name] = {}
-            for pattern in job.inputs:
-                try:
-                    if pattern not in by_glob:
-                        by_glob[pattern] = dict(self._matches(pattern))
-                    digests[name] |= by_glob[pattern]
-                    cause = None if by_glob[pattern] else f"`{pattern}` matches no file"
-                except OSError as error:
-                    cause = f"{error.filename}: {error.strerror}"
-                if cause and strict:
-                    raise self._campaign.bad_input(Mistake(f"jobs.{name}.inputs", cause))
+        for job in jobs:
+            try:
+                files: dict[str, Signature] = {}
+                for pattern in self._campaign.spec.jobs[job].inputs:
+                    if strict and not matches(pattern):
+                        raise self._bad(job, f"`{pattern}` matches no file")
+                    files |= matches(pattern)
+                unread = sum(each[0] for path, each in files.items() if not self._remembered(path, each))
+                if unread <= most:
+                    most -= unread
+                    digests[job] = {path: digest(path, signature) for path, signature in files.items()}
+            except OSError as error:
+                if strict:
+                    raise self._bad(job, f"{error.filename}: {error.strerror}") from None
+                digests[job] = {}
         return digests
 
     def remember(self) -> None:
         """Spare the next command the reading of large files."""
-        large = {path: known for path, known in self._known.items() if known[0][0] >= _WORTH_REMEMBERING}
+        large = {
+            path: known for path, known in self._known.copy().items() if known[0][0] >= _WORTH_REMEMBERING
+        }
         if large:
             with contextlib.suppress(OSError, UnicodeError):
                 self._campaign.folder.digests.write_bytes(msgspec.json.encode(large))
 
-    def _matches(self, pattern: str) -> Iterator[tuple[str, str]]:
+    def _bad(self, job: str, cause: str) -> Exception:
+        return self._campaign.bad_input(Mistake(f"jobs.{job}.inputs", cause))
+
+    def _matches(self, pattern: str) -> dict[str, Signature]:
         home = self._campaign.home
         own = (f"{self._campaign.folder.root}/", f"{home / DEFAULT_NAME}/")
-        if os.path.isdir(home / pattern):
-            pattern = os.path.join(glob.escape(pattern), "**")
-        elif os.path.isfile(home / pattern):
-            pattern = glob.escape(pattern)
+        if (home / pattern).exists():  # a name, whatever it looks like
+            pattern = glob.escape(pattern) + "/**" * (home / pattern).is_dir()
+        files = {}
         for found in glob.iglob(pattern, root_dir=home, recursive=True):
             path = os.path.join(home, found)
-            if not os.path.normpath(path).startswith(own) and (digest := self._digest(path)):
-                yield os.path.normpath(found), digest
+            if not os.path.normpath(path).startswith(own):
+                with contextlib.suppress(FileNotFoundError):  # a link to nowhere
+                    if stat.S_ISREG((status := os.stat(path)).st_mode):
+                        times = (status.st_mtime_ns, status.st_ctime_ns)
+                        files[found.removeprefix("./")] = (status.st_size, *times, status.st_ino)
+        return files
 
-    def _digest(self, path: str) -> str | None:
-        try:
-            status = os.stat(path)
-        except FileNotFoundError:  # a link to nowhere
-            return None
-        if not stat.S_ISREG(status.st_mode):
-            return None
-        signature = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-        if (known := self._known.get(path)) and known[0] == signature:
-            return known[1]
-        settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
-        with open(path, "rb") as file:
+    def _remembered(self, path: str, signature: Signature) -> str | None:
+        known = self._known.get(path)
+        return known[1] if known and known[0] == signature else None
+
+    def _digest(self, path: str, signature: Signature) -> str:
+        if digest := self._remembered(path, signature):
+            return digest
+        settled = time.time_ns() - signature[2] > _SETTLED_NS
+        with open(os.path.join(self._campaign.home, path), "rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         if settled:
             self._known[path] = (signature, digest)
         return digest
 
 
-def changes(before: Digests, after: Digests) -> dict[str, set[str]]:
-    """The paths that differ, for each job that has any."""
-    differing = {job: {path for path, _ in before[job].items() ^ after[job].items()} for job in before}
-    return {job: paths for job, paths in differing.items() if paths}
+class Snapshot:
+    """The inputs as fingerprints know them, and which have been seen to differ since."""
+
+    def __init__(self, inputs: Inputs, digests: Digests) -> None:
+        self._inputs = inputs
+        self._next_look: dict[str, float] = {}
+        self.digests = digests
+        self.unread = set(inputs.jobs) - set(digests)
+        self.changed: dict[str, set[str]] = {}  # paths, by job
+
+    async def compare(self, jobs: Collection[str]) -> None:
+        if jobs := [job for job in jobs if job in self.digests]:
+            for job, now in (await asyncio.to_thread(self._inputs.digests, jobs)).items():
+                if paths := {path for path, _ in self.digests[job].items() ^ now.items()}:
+                    self.changed.setdefault(job, set()).update(paths)
+
+    async def glance(self, job: str) -> None:
+        """Like `compare`, but with very many files it does so only often enough to take a tenth of the time."""
+        if (start := time.monotonic()) >= self._next_look.get(job, 0):
+            await self.compare([job])
+            if (cost := time.monotonic() - start) > _CHEAP and len(self.digests[job]) > 1000:
+                self._next_look[job] = start + 10 * cost

@@ -36,7 +36,7 @@ def frame(message: Any) -> bytes:
 class Keeper:
     def __init__(self, runner: int) -> None:
         self._runner = runner
-        self._environment = dict(os.environ)
+        self._environment = dict(os.environb)  # encoded once, not for every command
         self._wakeup, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -74,7 +74,7 @@ class Keeper:
         output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
         try:
             os.chdir(workdir)
-            pid = _spawn(argv, {**self._environment, **env}, output, output)
+            pid = _spawn(argv, self._environment | _encode(env), output, output)
         except OSError as error:
             return "unstarted", f"could not start: {error.filename}: {error.strerror}", None, []
         finally:
@@ -89,7 +89,7 @@ class Keeper:
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             try:
                 os.chdir(workdir)
-                pid = _spawn(argv, env, stdout.fileno(), stderr.fileno())
+                pid = _spawn(argv, _encode(env), stdout.fileno(), stderr.fileno())
             except OSError as error:
                 return 127, "", f"{error.filename}: {error.strerror}"
             _, code, _ = self._wait(pid, timeout)
@@ -145,13 +145,17 @@ class Keeper:
             os._exit(0)
 
 
-def _spawn(argv: Sequence[str], env: Mapping[str, str], stdout: int, stderr: int) -> int:
+def _encode(env: Mapping[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+
+
+def _spawn(argv: Sequence[str], env: Mapping[bytes, bytes], stdout: int, stderr: int) -> int:
     program = argv[0]
     if "/" not in program:
         import shutil
 
         # `posix_spawnp` would search the keeper's own PATH.
-        if (found := shutil.which(program, path=env.get("PATH"))) is None:
+        if (found := shutil.which(program, path=os.fsdecode(env.get(b"PATH", os.defpath)))) is None:
             raise FileNotFoundError(0, "not found on PATH", program)
         program = found
     actions = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]

@@ -47,9 +47,9 @@ class Maker:
         if ended := self._under_way.get(scope.fingerprint(cell)):
             await ended.wait()
 
-    async def provide_needs(self, work: Work, made: list[Work]) -> Work | None:
-        """Returns a need that failed, if any did. What had to be made is added to `made`."""
-        return await self._needs_of(work, work.cell, made)
+    async def provide_needs(self, work: Work) -> Work | None:
+        """Returns a need that failed, if any did."""
+        return await self._needs_of(work, work.cell)
 
     async def do(self, work: Work) -> None:
         ended = asyncio.Event()
@@ -57,12 +57,12 @@ class Maker:
         self._pipeline.start([work])
         await ended.wait()
 
-    async def _needs_of(self, work: Work, asker: Cell, made: list[Work]) -> Work | None:
+    async def _needs_of(self, work: Work, asker: Cell) -> Work | None:
         cells = dict.fromkeys(cell for group in work.cell.needs for cell in group.cells)
-        culprits = await asyncio.gather(*(self._provide(cell, work, asker, made) for cell in cells))
+        culprits = await asyncio.gather(*(self._provide(cell, work, asker) for cell in cells))
         return next(filter(None, culprits), None)
 
-    async def _provide(self, cell: Cell, dependant: Work, asker: Cell, made: list[Work]) -> Work | None:
+    async def _provide(self, cell: Cell, dependant: Work, asker: Cell) -> Work | None:
         scope = dependant.scope
         fingerprint = scope.fingerprint(cell)
         waited = False
@@ -76,13 +76,12 @@ class Maker:
             return failure.culprit
         self._under_way[fingerprint] = asyncio.Event()
         try:
-            if culprit := await self._needs_of(work, asker, made):
+            if culprit := await self._needs_of(work, asker):
                 self._pipeline.note(work)
                 return culprit
             forget_passes(work.standing)
-            made.append(work)
             await self.do(work)
-            if not work.passed and not scope.trial:
+            if work.standing.reason and not scope.trial:
                 self._failures[cell] = _Failure(work, blocked={asker})
             return None if work.passed else work
         finally:

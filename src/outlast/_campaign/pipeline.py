@@ -32,6 +32,7 @@ class _Step:
     stage: Stage
     adopted: Attempt | None = None
     last: bool = False  # its cell goes no further in this sweep
+    replaced: bool = False  # by a new unit for the same stage
     then: Callable[[], None] | None = None  # after a cleanup
 
 
@@ -62,7 +63,7 @@ class Pipeline:
         self._scheduler: Scheduler[_Payload] = Scheduler(self.pools)
         self._tasks: set[asyncio.Task[None]] = set()
         self.note, self.row = self._attempts.note, self._attempts.row
-        runner.sweep = runner.ledger.begin_sweep(kind)
+        runner.sweep = runner.ledger.begin_sweep(kind, self._campaign.file.name)
         runner.on_stop = self._stop
         for name, pool in self.pools.items():
             if pool.slots < (self._campaign.partitions[name].max_jobs or 0):
@@ -86,7 +87,10 @@ class Pipeline:
     ) -> list[tuple[Work, Attempt]]:
         """A dead runner's jobs, each with its work. Those that fit no cell of today's file are cancelled."""
         ledger = self._runner.ledger
-        attempts = ledger.open_attempts()
+        attempts = [
+            each for each in ledger.open_attempts() if each.token and each.sweep != self._runner.sweep
+        ]
+        files = {sweep.id: sweep.file for sweep in ledger.sweeps()} if attempts else {}
         cells = {cell.id: cell for cell in self._campaign.cells} if attempts else {}
         found = []
         for attempt in attempts:
@@ -94,6 +98,8 @@ class Pipeline:
             scope = Scope(fingerprints, attempt.revision, bool(attempt.trial), attempt.round)
             keys = "partition" if attempt.stage == Stage.RUN else "build_partition"
             if cell is None or scope.fingerprint(cell) != attempt.fingerprint:
+                if files[attempt.sweep] != self._campaign.file.name:
+                    continue  # another campaign in this folder knows it
                 why = "its definition has changed"
             elif attempt.rung > max(len(cell.spec.ladder), 1):
                 why = "its ladder has changed"
@@ -101,7 +107,8 @@ class Pipeline:
                 why = "it is to be done afresh"
             else:
                 standing = ledger.standings([attempt.fingerprint])[attempt.fingerprint]
-                found.append((Work(cell, scope, standing, rank=cell.index), attempt))
+                renews = attempt.round is not None and attempt.repeat == 1
+                found.append((Work(cell, scope, standing, rank=cell.index, renews=renews), attempt))
                 continue
             scheduler = ledger.definitions()[attempt.definition][keys]["scheduler"]
             self._track(self._runner.spawn(self._attempts.abandon(attempt, scheduler, why)))
@@ -138,7 +145,7 @@ class Pipeline:
                     payload.set_result(command.lease)
             elif isinstance(command, core.Settled) and isinstance(step := command.unit.payload, _Step):
                 self.retrying -= bool(command.unit.failures and command.unit.retries)
-                if command.verdict is not core.Verdict.PASSED and step.stage is not Stage.CLEANUP:
+                if command.verdict is not core.Verdict.PASSED and not (step.then or step.replaced):
                     step.work.end()
             elif isinstance(command, core.Tripped):
                 after, key = command.breaker.after, command.breaker.key
@@ -168,7 +175,8 @@ class Pipeline:
         main = stage is main_stage(cell)
         if main and job.uses:
             unit.needs = job.uses
-        unit.exclusive = ((main and job.exclusive) or bool(standing.alone)) and self._campaign.is_local(pool)
+        alone = bool(standing.alone) and work.scope.uses_tries
+        unit.exclusive = ((main and job.exclusive) or alone) and self._campaign.is_local(pool)
         if stage is Stage.RUN and job.ladder:
             unit.rungs = len(job.ladder)
             unit.rung = min(standing.next_rung, unit.rungs)
@@ -177,7 +185,7 @@ class Pipeline:
             if work.scope.uses_tries:
                 unit.retries = max(0, min(unit.retries, job.max_tries - standing.tries - 1))
         if job.breaker and work.scope.uses_tries and (value := cell.params.get(job.breaker.axis)):
-            completes = main and standing.passes + 1 >= work.passes_wanted
+            completes = main and work.passes + 1 >= work.passes_wanted
             key = f"{cell.job}[{job.breaker.axis}={value.text}]"
             unit.breaker = core.Breaker(key, job.breaker.after, cell.id, completes)
         return unit
@@ -189,6 +197,10 @@ class Pipeline:
         adopted, step.adopted = step.adopted, None
         if adopted:
             attempt, values = await self._attempts.adopt(work, adopted, slot)
+        elif work.outdated and step.stage is not Stage.CLEANUP:
+            self.handle(core.Finished(unit, core.Outcome.CANCELLED))
+            slot.release()
+            return
         else:
             attempt, values = await self._attempts.make(work, step.stage, unit.rung, slot)
         self._runner.save(attempt, work.standing)
@@ -208,7 +220,11 @@ class Pipeline:
             work.standing.next_rung = attempt.rung + 1
         elif attempt.outcome != "cancelled":
             standings.count_failure(work.standing, attempt, use_try=work.scope.uses_tries)
+            work.renews = False
             self.retrying += bool(unit.retries and not unit.failures)
+        elif adopted and not step.last:  # the last runner had cancelled it
+            step.replaced = True
+            self.start([work])
         self.handle(core.Finished(unit, core.Outcome(attempt.outcome)))
         slot.release()
 
@@ -218,6 +234,7 @@ class Pipeline:
         work.standing.folder = Folder.READY
         if step.stage is main_stage(work.cell):
             standings.count_pass(work.standing, attempt, values)
+            work.renews = False
         if work.passed or step.last:
             work.end()
         else:

@@ -1,5 +1,6 @@
 """What types cannot say about a campaign file: names, patterns, and keys that need each other."""
 
+import functools
 import graphlib
 import math
 import re
@@ -14,6 +15,9 @@ MOST_CELLS = 1_000_000
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
+_TAKES_SCRIPT = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*")
+_split = functools.cache(shlex.split)
 
 
 def check(spec: Spec) -> list[str]:
@@ -42,8 +46,13 @@ def check(spec: Spec) -> list[str]:
 
 
 def shell_words(job: Job) -> list[str]:
-    words = shlex.split(job.shell) if isinstance(job.shell, str) else job.shell
-    return [*words, "-ec"] if len(words) == 1 else words
+    """What goes before the script. `bash -l` and `python3` get the flag that they lack."""
+    words = _split(job.shell) if isinstance(job.shell, str) else job.shell
+    if not words or _TAKES_SCRIPT.fullmatch(words[-1]):
+        return words
+    if any(word.rpartition("/")[2] in _SHELLS for word in words):
+        return [*words, "-ec"]
+    return [*words, "-c"] if len(words) == 1 else words
 
 
 def _check_names(key: str, names: Iterable[str]) -> None:
@@ -119,6 +128,8 @@ def _check_metric(key: str, metric: Metric) -> None:
 
 
 def _compile(key: str, pattern: str) -> re.Pattern[str]:
+    if "\b" in pattern:
+        raise Mistake(key, r"in double quotes TOML reads \b as a backspace; put the pattern in single quotes")
     try:
         # Python warns of `[[:digit:]]`, and then matches something else.
         with warnings.catch_warnings(action="error"):

@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import os
-import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from outlast._campaign.cells import Cell
 from outlast._campaign.console import Console
 from outlast._campaign.errors import CampaignError, Exit, Stop
 from outlast._campaign.fingerprints import Fingerprints
-from outlast._campaign.inputs import Digests, Inputs, changes
+from outlast._campaign.inputs import Inputs, Snapshot
 from outlast._campaign.keepers import Keepers
 from outlast._campaign.pipeline import Pipeline
 from outlast._campaign.plan import Plan, load_standings, make_plan
@@ -27,9 +26,9 @@ from outlast._campaign.sweep import Sweep
 from outlast._campaign.words import printable
 from outlast._campaign.work import Scope
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Standing, commit_of, make_revision
+from outlast._ledger.campaign.rows import Folder, Standing, commit_of, make_revision
 
-_WATCH_EVERY = 30.0  # seconds between looks at the inputs
+_QUICK_INPUTS = 64 << 20  # bytes that are read before anything starts
 _MOST_FAILURES = 100
 
 
@@ -49,90 +48,125 @@ class Run:
         self._selected = campaign.with_needs(campaign.matching(options.select))
         self._standings: list[Standing] = []
         self._inputs = Inputs(campaign)
-        campaign.check_variables(self._selected)
-        self._digests = self._inputs.read()
-        self._unchanged_at = time.time()
-        self._changed: dict[str, set[str]] = {}
+        self._snapshots: list[Snapshot] = []
 
     def dry_run(self) -> int:
         campaign = self._campaign
+        campaign.check_variables(self._selected)
+        fingerprints = Fingerprints(campaign, self._inputs.read())
         revision = asyncio.run(_peek(campaign)) if campaign.spec.source else ""
         with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
-            self._load(ledger, revision)
+            self._standings = load_standings(campaign, ledger, Scope(fingerprints, revision))
             _, lost = split_open_attempts(campaign, ledger)
         by_fingerprint = {each.fingerprint: each for each in self._standings} if lost else {}
         for attempt in lost.values():
             if standing := by_fingerprint.get(attempt.fingerprint):
                 standings.count_lost(standing, attempt)
-        self._forget()
-        plan = self._plan()
+        self._forget(self._selected)
+        plan = self._plan(self._selected)
         for cell in sorted(plan.to_do, key=lambda cell: (self._standings[cell.index].tries, cell.index)):
             print(printable(cell.id))
-        self._console.say(f"{plan}{_at(revision)}; nothing was run")
+        print(f"{plan}{_at(revision)}; nothing was run")
         return Exit.PASSED
 
     def run(self) -> int:
+        self._snapshots.append(self._inputs.read(most=_QUICK_INPUTS))
         try:
             execute(self._campaign, self._console, self._sweeps)
         except Stop:
-            self._summarise()
+            if self._standings:
+                self._summarise()
             raise
         plan = self._summarise()
-        if self._changed:
-            paths = sorted(set().union(*self._changed.values()))
+        if paths := self._changed_inputs():
             named = ", ".join(paths[:20]) + f" and {len(paths) - 20} more" * (len(paths) > 20)
-            raise CampaignError(
-                f"inputs changed during the sweep: {named}; run again for results of the new ones"
-            )
+            raise CampaignError(f"inputs changed during the sweep: {named}; run again to use the new ones")
         if plan.exit is Exit.FAILED:
-            self._console.say(
-                "What is missing is spent, or needs a spent cell. --retry-failed gives it new tries."
-            )
+            self._console.say("What is missing is spent, or needs a spent cell: see --retry-failed.")
         return plan.exit
 
     async def _sweeps(self, runner: Runner) -> None:
         runner.check_ready(self._selected)
-        self._inputs.remember()
         sources = Sources(runner)
-        scope = self._load(runner.ledger, await sources.newest())
-        runner.save(*self._forget())
-        afresh = {self._standings[cell.index].fingerprint for cell in self._selected if self._options.fresh}
-        if self._inputs.declared:
-            runner.spawn(self._watch_inputs(runner))
+        revision = await sources.newest()
+        pipeline = Pipeline(runner, "run")
+        scope = self._scope(runner, revision)
+        cells = self._selected
+        if slow := self._snapshots[0].unread:
+            scope, cells = await self._read_slow_inputs(runner, pipeline, sources, scope, slow)
+        self._inputs.remember()
+        runner.save(*self._forget(cells))
+        afresh = {self._standings[cell.index].fingerprint for cell in cells if self._options.fresh}
         while True:
             await runner.committed()
-            pipeline = Pipeline(runner, "run")
-            adopted = pipeline.adoptable(scope.fingerprints, afresh)
-            plan = self._plan()
-            self._console.say(f"{plan}{_at(scope.revision)}")
-            if plan.to_do:
-                await sources.check_out(scope.revision)
-            try:
-                await Sweep(runner, pipeline, scope, self._standings).run(plan, self._selected, adopted)
-                await self._look_at_inputs(runner)
-            finally:
-                self._distrust(runner)
-            if self._changed or not self._options.until_settled or not self._plan().to_do:
+            self._console.say(f"{self._plan(self._selected)}{_at(revision)}")
+            await self._sweep(runner, pipeline, sources, scope, cells, afresh)
+            await self._snapshots[-1].compare({cell.job for cell in self._selected})
+            if self._changed_inputs() or not (
+                self._options.until_settled and self._plan(self._selected).to_do
+            ):
                 break
-        if scope.revision:
-            await retire(runner, pipeline, scope.fingerprints, lambda revision, _: revision != scope.revision)
-            sources.drop_checkouts(but=[scope.revision])
+            pipeline, cells = Pipeline(runner, "run"), self._selected
+        if revision:
+            await retire(runner, pipeline, scope.fingerprints, lambda other, _: other != revision)
+            sources.drop_checkouts(but=[revision, *(each.revision for each in runner.ledger.open_attempts())])
 
-    def _load(self, ledger: Reader, revision: str) -> Scope:
-        scope = Scope(Fingerprints(self._campaign, self._digests), revision)
-        self._standings = load_standings(self._campaign, ledger, scope)
+    async def _sweep(
+        self,
+        runner: Runner,
+        pipeline: Pipeline,
+        sources: Sources,
+        scope: Scope,
+        cells: Sequence[Cell],
+        afresh: Collection[str],
+    ) -> None:
+        plan = self._plan(cells)
+        if plan.to_do or any(self._standings[cell.index].folder != Folder.GONE for cell in cells):
+            await sources.check_out(scope.revision)
+        # Others' jobs are left to a sweep that wants them, unless they hold slots that this one is to use.
+        adopted = pipeline.adoptable(scope.fingerprints, afresh)
+        if adopted:
+            chosen = set(cells)
+            used = {name for cell in plan.to_do for name in (cell.partition, cell.build_partition)}
+            adopted = [
+                (work, each) for work, each in adopted if work.cell in chosen or each.partition in used
+            ]
+        Sweep(runner, pipeline, scope, self._standings).begin(plan, cells, adopted)
+        await pipeline.drained()
+
+    async def _read_slow_inputs(
+        self, runner: Runner, pipeline: Pipeline, sources: Sources, scope: Scope, slow: set[str]
+    ) -> tuple[Scope, list[Cell]]:
+        """Cells that have nothing to do with those jobs start meanwhile. Returns the rest, and their scope."""
+        waiting = self._campaign.connected(slow)
+        early = [cell for cell in self._selected if cell.job not in waiting]
+        if runner.ledger.open_attempts():  # which cells those are cannot be told yet
+            early = []
+        self._console.say(f"Reading the inputs of {', '.join(sorted(slow))}")
+        begun = self._standings
+        if early:
+            runner.save(*self._forget(early))
+            await sources.check_out(scope.revision)
+            Sweep(runner, pipeline, scope, begun).begin(self._plan(early), early, ())
+        self._snapshots.append(await asyncio.to_thread(self._inputs.read))
+        scope = self._scope(runner, scope.revision)
+        for cell in early:
+            self._standings[cell.index] = begun[cell.index]
+        return scope, [cell for cell in self._selected if cell.job in waiting] if early else self._selected
+
+    def _scope(self, runner: Runner, revision: str) -> Scope:
+        scope = Scope(Fingerprints(self._campaign, self._snapshots[-1]), revision)
+        self._standings = load_standings(self._campaign, runner.ledger, scope)
         return scope
 
-    def _plan(self) -> Plan:
-        return make_plan(self._campaign, self._selected, self._standings)
+    def _plan(self, cells: Sequence[Cell]) -> Plan:
+        return make_plan(self._campaign, cells, self._standings)
 
-    def _forget(self) -> list[Standing]:
-        """Apply --fresh and --retry-failed. Returns the standings that the ledger has and that changed."""
+    def _forget(self, cells: Sequence[Cell]) -> list[Standing]:
+        """Apply --fresh and --retry-failed. Returns the standings that changed."""
         changed = []
-        for standing in (self._standings[cell.index] for cell in self._selected):
-            if self._options.fresh and standing != Standing(
-                standing.fingerprint, standing.cell, standing.revision
-            ):
+        for standing in (self._standings[cell.index] for cell in cells):
+            if self._options.fresh and (standing.attempt or standing.folder != Folder.GONE):
                 standings.start_over(standing)
                 changed.append(standing)
             elif self._options.retry_failed and standing.reason:
@@ -140,66 +174,26 @@ class Run:
                 changed.append(standing)
         return changed
 
-    # Inputs that change under a sweep
-
-    async def _watch_inputs(self, runner: Runner) -> None:
-        pause = _WATCH_EVERY
-        while not self._changed:
-            await asyncio.sleep(pause)
-            start = time.monotonic()
-            await self._look_at_inputs(runner)
-            pause = max(_WATCH_EVERY, 500 * (time.monotonic() - start))
-        runner.warn(f"an input has changed: {min(min(paths) for paths in self._changed.values())}")
-
-    async def _look_at_inputs(self, runner: Runner) -> None:
-        if self._inputs.declared:
-            now = time.time()
-            self._compare(await asyncio.to_thread(self._inputs.read, strict=False), now)
-
-    def _compare(self, digests: Digests, now: float) -> None:
-        jobs = {cell.job for cell in self._selected}
-        for job, paths in changes(self._digests, digests).items():
-            if job in jobs:
-                self._changed.setdefault(job, set()).update(paths)
-        if not self._changed:
-            self._unchanged_at = now
-
-    def _distrust(self, runner: Runner) -> None:
-        """What may have read the changed inputs must not pass for the old ones, should they come back."""
-        if not self._changed:
-            return
-        runner.commit()
-        jobs = set(self._changed)
-        for cell in self._selected:
-            if any(group.job in jobs for group in cell.needs):
-                jobs.add(cell.job)
-            if cell.job in jobs and self._ran_since_unchanged(runner, cell):
-                standings.forget_passes(self._standings[cell.index])
-                runner.save(self._standings[cell.index])
-
-    def _ran_since_unchanged(self, runner: Runner, cell: Cell) -> bool:
-        last = next(runner.ledger.latest_attempts(cell.id), None)
-        if last is None or last.sweep != runner.sweep:
-            return False
-        return last.token is not None or last.started + (last.seconds or 0) + 1 >= self._unchanged_at
-
-    # The end
+    def _changed_inputs(self) -> list[str]:
+        return sorted({path for each in self._snapshots for paths in each.changed.values() for path in paths})
 
     def _summarise(self) -> Plan:
-        if not self._standings:  # stopped during the first fetch
-            return Plan([], 0, 0, 0)
         console = self._console
-        in_file_order = sorted(self._selected, key=lambda cell: cell.index)
-        statuses = assess(in_file_order, self._selected, self._standings)
-        console.table(statuses)
+        statuses = assess(
+            sorted(self._selected, key=lambda cell: cell.index), self._selected, self._standings
+        )
         failures = [status for status in statuses if status.state in (State.FAILED, State.SPENT)]
+        if not console.table(statuses) and failures:
+            console.say("")
         for status in failures[:_MOST_FAILURES]:
             console.say(f"{status.state:8}  {status.cell.id}  {status.note}", status.state)
-            if status.standing.attempt:
-                console.say(f"{'':10}{self._campaign.folder.log(status.standing.attempt)}")
+            if attempt := status.standing.attempt:
+                for log in (self._campaign.folder.log(attempt), self._campaign.folder.check_log(attempt)):
+                    if Path(log).exists():
+                        console.say(f"{'':10}{log}")
         if len(failures) > _MOST_FAILURES:
             console.say(f"and {len(failures) - _MOST_FAILURES} more, which `outlast status` lists")
-        plan = self._plan()
+        plan = self._plan(self._selected)
         failed = sum(status.state is State.FAILED for status in failures)
         console.say(f"{plan}{f' ({failed} failed, with tries left)' * bool(failed)}")
         return plan
@@ -214,7 +208,7 @@ async def _peek(campaign: Campaign) -> str:
         keepers = Keepers(str(campaign.home), no_lock.fileno())
         try:
             return make_revision(
-                {name: await clone.peek() for name, clone in clones(campaign, keepers).items()}
+                {name: await each.peek() for name, each in clones(campaign, keepers).items()}
             )
         finally:
             await keepers.close()

@@ -126,6 +126,9 @@ class Runner:
             self._remove(moved)
 
     def _remove(self, path: str) -> None:
+        if self.stopping:
+            return  # the next runner empties the trash
+
         async def chore() -> None:
             try:
                 await self.keepers.call(remove, path)
@@ -204,20 +207,19 @@ class Runner:
             task.cancel()
         try:
             await asyncio.gather(*self._tasks, return_exceptions=True)
+            # On a full disk this makes room to record that attempts were cancelled, so that they use no try.
+            self.campaign.folder.ballast.unlink(missing_ok=True)
+            self.commit()
             for backend in self._backends.values():
                 await backend.close()
         finally:
             await self.keepers.close()
-        # On a full disk this makes room to record that the attempts were cancelled, so that they use no try.
-        self.campaign.folder.ballast.unlink(missing_ok=True)
-        self.ledger.commit()
-        self.console.flush()
 
 
 def execute(campaign: Campaign, console: Console, main: Callable[[Runner], Coroutine[Any, Any, R]]) -> R:
     """Take the ledger, and run `main` to its end. Raises `Stop` if it is stopped."""
     folder = campaign.folder
-    folder.root.mkdir(parents=True, exist_ok=True)
+    folder.claim()
     with contextlib.ExitStack() as held:
         if (writer_lock := locks.become_writer(folder.root)) is None:
             raise Busy(f"another outlast is writing {folder.ledger}; `outlast status` shows what it is doing")
@@ -226,9 +228,8 @@ def execute(campaign: Campaign, console: Console, main: Callable[[Runner], Corou
         _mark_lost(ledger, console)
         commands_lock = locks.hold_commands(folder.root, patience=processes.GRACE + 2)
         held.callback(os.close, commands_lock)
-        folder.ballast.write_bytes(bytes(_BALLAST))
-        if folder.root.name.startswith(".outlast") and not (ignore := folder.root / ".gitignore").exists():
-            ignore.write_text("*\n")
+        with contextlib.suppress(OSError):  # `prune` must work on a full disk
+            folder.ballast.write_bytes(bytes(_BALLAST))
         held.callback(console.close)
 
         async def supervise() -> R | Stop:

@@ -86,6 +86,9 @@ def show_log(campaign: Campaign, name: str) -> None:
     try:
         with Path(campaign.folder.log(attempt.id)).open("rb") as log:
             shutil.copyfileobj(log, sys.stdout.buffer)
+        if attempt.final and Path(check := campaign.folder.check_log(attempt.id)).exists():
+            sys.stdout.flush()
+            print(f"outlast: its check failed, and said what is in {check}", file=sys.stderr)
     except FileNotFoundError:
         raise BadInput(
             f"the last {attempt.stage} of {cell.id} has no log: it never started, or was pruned"

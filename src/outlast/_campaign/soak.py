@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import time
 from collections import Counter
 from collections.abc import Coroutine, Iterator, Sequence
@@ -15,8 +14,8 @@ from outlast._campaign.cells import Cell
 from outlast._campaign.console import Console
 from outlast._campaign.errors import BadInput, Exit
 from outlast._campaign.fingerprints import Fingerprints
-from outlast._campaign.history import stints, telling
-from outlast._campaign.inputs import Inputs, changes
+from outlast._campaign.history import is_telling, last_regression
+from outlast._campaign.inputs import Inputs
 from outlast._campaign.maker import Maker
 from outlast._campaign.pipeline import Pipeline
 from outlast._campaign.publish import Publisher
@@ -26,7 +25,7 @@ from outlast._campaign.runner import Runner, execute
 from outlast._campaign.source import GitError, Sources
 from outlast._campaign.standing import forget_passes
 from outlast._campaign.work import Scope, Work
-from outlast._ledger.campaign.rows import Bisection, commit_of
+from outlast._ledger.campaign.rows import Bisection, Folder, commit_of
 from outlast._system.quantities import format_duration
 
 _AT_ONCE = 10.0  # seconds; a turn that fails sooner has failed at once
@@ -106,6 +105,7 @@ class Soak:
         self._tidying = asyncio.Lock()
 
         self._bisector = Bisector(runner, self._maker, self._sources, lambda: self._tidy(force=True))
+        self._adopted_trials: list[str] = []  # their revisions
         self._bisecting = asyncio.Lock()
         self._considered: dict[Cell, str] = {}  # the revision of each cell's last failure
 
@@ -120,6 +120,8 @@ class Soak:
                     resting = cell in self._cells and cell not in busy
                     self._spawn(self._bisect(cell, row, 0, then=[cell] * resting))
                     busy.add(cell)
+        if self._options.cells is None:  # the first result may be a day away
+            self._publisher.wake()
         self._rotation.offer(cell for cell in self._cells if cell not in busy)
         while self._tasks:
             await asyncio.wait(self._tasks)
@@ -140,6 +142,8 @@ class Soak:
         async def finish(work: Work, ended: asyncio.Event, is_turn: bool) -> None:
             with self._using(work.scope.revision):
                 await ended.wait()
+                if work.scope.trial:
+                    self._adopted_trials.remove(work.scope.revision)
                 if is_turn:
                     await self._conclude(work, None)
             if is_turn:
@@ -150,6 +154,7 @@ class Soak:
             if is_turn := work.cell in self._cells and not attempt.trial and work.cell not in busy:
                 busy.add(work.cell)
                 self._rotation.occupy(work.cell)
+            self._adopted_trials += [attempt.revision] * bool(attempt.trial)
             self._spawn(finish(work, self._maker.adopt(work, attempt), is_turn))
         return busy
 
@@ -165,6 +170,8 @@ class Soak:
             await asyncio.sleep(0.25)
         await self._reread_inputs()
         revision = self._newest = await self._sources.newest()
+        if self._runner.stopping:
+            return
         start = time.monotonic()
         row = self._pipeline.row(cell)
         row.round += 1
@@ -185,29 +192,22 @@ class Soak:
     async def _make(self, cell: Cell, scope: Scope, rank: int) -> Work | None:
         """Returns the work that failed the turn: the cell's own, or a need's."""
         work = self._maker.work(cell, scope, rank)
-        forget_passes(work.standing)
-        work.standing.tries = 0
-        made = [work]
+        work.renews = True
+        work.standing.tries, work.standing.folder, work.standing.next_rung = 0, Folder.GONE, 1
         try:
             await self._sources.check_out(scope.revision)
         except GitError as error:
             work.standing.reason, work.standing.stage, work.standing.attempt = str(error), None, None
             culprit: Work | None = work
         else:
-            if (culprit := await self._maker.provide_needs(work, made)) is None:
+            if (culprit := await self._maker.provide_needs(work)) is None:
                 await self._maker.do(work)
         await self._conclude(work, culprit)
-        await self._reread_inputs()
-        if scope.fingerprints is not self._fingerprints:
-            # These may have read the new inputs, and must not pass for the old ones should those come back.
-            for each in made:
-                if scope.fingerprint(each.cell) != self._fingerprints.of(each.cell, scope.revision):
-                    forget_passes(each.standing)
-                    self._runner.save(each.standing)
-        return culprit or (work if work.standing.reason else None)
+        return None if work.passed else culprit or work
 
     async def _conclude(self, work: Work, blocker: Work | None) -> None:
         if blocker:
+            forget_passes(work.standing)
             self._pipeline.note(work)
             await self._runner.committed()
             cause = work.standing.reason if blocker is work else f"needs {blocker.cell.id}"
@@ -236,13 +236,13 @@ class Soak:
         return pause
 
     async def _reread_inputs(self) -> None:
-        if self._inputs.declared:
-            digests = await asyncio.to_thread(self._inputs.read, strict=False)
-            if changed := changes(self._fingerprints.inputs, digests):
-                self._runner.warn(
-                    f"inputs changed, such as {min(map(min, changed.values()))}; using the new ones"
-                )
-                self._fingerprints = Fingerprints(self._runner.campaign, digests)
+        snapshot = self._fingerprints.inputs
+        await snapshot.compare(self._inputs.jobs)
+        if snapshot.changed:
+            fresh = await asyncio.to_thread(self._inputs.read, strict=False)
+            if self._fingerprints.inputs is snapshot:
+                self._runner.warn(f"inputs have changed, such as {min(map(min, snapshot.changed.values()))}")
+                self._fingerprints = Fingerprints(self._runner.campaign, fresh)
 
     # Old revisions
 
@@ -260,7 +260,7 @@ class Soak:
     async def _tidy(self, force: bool = False) -> None:
         def stale(revision: str, trial: bool) -> bool:
             if trial:
-                return revision != self._bisector.revision
+                return revision != self._bisector.revision and revision not in self._adopted_trials
             return self._newest is not None and revision != self._newest and revision not in self._in_use
 
         async with self._tidying:
@@ -273,20 +273,20 @@ class Soak:
     # Bisection
 
     def _bisection_for(self, failed: Work) -> Bisection | None:
-        """One, if the cell has just turned red."""
+        """One, if the cell has turned red and nobody has bisected that."""
         cell, revision = failed.cell, failed.scope.revision
-        if self._considered.get(cell) == revision:
+        if self._considered.get(cell) == revision or not is_telling(cell, failed.standing):
             return None
         self._considered[cell] = revision
+        ledger = self._runner.ledger
         self._runner.commit()
-        recent = list(
-            itertools.islice(stints(cell, telling(cell, self._runner.ledger.latest_attempts(cell.id))), 2)
-        )
-        if len(recent) < 2 or recent[0].revision != revision or recent[0].failures != 1 or recent[1].failures:
+        last_good, bad = last_regression(cell, ledger.latest_attempts(cell.id)) or ("", "")
+        good = commit_of(last_good)
+        if good is None or any(
+            (row.cell, row.good, row.bad) == (cell.id, good, bad) for row in ledger.bisections()
+        ):
             return None
-        if (good := commit_of(recent[1].revision)) is None:
-            return None
-        return open_bisection(self._runner, cell, good, revision)
+        return open_bisection(self._runner, cell, good, bad)
 
     async def _bisect(self, cell: Cell, row: Bisection, rank: int, then: Sequence[Cell]) -> None:
         async with self._bisecting:

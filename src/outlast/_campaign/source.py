@@ -4,6 +4,7 @@ import asyncio
 import math
 import os
 import re
+import shutil
 import time
 from collections.abc import Collection
 from pathlib import Path
@@ -27,6 +28,7 @@ _FOREIGN = re.compile(
 )
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",
     "GCM_INTERACTIVE": "never",
     "SSH_ASKPASS_REQUIRE": "never",
     "SSH_ASKPASS": "",
@@ -64,14 +66,14 @@ class Clone:
         self._tip = f"{_TIP}-{digest(self._ref)[:8]}"
         self._opened = False
 
-    async def fetch(self) -> None:
-        first = await self._open()
-        limit = _CLONE_LIMIT if first else _FETCH_LIMIT
-        done = await self._try(
-            "fetch", "--quiet", "--force", "--", self._url, f"+{self._ref}:{self._tip}", limit=limit
+    async def fetch(self) -> str:
+        """Returns the branch's newest commit."""
+        done = await self._fetch(
+            f"+{self._ref}:{self._tip}", limit=_CLONE_LIMIT if await self._open() else _FETCH_LIMIT
         )
         if done.status != 0:
             raise GitError(await self._why_not(done))
+        return (await self.git("rev-parse", "--verify", self._tip)).strip()
 
     async def tip(self) -> str | None:
         return await self._commit(self._tip)
@@ -79,18 +81,15 @@ class Clone:
     async def peek(self) -> str:
         """The branch's newest commit, without writing anything."""
         done = await self._try("ls-remote", "--exit-code", "--", self._url, self._ref, here=True)
-        if done.status != 0:
-            raise GitError(await self._why_not(done))
-        return done.stdout.split()[0]
+        if commit := done.stdout.split()[0] if done.status == 0 else await self.tip():
+            return commit
+        raise GitError(await self._why_not(done))
 
     async def resolve(self, revision: str) -> str:
         """What the user's repository means by `revision`, such as `v1.2` or `main~3`."""
         await self._open()
         if not re.fullmatch(r"[0-9a-f]{40,64}", revision) or not await self._commit(revision):
-            everything = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-            await self._try(
-                "fetch", "--quiet", "--force", "--prune", "--", self._url, *everything, limit=_CLONE_LIMIT
-            )
+            await self._fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", limit=_CLONE_LIMIT)
         if commit := await self._commit(re.sub(r"^HEAD\b", self._tip, revision)):
             return commit
         raise BadInput(f"`{revision}` is no commit of {self._shown}")
@@ -118,6 +117,9 @@ class Clone:
         await self.git(
             "clone", "--quiet", "--shared", "--no-checkout", "--", str(self._path), partial, here=True
         )
+        if (shallow := self._path / "shallow").exists():  # as in a CI checkout; git then ignores --shared
+            Path(partial, ".git/objects/info/alternates").write_bytes(bytes(self._path / "objects"))
+            shutil.copy(shallow, Path(partial, ".git"))
         # Submodules' relative URLs start from the origin's.
         await self.git("-C", partial, "config", "remote.origin.url", self._url, here=True)
         await self.git("-C", partial, "checkout", "--quiet", "--detach", commit, here=True)
@@ -137,6 +139,10 @@ class Clone:
         if done.status != 0:
             raise GitError(f"git failed on {self._shown}: {_complaint(done)}")
         return done.stdout
+
+    async def _fetch(self, *refspecs: str, limit: float) -> Output:
+        options = ("--quiet", "--force", "--prune", "--update-shallow")
+        return await self._try("fetch", *options, "--", self._url, *refspecs, limit=limit)
 
     async def _open(self) -> bool:
         """Returns whether the clone has yet to get its first commit."""
@@ -230,15 +236,13 @@ class Sources:
 
     async def _newest(self, clone: Clone) -> str:
         try:
-            await clone.fetch()
+            commit = await clone.fetch()
         except GitError as error:
-            if (last := await clone.tip()) is None:
+            if (last := commits_of(self._revision).get(clone.name) or await clone.tip()) is None:
                 raise
             if self._complaints.get(clone.name) != str(error):  # once, not for each cell of an outage
                 self._complaints[clone.name] = str(error)
                 self._runner.warn(f"{error}; going on with {last[:10]}, the last commit fetched")
             return last
         self._complaints.pop(clone.name, None)
-        if (tip := await clone.tip()) is None:
-            raise GitError(f"git cannot read what it fetched into {self._runner.campaign.folder.clones}")
-        return tip
+        return commit

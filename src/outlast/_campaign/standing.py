@@ -10,6 +10,8 @@ from outlast._campaign.campaign import Campaign
 from outlast._campaign.cells import Cell, Group
 from outlast._ledger.campaign.rows import Attempt, Folder, Stage, Standing
 
+_SAMPLES = msgspec.json.Decoder(dict[str, list[float]])
+
 
 class State(StrEnum):
     PASSED = "passed"
@@ -21,23 +23,22 @@ class State(StrEnum):
 
 
 def samples_of(standing: Standing) -> dict[str, list[float]]:
-    return msgspec.json.decode(standing.samples, type=dict[str, list[float]]) if standing.samples else {}
+    return _SAMPLES.decode(standing.samples) if standing.samples else {}
 
 
 def count_pass(standing: Standing, attempt: Attempt, values: dict[str, float]) -> None:
     """Of a run, or of the build of a job that has no run."""
     _conclude(standing, attempt)
-    standing.passes += 1
+    _keep_passes(standing, attempt.repeat - 1, values)
+    standing.passes = attempt.repeat
     standing.tries, standing.reason = 0, None
-    if values:
-        earlier = samples_of(standing)
-        samples = {name: [*earlier.get(name, ()), value] for name, value in values.items()}
-        standing.samples = msgspec.json.encode(samples).decode()
 
 
 def count_failure(standing: Standing, attempt: Attempt, *, use_try: bool = True) -> None:
     _conclude(standing, attempt)
     attempt.final = True
+    if attempt.stage == Stage.RUN or attempt.round:
+        _keep_passes(standing, attempt.repeat - 1, {})
     standing.tries += use_try
     standing.reason = attempt.reason or attempt.outcome
 
@@ -48,6 +49,15 @@ def count_lost(standing: Standing, attempt: Attempt) -> None:
     if attempt.stage != Stage.CLEANUP and not attempt.trial:
         count_failure(standing, attempt)
         standing.alone = True
+
+
+def _keep_passes(standing: Standing, count: int, values: dict[str, float]) -> None:
+    """In `soak` there may be more than `count`, from the turn before."""
+    standing.passes = min(standing.passes, count)
+    samples = {name: earlier[:count] for name, earlier in samples_of(standing).items() if count}
+    for name, value in values.items():
+        samples.setdefault(name, []).append(value)
+    standing.samples = msgspec.json.encode(samples).decode() if samples else None
 
 
 def _conclude(standing: Standing, attempt: Attempt) -> None:

@@ -1,6 +1,5 @@
 """The state of every cell, as `status`, the end of a sweep and reports show it. Reading changes nothing."""
 
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -52,6 +51,8 @@ class CellStatus(Struct):
     def note(self) -> str:
         """What a person wants to know besides the state."""
         job, standing = self.cell.spec, self.standing
+        if self.state is State.PASSED and not job.ladder:
+            return ""
         notes = []
         if self.running and self.state is State.RUNNING:
             rung = self.running.stage == Stage.RUN and len(job.ladder) > 1
@@ -71,7 +72,9 @@ class CellStatus(Struct):
 
 
 def _median(samples: Sequence[float]) -> float:
-    return statistics.median_low(samples) / 2 + statistics.median_high(samples) / 2
+    ordered, middle = sorted(samples), len(samples) // 2
+    # Unlike `statistics.median`, this cannot overflow.
+    return ordered[middle] if len(ordered) % 2 else ordered[middle - 1] / 2 + ordered[middle] / 2
 
 
 def assess(
@@ -99,10 +102,10 @@ def assess(
     for cell in cells:
         standing = standings[cell.index]
         attempt = open_attempts.get(standing.fingerprint)
-        if has_passed(cell, standing):
-            state = State.PASSED
-        elif attempt:
+        if attempt:
             state = State.RUNNING
+        elif has_passed(cell, standing):
+            state = State.PASSED
         elif is_spent(cell, standing):
             state = State.SPENT
         elif cell in blocked:
@@ -163,7 +166,10 @@ def split_open_attempts(campaign: Campaign, ledger: Reader) -> tuple[list[Attemp
     lost = {attempt.id: attempt for attempt in attempts if attempt.token is None}
     for attempt in lost.values():
         count_lost(Standing(attempt.fingerprint, attempt.cell, attempt.revision), attempt)
-    return [attempt for attempt in attempts if attempt.token], lost
+    queued = [attempt for attempt in attempts if attempt.token]
+    for attempt in queued:
+        attempt.waiting = attempt.waiting and f"{attempt.waiting}, when a sweep last looked"
+    return queued, lost
 
 
 def cell_json(status: CellStatus, attempts: Iterable[Attempt], campaign: Campaign) -> dict[str, Any]:

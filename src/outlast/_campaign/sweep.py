@@ -32,9 +32,7 @@ class Sweep:
         self._users: set[Cell] = set()
         self._cleaning: set[Cell] = set()
 
-    async def run(
-        self, plan: Plan, selected: Sequence[Cell], adopted: Iterable[tuple[Work, Attempt]]
-    ) -> None:
+    def begin(self, plan: Plan, selected: Sequence[Cell], adopted: Iterable[tuple[Work, Attempt]]) -> None:
         works = {cell: self._work(cell) for cell in plan.to_do}
         for work in works.values():
             if work.passed:
@@ -53,10 +51,8 @@ class Sweep:
                     continue
             self._pipeline.adopt(found, attempt, go_on=False)
         self._pipeline.start([work for work in works.values() if not self._must_wait(work)])
-        del works
         for cell in reversed(passed):
             self._clean_if_unused(cell)
-        await self._pipeline.drained()
 
     def _work(self, cell: Cell) -> Work:
         standing = self._standings[cell.index]

@@ -73,7 +73,9 @@ class Terminal(Console):
     def warn(self, message: str) -> None:
         self.say(f"warning: {message}", "warning")
 
-    def queued(self, attempt: Attempt) -> None:
+    def queued(self, attempt: Attempt, how: str) -> None:
+        if how != "queued":  # the frame shows those
+            super().queued(attempt, how)
         self._changed.set()
 
     def result(self, attempt: Attempt, cell: Cell, repeats: int) -> None:
@@ -85,12 +87,13 @@ class Terminal(Console):
             self._attempts_to_go -= 1
 
     def expect(self, works: Iterable[Work]) -> None:
-        self._begin()
+        if not self._attempts_left:
+            self._begin()
         for work in works:
+            self._cells += 1
             job, standing = work.cell.spec, work.standing
             build = bool(job.build and job.run) and standing.folder != Folder.READY
             self._attempts_left[work.cell.id] = build + work.passes_wanted - standing.passes
-        self._cells = len(self._attempts_left)
         self._attempts_to_go = sum(self._attempts_left.values())
 
     def ended(self, work: Work) -> None:

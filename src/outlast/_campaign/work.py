@@ -1,8 +1,9 @@
 """A cell at one revision, on its way through its stages, and the commands for those."""
 
 import os
+import shlex
 from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,9 +12,13 @@ from outlast._campaign.backends.interface import Command
 from outlast._campaign.campaign import Campaign, fill
 from outlast._campaign.cells import Cell
 from outlast._campaign.fingerprints import Fingerprints
+from outlast._campaign.folder import StateFolder
 from outlast._campaign.rules import shell_words
 from outlast._campaign.spec import Rung, variable_suffix
 from outlast._ledger.campaign.rows import Attempt, Stage, Standing, commits_of
+
+_NO_RUNG = Rung()
+_LONGEST_VARIABLE = 128 * 1024 - 200  # Linux's limit, less the name
 
 
 class Scope(Struct, frozen=True):
@@ -41,6 +46,7 @@ class Work(Struct, eq=False):
     rank: int = 0
     repeats: int | None = None  # instead of the job's
     retries_used: int = 0
+    renews: bool = False  # its standing's passes are an earlier turn's, and stand until this one has a result
 
     @property
     def passes_wanted(self) -> int:
@@ -48,7 +54,16 @@ class Work(Struct, eq=False):
 
     @property
     def passed(self) -> bool:
-        return self.standing.passes >= self.passes_wanted
+        return self.passes >= self.passes_wanted
+
+    @property
+    def passes(self) -> int:
+        return 0 if self.renews else self.standing.passes
+
+    @property
+    def outdated(self) -> bool:
+        """Its inputs are no longer those in its fingerprint."""
+        return self.cell.job in self.scope.fingerprints.inputs.changed
 
     def end(self) -> None:
         if self.on_end:
@@ -78,9 +93,11 @@ def command_for(campaign: Campaign, work: Work, attempt: Attempt, *, check: bool
     partition = campaign.partitions["local" if check else attempt.partition]
     known = ChainMap(env, os.environ)
     options = [] if partition.scheduler == "local" else [*partition.options, *options]
+    # With blank lines between them, so that a stray backslash cannot join one to the next.
+    lines = [*_spill(env, attempt, folder), *partition.prepare, script or ""]
     return Command(
         token=attempt.token or str(attempt.id),
-        argv=[*shell_words(job), "\n".join([*partition.prepare, script or ""])],
+        argv=[*shell_words(job), "\n\n".join(lines)],
         env=env,
         workdir=str(campaign.home if job.workdir == "." else campaign.home / fill(job.workdir, known)),
         log=Path(log),
@@ -96,7 +113,15 @@ def main_stage(cell: Cell) -> Stage:
     return Stage.RUN if cell.spec.run else Stage.BUILD
 
 
-_NO_RUNG = Rung()
+def _spill(env: dict[str, str], attempt: Attempt, folder: StateFolder) -> Iterator[str]:
+    """A list of folders that is too long for the environment goes into a file, which the shell reads."""
+    for name in [name for name in env if name.startswith("OUTLAST_STAGE_")]:
+        if len(content := os.fsencode(env[name])) > _LONGEST_VARIABLE:
+            file = Path(f"{folder.output(attempt.id)}.{name}")
+            if not file.exists():
+                file.write_bytes(content)
+            del env[name]
+            yield f"{name}=$(cat {shlex.quote(str(file))})"
 
 
 def _variables(campaign: Campaign, work: Work, attempt: Attempt) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import sys
 from typing import Annotated, NoReturn
 
@@ -50,20 +51,30 @@ def _options(
 
 
 def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    # Daemons may start us with standard descriptors closed, and the ledger must not land on one of those.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    sys.stdout = sys.stdout or os.fdopen(descriptor, "w")
+    sys.stderr = sys.stderr or sys.stdout
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     code = _exit_code()
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError):
-            stream.flush()
-    sys.exit(code)
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        pass
+    except OSError as error:
+        code = _explain(error)
+    # Freeing a large campaign takes seconds, and a thread may still be reading a huge input.
+    os._exit(code)
 
 
 def _exit_code() -> int:
     try:
         app(prog_name="outlast")
     except SystemExit as leaving:
+        if isinstance(leaving.__context__, BrokenPipeError):  # as in `outlast status | head`
+            return 0
         return leaving.code if isinstance(leaving.code, int) else 0
     except Stop as stop:
         _complain(str(stop))
@@ -89,7 +100,8 @@ def _explain(error: Exception) -> int:
         _complain(f"the ledger is damaged ({error})")
         return Exit.BAD_INPUT
     if isinstance(error, sqlite3.OperationalError):
-        _complain(f"cannot use the ledger: {error}")
+        moved = error.sqlite_errorname == "SQLITE_READONLY_DBMOVED"
+        _complain(f"cannot use the ledger: {'it has been moved or deleted' if moved else error}")
     elif isinstance(error, OSError):
         _complain(f"cannot go on: {error.strerror or error}{f': {error.filename}' * bool(error.filename)}")
     else:
@@ -99,4 +111,4 @@ def _explain(error: Exception) -> int:
 
 def _complain(message: str) -> None:
     with contextlib.suppress(OSError):
-        print(f"outlast: {message}", file=sys.stderr)
+        print(f"outlast: {message}", file=sys.stderr, flush=True)

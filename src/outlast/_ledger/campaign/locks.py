@@ -9,13 +9,13 @@ import os
 import time
 from pathlib import Path
 
-_WRITER = "writer.lock"
+WRITER = "writer.lock"
 _COMMANDS = "commands.lock"
 
 
 def become_writer(folder: Path) -> int | None:
     """The descriptor that holds the lock, or None if another process does."""
-    return _acquire(folder / _WRITER, 0)
+    return _acquire(folder / WRITER, 0)
 
 
 def hold_commands(folder: Path, patience: float) -> int:

@@ -7,28 +7,35 @@ from pathlib import Path
 from typing import Any, Self
 
 from outlast._ledger.campaign.rows import FORMAT, Attempt, Bisection, CellRow, Place, Standing, SweepRow
-from outlast._ledger.database import open_ledger
+from outlast._ledger.database import LedgerError, is_damage, open_ledger
 
 _PAGE = 5000
 _KEYS_AT_ONCE = 500
 
 
 class Reader:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         self._connection = connection
+        self._path = path
 
     @classmethod
     def open(cls, path: Path) -> Self:
         """A ledger that does not exist yet reads as an empty one."""
         if path.exists():
-            return cls(open_ledger(path, FORMAT, write=False))
+            connection = open_ledger(path, FORMAT, write=False)
+            connection.execute("PRAGMA cache_size = -32000")  # kB; fingerprints are looked up at random
+            return cls(connection, path)
         empty = sqlite3.connect(":memory:")
         for step in FORMAT.steps:
             empty.executescript(";".join(step))
-        return cls(empty)
+        return cls(empty, path)
 
     def close(self) -> None:
         self._connection.close()
+
+    def check(self) -> None:
+        if (verdict := self._rows("PRAGMA quick_check(1)")[0][0]) != "ok":
+            raise self._damaged(" ".join(verdict.split()))
 
     def sweeps(self) -> list[SweepRow]:
         return [SweepRow(*row) for row in self._rows("SELECT * FROM sweeps")]
@@ -76,4 +83,12 @@ class Reader:
         return [Attempt(*row) for row in self._rows(f"SELECT * FROM attempts WHERE {condition}", *parameters)]
 
     def _rows(self, query: str, *parameters: object) -> list[Any]:
-        return self._connection.execute(query, parameters).fetchall()
+        try:
+            return self._connection.execute(query, parameters).fetchall()
+        except sqlite3.DatabaseError as error:
+            if is_damage(error):
+                raise self._damaged(str(error)) from error
+            raise
+
+    def _damaged(self, how: str) -> LedgerError:
+        return LedgerError(f"{self._path} is damaged ({how}); it was left untouched")

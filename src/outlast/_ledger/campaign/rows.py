@@ -11,7 +11,8 @@ FORMAT = Format(
     steps=[
         [
             """CREATE TABLE sweeps (
-                id INTEGER PRIMARY KEY, kind TEXT NOT NULL, started REAL NOT NULL, host TEXT NOT NULL
+                id INTEGER PRIMARY KEY, kind TEXT NOT NULL, started REAL NOT NULL, host TEXT NOT NULL,
+                file TEXT NOT NULL
             )""",
             "CREATE TABLE definitions (digest TEXT PRIMARY KEY, keys TEXT NOT NULL)",
             """CREATE TABLE cells (
@@ -77,6 +78,7 @@ class SweepRow(Struct, gc=False):
     kind: str  # run, soak or bisect
     started: float
     host: str
+    file: str  # the campaign file's name: several in one folder share a ledger
 
 
 class CellRow(Struct, gc=False):

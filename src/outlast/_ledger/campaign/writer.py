@@ -1,5 +1,6 @@
 """The one writer. It gathers changed rows, and commits them together."""
 
+import contextlib
 import socket
 import sqlite3
 import time
@@ -16,6 +17,7 @@ from outlast._ledger.database import open_ledger, transaction
 
 Row = Attempt | Bisection | CellRow | Place | Standing | SweepRow
 
+_QUICK_TO_CHECK = 16 << 20  # bytes; in a larger ledger, damage is found when a query meets it
 _PATIENCE = 600  # seconds; a reader that was stopped in mid-query is no reason to give a campaign up
 
 
@@ -40,8 +42,8 @@ _STATEMENTS: dict[type[Row], str] = {
 class Writer(Reader):
     """Its queries, `standings` aside, see only what has been committed."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        super().__init__(connection)
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        super().__init__(connection, path)
         self._changed: dict[tuple[type[Row], Any], Row] = {}
         self._new_definitions: list[tuple[str, str]] = []
         self._definitions: set[str] = set()
@@ -49,7 +51,10 @@ class Writer(Reader):
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        return cls(open_ledger(path, FORMAT, write=True, patience=_PATIENCE))
+        if path.exists() and path.stat().st_size <= _QUICK_TO_CHECK:
+            with contextlib.closing(Reader.open(path)) as reader:
+                reader.check()
+        return cls(open_ledger(path, FORMAT, write=True, patience=_PATIENCE), path)
 
     def standings(self, fingerprints: Sequence[str]) -> dict[str, Standing]:
         found = super().standings(fingerprints)
@@ -64,8 +69,8 @@ class Writer(Reader):
         self._last_ids[table] += 1
         return self._last_ids[table]
 
-    def begin_sweep(self, kind: str) -> int:
-        sweep = SweepRow(self.next_id("sweeps"), kind, time.time(), socket.gethostname())
+    def begin_sweep(self, kind: str, file: str) -> int:
+        sweep = SweepRow(self.next_id("sweeps"), kind, time.time(), socket.gethostname(), file)
         self.save(sweep)
         return sweep.id
 

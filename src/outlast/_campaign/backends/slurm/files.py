@@ -48,7 +48,7 @@ class Files:
         # Where /bin/sh is dash, it would drop exported functions such as `module`.
         functions = {name: value for name, value in os.environ.items() if name.startswith("BASH_FUNC_")}
         variables = [f"{name}={value}" for name, value in {**functions, **command.env}.items()]
-        lines = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
+        lines = [f"_{name}={shlex.quote(value)}" for name, value in settings.items()]
         lines.append(f"set -- {shlex.join([*variables, *command.argv])}\n")
         partial = self._orders.with_suffix(".sh-partial")
         partial.touch(0o600)  # the environment may hold secrets

@@ -1,90 +1,93 @@
 #!/bin/sh
 # The batch script of every job. It runs on a compute node, and needs only a POSIX shell and coreutils.
 #
-# $1 is how the paths of this attempt's files begin. $1.sh sets token, log, workdir and limit, and
+# $1 is how the paths of this attempt's files begin. $1.sh sets _token, _log, _workdir and _limit, and
 # makes "$@" the command's environment and arguments. The exit status is 0 only after a recorded pass.
+# Names begin with `_` because setting one that the user has exported would change it for the command.
 
-base=$1
-NOT_RUN=125
+_base=$1
+_not_run=125
 
 # The runner removes this file when it gives a job up, so that the job cannot run later behind its back.
-for pause in 1 2 4 8 none; do
-    [ -r "$base.sh" ] && break
-    [ "$pause" = none ] && exit $NOT_RUN
-    sleep "$pause"
-    ls -a "${base%/*}" # makes NFS ask its server again
+for _pause in 1 2 4 8 none; do
+    [ -r "$_base.sh" ] && break
+    [ "$_pause" = none ] && exit $_not_run
+    sleep "$_pause"
+    ls -a "${_base%/*}" # makes NFS ask its server again
 done
-. "$base.sh"
+. "$_base.sh"
 
 # An sbatch that seemed to fail may have left this job a twin. Only the first to get here runs the command;
 # requeued by an administrator, that one runs it again.
-claim=$base.claim
-(set -C && echo "$SLURM_JOB_ID" >"$claim") || [ "$(cat "$claim")" = "$SLURM_JOB_ID" ] || exit $NOT_RUN
-rm -f "$base.result"
-: >"$log"
+_claim=$_base.claim
+(set -C && echo "$SLURM_JOB_ID" >"$_claim") || [ "$(cat "$_claim")" = "$SLURM_JOB_ID" ] || exit $_not_run
+rm -f "$_base.result"
+: >"$_log"
 
-# Appends its arguments' process ids to `found`: each is /proc/PID/environ.
+# Appends its arguments' process ids to `_found`: each is /proc/PID/environ.
 add_pids() {
-    for file; do
-        file=${file#/proc/}
-        found="$found ${file%/environ}"
+    for _file; do
+        _file=${_file#/proc/}
+        _found="$_found ${_file%/environ}"
     done
 }
 
 # Sends a signal to all that the command started, and fails if nothing is left. Where Slurm tracks
 # processes without cgroups, those that left the command's process group are known only by their environment.
 signal_all() {
-    found=
+    _found=
     add_pids $(grep -lzx "SLURM_JOB_ID=$SLURM_JOB_ID" /dev/null \
-        $(grep -lzx "OUTLAST_SLURM_TOKEN=$token" /proc/[0-9]*/environ </dev/null))
-    [ -z "$found" ] || kill -s "$1" $found
-    kill -s "$1" -- "-$group" || [ -n "$found" ]
+        $(grep -lzx "OUTLAST_SLURM_TOKEN=$_token" /proc/[0-9]*/environ </dev/null))
+    [ -z "$_found" ] || kill -s "$1" $_found
+    kill -s "$1" -- "-$_group" || [ -n "$_found" ]
 }
 
 end_all() {
     signal_all TERM || return 0
-    tenths=25
-    while [ "$tenths" -gt 0 ] && sleep 0.1; do
+    _tenths=25
+    while [ "$_tenths" -gt 0 ] && sleep 0.1; do
         signal_all 0 || return 0
-        tenths=$((tenths - 1))
+        _tenths=$((_tenths - 1))
     done
     for _ in 1 2 3; do signal_all KILL || break; done
 }
 
 # To end a job Slurm sends SIGCONT to all its processes, then SIGTERM. Such a job must leave no result,
 # whatever its command makes of the signal.
-group= timer= continued= expired=
-trap 'continued=yes interrupted=yes' CONT
-trap 'trap "" TERM; rm -f "$base.result"; [ -z "$group" ] || end_all; exit 143' TERM INT HUP
-trap 'expired=yes' ALRM
+_group= _timer= _continued= _expired=
+trap '_continued=yes _interrupted=yes' CONT
+trap 'trap "" TERM; rm -f "$_base.result"; [ -z "$_group" ] || end_all; exit 143' TERM INT HUP
+trap '_expired=yes' ALRM
 
-start=$(date +%s.%N)
-if cd -- "$workdir" 2>>"$log"; then
+_start=$(date +%s.%N)
+if cd -- "$_workdir" 2>>"$_log"; then
     # `timeout 0` sets no limit. It is the one way in coreutils to start a process group, with SIGINT not
     # ignored. Its own limit would not reach detached processes, and reads like an exit status of 124.
-    timeout 0 env -- "OUTLAST_SLURM_TOKEN=$token" "$@" </dev/null >>"$log" 2>&1 &
-    group=$!
-    if [ -n "$limit" ]; then
-        timeout 0 /bin/sh -c 'sleep "$1" && while kill -s ALRM "$2"; do sleep 1; done' timer "$limit" $$ &
-        timer=$!
+    # The inner shell reads the command again, which keeps its environment out of `ps`.
+    OUTLAST_SLURM_TOKEN=$_token timeout 0 /bin/sh -c '. "$1" && exec env -- "$@"' job "$_base.sh" \
+        </dev/null >>"$_log" 2>&1 &
+    _group=$!
+    if [ -n "$_limit" ]; then
+        timeout 0 /bin/sh -c 'sleep "$1" && while kill -s ALRM "$2"; do sleep 1; done' timer "$_limit" $$ &
+        _timer=$!
     fi
-    while [ -z "$expired" ]; do
-        interrupted=
-        wait "$group"
-        status=$?
-        [ -n "$interrupted" ] && [ "$status" -gt 128 ] || break
+    while [ -z "$_expired" ]; do
+        _interrupted=
+        wait "$_group"
+        _status=$?
+        [ -n "$_interrupted" ] && [ "$_status" -gt 128 ] || break
     done
-    if [ -n "$expired" ]; then outcome=timeout status=124; else outcome=$status; fi
-    end=$(date +%s.%N)
-    [ -z "$timer" ] || kill -s KILL -- "$timer" "-$timer"
+    if [ -n "$_expired" ]; then _outcome=timeout _status=124; else _outcome=$_status; fi
+    _end=$(date +%s.%N)
+    [ -z "$_timer" ] || kill -s KILL -- "$_timer" "-$_timer"
     end_all
 else
-    outcome=no-workdir status=$NOT_RUN end=$start
+    _outcome=no-workdir _status=$_not_run _end=$_start
 fi
 
 # The command may have had its SIGTERM before this shell: give ours time to arrive.
-[ -z "$continued" ] || { sleep 2 & wait "$!"; }
+[ -z "$_continued" ] || { sleep 2 & wait "$!"; }
 
-echo "$token $SLURM_JOB_ID $outcome $start $end $(wc -c <"$log") end" >"$base.partial" &&
-    mv -f "$base.partial" "$base.result" || exit $NOT_RUN
-exit "$status"
+echo "$_token $SLURM_JOB_ID $_outcome $_start $_end $(wc -c <"$_log") end" >"$_base.partial" &&
+    mv -f "$_base.partial" "$_base.result" || exit $_not_run
+exit "$_status"
