@@ -91,7 +91,7 @@ def test_memory_needs_are_learned(suite):
         @pytest.mark.parametrize("name", ["big1", "big2", "small"])
         def test_it(name):
             with spy.busy(name):
-                data = b"x" * 100_000_000 * ("big" in name); spy.meet("two", 2); time.sleep(0.3)
+                data = b"x" * (100_000_000 * ("big" in name)); spy.meet("two", 2); time.sleep(0.3)
     """)
     for _ in range(2):
         assert suite.pytest("--outlast-jobs=3", "--outlast-resource=memory=150MB").code == 0
@@ -163,7 +163,7 @@ def test_a_resumed_run_reports_the_whole_suite(suite, cut_short):
     suite.write("late.py", "VALUE = 1")  # as a fresh checkout would
     ran = cut_short("--outlast-resume")
     assert suite.values("ran") == ["awaits", "held"]
-    assert ran.code == 1 and totals(ran) == "1 failed, 4 passed, 1 warning" and len(suite.results()) == 5
+    assert ran.code == 1 and totals(ran) == "1 failed, 4 passed, 2 warnings" and len(suite.results()) == 5
     assert "still shown" in ran.out and "heard again" in ran.out and 'name="n"' in suite.text_of("test_rich")
     assert "no run was cut short" in cut_short("--outlast-resume").out and len(suite.values("ran")) == 4
 

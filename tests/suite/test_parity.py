@@ -102,7 +102,8 @@ SUBTESTS = """
 
 
 def steady(text):
-    return re.sub(r"0x[0-9a-f]+", "0x", text or "")
+    # outlast adds xdist's two fixtures to those available.
+    return re.sub(r"0x[0-9a-f]+|=+ .* in [\d.]+s =+|testrun_uid, |, worker_id", "", text or "")
 
 
 def everything(suite, *args):
@@ -125,7 +126,7 @@ def everything(suite, *args):
         "properties": [each.attrib for each in junit.findall("properties/property")],
         "cases": sorted(cases),
         "warnings": sorted(steady(warned).splitlines()),
-        "summary": sorted(steady(ran.out.partition("short test summary info")[2]).splitlines()[:-1]),
+        "summary": sorted(steady(ran.out.partition("short test summary info")[2]).splitlines()),
         "last failed": json.loads(suite.read(".pytest_cache/v/cache/lastfailed") or "{}"),
     }
 
@@ -144,7 +145,7 @@ def test_every_kind_of_result(suite):
 
 
 @pytest.mark.skipif(pytest.version_tuple < (9,), reason="the subtests fixture came with pytest 9")
-@pytest.mark.parametrize("flags", [[], ["-v"], ["-x"], ["--maxfail=3"]])
+@pytest.mark.parametrize("flags", [[], ["-v"], ["-x"], ["--maxfail=2"]])
 def test_subtests(suite, flags):
     suite.tests(SUBTESTS)
     assert everything(suite, ONE, *flags) == everything(suite, *flags)

@@ -199,6 +199,7 @@ def test_mock_and_repeat(suite):
         @pytest.mark.repeat(5)
         def test_it(mocker):
             assert os.getcwd() != "elsewhere"
-            for name in ("os.getcwd", "os.write", "time.time", "pickle.dumps"): mocker.patch(name, return_value="elsewhere")
+            for name in ("os.getcwd", "os.write", "time.time", "pickle.dumps"):
+                mocker.patch(name, return_value="elsewhere")
     """)
     assert totals(suite.pytest("-p", "pytest_mock", "-p", "repeat", *RECYCLING)) == "1 failed, 5 passed"

@@ -155,3 +155,21 @@ def test_a_long_test_is_named_and_the_end_estimated(suite):
     wait_until(lambda: "1 of 2 tests done; ETA" in suite.output(process))
     suite.release()
     assert suite.finish(process).code == 0
+
+
+def test_a_worker_that_starts_before_its_orders_come_loses_no_test(suite):
+    suite.write(
+        "conftest.py",
+        """
+        import spy
+        from outlast._suite.handle import Handle
+        give = Handle.give
+        def give_late(self, *args):
+            spy.until(lambda: len(spy.logged("started")) >= self.brief.number)
+            give(self, *args)
+        Handle.give = give_late
+        def pytest_outlast_worker_start(): spy.log("started")
+    """,
+    )
+    suite.tests("@pytest.mark.parametrize('i', range(20))\ndef test_it(i): pass")
+    assert totals(suite.pytest(ONE, "--outlast-recycle=always")) == "20 passed"

@@ -51,7 +51,9 @@ def test_polars_at_work_but_not_merely_imported(suite):
     pytest.importorskip("polars")
     suite.tests("""
         import polars
-        def load(): polars.DataFrame({"n": range(5)}).write_parquet(f := f"{os.getpid()}.pq"); return polars.read_parquet(f)
+        def load():
+            polars.DataFrame({"n": range(5)}).write_parquet(f := f"{os.getpid()}.pq")
+            return polars.read_parquet(f)
         @pytest.mark.parametrize("n", load()["n"].to_list()[:2] if os.environ["AT_IMPORT"] else [0, 1])
         def test_it(n): assert len(load().filter(polars.col("n") > n)) == 4 - n
     """)

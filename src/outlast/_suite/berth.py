@@ -127,9 +127,9 @@ class WorkerEnd:
         return array.array("i", order)[0] if order else QUIT
 
     def wait_and_take(self) -> int:
-        with self._selector() as selector:
-            selector.register(self._orders, selectors.EVENT_READ)
-            while (order := self.take()) is None:
+        while (order := self.take()) is None:
+            with self._selector() as selector:
+                selector.register(self._orders, selectors.EVENT_READ)
                 selector.select()
         return order
 

@@ -16,7 +16,7 @@ from typing import Protocol
 
 from outlast._core import model as core
 from outlast._core.model import Lease, Outcome, Pool, Unit
-from outlast._core.scheduler import Scheduler
+from outlast._core.scheduler import Scheduler, Stalled
 from outlast._suite import berth, wire
 from outlast._suite.attempt import Attempt
 from outlast._suite.crew import Crew, Gone
@@ -74,6 +74,8 @@ class Controller:
             for slot, worker in self._crew.workers.items():
                 if worker.waiting and slot not in self._seats:
                     worker.quit()
+            if not self._crew.workers:
+                raise Stalled("tests are without a result, yet no worker is left to run them")
             for worker, event in self._crew.poll():
                 if isinstance(event, Attempt):
                     self._finish(event)

@@ -1,7 +1,5 @@
 """The run's live workers: starting them, hearing from them, timing them out and ending them. Main process."""
 
-import contextlib
-import os
 import selectors
 import signal
 import time
@@ -178,9 +176,12 @@ class Crew:
 
     def _signal(self, worker: Handle, number: int) -> None:
         """Under a wrapper, the interpreter is not the process that we started."""
-        if (pid := int(worker.berth.row[PID])) and not worker.exit:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, number)
+        if worker.exit or not (pid := worker.berth.row[PID]):
+            return
+        # The board is in the worker's memory, where a stray write can leave any number.
+        processes.send(
+            (each for each in processes.descendants(self._template.pid) if each.pid == pid), number
+        )
 
     def interrupt(self, at_once: bool) -> None:
         """Give the workers a moment to tear down, as plain pytest does after Ctrl-C; or none."""

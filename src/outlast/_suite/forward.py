@@ -136,6 +136,9 @@ class Forwarder:
             except Exception:  # a plugin's own kind of traceback, say
                 report.longrepr = str(report.longrepr)
                 data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
+            if isinstance(data["longrepr"], str) and not isinstance(report.longrepr, str):
+                # The short summary would take a plain string's first line for the message.
+                data["longrepr"] = wire.Shown(data["longrepr"], data["longrepr"])
             data["sections"] = cut_sections(data["sections"], self._max_output)
             if self._renamed:
                 data["nodeid"] = self._renamed

@@ -13,7 +13,7 @@ from typing import Any
 _TASKS = Path("/proc/self/task")
 # Threads whose libraries start them again, or do without them, after a fork.
 _HARMLESS_CLASSES = ("tqdm._monitor",)
-_HARMLESS_NAMES = ("jemalloc_bg_thd",)
+_HARMLESS_NAMES = ("jemalloc_bg_thd", "polars-ooc-clea")
 # They only ask whether xdist is at work, and have adapters where that matters.
 _HARMLESS_READERS = ("_pytest", "outlast", "pytest_benchmark", "pytest_cov", "syrupy", "xdist")
 _CUDA_NOT_INITIALISED = 3

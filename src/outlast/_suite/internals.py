@@ -16,10 +16,10 @@ Teardown = Callable[[Any], None]
 def ini_value(config: pytest.Config, key: str) -> Any:
     try:
         return config.getini(key)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, pytest.UsageError) as error:
         # In a native TOML table pytest refuses `outlast_jobs = 4`, for a key that can also say "auto".
         value = getattr(getattr(config, "_inicfg", {}).get(key), "value", None)
-        if isinstance(error, TypeError) and type(value) in (int, float):
+        if config._parser._inidict[key][1] == "string" and type(value) in (int, float):
             return str(value)
         raise pytest.UsageError(f"{key}: {error}") from None
 
@@ -60,7 +60,8 @@ def fixture_exists(session: pytest.Session, name: str) -> bool:
 def set_up_ahead(item: Any, name: str) -> Callable[[], None]:
     """Fill a session fixture's cache, out of reach of the session's own teardown. Returns its teardown."""
     session, state = item.session, item.session._setupstate
-    state.setup(item)
+    state.setup(session)
+    state.stack[item] = ([], None)  # as if it were under way, but without its other fixtures
     # An error is cached too, and each test that asks for the fixture then reports it.
     with (
         captured(item, "setup"),

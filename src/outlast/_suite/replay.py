@@ -5,7 +5,7 @@ import functools
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import pytest
 
@@ -59,12 +59,19 @@ class Replayer:
                 pytest.TestReport(nodeid, location, keywords, "passed", None, "call", (), *call),
                 pytest.TestReport(nodeid, location, keywords, "passed", None, "teardown", (), *teardown),
             ]
-        # Copies, since the hook takes its argument apart.
-        copies = (data | {"longrepr": copy.deepcopy(data["longrepr"])} for data in sent)
-        return [
-            self._config.hook.pytest_report_from_serializable(config=self._config, data=data)
-            for data in copies
-        ]
+        return [self._from_data(data) for data in sent]
+
+    def _from_data(self, data: wire.Report) -> pytest.TestReport:
+        cause = data["longrepr"]
+        # A copy, since the hook takes a traceback apart.
+        traceback = copy.deepcopy(cause) if isinstance(cause, dict) else None
+        report: Any = self._config.hook.pytest_report_from_serializable(
+            config=self._config, data=data | {"longrepr": traceback}
+        )
+        report.longrepr = report.longrepr or cause
+        if subtest := data.get("_subtest.context"):
+            report.context.kwargs.update(subtest["kwargs"])  # which the hook has quoted a second time
+        return cast(pytest.TestReport, report)
 
 
 def _warning(note: wire.WarningNote) -> warnings.WarningMessage:

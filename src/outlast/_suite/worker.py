@@ -73,7 +73,8 @@ class Worker:
             self._gauge = Gauge()
             if brief.meet:
                 self._meet(*brief.meet)
-            self._take_order()
+            # Without asking: the first orders may still be on their way, and asking would end their lease.
+            self._heed(self._berth.wait_and_take())
             while self._parting is None:
                 self._run_test()
 
@@ -125,7 +126,7 @@ class Worker:
         internals.forget_output(item)
         if session.shouldstop:
             self._berth.send(wire.Halt("stop", str(session.shouldstop)), urgent=True)
-        elif session.shouldfail and not 0 < self._config.option.maxfail <= session.testsfailed:
+        elif session.shouldfail and not 0 < (self._config.option.maxfail or 0) <= session.testsfailed:
             # As for --maxfail, only the main process knows which failures are final.
             self._berth.send(wire.Halt("fail", str(session.shouldfail)), urgent=True)
 
@@ -185,6 +186,9 @@ class Worker:
             self._forwarder.waited += waited
             row[SINCE] += waited
             row[PHASE] = phase
+        self._heed(order)
+
+    def _heed(self, order: int) -> None:
         if order == berth.QUIT:
             self._parting = Parting.FINISHED
         elif order & berth.FRESH and self._count:
