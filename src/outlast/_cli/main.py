@@ -12,6 +12,7 @@ from outlast import __version__
 from outlast._campaign.errors import CampaignError, Exit, Stop
 from outlast._cli import campaign
 from outlast._cli.merge import merge
+from outlast._cli.report import report
 
 app = typer.Typer(
     help="Run long campaigns of builds, tests and benchmarks to the end. For pytest, see pytest --outlast.",
@@ -27,6 +28,7 @@ for command in (
     campaign.logs,
     campaign.soak,
     campaign.bisect,
+    report,
     campaign.prune,
     campaign.schema,
     merge,
@@ -55,7 +57,7 @@ def main() -> NoReturn:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     sys.stdout = sys.stdout or os.fdopen(descriptor, "w")
-    sys.stderr = sys.stderr or sys.stdout
+    sys.stderr = sys.stderr or os.fdopen(descriptor, "w")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     code = _exit_code()

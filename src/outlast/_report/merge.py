@@ -1,7 +1,6 @@
 """Joins JUnit files. Whatever a suite or testcase holds is copied; only the totals are worked out anew."""
 
 import math
-import secrets
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,8 @@ from xml.parsers.expat import errors as expat_errors
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from outlast._campaign.errors import BadInput, CampaignError
+from outlast._campaign.errors import BadInput
+from outlast._report.files import write_output
 
 DEEPEST = 100  # levels of elements; writing recurses
 
@@ -68,7 +68,7 @@ def merge(output: Path, inputs: Sequence[Path]) -> Merged:
         raise BadInput("\n".join(problems))
     counts = " ".join(f'{name}="{merged.totals[name]}"' for name in _TOTALS)
     head = f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {counts} time="{seconds:.3f}">\n'
-    _write(output, [head.encode(), *pieces, b"</testsuites>\n"])
+    write_output(output, [head.encode(), *pieces, b"</testsuites>\n"])
     return merged
 
 
@@ -154,24 +154,3 @@ def _amount(element: Element, attribute: str) -> float:
     except ValueError:
         return 0
     return amount if 0 <= amount < math.inf else 0
-
-
-def _write(output: Path, pieces: list[bytes]) -> None:
-    try:
-        if output.exists() and not output.is_file():  # such as /dev/stdout, which must not be replaced
-            with output.open("wb") as file:
-                file.writelines(pieces)
-            return
-        target = output.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".outlast-{secrets.token_hex(8)}")
-        try:
-            with partial.open("xb") as file:
-                file.writelines(pieces)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except (IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError) as error:
-        raise BadInput(f"cannot write {output}: {error.strerror}") from None
-    except OSError as error:
-        raise CampaignError(f"cannot write {output}: {error.strerror}") from None

@@ -1,0 +1,66 @@
+"""What a reader should look at first, the worst first."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from outlast._campaign.standing import State
+from outlast._ledger.campaign.rows import Stage
+from outlast._report.campaign.history import History, Spell
+from outlast._report.campaign.results import Record, Results
+from outlast._report.marks import MARKS, Mark
+from outlast._report.text import counted
+
+_WORST_FIRST = ("spent", "failed", "running", "pending", "flaky", "late", "noisy", "unfinished")
+
+
+class Concern(NamedTuple):
+    record: Record
+    mark: Mark
+    why: str
+    turn: tuple[Spell | None, Spell] | None = None  # its last pass, and the failure after that
+    blocks: int = 0
+
+
+def concerns(results: Results, history: History) -> list[Concern]:
+    """Blocked cells are counted with the cell that blocks them, which is the one to mend."""
+    blocks = Counter(
+        record.status.blocker
+        for record in results.records
+        if record.status.state is State.BLOCKED and record.status.blocker
+    )
+    found = [_concern(record, history, blocks[record.cell]) for record in results.records]
+    return sorted(filter(None, found), key=lambda concern: _rank(concern.mark))
+
+
+def _rank(mark: Mark) -> int:
+    return _WORST_FIRST.index(mark.style) if mark.style in _WORST_FIRST else 2
+
+
+def _concern(record: Record, history: History, blocks: int) -> Concern | None:
+    state, spells = record.status.state, history.spells[record]
+    if state in (State.FAILED, State.SPENT) or blocks:
+        return Concern(record, record.mark, record.note, history.turn(record), blocks)
+    if state is not State.PASSED:
+        # In a soak, a broken cell is running again much of the time.
+        turn = history.turn(record)
+        if state is State.RUNNING and turn:
+            last = next(spell for spell in reversed(spells) if spell.failed)
+            return Concern(record, record.mark, f"last time: {last.attempt.reason or last.mark.words}", turn)
+        return None
+    fingerprint = record.status.standing.fingerprint
+    own = [each for each in record.attempts if each.fingerprint == fingerprint]
+    if failures := [each for each in own if each.final]:
+        why = (
+            f"passed after {counted(len(failures), 'failure')}: {failures[-1].reason or failures[-1].outcome}"
+        )
+        return Concern(record, MARKS["flaky"], why)
+    if (rung := record.status.standing.rung) > 1:
+        return Concern(
+            record, Mark("late", f"✓{rung}", f"passed on rung {rung}"), f"timeout on rung {rung - 1}"
+        )
+    if record.noisy:
+        spreads = (f"{name} varies by {record.metrics[name].cv:.0%}" for name in record.noisy)
+        return Concern(record, MARKS["noisy"], ", ".join(spreads))
+    if own and own[-1].stage == Stage.CLEANUP and own[-1].outcome in ("failed", "timeout", "lost"):
+        return Concern(record, MARKS["unfinished"]._replace(words="cleanup failed"), own[-1].reason or "")
+    return None

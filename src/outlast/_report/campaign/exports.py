@@ -1,0 +1,90 @@
+"""A campaign as JUnit, with a testcase for each cell, and as CSV, with a row for each attempt."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from outlast._campaign.standing import State
+from outlast._report.campaign.results import Record, Results, values_of
+from outlast._report.junit import Case, Verdict, write_junit
+from outlast._report.spreadsheet import Field, as_text, write_csv
+from outlast._report.text import end_of_log, moment, without_colours
+
+_LINES = 30
+_BEFORE = ("attempt", "cell", "job")
+_AFTER = (
+    *("stage", "repeat", "rung", "outcome", "reason", "started_utc", "seconds", "commit", "companions"),
+    *("sweep", "round", "bisect", "current", "partition", "job_id"),
+)
+
+
+def junit(results: Results, path: Path) -> None:
+    suites = ((job, (_case(results, each) for each in records)) for job, records in results.jobs.items())
+    write_junit(path, results.campaign.file.name, suites)
+
+
+def _case(results: Results, record: Record) -> Case:
+    state, verdicts = record.status.state, []
+    if state in (State.FAILED, State.SPENT):
+        attempt = record.deciding
+        log = end_of_log(results.campaign.folder.log(attempt.id), _LINES) if attempt else None
+        details = "\n".join(filter(None, [record.commit and f"at commit {record.commit}", log]))
+        verdicts.append(Verdict("failure", f"{state}: {record.note}", details))
+    elif state is not State.PASSED:
+        verdicts.append(Verdict("skipped", ": ".join(filter(None, [state, record.note]))))
+    return Case(record.cell.job, record.cell.id, record.seconds or 0, verdicts)
+
+
+def csv(results: Results, path: Path) -> None:
+    cells = {record.cell.id: (record.cell.job, record.cell.texts) for record in results.records}
+    for gone in dict.fromkeys(each.cell for each in results.attempts if each.cell not in cells):
+        row = results.rows[gone]
+        params = json.loads(row.params).items()
+        cells[gone] = row.job, {axis: _text(plain) for axis, plain in params}
+    axes = list(dict.fromkeys(axis for _, params in cells.values() for axis in params))
+    defined = [job.metrics for job in results.campaign.spec.jobs.values()]
+    used = dict.fromkeys(attempt.definition for attempt in results.attempts)
+    defined += [results.definitions[digest].get("metrics", {}) for digest in used]
+    metrics = list(dict.fromkeys(name for names in defined for name in names))
+
+    def rows() -> Iterator[list[Field]]:
+        for attempt in results.attempts:
+            job, params = cells[attempt.cell]
+            record, values = results.by_id.get(attempt.cell), values_of(attempt)
+            commit, _, companions = attempt.revision.partition(" ")
+            yield [
+                *(attempt.id, attempt.cell, job),
+                *map(params.get, axes),
+                *(attempt.stage, attempt.repeat, attempt.rung, attempt.outcome),
+                without_colours(attempt.reason or ""),
+                *(moment(attempt.started), attempt.seconds, commit, companions),
+                *(attempt.sweep, attempt.round, bool(attempt.trial)),
+                record is not None and results.is_current(record.cell, attempt),
+                *(attempt.partition, attempt.job_id),
+                *map(values.get, metrics),
+            ]
+
+    # The user's names come first: an axis keeps its own, then a metric, then outlast's columns.
+    taken = set(axes)
+    metric_columns = _unique(metrics, "metric.", taken)
+    header = [
+        *_unique(_BEFORE, "outlast.", taken),
+        *axes,
+        *_unique(_AFTER, "outlast.", taken),
+        *metric_columns,
+    ]
+    write_csv(path, header, rows())
+
+
+def _text(plain: str | bool | int | float) -> str:
+    return str(plain).lower() if isinstance(plain, bool) else str(plain)
+
+
+def _unique(names: Iterable[str], prefix: str, taken: set[str]) -> list[str]:
+    columns = []
+    for name in names:
+        while not name or as_text(name) in taken:
+            name = prefix + name
+        taken.add(as_text(name))
+        columns.append(name)
+    return columns

@@ -1,0 +1,132 @@
+"""Results over time: a column for each commit or, without a source, for each sweep or round."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from outlast._campaign.cells import Cell
+from outlast._campaign.history import results as concluding
+from outlast._ledger.campaign.rows import Attempt, Stage, commits_of
+from outlast._report.campaign.results import Record, Results
+from outlast._report.marks import MARKS, Mark, outcome_mark
+from outlast._report.text import moment
+
+
+@dataclass(eq=False)
+class Period:
+    index: int  # in the order in which the ledger met them
+    kind: str  # commit, round or sweep
+    name: str  # a full hash, or a number
+    label: str
+    title: str
+
+
+class Spell(NamedTuple):
+    """What became of one cell in one period."""
+
+    period: Period
+    mark: Mark
+    attempt: Attempt  # the one that says most
+    passes: list[Attempt]  # of the last definition that it had then
+    failures: int
+    stale: bool
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.attempt.final)
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.passes) and not self.failed and self.mark.style != "unfinished"
+
+    @property
+    def story(self) -> str:
+        words = self.mark.words
+        if self.stale:
+            words = "passed under an earlier definition" if self.passed else f"{words}, earlier definition"
+        if self.failures and self.failures + len(self.passes) > 1:
+            words += f" ({len(self.passes)} passed, {self.failures} failed)"
+        return f"{self.period.kind} {self.period.name[:7]}: {words}"
+
+
+class History:
+    def __init__(self, results: Results) -> None:
+        self._results = results
+        self._periods: dict[tuple[str, str], Period] = {}
+        for attempt in results.attempts:
+            if _counts(attempt) and (key := _key(attempt)) not in self._periods:
+                self._periods[key] = _period(len(self._periods), *key, attempt.started)
+        self.spells = {record: self._spells(record) for record in results.records}
+
+    def periods(self, records: Sequence[Record]) -> list[Period]:
+        """Those in which any of these cells ran."""
+        found = {spell.period for record in records for spell in self.spells[record]}
+        return sorted(found, key=lambda period: period.index)
+
+    def turn(self, record: Record) -> tuple[Spell | None, Spell] | None:
+        """Of a cell whose last result is a failure: its last pass if it had one, and the failure after that."""
+        first = None
+        for spell in reversed(self.spells[record]):
+            if spell.passed:
+                return (spell, first) if first else None
+            if spell.failed:
+                first = spell
+        return (None, first) if first else None
+
+    def _spells(self, record: Record) -> list[Spell]:
+        by_period: dict[Period, list[Attempt]] = defaultdict(list)
+        for attempt in filter(_counts, record.attempts):
+            by_period[self._periods[_key(attempt)]].append(attempt)
+        spells = [self._spell(record.cell, period, attempts) for period, attempts in by_period.items()]
+        return sorted(spells, key=lambda spell: spell.period.index)
+
+    def _spell(self, cell: Cell, period: Period, attempts: list[Attempt]) -> Spell:
+        last = attempts[-1]
+        stale = not self._results.is_current(cell, last)
+        concluded = list(
+            concluding(cell, [each for each in attempts if each.fingerprint == last.fingerprint])
+        )
+        passes = [each for each in concluded if not each.final]
+        failures = [each for each in concluded if each.final]
+        since = [each for each in passes if not failures or each.id > failures[-1].id]
+        rungs = len(cell.spec.ladder)
+        if failures and not since:
+            telling = failures[-1]
+            mark = attempt_mark(cell, telling)
+            if telling.stage == Stage.BUILD and cell.spec.run and telling.outcome != "lost":
+                mark = MARKS["unbuilt"]
+        elif not any(each.repeat >= cell.spec.passes_wanted for each in passes) and not (stale and passes):
+            telling, mark = last, MARKS["running" if last.outcome == "running" else "unfinished"]
+        elif stale:
+            telling, mark = passes[-1], MARKS["stale"]
+        elif failures:
+            telling, mark = passes[-1], MARKS["flaky"]
+        else:
+            telling = max(reversed(passes), key=lambda each: each.rung)
+            mark = outcome_mark("passed", telling.rung, rungs)
+        return Spell(period, mark, telling, passes, len(failures), stale)
+
+
+def attempt_mark(cell: Cell, attempt: Attempt) -> Mark:
+    return outcome_mark(attempt.outcome, attempt.rung, len(cell.spec.ladder) * (attempt.stage == Stage.RUN))
+
+
+def _counts(attempt: Attempt) -> bool:
+    return not attempt.trial and attempt.stage != Stage.CLEANUP
+
+
+def _key(attempt: Attempt) -> tuple[str, str]:
+    if attempt.revision:
+        return "commit", attempt.revision
+    return ("round", str(attempt.round)) if attempt.round else ("sweep", str(attempt.sweep))
+
+
+def _period(index: int, kind: str, key: str, started: float) -> Period:
+    when = f"first run {moment(started)} UTC"
+    if kind != "commit":
+        return Period(index, kind, key, f"{kind} {key}", f"{kind} {key}, {when}")
+    commits = commits_of(key)
+    own = commits.pop("")
+    companions = "".join(f", {name} {commit[:10]}" for name, commit in commits.items())
+    return Period(index, kind, own, own[:7], f"{own}{companions}, {when}")

@@ -1,0 +1,226 @@
+"""A campaign's pages: the overview, one for each job and one for each cell."""
+
+import itertools
+import json
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from outlast._campaign.standing import State
+from outlast._ledger.campaign.rows import Attempt, Stage, commits_of
+from outlast._report.campaign import grids, plots
+from outlast._report.campaign.attention import concerns
+from outlast._report.campaign.history import History, attempt_mark
+from outlast._report.campaign.results import NOISY, Record, Results, values_of
+from outlast._report.charts import Chart, Figure, Gallery
+from outlast._report.marks import MARKS, Mark
+from outlast._report.site import INDEX, Site
+from outlast._report.text import end_of_log
+
+# What keeps pages small, however large the campaign. Each page says what it has left out.
+MOST_ATTEMPTS = 200  # on a cell's page, besides those that its history links to
+_MOST_CONCERNS = 200
+_MOST_BISECTIONS = 50
+_MOST_NEEDS = 20
+_MOST_CHOICES = 100  # values of an axis, in a filter
+_PANELS = 6  # charts of one metric and kind
+_MARKS_ON_JOB = 30_000
+_MARKS_ON_INDEX = 5_000
+_TILES_ON_INDEX = 200  # of one job
+_TEXT_ON_INDEX = 600_000  # characters of ids, in tiles and histories
+_LINES_OF_PASS, _LINES_OF_FAILURE = 10, 50
+
+
+@dataclass
+class JobView:
+    name: str
+    records: Sequence[Record]
+    matrix: grids.Matrix
+    figures: list[Figure] = field(default_factory=list)
+    more_charts: bool = False
+
+    @property
+    def page(self) -> str:
+        return f"job-{self.name}.html"
+
+    @property
+    def counts(self) -> dict[str, int]:
+        counted = Counter(record.status.state for record in self.records)
+        return {state.value: counted[state] for state in State}
+
+    @property
+    def culprits(self) -> set[str]:
+        return {commit for record in self.records for commit in record.culprits}
+
+    @property
+    def legend(self) -> list[Mark]:
+        return sorted({record.mark for record in self.records})
+
+
+class AttemptView(NamedTuple):
+    attempt: Attempt
+    mark: Mark
+    stale: bool
+    values: list[tuple[str, float, str]]  # name, value and unit
+    log: str | None
+    check_log: str | None
+    log_name: str
+
+
+class Tags:
+    """A word for each value of each axis, by which the pages' script filters."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        axes = grids.axes_of(records).items()
+        numbers = itertools.count()
+        self.choices = {
+            axis: {text: f"v{next(numbers)}" for text in texts}
+            for axis, texts in axes
+            if 1 < len(texts) <= _MOST_CHOICES
+        }
+
+    def of(self, record: Record) -> str:
+        params, choices = record.cell.params, self.choices
+        own = [choices[axis][value.text] for axis, value in params.items() if axis in choices]
+        return " ".join([record.status.state, *own])
+
+
+def write(results: Results, site: Site) -> None:
+    _Pages(results, site).write()
+
+
+class _Pages:
+    def __init__(self, results: Results, site: Site) -> None:
+        self._results, self._site = results, site
+        self._history = History(results)
+        self._gallery = Gallery(site)
+        self._concerns = concerns(results, self._history)
+        self._now = time.time()
+        file = results.campaign.file
+        self._common: dict[str, object] = {
+            "name": results.campaign.home.name or file.name if file.stem == "outlast" else file.stem,
+            "results": results,
+            "can_draw": self._gallery.available,
+            "noisy_above": NOISY,
+            "label_of": grids.label_of,
+            "commits_of": commits_of,
+        }
+
+    def write(self) -> None:
+        jobs = [JobView(name, each, grids.matrix(each)) for name, each in self._results.jobs.items()]
+        measured = [job for job in jobs if job.records[0].cell.spec.metrics]
+        for done, job in enumerate(measured):
+            self._chart_job(job, share=max(1, self._gallery.room // (len(measured) - done)))
+        # Those that need attention have first call on the charts that are left.
+        troubled = (concern.record for concern in self._concerns)
+        for record in dict.fromkeys(itertools.chain(troubled, self._results.records)):
+            self._cell(record)
+        for job in jobs:
+            timetable = grids.timetable(job.records, self._history, _MARKS_ON_JOB)
+            self._page(
+                job.page, "job.html", job=job, timetable=timetable, tags=Tags(job.records), now=self._now
+            )
+        self._index(jobs)
+
+    def _page(self, page: str, template: str, **values: object) -> None:
+        self._site.page(page, template, self._common | values)
+
+    def _chart_job(self, job: JobView, share: int) -> None:
+        if not self._gallery.available:
+            return
+        names = job.records[0].cell.spec.metrics
+        kinds = [plots.across(job.records, name) for name in names]
+        kinds += [plots.over_time(job.records, name, self._results, self._history) for name in names]
+        panels = max(1, min(_PANELS, share // len(kinds)))
+        charts: list[Chart] = []
+        for kind in kinds:
+            found = list(itertools.islice((chart for chart in kind if chart.drawable), panels + 1))
+            charts += found[:panels]
+            job.more_charts |= len(found) > panels
+        job.figures = self._gallery.hang(charts[:share])
+        job.more_charts |= len(job.figures) < len(charts)
+
+    def _index(self, jobs: Sequence[JobView]) -> None:
+        marks, text = _MARKS_ON_INDEX, _TEXT_ON_INDEX
+        previews = []
+        for job in jobs:
+            cost = sum(4 * len(record.cell.id) + 300 for record in job.records)
+            if fits := len(job.records) <= _TILES_ON_INDEX and cost <= text:
+                text -= cost
+            timetable = grids.timetable(job.records, self._history, marks) if fits else None
+            if timetable and (timetable.cells_left_out or marks < len(timetable.periods)):
+                timetable = None
+            marks -= len(timetable.periods) * (len(job.records) + 1) if timetable else 0
+            previews.append((job, fits, timetable))
+        shown = [record for job, fits, _ in previews if fits for record in job.records]
+        worst = self._concerns[:_MOST_CONCERNS]
+        bisections = self._results.bisections[::-1][:_MOST_BISECTIONS]
+        shown += [self._results.by_id[row.cell] for row in bisections]
+        self._page(
+            INDEX,
+            "campaign.html",
+            previews=previews,
+            concerns=worst,
+            more_concerns=len(self._concerns) - len(worst),
+            bisections=bisections,
+            behind=sum(record.behind for record in self._results.records),
+            tags=Tags([*shown, *(concern.record for concern in worst)]),
+            now=self._now,
+        )
+
+    def _cell(self, record: Record) -> None:
+        results, cell = self._results, record.cell
+        timetable = grids.timetable([record], self._history, _MARKS_ON_JOB)
+        linked = {spell.attempt.id for spell in self._history.spells[record][-grids.MOST_PERIODS :]}
+        turn = self._history.turn(record)
+        linked.update(spell.attempt.id for spell in turn or () if spell)
+        attempts = [
+            attempt
+            for age, attempt in enumerate(reversed(record.attempts))
+            if age < MOST_ATTEMPTS or attempt.id in linked
+        ]
+        charts = [
+            chart
+            for name in (cell.spec.metrics if self._gallery.room else ())
+            for chart in plots.over_time([record], name, results, self._history)
+            if chart.drawable
+        ]
+        needs = itertools.chain.from_iterable(group.cells for group in cell.needs)
+        digest, keys = results.fingerprints.definition(cell)
+        earlier = (attempt.definition for attempt in attempts if attempt.definition != digest)
+        self._page(
+            record.page,
+            "cell.html",
+            record=record,
+            turn=turn,
+            timetable=timetable,
+            figures=self._gallery.hang(charts),
+            needs=[results.records[need.index] for need in itertools.islice(needs, _MOST_NEEDS)],
+            more_needs=max(0, sum(len(group.cells) for group in cell.needs) - _MOST_NEEDS),
+            attempts=[self._attempt(record, attempt) for attempt in attempts],
+            definition=json.loads(keys),
+            earlier={each: results.definitions[each] for each in earlier},
+        )
+
+    def _attempt(self, record: Record, attempt: Attempt) -> AttemptView:
+        results, folder = self._results, self._results.campaign.folder
+        passed = attempt.outcome == "passed"
+        stale = not results.is_current(record.cell, attempt)
+        mark = attempt_mark(record.cell, attempt)
+        metrics = results.definitions[attempt.definition].get("metrics", {})
+        checked = attempt.stage == Stage.RUN and attempt.outcome == "failed"
+        path = folder.log(attempt.id)
+        return AttemptView(
+            attempt,
+            MARKS["stale"]._replace(words=mark.words) if stale and passed else mark,
+            stale,
+            [
+                (name, value, metrics.get(name, {}).get("unit", ""))
+                for name, value in values_of(attempt).items()
+            ],
+            end_of_log(path, _LINES_OF_PASS if passed else _LINES_OF_FAILURE),
+            end_of_log(folder.check_log(attempt.id), _LINES_OF_FAILURE) if checked else None,
+            path.removeprefix(f"{folder.root}/"),  # a published page should not name this machine's folders
+        )

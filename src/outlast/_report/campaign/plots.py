@@ -1,0 +1,138 @@
+"""Which charts a job's metrics make: across one of its axes, and over time."""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+
+from outlast._campaign.spec import Metric
+from outlast._campaign.words import spread
+from outlast._report.campaign.grids import MOST_PERIODS, Axes, axes_of, grouped, in_order, label_of
+from outlast._report.campaign.history import History, Period
+from outlast._report.campaign.results import Record, Results, is_noisy, values_of
+from outlast._report.charts import SIGNS, Chart, Point, Series
+
+_MOST_TICKS = 12
+_TIME_TICKS = 6
+_LOGARITHMIC = 16  # times from the least value of an axis to the most
+
+
+def across(records: Sequence[Record], name: str) -> Iterator[Chart]:
+    """Along the numeric axis that has the most values, if there is one."""
+    axes = _varying(records)
+    if not axes:
+        return
+    numeric = {axis: places for axis in axes if (places := _numbers(records, axis))}
+    along = max(reversed(numeric or axes), key=lambda axis: len(axes[axis]))
+    places = numeric.get(along) or {text: float(place) for place, text in enumerate(axes[along])}
+    least, most = min(places.values()), max(places.values())
+    ticks = [(place, text) for text, place in places.items()]
+    if along in numeric:
+        scale = "log" if least > 0 and most >= _LOGARITHMIC * least and not _is_even(places) else "linear"
+        ticks = ticks if len(ticks) <= _MOST_TICKS else []
+    else:
+        scale, ticks = "names", ticks[:: math.ceil(len(ticks) / (2 * _MOST_TICKS))]
+    others = {axis: values for axis, values in axes.items() if axis != along}
+    for subtitle, lines in _panels([each for each in records if along in each.cell.params], others):
+        series = []
+        for label, line in lines:
+            points = [
+                _point(
+                    places[record.cell.params[along].text],
+                    record.metrics[name].samples if name in record.metrics else [],
+                )
+                for record in line
+            ]
+            series.append(Series(label, sorted(points, key=lambda point: point.x)))
+        yield _chart(name, records[0].cell.spec.metrics[name], subtitle, along, scale, ticks, series)
+
+
+def over_time(records: Sequence[Record], name: str, results: Results, history: History) -> Iterator[Chart]:
+    periods = history.periods(records)[-MOST_PERIODS:]
+    if len(periods) < 2:
+        return
+    places = {period: float(place) for place, period in enumerate(periods)}
+    kinds = {period.kind for period in periods}
+    step = math.ceil(len(periods) / _TIME_TICKS)
+    ticks = [
+        (places[period], period.name[:7] if len(kinds) == 1 else period.label) for period in periods[::-step]
+    ]
+    metric = records[0].cell.spec.metrics[name]
+    for subtitle, lines in _panels(records, _varying(records)):
+        series = [
+            Series(label, list(_past(record, name, places, results, history))) for label, (record,) in lines
+        ]
+        if len({point.x for each in series for point in each.points}) > 1:
+            yield _chart(name, metric, subtitle, " or ".join(sorted(kinds)), "time", ticks, series)
+
+
+def _past(
+    record: Record, name: str, places: dict[Period, float], results: Results, history: History
+) -> Iterator[Point]:
+    unit = record.cell.spec.metrics[name].unit
+    for spell in history.spells[record]:
+        if spell.period not in places or not (spell.passed or spell.failed):
+            continue
+        then = results.definitions[spell.attempt.definition].get("metrics", {}).get(name, {})
+        comparable = spell.passed and then.get("unit") == unit
+        samples = [values[name] for values in map(values_of, spell.passes) if comparable and name in values]
+        yield _point(places[spell.period], samples, spell.stale)
+
+
+def _point(x: float, samples: Sequence[float], stale: bool = False) -> Point:
+    if not samples:
+        return Point(x, None)
+    return Point(x, statistics.median(samples), min(samples), max(samples), is_noisy(spread(samples)), stale)
+
+
+def _chart(
+    name: str,
+    metric: Metric,
+    subtitle: str,
+    along: str,
+    scale: str,
+    ticks: list[tuple[float, str]],
+    series: list[Series],
+) -> Chart:
+    title, unit = f"{name} by {along}", metric.unit or name
+    return Chart(title, subtitle, along, unit, scale, ticks, series, metric.reference, metric.bounds)
+
+
+def _panels(records: Sequence[Record], axes: Axes) -> Iterator[tuple[str, list[tuple[str, list[Record]]]]]:
+    """The last axes make the series of a chart, as many as can be told apart; the first make further charts."""
+    names, split = list(axes), 0
+    while split < len(names) - 1 and math.prod(len(axes[axis]) for axis in names[split:]) > len(SIGNS):
+        split += 1
+    for panel in grouped(in_order(records, axes), names[:split]):
+        lines = [(label_of(line[0], names[split:]), line) for line in grouped(panel, names[split:])]
+        for start in range(0, len(lines), len(SIGNS)):
+            yield label_of(panel[0], names[:split]), lines[start : start + len(SIGNS)]
+
+
+def _varying(records: Sequence[Record]) -> Axes:
+    """An axis that only some cells have tells them apart too."""
+    return {
+        axis: values
+        for axis, values in axes_of(records).items()
+        if len(values) > 1 or any(axis not in record.cell.params for record in records)
+    }
+
+
+def _numbers(records: Sequence[Record], axis: str) -> dict[str, float] | None:
+    """None for names, and for versions such as 3.9 and 3.10, which only look like numbers."""
+    values = {value.text: value.plain for record in records if (value := record.cell.params.get(axis))}
+    places = {}
+    for text, plain in values.items():
+        if isinstance(plain, bool | str) or abs(plain) > 1e100 or 0 < abs(plain) < 1e-100:
+            return None
+        places[text] = float(plain)
+    ordered = list(places.values())
+    as_written = all(isinstance(plain, int) for plain in values.values()) or ordered in (
+        sorted(ordered),
+        sorted(ordered, reverse=True),
+    )
+    return places if as_written and len(set(ordered)) == len(ordered) > 1 else None
+
+
+def _is_even(places: dict[str, float]) -> bool:
+    """Whether the middle value lies near the middle, as in 1 to 100 and unlike in 1, 2, 4 to 64."""
+    return statistics.median(places.values()) > max(places.values()) / 3

@@ -1,0 +1,153 @@
+"""All that a report says of a campaign. The ledger is read at once and let go, so that no writer waits."""
+
+import contextlib
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from outlast._campaign.campaign import Campaign
+from outlast._campaign.cells import Cell
+from outlast._campaign.fingerprints import digest
+from outlast._campaign.standing import State, has_passed
+from outlast._campaign.status import CellStatus, Measure, Status
+from outlast._ledger.campaign.reader import Reader
+from outlast._ledger.campaign.rows import Attempt, Bisection, Stage, commit_of
+from outlast._report.marks import MARKS, Mark, outcome_mark
+
+NOISY = 0.1  # the repeats' standard deviation over their mean
+
+_VALUES = msgspec.json.Decoder(dict[str, float])
+
+
+def values_of(attempt: Attempt) -> dict[str, float]:
+    return _VALUES.decode(attempt.metrics) if attempt.metrics else {}
+
+
+def is_noisy(cv: float | None) -> bool:
+    return cv is not None and cv > NOISY
+
+
+@dataclass(eq=False)
+class Record:
+    """One cell of today's file, and its past."""
+
+    status: CellStatus
+    attempts: list[Attempt]  # oldest first, of every definition and commit
+    bisections: list[Bisection]
+    behind: bool  # it passed, but other cells have been on a newer commit since
+
+    @property
+    def cell(self) -> Cell:
+        return self.status.cell
+
+    @cached_property
+    def page(self) -> str:
+        return f"cells/{digest(self.cell.id)}.html"
+
+    @cached_property
+    def mark(self) -> Mark:
+        """Of its state."""
+        state, standing = self.status.state, self.status.standing
+        if state is State.PASSED and self.behind:
+            return Mark("behind", "(✓)", "passed on an older commit")
+        if state is State.PASSED and standing.rung > 1:
+            return outcome_mark("passed", standing.rung, len(self.cell.spec.ladder))
+        return MARKS[state]
+
+    @cached_property
+    def note(self) -> str:
+        status = self.status
+        if status.state is State.PASSED:
+            return ""  # its mark names the rung
+        if status.state is State.PENDING and not status.note:
+            own = [each for each in self.attempts if not each.trial and each.stage != Stage.CLEANUP]
+            if own and own[-1].fingerprint != status.standing.fingerprint:
+                return "its results are of an earlier definition or commit"
+        return status.note
+
+    @property
+    def commit(self) -> str:
+        return commit_of(self.status.standing.revision) or ""
+
+    @property
+    def culprits(self) -> set[str]:
+        """The first bad commits that bisections have found."""
+        return {row.candidates for row in self.bisections if row.outcome == "found"}
+
+    @cached_property
+    def metrics(self) -> dict[str, Measure]:
+        """None of a cell that has not passed: half of its repeats would look like a result."""
+        return self.status.metrics if has_passed(self.cell, self.status.standing) else {}
+
+    @property
+    def noisy(self) -> list[str]:
+        return [name for name, measure in self.metrics.items() if is_noisy(measure.cv)]
+
+    @cached_property
+    def deciding(self) -> Attempt | None:
+        """The attempt that its state rests on."""
+        if self.status.state in (State.PENDING, State.BLOCKED, State.RUNNING):
+            return None
+        wanted = self.status.standing.attempt
+        return next((each for each in reversed(self.attempts) if each.id == wanted), None)
+
+    @property
+    def seconds(self) -> float | None:
+        return self.deciding.seconds if self.deciding else None
+
+
+class Results:
+    def __init__(self, campaign: Campaign) -> None:
+        self.campaign = campaign
+        with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+            status = Status(campaign, ledger)
+            attempts = list(status.attempts())
+            # After the attempts, so that these hold whatever a running sweep's attempts refer to.
+            self.rows = ledger.cells()
+            self.definitions = ledger.definitions()
+            self.sweeps = {sweep.id: sweep for sweep in ledger.sweeps()}
+            bisections = ledger.bisections()
+        self.fingerprints = status.fingerprints
+        self.counts = status.counts()
+
+        # Other campaign files in the folder share the ledger.
+        ids = {cell.id for cell in campaign.cells}
+        own = {sweep.id for sweep in self.sweeps.values() if sweep.file == campaign.file.name}
+        self.attempts = [each for each in attempts if each.cell in ids or each.sweep in own]
+        self.bisections = [each for each in bisections if each.cell in ids]
+
+        by_cell: dict[str, list[Attempt]] = defaultdict(list)
+        for attempt in self.attempts:
+            by_cell[attempt.cell].append(attempt)
+        bisected: dict[str, list[Bisection]] = defaultdict(list)
+        for bisection in self.bisections:
+            bisected[bisection.cell].append(bisection)
+        self.revision = _newest_revision(self.attempts, status) if campaign.spec.source else ""
+        self.records = [
+            Record(
+                each,
+                by_cell[each.cell.id],
+                bisected[each.cell.id],
+                each.state is State.PASSED and each.standing.revision != self.revision,
+            )
+            for each in status.cells
+        ]
+        self.by_id = {record.cell.id: record for record in self.records}
+        self.jobs: dict[str, list[Record]] = defaultdict(list)
+        for record in self.records:
+            self.jobs[record.cell.job].append(record)
+
+    def is_current(self, cell: Cell, attempt: Attempt) -> bool:
+        """Whether it was made under today's definition of the cell and its needs, at whatever commit."""
+        if bool(attempt.revision) != bool(self.campaign.spec.source):
+            return False
+        return attempt.fingerprint == self.fingerprints.of(cell, attempt.revision, bool(attempt.trial))
+
+
+def _newest_revision(attempts: list[Attempt], status: Status) -> str:
+    """Of those that some cell is at, since a branch can go back to a commit that it had left."""
+    in_use = {each.standing.revision for each in status.cells}
+    seen = dict.fromkeys(each.revision for each in attempts if not each.trial and each.revision in in_use)
+    return next(reversed(seen), "")

@@ -1,0 +1,92 @@
+"""What a chart shows, and the folder of drawn ones. Drawing is slow, so a report has only so many."""
+
+import hashlib
+import importlib.util
+from typing import NamedTuple
+
+from outlast import __version__
+from outlast._report.site import Site
+
+MOST_CHARTS = 100
+SIGNS = "●■▲◆▼✚★◀"  # of a chart's series, in order; the style sheet and the drawing have one colour for each
+
+_LARGEST = 1e150  # scaling anything larger to the picture can overflow
+
+
+class Point(NamedTuple):
+    x: float
+    median: float | None  # None breaks the line
+    least: float = 0
+    most: float = 0
+    noisy: bool = False
+    stale: bool = False
+
+
+class Series(NamedTuple):
+    label: str
+    points: list[Point]
+
+
+class Chart(NamedTuple):
+    title: str
+    subtitle: str
+    x_label: str
+    y_label: str
+    scale: str  # linear, log, names or time
+    ticks: list[tuple[float, str]]  # if empty, matplotlib chooses
+    series: list[Series]
+    reference: float | None
+    bounds: tuple[float, float]
+
+    @property
+    def points(self) -> list[Point]:
+        return [point for series in self.series for point in series.points]
+
+    @property
+    def drawable(self) -> bool:
+        valued = [point for point in self.points if point.median is not None]
+        numbers = [self.reference or 0, *(each for point in valued for each in (point.least, point.most))]
+        return bool(valued) and max(map(abs, numbers)) < _LARGEST
+
+
+class Figure(NamedTuple):
+    chart: Chart
+    file: str
+
+    @property
+    def legend(self) -> list[tuple[str, str]]:
+        return [(sign, series.label) for sign, series in zip(SIGNS, self.chart.series, strict=False)]
+
+    @property
+    def notes(self) -> list[str]:
+        chart, points = self.chart, self.chart.points
+        told = {
+            "bars: least to most of the repeats": any(point.least < point.most for point in points),
+            "ringed: noisy": any(point.noisy for point in points),
+            "hollow: earlier definition": any(point.stale for point in points),
+            "✕ above: no value": any(point.median is None for point in points),
+            "dashed: reference": chart.reference is not None,
+            "shaded: allowed": any(abs(bound) < _LARGEST for bound in chart.bounds),
+        }
+        return [note for note, applies in told.items() if applies]
+
+
+class Gallery:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self.available = importlib.util.find_spec("matplotlib") is not None
+        self.room = MOST_CHARTS if self.available else 0
+
+    def hang(self, charts: list[Chart]) -> list[Figure]:
+        """As many of them as there is room for."""
+        figures = []
+        for chart in charts[: self.room]:
+            # Named for what it shows, so that a soak draws only those that have changed.
+            name = hashlib.blake2b(ascii((__version__, chart)).encode(), digest_size=10).hexdigest()
+            if not self._site.keep(file := f"charts/{name}.svg"):
+                from outlast._report.drawing import draw
+
+                self._site.write(file, draw(chart))
+            figures.append(Figure(chart, file))
+        self.room -= len(figures)
+        return figures

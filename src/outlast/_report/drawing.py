@@ -1,0 +1,137 @@
+"""Draws a chart as SVG. This is the only module that needs matplotlib."""
+
+import io
+import math
+import warnings
+from typing import Any
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from outlast._report.charts import Chart, Series
+from outlast._report.text import shortened, visible
+
+# Middle tones, which show on a light page and on a dark one. The style sheet has the same, for legends.
+_COLOURS = ("#2f7ed8", "#d9730d", "#14a085", "#c455a8", "#8a6fe0", "#a08c1a", "#d94f4f", "#7a8694")
+_MARKERS = "os^DvP*<"
+_INK = "#77818c"
+_STYLE: dict[str, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "outlast",
+    "text.parse_math": False,  # labels are users' text
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.spines.left": False,
+    "axes.axisbelow": True,
+    "ytick.left": False,
+    **dict.fromkeys(("axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
+}
+_CROWDED = 30  # points in a series
+_WIDE = 200  # times from the least value to the most, which calls for a logarithmic scale
+
+
+def draw(chart: Chart) -> str:
+    # Its warnings are of glyphs that its own font lacks, but the browser sets the text.
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
+        figure = Figure(figsize=(5, 2.9), layout="tight")
+        axes = figure.subplots()
+        for index, series in enumerate(chart.series):
+            _plot(axes, chart, index, series)
+        _scale_x(axes, chart)
+        _scale_y(axes, chart)
+        svg = io.StringIO()
+        figure.savefig(svg, format="svg", transparent=True, metadata=dict.fromkeys(_METADATA))
+    drawn = svg.getvalue()
+    return drawn[drawn.index("<svg") :]
+
+
+_METADATA = ("Creator", "Date", "Format", "Type")
+
+
+def _plot(axes: Axes, chart: Chart, index: int, series: Series) -> None:
+    colour, names = _COLOURS[index], chart.scale == "names"
+    shift = (index - (len(chart.series) - 1) / 2) * 0.6 / len(chart.series) if names else 0
+    size = 2.5 if len(series.points) > _CROWDED else 5
+    if not names:
+        medians = [math.nan if point.median is None else point.median for point in series.points]
+        axes.plot([point.x for point in series.points], medians, color=colour, linewidth=1.2)
+    valued = [point for point in series.points if point.median is not None]
+    ends = ([point.least for point in valued], [point.most for point in valued])
+    axes.vlines([point.x + shift for point in valued], *ends, color=colour, linewidth=1, alpha=0.8)
+    own: dict[str, Any] = {"marker": _MARKERS[index], "markersize": size}
+    for points, style in (
+        ([point for point in valued if not point.stale], own),
+        ([point for point in valued if point.stale], own | {"fillstyle": "none"}),
+        (
+            [point for point in valued if point.noisy],
+            {"marker": "o", "markersize": size + 6, "fillstyle": "none"},
+        ),
+    ):
+        if points:
+            places = [point.x + shift for point in points], [point.median or 0.0 for point in points]
+            axes.plot(*places, linestyle="", color=colour, markeredgewidth=0.8, **style)
+    # Outside the plot, where it cannot be read as a value.
+    if missing := [point.x + shift for point in series.points if point.median is None]:
+        above = [1.04 + 0.02 * index] * len(missing)
+        where = axes.get_xaxis_transform()
+        axes.plot(missing, above, "x", color=colour, markersize=size + 1, transform=where, clip_on=False)
+
+
+def _scale_x(axes: Axes, chart: Chart) -> None:
+    places = [point.x for point in chart.points]
+    least, most = min(places), max(places)
+    if chart.scale == "log":
+        axes.set_xscale("log")
+        margin = (most / least) ** 0.05
+        axes.set_xlim(least / margin, most * margin)
+        axes.xaxis.set_major_formatter(FuncFormatter(_brief))
+        axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
+    else:
+        margin = 0.5 if chart.scale == "names" else (most - least) * 0.04 or 0.5
+        axes.set_xlim(least - margin, most + margin)
+    if chart.ticks:
+        labels = [_label(label, 16) for _, label in chart.ticks]
+        slanted: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+        tight = len(labels) * (max(map(len, labels)) + 1) > 56
+        axes.set_xticks([place for place, _ in chart.ticks], labels, **(slanted if tight else {}))
+    axes.set_xlabel(_label(chart.x_label, 50))
+
+
+def _scale_y(axes: Axes, chart: Chart) -> None:
+    lower, upper = chart.bounds
+    shown = [each for point in chart.points if point.median is not None for each in (point.least, point.most)]
+    shown += [each for each in (chart.reference, lower, upper) if each is not None and abs(each) < 1e300]
+    least, most = min(shown), max(shown)
+    if least > 1e-150 and most > _WIDE * least:
+        axes.set_yscale("log")
+        axes.yaxis.set_minor_formatter(NullFormatter())
+        axes.tick_params(axis="y", which="minor", left=False)
+        bottom, top = least / 1.5, most * 1.5
+    else:
+        # Cells are compared by size, from zero. Over time it is the change that matters.
+        from_zero = chart.scale != "time" and least >= 0
+        margin = max((most - least * (not from_zero)) * 0.08, abs(most) * 0.01) or 1
+        bottom, top = 0 if from_zero else least - margin, most + margin
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    axes.set_ylim(bottom, top)
+    axes.yaxis.set_major_formatter(FuncFormatter(_brief))
+    axes.grid(axis="y", color=_INK, alpha=0.25, linewidth=0.6)
+    axes.set_ylabel(_label(chart.y_label, 30))
+    if chart.reference is not None:
+        axes.axhline(chart.reference, color=_INK, linestyle="--", linewidth=1, zorder=1)
+    if math.isfinite(lower) or math.isfinite(upper):
+        axes.axhspan(max(lower, bottom), min(upper, top), color=_INK, alpha=0.13, linewidth=0, zorder=0)
+
+
+def _label(text: str, most: int) -> str:
+    return shortened(visible(" ".join(text.split())), most)
+
+
+def _brief(value: float, _position: object) -> str:
+    for factor, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if factor <= abs(value) < 1000 * factor:
+            return f"{value / factor:.5g}{suffix}"
+    return f"{value:.5g}"

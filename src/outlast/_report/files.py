@@ -1,0 +1,48 @@
+"""Writing a file so that a reader finds the old one or the new one, never a part."""
+
+import contextlib
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from outlast._campaign.errors import BadInput, CampaignError
+
+PARTIAL = ".outlast-"  # then 16 hexadecimal digits
+
+
+def write_output(output: Path, pieces: Iterable[bytes]) -> None:
+    """To a path that the user named, which may be a link or a device."""
+    with writing(output):
+        if output.exists() and not output.is_file():  # such as /dev/stdout, which must not be replaced
+            with output.open("wb") as file:
+                file.writelines(pieces)
+            return
+        target = output.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        replace(target, pieces)
+
+
+def replace(target: Path, pieces: Iterable[bytes]) -> None:
+    partial = target.with_name(f"{PARTIAL}{secrets.token_hex(8)}")
+    try:
+        with partial.open("xb") as file:
+            file.writelines(pieces)
+        partial.replace(target)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise
+
+
+@contextlib.contextmanager
+def writing(output: Path) -> Iterator[None]:
+    """Tells a path that was a mistake from a machine that failed."""
+    try:
+        yield
+    except (IsADirectoryError, PermissionError) as error:
+        raise BadInput(f"cannot write {output}: {error.strerror}") from None
+    except (NotADirectoryError, FileExistsError):
+        raise BadInput(f"cannot write {output}: a file is where a folder should be") from None
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise CampaignError(f"cannot write {output}: {error.strerror}") from None

@@ -1,0 +1,43 @@
+"""How each kind of result is drawn. No two share a sign, so that colour is never needed."""
+
+from typing import NamedTuple
+
+from outlast._campaign.words import on_rung
+
+
+class Mark(NamedTuple):
+    style: str  # a class in the style sheet
+    sign: str
+    words: str
+
+
+MARKS = {
+    mark.style: mark
+    for mark in (
+        Mark("passed", "✓", "passed"),
+        Mark("failed", "✕", "failed"),
+        Mark("spent", "■", "spent"),
+        Mark("blocked", "⊘", "blocked"),
+        Mark("pending", "·", "pending"),
+        Mark("running", "▸", "running"),
+        Mark("timeout", "T", "timeout"),
+        Mark("lost", "?", "lost"),
+        Mark("cancelled", "/", "cancelled"),
+        Mark("skipped", "s", "skipped"),
+        Mark("flaky", "~", "flaky"),
+        Mark("crashed", "!", "crashed"),
+        Mark("unbuilt", "B", "build failed"),
+        Mark("unfinished", "…", "unfinished"),
+        Mark("stale", "○", "earlier definition"),
+        Mark("noisy", "±", "noisy"),
+    )
+}
+
+
+def outcome_mark(outcome: str, rung: int, rungs: int) -> Mark:
+    """On a ladder, a rung after the first is part of the sign."""
+    mark = MARKS[outcome]
+    if rung == 1:
+        return mark if rungs < 2 else Mark(mark.style, mark.sign, on_rung(outcome, rung, rungs))
+    style = "late" if outcome == "passed" else mark.style
+    return Mark(style, f"{mark.sign}{rung}", on_rung(outcome, rung, rungs))

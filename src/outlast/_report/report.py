@@ -1,0 +1,76 @@
+"""`outlast report`: which ledger is meant, and where its reports may go."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from outlast._campaign.campaign import Campaign
+from outlast._campaign.errors import BadInput
+from outlast._campaign.folder import StateFolder
+from outlast._ledger.history import FILE_NAME
+from outlast._report.campaign import exports as campaign_exports
+from outlast._report.campaign import pages as campaign_pages
+from outlast._report.campaign.results import Results
+from outlast._report.site import INDEX, Site
+from outlast._report.suite import exports as suite_exports
+from outlast._report.suite import pages as suite_pages
+from outlast._report.suite.runs import Runs
+
+_IN_PYTESTS_CACHE = Path(".pytest_cache/d/outlast")
+
+
+class Outputs(NamedTuple):
+    html: Path | None
+    junit: Path | None
+    csv: Path | None
+
+    def check(self, *sources: Path) -> None:
+        taken = {path.resolve(): "what the report is made from" for path in sources}
+        for flag, path in self._asdict().items():
+            if path and (other := taken.setdefault(path.resolve(), f"--{flag}")) != f"--{flag}":
+                raise BadInput(f"--{flag}: {path} is also {other}")
+
+
+def find_pytest_ledger(state: Path | None, default_file: Path) -> Path | None:
+    """The folder that is meant when no campaign file is named, unless that is the default campaign's."""
+    if state is None:
+        state = None if default_file.exists() else _IN_PYTESTS_CACHE
+    elif not (state / FILE_NAME).exists() and not StateFolder(state).ledger.exists():
+        raise BadInput(f"--state: {state} holds no ledger, of pytest or of a campaign")
+    return state if state and (state / FILE_NAME).exists() else None
+
+
+def report_campaign(campaign: Campaign, outputs: Outputs, *, state_given: bool) -> Iterator[Path]:
+    """Yields each file once it is written."""
+    folder = campaign.folder
+    # A mistyped folder would otherwise make a report in which nothing has failed.
+    if state_given and not folder.ledger.exists():
+        hint = "; for its pytest ledger, leave FILE out" * (folder.root / FILE_NAME).exists()
+        raise BadInput(f"--state: {folder.root} holds no campaign's ledger{hint}")
+    outputs.check(campaign.file, folder.ledger)
+    results = Results(campaign)
+    if outputs.junit:
+        campaign_exports.junit(results, outputs.junit)
+        yield outputs.junit
+    if outputs.csv:
+        campaign_exports.csv(results, outputs.csv)
+        yield outputs.csv
+    if outputs.html:
+        campaign_pages.write(results, site := Site(outputs.html))
+        site.remove_stale()
+        yield outputs.html / INDEX
+
+
+def report_suite(folder: Path, outputs: Outputs) -> Iterator[Path]:
+    outputs.check(folder / FILE_NAME)
+    runs = Runs(folder)
+    if outputs.junit:
+        suite_exports.junit(runs, outputs.junit)
+        yield outputs.junit
+    if outputs.csv:
+        suite_exports.csv(runs, outputs.csv)
+        yield outputs.csv
+    if outputs.html:
+        suite_pages.write(runs, site := Site(outputs.html))
+        site.remove_stale()
+        yield outputs.html / INDEX

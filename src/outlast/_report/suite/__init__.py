@@ -1,0 +1,1 @@
+"""Reports of the runs in a pytest ledger."""

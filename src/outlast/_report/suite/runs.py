@@ -1,0 +1,75 @@
+"""The runs in a pytest ledger, and what became of each test in each."""
+
+import contextlib
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from outlast._campaign.errors import BadInput
+from outlast._ledger.history import FILE_NAME, AttemptRow, History, RunRow
+
+STATES = ("passed", "flaky", "failed", "crashed", "timeout", "skipped", "cancelled")
+FAILING = ("failed", "crashed", "timeout")
+
+
+def state_of(attempt: AttemptRow) -> str:
+    return "crashed" if attempt.outcome == "lost" else attempt.outcome
+
+
+class Result(NamedTuple):
+    """Of one test in one run."""
+
+    state: str
+    attempts: list[AttemptRow]  # the last is the one that counts
+
+    @property
+    def last(self) -> AttemptRow:
+        return self.attempts[-1]
+
+    @property
+    def reason(self) -> str:
+        return next((each.reason for each in reversed(self.attempts) if each.reason), "")
+
+
+class Run:
+    def __init__(
+        self, row: RunRow, attempts: list[AttemptRow], causes: dict[str, tuple[str, str | None]]
+    ) -> None:
+        self.row, self.attempts, self.causes = row, attempts, causes
+        by_test: dict[str, list[AttemptRow]] = {}
+        for attempt in attempts:
+            # A resumed run begins again with a test that had not settled.
+            by_test[attempt.test] = [*by_test.get(attempt.test, ())[: attempt.number - 1], attempt]
+        self.results = {test: _result(own) for test, own in by_test.items()}
+        counted = Counter(result.state for result in self.results.values())
+        self.counts = {state: counted[state] for state in STATES}
+
+    @property
+    def trouble(self) -> str:
+        """Why its results are not those of the whole suite, if they are not."""
+        if self.row.whole:
+            return ""
+        return "was interrupted" if self.row.ended else "is still going, or was killed"
+
+    @property
+    def seconds(self) -> float | None:
+        return self.row.ended - self.row.started if self.row.ended else None
+
+
+def _result(attempts: list[AttemptRow]) -> Result:
+    if state_of(attempts[0]) not in FAILING:
+        return Result(attempts[0].outcome, attempts)
+    # An interrupted or skipped retry shows nothing, and must not pass for a success.
+    attempts = [each for each in attempts if each.outcome not in ("skipped", "cancelled")]
+    return Result("flaky" if attempts[-1].outcome == "passed" else state_of(attempts[-1]), attempts)
+
+
+class Runs:
+    def __init__(self, folder: Path) -> None:
+        history = History(folder, write=False)
+        with contextlib.closing(history.connection):
+            rows = [(row, history.attempts(row.id), history.causes(row.id)) for row in history.runs()]
+        if not rows:
+            raise BadInput(f"{folder / FILE_NAME} holds no runs yet")
+        self.all = [Run(*each) for each in reversed(rows)]  # oldest first
+        self.last = self.all[-1]

@@ -1,0 +1,44 @@
+"""Users' text, numbers and times, as every kind of report shows them."""
+
+import os
+import re
+import time
+
+# What XML forbids, what a page would swallow, and what would turn the text after it round.
+_UNFIT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+def visible(text: str) -> str:
+    """With control characters spelled out as Python does, line feeds and tabs aside."""
+    return _UNFIT.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def without_colours(text: str) -> str:
+    return _TERMINAL_CODES.sub("", text)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def moment(seconds: float) -> str:
+    """In UTC, since a report is read far from where it was written."""
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(seconds))
+
+
+def end_of_log(path: str, lines: int) -> str | None:
+    """At most so many lines of ordinary length, however large the log. None if it cannot be read."""
+    most = 160 * lines
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a `Path` would double the cost)
+            start = max(0, os.fstat(file.fileno()).st_size - most)
+            data = os.pread(file.fileno(), most, start)
+    except OSError:
+        return None
+    found = without_colours(data.decode(errors="replace")).rstrip().splitlines()
+    return "…" * (start > 0 or len(found) > lines) + "\n".join(found[-lines:])
