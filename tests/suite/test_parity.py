@@ -102,8 +102,8 @@ SUBTESTS = """
 
 
 def steady(text):
-    # outlast adds xdist's two fixtures to those available.
-    return re.sub(r"0x[0-9a-f]+|=+ .* in [\d.]+s =+|testrun_uid, |, worker_id", "", text or "")
+    # outlast adds xdist's two fixtures. Plain pytest captures its own progress letter for a failed subTest.
+    return re.sub(r"0x[0-9a-f]+|=+ .* in [\d.]+s =+|testrun_uid, |, worker_id|(?<=-\n)u", "", text or "")
 
 
 def everything(suite, *args):

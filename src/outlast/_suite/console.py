@@ -34,6 +34,10 @@ class Console:
             terminal.write_line(f"outlast: {text}", yellow=not routine)
             terminal.flush()
 
+    def flush(self) -> None:
+        if terminal := self.terminal:
+            terminal.flush()
+
     def close_with(self, line: str, routine: bool = False, **markup: bool) -> None:
         if not (routine and self._config.get_verbosity() < 0):
             self._closing.append((line, markup))

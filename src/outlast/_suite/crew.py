@@ -1,5 +1,7 @@
 """The run's live workers: starting them, hearing from them, timing them out and ending them. Main process."""
 
+import contextlib
+import os
 import selectors
 import signal
 import time
@@ -22,6 +24,7 @@ from outlast._system.processes import GRACE
 _ROUND = 0.1  # the longest that a result waits to be shown, or a timeout to be noticed
 _TIME_TO_DUMP = 0.15
 _LEAST_TIME_BETWEEN_TESTS = 30.0
+_SPARE_DESCRIPTORS = 6  # for the ledger, a new template and reading /proc
 
 
 class Gone(NamedTuple):
@@ -58,8 +61,11 @@ class Crew:
 
     def make_berths(self, slots: int) -> None:
         """All at the start, so that a lack of file descriptors shows before any test has run."""
-        for slot in range(slots):
-            self._berths[slot] = MainEnd(self.scratch, slot)
+        with contextlib.ExitStack() as spares:
+            for _ in range(_SPARE_DESCRIPTORS):
+                spares.callback(os.close, os.dup(self.scratch.bell))
+            for slot in range(slots):
+                self._berths[slot] = MainEnd(self.scratch, slot)
 
     def hire(self, brief: wire.Brief) -> Handle:
         end = self._berths[brief.slot]

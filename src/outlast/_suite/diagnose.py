@@ -79,8 +79,8 @@ class Diagnosis:
         rivals = [each for each in self._attempts if each.worker != failure.worker and overlap(each) > 0]
         for rival in sorted(rivals, key=overlap, reverse=True):
             gap = failure.started - rival.started
-            # Together, which makes the simplest command; as in the run; and with the victim surely second.
-            for head_start in dict.fromkeys([0.0, round(gap, 2), round(min(rival.seconds / 4, 1), 2)]):
+            # Together, which makes the simplest command; with the victim surely second; and as in the run.
+            for head_start in dict.fromkeys([0.0, round(min(rival.seconds / 3, 1), 2), round(gap, 2)]):
                 sides = ([failure.test], [rival.test])
                 if all(self._fails(failure.test, *sides, head_start=head_start) for _ in range(2)):
                     return Finding("contended", [rival.test], head_start=head_start)

@@ -114,7 +114,7 @@ class Forwarder:
         if len(held) == 3 and not self._sent and _is_plain(held[2]) and not self._renamed:
             self._held = []
             times = [(report.duration, report.start, report.stop) for report in held]
-            return wire.PlainPass(held[1].location, held[1].keywords, times)
+            return held[1].location, held[1].keywords, times
         return self._serialise_held()
 
     def take_notes(self) -> dict[str, Any]:

@@ -101,8 +101,8 @@ class Handle:
         for message in self.berth.receive():
             if self.timed_out:
                 continue  # whatever the test makes of our signals, it has timed out
-            if isinstance(message, wire.Done):
-                yield self._finished(message)
+            if type(message) is tuple:
+                yield self._finished(wire.Done._make(message))
             elif isinstance(message, wire.Progress):
                 self._reports += message.reports
             elif isinstance(message, wire.Leaving):

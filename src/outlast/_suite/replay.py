@@ -19,6 +19,7 @@ class Replayer:
     def __init__(self, config: pytest.Config, junit: JUnit, adapters: Sequence[Adapter]) -> None:
         self._config, self._junit, self._adapters = config, junit, adapters
         self._hooks: dict[object, Any] = {}
+        self._terminal = getattr(config.pluginmanager.get_plugin("terminalreporter"), "__dict__", {})
 
     def replay(self, attempt: Attempt) -> None:
         item, notes = attempt.test.item, attempt.notes
@@ -28,10 +29,15 @@ class Replayer:
         location = reports[0].location if reports else item.location
         if notes and reports:
             self._junit.add_notes(reports[0], notes)
-        hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
-        for report in reports:
-            hook.pytest_runtest_logreport(report=report)
-        hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
+        # The terminal would flush after every result. The supervisor does it once for each round of them.
+        self._terminal["flush"] = _nothing
+        try:
+            hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
+            for report in reports:
+                hook.pytest_runtest_logreport(report=report)
+            hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
+        finally:
+            del self._terminal["flush"]
         if notes:
             for note in notes.get("warnings", ()):
                 arguments = {
@@ -52,7 +58,7 @@ class Replayer:
     def _rebuild(
         self, item: pytest.Item, sent: list[wire.Report] | wire.PlainPass
     ) -> list[pytest.TestReport]:
-        if isinstance(sent, wire.PlainPass):
+        if isinstance(sent, tuple):
             nodeid, (location, keywords, (setup, call, teardown)) = item.nodeid, sent
             return [
                 pytest.TestReport(nodeid, location, keywords, "passed", None, "setup", (), *setup),
@@ -72,6 +78,10 @@ class Replayer:
         if subtest := data.get("_subtest.context"):
             report.context.kwargs.update(subtest["kwargs"])  # which the hook has quoted a second time
         return cast(pytest.TestReport, report)
+
+
+def _nothing() -> None:
+    pass
 
 
 def _warning(note: wire.WarningNote) -> warnings.WarningMessage:

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 import pytest
 
 from outlast._core.model import Outcome
-from outlast._suite import junit, wire
+from outlast._suite import junit
 from outlast._suite.adapters import Adapter
 from outlast._suite.attempt import Attempt
 from outlast._suite.plan import Test
@@ -71,7 +71,7 @@ class Results:
                 junit.add_earlier_attempt(troubled.testcase, tag, report, attempt.reason or "failed")
 
     def _settle_cancelled(self, attempt: Attempt) -> None:
-        assert not isinstance(attempt.reports, wire.PlainPass)
+        assert isinstance(attempt.reports, list)
         item = attempt.test.item
         if "exited" not in attempt.notes:
             cause = "interrupted: the run was stopped while this test was in flight"

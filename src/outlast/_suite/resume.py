@@ -98,10 +98,7 @@ class Resumer:
             else:
                 start, stop = row.started, row.started + row.seconds
                 times = [(0.0, start, start), (row.seconds, start, stop), (0.0, stop, stop)]
-                reports, notes = (
-                    wire.PlainPass(test.item.location, dict.fromkeys(test.item.keywords, 1), times),
-                    {},
-                )
+                reports, notes = (test.item.location, dict.fromkeys(test.item.keywords, 1), times), {}
             outcome = Outcome.PASSED if row.outcome == "skipped" else Outcome(row.outcome)
             where = (row.slot, row.worker, row.place)
             attempt = Attempt(

@@ -88,7 +88,7 @@ def read_settings(config: pytest.Config) -> Settings:
         max_rss=one("max-rss", _positive_size, None),
         batch_size=one("batch-size", lambda text: parse_count(text, 1), None),
         timeout=one("timeout", parse_duration, 0.0),
-        retries=max(one("retries", parse_count, 0), diagnose),
+        retries=max(one("retries", parse_count, 0), int(diagnose)),
         fail_on_flaky=bool(given("fail-on-flaky")[1]),
         max_output=one("max-output", _positive_size, 10_000_000),
         keep_together=one("keep-together", together, "none"),

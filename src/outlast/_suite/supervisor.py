@@ -137,6 +137,7 @@ class Supervisor:
         if len(self._interrupts.received) > self._signals_heeded:
             self._signals_heeded = len(self._interrupts.received)
             self._crew.interrupt(at_once=self._signals_heeded > 1)
+        self._console.flush()
         self._recorder.write_if_due()
         if (now := time.monotonic()) - self._looked > _LOOK_EVERY:
             self._looked = now

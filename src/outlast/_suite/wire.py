@@ -67,15 +67,14 @@ class Progress(NamedTuple):
     reports: list[Report]
 
 
-class PlainPass(NamedTuple):
-    """All there is to three passing reports that carry nothing else."""
-
-    location: tuple[str, int | None, str]
-    keywords: Any
-    times: list[tuple[float, float, float]]  # duration, start and stop of each phase
+# All there is to three passing reports that carry nothing else: the location, the keywords, and the duration,
+# start and stop of each phase.
+PlainPass = tuple[tuple[str, int | None, str], Any, list[tuple[float, float, float]]]
 
 
 class Done(NamedTuple):
+    """The commonest message travels as a bare tuple, which pickles several times faster."""
+
     reports: list[Report] | PlainPass
     failed: bool
     started: float
@@ -118,8 +117,8 @@ class Shown:
 
 # Nothing else is rebuilt: the main process must not import or run a test's code, nor a shared ledger's.
 _TRAVELLERS = {
-    *((__name__, kind.__name__) for kind in (Brief, Hired, Exited, WarningNote, Progress, PlainPass)),
-    *((__name__, kind.__name__) for kind in (Done, Dry, Halt, Leaving, Shown)),
+    *((__name__, kind.__name__) for kind in (Brief, Hired, Exited, WarningNote, Progress)),
+    *((__name__, kind.__name__) for kind in (Dry, Halt, Leaving, Shown)),
     *(("builtins", name) for name in ("dict", "list", "tuple", "str", "int", "float", "complex")),
     *(("datetime", name) for name in ("date", "time", "datetime", "timedelta", "timezone")),
     ("decimal", "Decimal"),

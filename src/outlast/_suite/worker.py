@@ -99,7 +99,7 @@ class Worker:
         row[SINCE], row[PHASE], row[INDEX] = started, Phase.SETUP, index
         item = self._item = self._items[index]
         if item is None:
-            self._berth.send(wire.Done([], True, started, 0.0, 0, 0, {"uncollected": True}))
+            self._berth.send(([], True, started, 0.0, 0, 0, {"uncollected": True}))
             self._take_order()
             return
         self._count += 1
@@ -120,7 +120,7 @@ class Worker:
             if (note := adapter.test_finished()) is not None:
                 forwarder.notes[adapter.name] = note
         reports, peaks = forwarder.take_reports(), self._gauge.peaks(seconds)
-        done = wire.Done(reports, forwarder.failed, started, seconds, *peaks, forwarder.take_notes())
+        done = (reports, forwarder.failed, started, seconds, *peaks, forwarder.take_notes())
         self._berth.send(done, urgent=forwarder.failed)
         row[PHASE] = Phase.BETWEEN
         internals.forget_output(item)

@@ -1,0 +1,96 @@
+"""Seeded faults at random moments. CHAOS_FAULTS sets how many, and CHAOS_SEED which."""
+
+import contextlib
+import os
+import random
+import signal
+import time
+from collections import Counter
+
+import psutil
+
+from harness import wait_until
+from outlast._ledger.history import History
+
+FAULTS = int(os.environ.get("CHAOS_FAULTS", "40"))
+SEED = int(os.environ.get("CHAOS_SEED", "1"))
+TESTS = 120
+
+SUITE = f"""
+    @pytest.fixture(scope="module", autouse=True)
+    def wide(): time.sleep(0.005); yield; time.sleep(0.005)
+
+    def marks(i):
+        return pytest.mark.outlast(serial=i % 29 == 0, fresh=i % 17 == 0, group=i // 4 if i < 12 else None)
+
+    @pytest.mark.parametrize("i", [pytest.param(i, marks=marks(i)) for i in range({TESTS})])
+    def test_it(i):
+        if i % 13 == 0: subprocess.Popen(["sleep", "600"], start_new_session=True)
+        if i % 7 == 0: print("x" * 100_000)
+        time.sleep(0.002 * (i % 20))
+        assert i % 20 != 3
+        spy.log("passed", f"test_it[{{i}}]")
+"""
+SIGNALS = [signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGSEGV, signal.SIGSTOP, signal.SIGINT]
+
+
+def strike(main, chance):
+    """Returns whether a process was hit."""
+    with contextlib.suppress(psutil.Error):
+        templates = main.children()
+        workers = [worker for template in templates for worker in template.children()]
+        victims = chance.choices([workers, templates, [main]], weights=[12, 3, 1])[0]
+        if not templates or not victims:
+            return False
+        victim, number = chance.choice(victims), chance.choice(SIGNALS)
+        if number == signal.SIGINT and chance.random() < 0.8:  # it ends the run, even in a worker
+            number = signal.SIGKILL
+        victim.send_signal(number)
+        # A stopped template may be left so. The long pause outlasts a test's timeout.
+        if number == signal.SIGSTOP and (victim not in templates or chance.random() < 0.8):
+            time.sleep(chance.uniform(0, 0.1) if chance.random() < 0.9 else 1.3)
+            victim.send_signal(signal.SIGCONT)
+        return True
+    return False
+
+
+def test_chaos(suite):
+    suite.tests(SUITE)
+    suite.env["TMPDIR"] = str(suite.root)
+    chance, faults = random.Random(SEED), 0
+    while faults < FAULTS:
+        flags = [
+            f"--outlast-jobs={chance.choice([1, 2, 4])}",
+            f"--outlast-retries={chance.choice([0, 1])}",
+            f"--outlast-recycle={chance.choice(['failure', 'never'])}",
+            f"--outlast-start={chance.choices(['fork', 'spawn'], [9, 1])[0]}",
+            *("--outlast-timeout=1", "--outlast-resume", "--outlast-state=state", "--tb=no"),
+        ]
+        passed, code = set(), None
+        # As a script that restarts the run would, until it gets to the end.
+        while code not in (0, 1):
+            process = suite.start_pytest(*flags)
+            main = psutil.Process(process.pid)
+            while process.poll() is None and faults < FAULTS:
+                time.sleep(chance.expovariate(8))
+                faults += strike(main, chance)
+            ran = suite.finish(process)
+            wait_until(lambda: not suite.leftovers(), 5)
+            passed |= set(suite.values("passed"))
+            code = 2 if "no worker gets as far" in ran.out else ran.code
+            assert code in (1, 2) or -code in SIGNALS, ran
+            assert "INTERNALERROR" not in ran.out, ran
+            if (suite.root / "state/history.sqlite").exists():
+                with contextlib.closing(History(suite.root / "state", write=False).connection) as ledger:
+                    assert ledger.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+        # A test that fails and then dies in its teardown has two testcases, as under plain pytest.
+        cases = [case for case in suite.junit().iter("testcase") if case.get("classname") != "outlast"]
+        counts = Counter(case.get("name") for case in cases)
+        good = {case.get("name") for case in cases if case.find("failure") is case.find("error") is None}
+        assert set(counts) == {f"test_it[{i}]" for i in range(TESTS)}, ran
+        assert good <= passed and all(counts[name] == 1 for name in good), ran
+        doubled = [
+            case for case in cases if counts[case.get("name")] > 1 and case.find("failure") is not None
+        ]
+        assert len(cases) - len(doubled) == TESTS, ran
