@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
+.PHONY: demo test lint chaos benchmarks
+
+demo: $(VENV)/has-charts
+	@sh examples/demo.sh
+
+# One more worker than two cores, since many tests wait on other processes.
+test: $(VENV)/has-test
+	"$(VENV)/bin/pytest" --outlast-jobs 3 --outlast-timeout 5m
+
+lint: $(VENV)/has-test $(VENV)/has-lint
+	"$(VENV)/bin/ruff" check .
+	"$(VENV)/bin/ruff" format --check .
+	"$(VENV)/bin/mypy"
+	"$(VENV)/bin/lint-imports"
+
+chaos: $(VENV)/has-test
+	CHAOS_FAULTS=1000 "$(VENV)/bin/pytest" -k chaos
+
+benchmarks: $(VENV)/has-test $(VENV)/has-benchmarks
+	"$(VENV)/bin/python" -m benchmarks $(ONLY)
+
+$(VENV)/pyvenv.cfg:
+	@"$(PYTHON)" -c 'import sys; sys.version_info < (3, 11) and sys.exit("outlast needs Python 3.11 or newer: set PYTHON")'
+	"$(PYTHON)" -m venv "$(VENV)"
+
+# Installs the package with one of its extras.
+$(VENV)/has-%: pyproject.toml | $(VENV)/pyvenv.cfg
+	"$(VENV)/bin/python" -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch "$@"

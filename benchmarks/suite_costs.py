@@ -1,0 +1,129 @@
+"""What the pytest door costs: memory, large suites, a replacement worker, waiting, and being switched off."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+
+from benchmarks import suites
+from benchmarks.measure import Row, environment, medians
+from benchmarks.suites import HEAVY_IMPORTS, make_suite, run_pytest
+
+_HOLD = """
+import os, time
+
+def hold():
+    open(f"held-{os.getpid()}", "w").close()
+    while not os.path.exists("go"):
+        time.sleep(0.05)
+"""
+_LOG_WORKERS = """
+import psutil, time
+
+def log(name, value):
+    with open(name, "a") as file:
+        print(value, file=file)
+
+def pytest_outlast_worker_start():
+    log("sizes", psutil.Process().memory_info().rss)
+"""
+# One process times both, since a difference of milliseconds drowns in the noise between processes.
+_TIME_START = """
+import sys, time, _pytest.config
+def start(*arguments):
+    began = time.perf_counter()
+    config = _pytest.config._prepareconfig(list(arguments))
+    config._do_configure()
+    config._ensure_unconfigure()
+    return time.perf_counter() - began
+start(); print(-start() + start("-p", "outlast._suite.plugin"))
+"""
+
+
+def run(folder: Path) -> Iterator[Row]:
+    yield _memory(make_suite(folder / "memory", ["conftest.hold()"] * 16, conftest=HEAVY_IMPORTS + _HOLD))
+    yield from _large_suite(folder)
+    yield _replacement(folder)
+    yield _waiting(make_suite(folder / "waiting", ["conftest.hold()"] * 2, conftest=_HOLD))
+    yield _switched_off(make_suite(folder / "off"))
+
+
+@contextmanager
+def _held(folder: Path, flags: list[str], workers: int) -> Iterator[psutil.Process]:
+    """A run in which each worker is in a test."""
+    for mark in [*folder.glob("held-*"), *folder.glob("go")]:
+        mark.unlink()
+    env = environment(**suites.ONLY_NAMED_PLUGINS)
+    with psutil.Popen([*suites.PYTEST, *flags], cwd=folder, env=env, stdout=subprocess.DEVNULL) as main:
+        try:
+            while len(list(folder.glob("held-*"))) < workers:
+                if main.poll() is not None:
+                    raise RuntimeError(f"pytest {flags} exited {main.returncode}")
+                time.sleep(0.05)
+            yield main
+        finally:
+            (folder / "go").touch()
+
+
+def _memory(folder: Path) -> Row:
+    def megabytes(flags: list[str]) -> float:
+        with _held(folder, flags, 8) as main:
+            return sum(each.memory_full_info().pss for each in [main, *main.children(recursive=True)]) / 1e6
+
+    contenders = {"outlast": suites.outlast(8), "xdist": suites.xdist(8), "zygote": suites.zygote(8)}
+    size = medians({name: partial(megabytes, flags) for name, flags in contenders.items()}, rounds=1)
+    detail = ", ".join(f"{name} {value:.0f} MB" for name, value in size.items())
+    return Row(
+        "PSS of 8 workers behind heavy imports", size["outlast"] / size["xdist"], "of xdist", 0.3, detail
+    )
+
+
+def _large_suite(folder: Path) -> Iterator[Row]:
+    sized = {
+        name: make_suite(folder / name, ["pass"] * count, conftest=_LOG_WORKERS)
+        for name, count in (("small", 10_000), ("large", 100_000))
+    }
+    for place in sized.values():
+        run_pytest(place, "-p", "outlast", "--collect-only", "-q")
+    taken = medians({name: partial(run_pytest, place, *suites.outlast()) for name, place in sized.items()})
+    detail = f"{taken['large']:.1f} s against {taken['small']:.1f} s"
+    yield Row("100,000 empty tests", taken["large"] / taken["small"], "times 10,000", 11, detail)
+
+    (sized["large"] / "sizes").unlink()
+    run_pytest(sized["large"], *suites.outlast(), "--outlast-batch-size=1000")
+    sizes = list(map(int, (sized["large"] / "sizes").read_text().split()))
+    yield Row(f"size of the last of {len(sizes)} workers", round(sizes[-1] / sizes[0], 2), "of the first", 1)
+
+
+def _replacement(folder: Path) -> Row:
+    dying = "conftest.log('times', time.monotonic()); os._exit(1)"
+    place = make_suite(folder / "replacing", [dying] * 100, conftest=HEAVY_IMPORTS + _LOG_WORKERS)
+    run_pytest(place, *suites.outlast(1), codes=[1])
+    times = map(float, (place / "times").read_text().split())
+    gap = statistics.median(later - earlier for earlier, later in pairwise(times))
+    return Row("from a crash to the next test's body, behind heavy imports", 1000 * gap, "ms", 25)
+
+
+def _waiting(folder: Path) -> Row:
+    with _held(folder, suites.outlast(), 2) as main:
+        runner = [main, *main.children()]
+        time.sleep(1)
+        before = sum(sum(each.cpu_times()[:2]) for each in runner)
+        time.sleep(10)
+        used = sum(sum(each.cpu_times()[:2]) for each in runner) - before
+    return Row("main process and template, waiting for tests", 10 * used, "% of a core", 1)
+
+
+def _switched_off(folder: Path) -> Row:
+    def added() -> float:
+        env = environment(**suites.ONLY_NAMED_PLUGINS)
+        return float(subprocess.check_output([sys.executable, "-c", _TIME_START], cwd=folder, env=env))
+
+    return Row("added to pytest's start, installed but off", 1000 * medians({"": added}, 15)[""], "ms", 5)

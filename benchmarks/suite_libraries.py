@@ -1,0 +1,26 @@
+"""Parts of real libraries' suites: each test's outcome beside plain pytest's, and wall time with 2 workers."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import suites
+from benchmarks.measure import Row
+from benchmarks.suite_speed import race
+
+SELECTIONS = {
+    "networkx": (["networkx.classes", "networkx.generators", "networkx.readwrite"], 0.75),
+    "NumPy": (["numpy.ma", "numpy.polynomial"], 0.8),
+    "SymPy": (["sympy.sets", "sympy.logic"], 0.85),
+}
+
+
+def run(folder: Path) -> Iterator[Row]:
+    for name, (packages, target) in SELECTIONS.items():
+        place, arguments = suites.make_suite(folder / name), ["--pyargs", *packages]
+        suites.run_pytest(place, *arguments, "--junitxml=plain.xml")
+        suites.run_pytest(place, *arguments, "--junitxml=ours.xml", *suites.outlast())
+        plain = suites.outcomes(place / "plain.xml")
+        differing = suites.differences(plain, suites.outcomes(place / "ours.xml"))
+        tests = sum(map(len, plain.values()))
+        yield Row(f"{name}, {tests:,} tests: outcomes", len(differing), "differ", 0, "; ".join(differing[:3]))
+        yield race(f"{name}: `--pyargs {' '.join(packages)}`", target, place, arguments)
