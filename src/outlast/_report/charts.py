@@ -26,6 +26,10 @@ class Series(NamedTuple):
     label: str
     points: list[Point]
 
+    @property
+    def empty(self) -> bool:
+        return all(point.median is None for point in self.points)
+
 
 class Chart(NamedTuple):
     title: str
@@ -54,14 +58,15 @@ class Figure(NamedTuple):
     file: str
 
     @property
-    def legend(self) -> list[tuple[str, str]]:
-        return [(sign, series.label) for sign, series in zip(SIGNS, self.chart.series, strict=False)]
+    def legend(self) -> list[tuple[str, Series]]:
+        return list(zip(SIGNS, self.chart.series, strict=False))
 
     @property
     def notes(self) -> list[str]:
-        chart, points = self.chart, self.chart.points
+        chart = self.chart
+        points = [point for series in chart.series if not series.empty for point in series.points]
         told = {
-            "bars: least to most of the repeats": any(point.least < point.most for point in points),
+            "bars: range of repeats": any(point.least < point.most for point in points),
             "ringed: noisy": any(point.noisy for point in points),
             "hollow: earlier definition": any(point.stale for point in points),
             "✕ above: no value": any(point.median is None for point in points),

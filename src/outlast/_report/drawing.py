@@ -21,7 +21,7 @@ _STYLE: dict[str, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "outlast",
     "text.parse_math": False,  # labels are users' text
-    "font.size": 9,
+    "font.size": 10.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.spines.left": False,
@@ -29,6 +29,7 @@ _STYLE: dict[str, Any] = {
     "ytick.left": False,
     **dict.fromkeys(("axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
 }
+_METADATA = ("Creator", "Date", "Format", "Type")
 _CROWDED = 30  # points in a series
 _WIDE = 200  # times from the least value to the most, which calls for a logarithmic scale
 
@@ -39,7 +40,8 @@ def draw(chart: Chart) -> str:
         figure = Figure(figsize=(5, 2.9), layout="tight")
         axes = figure.subplots()
         for index, series in enumerate(chart.series):
-            _plot(axes, chart, index, series)
+            if not series.empty:  # the legend says so
+                _plot(axes, chart, index, series)
         _scale_x(axes, chart)
         _scale_y(axes, chart)
         svg = io.StringIO()
@@ -48,16 +50,17 @@ def draw(chart: Chart) -> str:
     return drawn[drawn.index("<svg") :]
 
 
-_METADATA = ("Creator", "Date", "Format", "Type")
-
-
 def _plot(axes: Axes, chart: Chart, index: int, series: Series) -> None:
     colour, names = _COLOURS[index], chart.scale == "names"
     shift = (index - (len(chart.series) - 1) / 2) * 0.6 / len(chart.series) if names else 0
-    size = 2.5 if len(series.points) > _CROWDED else 5
+    crowded = len(series.points) > _CROWDED
+    size = 2 if crowded else 5.5
     if not names:
         medians = [math.nan if point.median is None else point.median for point in series.points]
-        axes.plot([point.x for point in series.points], medians, color=colour, linewidth=1.2)
+        line: dict[str, Any] = {"color": colour, "linewidth": 1.2}
+        if crowded and len(chart.series) > 1:  # its points are too small to show their shape
+            line |= {"marker": _MARKERS[index], "markersize": 6, "markevery": (3 * index, 12)}
+        axes.plot([point.x for point in series.points], medians, **line)
     valued = [point for point in series.points if point.median is not None]
     ends = ([point.least for point in valued], [point.most for point in valued])
     axes.vlines([point.x + shift for point in valued], *ends, color=colour, linewidth=1, alpha=0.8)
@@ -75,9 +78,9 @@ def _plot(axes: Axes, chart: Chart, index: int, series: Series) -> None:
             axes.plot(*places, linestyle="", color=colour, markeredgewidth=0.8, **style)
     # Outside the plot, where it cannot be read as a value.
     if missing := [point.x + shift for point in series.points if point.median is None]:
-        above = [1.04 + 0.02 * index] * len(missing)
+        above = [1.03 + 0.012 * index] * len(missing)
         where = axes.get_xaxis_transform()
-        axes.plot(missing, above, "x", color=colour, markersize=size + 1, transform=where, clip_on=False)
+        axes.plot(missing, above, "x", color=colour, markersize=5, transform=where, clip_on=False)
 
 
 def _scale_x(axes: Axes, chart: Chart) -> None:
@@ -95,7 +98,7 @@ def _scale_x(axes: Axes, chart: Chart) -> None:
     if chart.ticks:
         labels = [_label(label, 16) for _, label in chart.ticks]
         slanted: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
-        tight = len(labels) * (max(map(len, labels)) + 1) > 56
+        tight = len(labels) * (max(map(len, labels)) + 1) > 48
         axes.set_xticks([place for place, _ in chart.ticks], labels, **(slanted if tight else {}))
     axes.set_xlabel(_label(chart.x_label, 50))
 

@@ -22,13 +22,13 @@ MARKS = {
         Mark("running", "▸", "running"),
         Mark("timeout", "T", "timeout"),
         Mark("lost", "?", "lost"),
-        Mark("cancelled", "/", "cancelled"),
-        Mark("skipped", "s", "skipped"),
+        Mark("cancelled", "□", "cancelled"),
+        Mark("skipped", "»", "skipped"),
         Mark("flaky", "~", "flaky"),
         Mark("crashed", "!", "crashed"),
         Mark("unbuilt", "B", "build failed"),
         Mark("unfinished", "…", "unfinished"),
-        Mark("stale", "○", "earlier definition"),
+        Mark("stale", "○", "passed under an earlier definition"),
         Mark("noisy", "±", "noisy"),
     )
 }

@@ -96,6 +96,11 @@ class Timetable(NamedTuple):
     periods_left_out: int
     cells_left_out: int
 
+    @property
+    def tables(self) -> list[list[tuple[str, list[Strip]]]]:
+        """The groups of a short history stand side by side."""
+        return [[group] for group in self.groups] if len(self.periods) <= _ROOMY else [self.groups]
+
 
 def timetable(records: Sequence[Record], history: History, most_marks: int) -> Timetable | None:
     """If not all cells fit, those that have had trouble are shown. None if there is no history to speak of."""
@@ -109,6 +114,7 @@ def timetable(records: Sequence[Record], history: History, most_marks: int) -> T
         return all(spell.mark.style in ("passed", "stale") for spell in recent)
 
     axes = axes_of(records)
+    records = [record for record in records if history.spells[record]]
     chosen = in_order(sorted(records, key=untroubled)[: max(1, most_marks // (len(periods) + 4))], axes)
     varying = [axis for axis, values in axes.items() if len(values) > 1] or list(axes)
     shared, own = (varying[:1], varying[1:]) if len(varying) > 1 else ([], varying)

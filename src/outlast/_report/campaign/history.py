@@ -30,6 +30,7 @@ class Spell(NamedTuple):
     attempt: Attempt  # the one that says most
     passes: list[Attempt]  # of the last definition that it had then
     failures: int
+    complete: bool  # at some point it had all its repeats
     stale: bool
 
     @property
@@ -38,13 +39,13 @@ class Spell(NamedTuple):
 
     @property
     def passed(self) -> bool:
-        return bool(self.passes) and not self.failed and self.mark.style != "unfinished"
+        return self.complete and not self.failed
 
     @property
     def story(self) -> str:
         words = self.mark.words
-        if self.stale:
-            words = "passed under an earlier definition" if self.passed else f"{words}, earlier definition"
+        if self.stale and not self.passed:
+            words += " under an earlier definition"
         if self.failures and self.failures + len(self.passes) > 1:
             words += f" ({len(self.passes)} passed, {self.failures} failed)"
         return f"{self.period.kind} {self.period.name[:7]}: {words}"
@@ -72,6 +73,8 @@ class History:
                 return (spell, first) if first else None
             if spell.failed:
                 first = spell
+                if spell.complete:
+                    return spell, spell
         return (None, first) if first else None
 
     def _spells(self, record: Record) -> list[Spell]:
@@ -90,13 +93,14 @@ class History:
         passes = [each for each in concluded if not each.final]
         failures = [each for each in concluded if each.final]
         since = [each for each in passes if not failures or each.id > failures[-1].id]
-        rungs = len(cell.spec.ladder)
+        # The ledger does not say how many repeats were wanted then.
+        complete = any(stale or each.repeat >= cell.spec.passes_wanted for each in passes)
         if failures and not since:
             telling = failures[-1]
             mark = attempt_mark(cell, telling)
             if telling.stage == Stage.BUILD and cell.spec.run and telling.outcome != "lost":
                 mark = MARKS["unbuilt"]
-        elif not any(each.repeat >= cell.spec.passes_wanted for each in passes) and not (stale and passes):
+        elif not complete:
             telling, mark = last, MARKS["running" if last.outcome == "running" else "unfinished"]
         elif stale:
             telling, mark = passes[-1], MARKS["stale"]
@@ -104,8 +108,8 @@ class History:
             telling, mark = passes[-1], MARKS["flaky"]
         else:
             telling = max(reversed(passes), key=lambda each: each.rung)
-            mark = outcome_mark("passed", telling.rung, rungs)
-        return Spell(period, mark, telling, passes, len(failures), stale)
+            mark = attempt_mark(cell, telling)
+        return Spell(period, mark, telling, passes, len(failures), complete, stale)
 
 
 def attempt_mark(cell: Cell, attempt: Attempt) -> Mark:

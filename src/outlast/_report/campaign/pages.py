@@ -150,7 +150,11 @@ class _Pages:
             if fits := len(job.records) <= _TILES_ON_INDEX and cost <= text:
                 text -= cost
             timetable = grids.timetable(job.records, self._history, marks) if fits else None
-            if timetable and (timetable.cells_left_out or marks < len(timetable.periods)):
+            if timetable and (
+                timetable.cells_left_out
+                or marks < len(timetable.periods)
+                or timetable.periods[-1].kind == "sweep"
+            ):
                 timetable = None
             marks -= len(timetable.periods) * (len(job.records) + 1) if timetable else 0
             previews.append((job, fits, timetable))

@@ -12,7 +12,8 @@ from outlast._report.campaign.results import Record, Results, is_noisy, values_o
 from outlast._report.charts import SIGNS, Chart, Point, Series
 
 _MOST_TICKS = 12
-_TIME_TICKS = 6
+_TIME_TICKS = 5
+_MIXED = 4  # series in a chart, if they differ in several axes
 _LOGARITHMIC = 16  # times from the least value of an axis to the most
 
 
@@ -100,7 +101,7 @@ def _chart(
 def _panels(records: Sequence[Record], axes: Axes) -> Iterator[tuple[str, list[tuple[str, list[Record]]]]]:
     """The last axes make the series of a chart, as many as can be told apart; the first make further charts."""
     names, split = list(axes), 0
-    while split < len(names) - 1 and math.prod(len(axes[axis]) for axis in names[split:]) > len(SIGNS):
+    while split < len(names) - 1 and math.prod(len(axes[axis]) for axis in names[split:]) > _MIXED:
         split += 1
     for panel in grouped(in_order(records, axes), names[:split]):
         lines = [(label_of(line[0], names[split:]), line) for line in grouped(panel, names[split:])]

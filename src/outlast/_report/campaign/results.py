@@ -76,6 +76,11 @@ class Record:
         """The first bad commits that bisections have found."""
         return {row.candidates for row in self.bisections if row.outcome == "found"}
 
+    def first_bad(self, revision: str) -> str | None:
+        """The commit to which a bisection traced the failure at this revision."""
+        found = (row for row in reversed(self.bisections) if (row.outcome, row.bad) == ("found", revision))
+        return next((row.candidates for row in found), None)
+
     @cached_property
     def metrics(self) -> dict[str, Measure]:
         """None of a cell that has not passed: half of its repeats would look like a result."""
