@@ -210,11 +210,9 @@ class Attempts:
                 reason = await self._check(work, attempt, slot)
             outcome = "failed" if reason else "passed"
         if job.inputs and attempt.stage != Stage.CLEANUP and outcome != "cancelled":
-            # It may have read the new contents, and must not count for the old ones should those come back.
             with _at_most_briefly(slot):
-                await work.scope.fingerprints.inputs.glance(work.cell.job)
-            if work.outdated:
-                outcome, reason = "cancelled", "its inputs have changed"
+                if doubt := await _doubt(work, attempt):
+                    outcome, reason = "cancelled", doubt
         attempt.outcome, attempt.reason, attempt.waiting = outcome, reason, None
         if outcome != "passed" or not values:
             return {}
@@ -279,6 +277,19 @@ def _at_most_briefly(slot: Slot) -> Iterator[None]:
         yield
     finally:
         too_slow.cancel()
+
+
+async def _doubt(work: Work, attempt: Attempt) -> str | None:
+    """Why the attempt may have read other inputs than those in its fingerprint."""
+    inputs = work.scope.fingerprints.inputs
+    await inputs.compare([work.cell.job])
+    if work.outdated:
+        return "its inputs have changed"
+    # It may have been changed and changed back. If that happens twice, the campaign does it itself.
+    if not work.doubted and (path := inputs.written_since(work.cell.job, attempt.started)):
+        work.doubted = True
+        return f"{path} was written meanwhile, so it starts again"
+    return None
 
 
 async def _busy_cores() -> float:

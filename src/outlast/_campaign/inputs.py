@@ -11,7 +11,8 @@ import math
 import os
 import stat
 import time
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Iterable
 
 import msgspec
 
@@ -19,12 +20,11 @@ from outlast._campaign.campaign import Campaign
 from outlast._campaign.folder import DEFAULT_NAME
 from outlast._campaign.parse import Mistake
 
-Signature = tuple[int, int, int, int]  # size first
+Signature = tuple[int, int, int, int]  # size, mtime, ctime, inode
 Digests = dict[str, dict[str, str]]  # by job, then by path
 
 _WORTH_REMEMBERING = 1 << 20
 _SETTLED_NS = 2 * 10**9  # a file could change again within one tick of its file system's clock
-_CHEAP = 0.02  # seconds
 
 
 class Inputs:
@@ -33,6 +33,7 @@ class Inputs:
     def __init__(self, campaign: Campaign) -> None:
         self._campaign = campaign
         self._known: dict[str, tuple[Signature, str]] = {}
+        self.last_written: dict[str, tuple[int, str]] = {}  # by job: its newest file's mtime and path
         self.jobs = [name for name, job in campaign.spec.jobs.items() if job.inputs]
         if self.jobs:
             with contextlib.suppress(OSError, msgspec.DecodeError):
@@ -54,6 +55,9 @@ class Inputs:
                     if strict and not matches(pattern):
                         raise self._bad(job, f"`{pattern}` matches no file")
                     files |= matches(pattern)
+                now = time.time_ns()
+                written = ((each[1], path) for path, each in files.items() if each[1] <= now)
+                self.last_written[job] = max(written, default=(0, ""))
                 unread = sum(each[0] for path, each in files.items() if not self._remembered(path, each))
                 if unread <= most:
                     most -= unread
@@ -107,24 +111,29 @@ class Inputs:
 
 
 class Snapshot:
-    """The inputs as fingerprints know them, and which have been seen to differ since."""
+    """The inputs as fingerprints know them, and what has been seen to happen to them since."""
 
     def __init__(self, inputs: Inputs, digests: Digests) -> None:
         self._inputs = inputs
-        self._next_look: dict[str, float] = {}
+        self._looking: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._looked_at: dict[str, float] = {}
         self.digests = digests
         self.unread = set(inputs.jobs) - set(digests)
         self.changed: dict[str, set[str]] = {}  # paths, by job
 
-    async def compare(self, jobs: Collection[str]) -> None:
-        if jobs := [job for job in jobs if job in self.digests]:
-            for job, now in (await asyncio.to_thread(self._inputs.digests, jobs)).items():
-                if paths := {path for path, _ in self.digests[job].items() ^ now.items()}:
-                    self.changed.setdefault(job, set()).update(paths)
+    async def compare(self, jobs: Iterable[str]) -> None:
+        asked = time.monotonic()
+        for job in filter(self.digests.__contains__, jobs):
+            async with self._looking[job]:
+                if self._looked_at.get(job, -math.inf) > asked:
+                    continue  # attempts that end together share a look
+                start = time.monotonic()
+                now = (await asyncio.to_thread(self._inputs.digests, [job]))[job]
+                self._looked_at[job] = start
+            if paths := {path for path, _ in self.digests[job].items() ^ now.items()}:
+                self.changed.setdefault(job, set()).update(paths)
 
-    async def glance(self, job: str) -> None:
-        """Like `compare`, but with very many files it does so only often enough to take a tenth of the time."""
-        if (start := time.monotonic()) >= self._next_look.get(job, 0):
-            await self.compare([job])
-            if (cost := time.monotonic() - start) > _CHEAP and len(self.digests[job]) > 1000:
-                self._next_look[job] = start + 10 * cost
+    def written_since(self, job: str, moment: float) -> str | None:
+        """A file that, at the last look, had been written after `moment`, if only with its old contents."""
+        written, path = self._inputs.last_written.get(job, (0, ""))
+        return path if written / 1e9 >= moment else None

@@ -41,7 +41,7 @@ def judge(
             value = values[name] = float(found[name])
         except ValueError:
             value = math.nan
-        if not math.isfinite(value):
+        if not math.isfinite(value) or "_" in found[name]:  # only Python reads 1_0 as ten
             return f"metric {name} is '{_shorten(found[name])}', not a finite number", {}
         if value < least - abs(least) * _ROUNDING:
             return f"metric {name} is {value:.10g}, below its lower bound {least:.10g}", {}

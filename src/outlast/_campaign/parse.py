@@ -1,6 +1,7 @@
 """From the bytes of a campaign file to a `Spec`, or to a mistake that names its key."""
 
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Iterable
@@ -54,7 +55,7 @@ def read_spec(path: Path) -> Spec:
         raise Mistake("", "a campaign file may hold at most 10 MB")
     try:
         document = tomllib.loads(content.decode("utf-8-sig"), parse_float=Number.parse)
-        _refuse_nul(document, "")
+        _check_texts(document, "")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise Mistake("", f"line {line} is not UTF-8, which TOML requires; save the file as UTF-8") from None
@@ -72,15 +73,20 @@ def _convert(document: dict[str, Any]) -> Spec:
     return msgspec.convert(document, Spec, dec_hook=spec.decode_custom)
 
 
-def _refuse_nul(node: object, key: str) -> None:
+def _check_texts(node: object, key: str) -> None:
     if isinstance(node, dict):
         for name, child in node.items():
-            _refuse_nul(child, f"{key}.{name}" if key else name)
+            _check_texts(child, f"{key}.{name}" if key else name)
     elif isinstance(node, list):
         for child in node:
-            _refuse_nul(child, key)
+            _check_texts(child, key)
     elif isinstance(node, str) and "\0" in node:
         raise Mistake(key, "holds a NUL character, which no command or variable can")
+    elif isinstance(node, str):
+        try:
+            os.fsencode(node)
+        except UnicodeEncodeError as error:
+            raise Mistake(key, f"cannot be written as {error.encoding}; use a UTF-8 locale") from None
 
 
 def _locate(document: dict[str, Any], message: str) -> Mistake:

@@ -107,8 +107,8 @@ class Pipeline:
                 why = "it is to be done afresh"
             else:
                 standing = ledger.standings([attempt.fingerprint])[attempt.fingerprint]
-                renews = attempt.round is not None and attempt.repeat == 1
-                found.append((Work(cell, scope, standing, rank=cell.index, renews=renews), attempt))
+                passes = None if attempt.round is None else attempt.repeat - 1
+                found.append((Work(cell, scope, standing, rank=cell.index, turn_passes=passes), attempt))
                 continue
             scheduler = ledger.definitions()[attempt.definition][keys]["scheduler"]
             self._track(self._runner.spawn(self._attempts.abandon(attempt, scheduler, why)))
@@ -220,9 +220,8 @@ class Pipeline:
             work.standing.next_rung = attempt.rung + 1
         elif attempt.outcome != "cancelled":
             standings.count_failure(work.standing, attempt, use_try=work.scope.uses_tries)
-            work.renews = False
             self.retrying += bool(unit.retries and not unit.failures)
-        elif adopted and not step.last:  # the last runner had cancelled it
+        elif not step.last and not work.outdated:  # by the last runner, or because an input was written
             step.replaced = True
             self.start([work])
         self.handle(core.Finished(unit, core.Outcome(attempt.outcome)))
@@ -234,7 +233,8 @@ class Pipeline:
         work.standing.folder = Folder.READY
         if step.stage is main_stage(work.cell):
             standings.count_pass(work.standing, attempt, values)
-            work.renews = False
+            if work.turn_passes is not None:
+                work.turn_passes = attempt.repeat
         if work.passed or step.last:
             work.end()
         else:

@@ -50,9 +50,13 @@ def shell_words(job: Job) -> list[str]:
     words = _split(job.shell) if isinstance(job.shell, str) else job.shell
     if not words or _TAKES_SCRIPT.fullmatch(words[-1]):
         return words
-    if any(word.rpartition("/")[2] in _SHELLS for word in words):
+    if is_posix_shell(words):
         return [*words, "-ec"]
     return [*words, "-c"] if len(words) == 1 else words
+
+
+def is_posix_shell(words: Iterable[str]) -> bool:
+    return any(word.rpartition("/")[2] in _SHELLS for word in words)
 
 
 def _check_names(key: str, names: Iterable[str]) -> None:

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import sqlite3
 import time
 import uuid
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
@@ -16,7 +17,7 @@ from outlast._campaign.backends.local import LocalBackend
 from outlast._campaign.campaign import Campaign
 from outlast._campaign.cells import Cell
 from outlast._campaign.console import Console
-from outlast._campaign.errors import BadInput, Busy, Stop
+from outlast._campaign.errors import BadInput, Busy, CampaignError, Stop
 from outlast._campaign.keepers import Keepers
 from outlast._campaign.removal import remove
 from outlast._campaign.standing import count_lost
@@ -72,6 +73,12 @@ class Runner:
         for partition in used.union(cell.build_partition for cell in cells if cell.spec.build):
             if cause := self.backend(partition).missing():
                 raise BadInput(f"{self.campaign.file}: partitions.{partition}: {cause}")
+        for job in dict.fromkeys(cell.job for cell in cells):
+            for name, metric in self.campaign.spec.jobs[job].metrics.items():
+                if metric.reference is not None and metric.lower is None and metric.upper is None:
+                    self.warn(
+                        f"jobs.{job}.metrics.{name}: with no `lower` or `upper`, its reference fails nothing"
+                    )
 
     async def capture(self, argv: Sequence[str], *, env: Mapping[str, str], timeout: float) -> Output:
         return await self.keepers.capture(argv, env=env, timeout=timeout)
@@ -240,7 +247,13 @@ def execute(campaign: Campaign, console: Console, main: Callable[[Runner], Corou
 
         # Unlike `asyncio.run`, this waits for no thread, which might be hashing a huge file.
         loop = held.enter_context(contextlib.closing(asyncio.new_event_loop()))
-        if isinstance(result := loop.run_until_complete(supervise()), Stop):
+        try:
+            result = loop.run_until_complete(supervise())
+        except (OSError, sqlite3.Error):
+            if folder.ledger.exists():
+                raise
+            raise CampaignError(f"{folder.ledger} was removed or moved while outlast was using it") from None
+        if isinstance(result, Stop):
             raise result
         return result
 

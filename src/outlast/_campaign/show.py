@@ -88,7 +88,10 @@ def show_log(campaign: Campaign, name: str) -> None:
             shutil.copyfileobj(log, sys.stdout.buffer)
         if attempt.final and Path(check := campaign.folder.check_log(attempt.id)).exists():
             sys.stdout.flush()
-            print(f"outlast: its check failed, and said what is in {check}", file=sys.stderr)
+            print("outlast: its check failed, and said:", file=sys.stderr, flush=True)
+            with Path(check).open("rb") as log:
+                shutil.copyfileobj(log, sys.stderr.buffer)
+            sys.stderr.flush()
     except FileNotFoundError:
         raise BadInput(
             f"the last {attempt.stage} of {cell.id} has no log: it never started, or was pruned"

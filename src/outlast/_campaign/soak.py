@@ -192,7 +192,7 @@ class Soak:
     async def _make(self, cell: Cell, scope: Scope, rank: int) -> Work | None:
         """Returns the work that failed the turn: the cell's own, or a need's."""
         work = self._maker.work(cell, scope, rank)
-        work.renews = True
+        work.turn_passes = 0
         work.standing.tries, work.standing.folder, work.standing.next_rung = 0, Folder.GONE, 1
         try:
             await self._sources.check_out(scope.revision)
@@ -213,7 +213,8 @@ class Soak:
             cause = work.standing.reason if blocker is work else f"needs {blocker.cell.id}"
             at = f"at {commit[:10]}  " if (commit := commit_of(work.scope.revision)) else ""
             self._runner.console.say(f"{'blocked':16}  {work.cell.id}  {at}{cause}", "blocked")
-        self._tally["blocked" if blocker else "passed" if work.passed else "failed"] += 1
+        missed = "blocked" if blocker else "cancelled" if work.outdated else "failed"
+        self._tally["passed" if work.passed else missed] += 1
         if work.passed:
             await clean_up(self._pipeline, work)
         self._publisher.wake()

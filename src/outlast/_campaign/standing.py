@@ -29,8 +29,12 @@ def samples_of(standing: Standing) -> dict[str, list[float]]:
 def count_pass(standing: Standing, attempt: Attempt, values: dict[str, float]) -> None:
     """Of a run, or of the build of a job that has no run."""
     _conclude(standing, attempt)
-    _keep_passes(standing, attempt.repeat - 1, values)
-    standing.passes = attempt.repeat
+    # In `soak` it replaces that repeat of the turn before, so a turn that is cancelled takes no pass away.
+    standing.passes = max(standing.passes, attempt.repeat)
+    samples = samples_of(standing)
+    for name, value in values.items():
+        samples.setdefault(name, [])[attempt.repeat - 1 : attempt.repeat] = [value]
+    _set_samples(standing, samples)
     standing.tries, standing.reason = 0, None
 
 
@@ -38,7 +42,8 @@ def count_failure(standing: Standing, attempt: Attempt, *, use_try: bool = True)
     _conclude(standing, attempt)
     attempt.final = True
     if attempt.stage == Stage.RUN or attempt.round:
-        _keep_passes(standing, attempt.repeat - 1, {})
+        kept = standing.passes = min(standing.passes, attempt.repeat - 1)
+        _set_samples(standing, {name: each[:kept] for name, each in samples_of(standing).items() if kept})
     standing.tries += use_try
     standing.reason = attempt.reason or attempt.outcome
 
@@ -51,12 +56,7 @@ def count_lost(standing: Standing, attempt: Attempt) -> None:
         standing.alone = True
 
 
-def _keep_passes(standing: Standing, count: int, values: dict[str, float]) -> None:
-    """In `soak` there may be more than `count`, from the turn before."""
-    standing.passes = min(standing.passes, count)
-    samples = {name: earlier[:count] for name, earlier in samples_of(standing).items() if count}
-    for name, value in values.items():
-        samples.setdefault(name, []).append(value)
+def _set_samples(standing: Standing, samples: dict[str, list[float]]) -> None:
     standing.samples = msgspec.json.encode(samples).decode() if samples else None
 
 

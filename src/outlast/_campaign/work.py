@@ -13,7 +13,7 @@ from outlast._campaign.campaign import Campaign, fill
 from outlast._campaign.cells import Cell
 from outlast._campaign.fingerprints import Fingerprints
 from outlast._campaign.folder import StateFolder
-from outlast._campaign.rules import shell_words
+from outlast._campaign.rules import is_posix_shell, shell_words
 from outlast._campaign.spec import Rung, variable_suffix
 from outlast._ledger.campaign.rows import Attempt, Stage, Standing, commits_of
 
@@ -46,7 +46,10 @@ class Work(Struct, eq=False):
     rank: int = 0
     repeats: int | None = None  # instead of the job's
     retries_used: int = 0
-    renews: bool = False  # its standing's passes are an earlier turn's, and stand until this one has a result
+    turn_passes: int | None = (
+        None  # in `soak`; the standing also has an earlier turn's, until those are replaced
+    )
+    doubted: bool = False  # an attempt was made again because an input was written while it ran
 
     @property
     def passes_wanted(self) -> int:
@@ -58,7 +61,7 @@ class Work(Struct, eq=False):
 
     @property
     def passes(self) -> int:
-        return 0 if self.renews else self.standing.passes
+        return self.standing.passes if self.turn_passes is None else self.turn_passes
 
     @property
     def outdated(self) -> bool:
@@ -93,11 +96,17 @@ def command_for(campaign: Campaign, work: Work, attempt: Attempt, *, check: bool
     partition = campaign.partitions["local" if check else attempt.partition]
     known = ChainMap(env, os.environ)
     options = [] if partition.scheduler == "local" else [*partition.options, *options]
-    # With blank lines between them, so that a stray backslash cannot join one to the next.
-    lines = [*_spill(env, attempt, folder), *partition.prepare, script or ""]
+    shell, prepare = shell_words(job), partition.prepare
+    if prepare and is_posix_shell(shell):
+        prepare = [
+            "{ :",
+            *prepare,
+            "}",
+        ]  # so that a line left open is an error, and cannot swallow the command
+    lines = [*_spill(env, attempt, folder), *prepare, script or ""]
     return Command(
         token=attempt.token or str(attempt.id),
-        argv=[*shell_words(job), "\n\n".join(lines)],
+        argv=[*shell, "\n\n".join(lines)],  # a stray backslash joins its line only to a blank one
         env=env,
         workdir=str(campaign.home if job.workdir == "." else campaign.home / fill(job.workdir, known)),
         log=Path(log),

@@ -1,0 +1,157 @@
+"""Nothing outlives its attempt or its runner. `project` also fails any test that leaves a process behind."""
+
+import contextlib
+import random
+import re
+import signal
+import time
+from collections import Counter
+
+import psutil
+import pytest
+
+from campaign.support import HOLD, outcomes
+from harness import wait_until
+
+# A child, one in a session of its own, and one that has also lost its parent and ignores SIGTERM.
+BROOD = """
+    sleep 300 &
+    setsid sleep 300 &
+    (setsid sh -c 'trap "" TERM; echo $$ >> stubborn; exec sleep 300' &)
+    until [ -s stubborn ]; do sleep 0.05; done
+"""
+NOTHING_LEFT = "jobs.next.run = 'test ! -e /proc/$(cat stubborn)'"
+
+
+def test_what_a_command_leaves_running_is_ended_before_the_next_starts(project):
+    project.campaign(f"jobs.a.run = '''{BROOD}'''\n{NOTHING_LEFT}", slots=1)
+    project.sweep()
+    assert not project.leftovers()
+
+
+def test_a_timeout_asks_then_kills_the_whole_tree_and_is_never_a_pass(project):
+    script = f"trap 'echo > asked; exit 0' TERM\n{BROOD}\nwait"
+    project.campaign(f"jobs.a = {{ timeout = 1, run = '''{script}''' }}\n{NOTHING_LEFT}", slots=1)
+    project.sweep(75)
+    assert not project.leftovers() and project.lines("asked")
+    assert [outcomes(cell) for cell in project.cells().values()] == [["timeout"], ["passed"]]
+
+
+@pytest.mark.parametrize(
+    ("number", "code", "outcome", "tries"),
+    [
+        (signal.SIGINT, 130, "cancelled", 0),
+        (signal.SIGTERM, 143, "cancelled", 0),
+        (signal.SIGHUP, 129, "cancelled", 0),
+        (signal.SIGKILL, -9, "lost", 1),
+    ],
+)
+def test_a_signal_to_the_runner_ends_everything(project, number, code, outcome, tries):
+    project.campaign(f"jobs.a.run = '''{BROOD}\nwait'''\njobs.b.run = 'true'", slots=1)
+    runner = project.start_outlast("run")
+    project.await_lines("stubborn")
+    assert project.stop(runner, number).code == code
+    assert [(outcomes(cell), cell["tries"]) for cell in project.cells().values()] == [
+        ([outcome], tries),
+        ([], 0),
+    ]
+
+
+def test_a_second_signal_does_not_wait(project):
+    # Left its three seconds, this command would say so.
+    script = "trap 'echo > asked; sleep 2.5; echo > waited' TERM; echo > up; sleep 300 & wait"
+    project.campaign(f'jobs.a.run = "{script}"')
+    runner = project.start_outlast("run")
+    project.await_lines("up")
+    runner.send_signal(signal.SIGINT)
+    project.await_lines("asked")
+    assert project.stop(runner, signal.SIGINT).code == 130
+    assert not project.lines("waited") and outcomes(project.cells()["a"]) == ["cancelled"]
+
+
+def test_a_service_manager_that_signals_every_process_costs_no_try(project):
+    project.campaign("[jobs.a]\nmatrix.n = [1, 2, 3]\nrun = 'echo >> up; sleep 300'", slots=3)
+    runner = project.start_outlast("run")
+    project.await_lines("up", 3)
+    family = psutil.Process(runner.pid).children(recursive=True)
+    runner.terminate()
+    for process in family:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.terminate()
+    assert project.finish(runner).code == 143
+    assert [(outcomes(cell), cell["tries"]) for cell in project.cells().values()] == [(["cancelled"], 0)] * 3
+
+
+def test_nohup_is_respected(project):
+    project.campaign(f"jobs.a.run = 'echo > up; {HOLD}'")
+    runner = project.start("nohup", "outlast", "run")
+    project.await_lines("up")
+    runner.send_signal(signal.SIGHUP)
+    project.write("go")
+    assert project.finish(runner).code == 0
+
+
+def test_a_killed_keeper_loses_its_attempt_and_leaves_nothing(project):
+    project.campaign(f"jobs.a.run = '''{BROOD}\nkill -KILL $PPID; wait'''\n{NOTHING_LEFT}", slots=1)
+    project.sweep(75)
+    assert [outcomes(cell) for cell in project.cells().values()] == [["lost"], ["passed"]]
+
+
+def test_a_stopped_keeper_or_command_still_times_out(project):
+    project.campaign("[jobs.a]\ntimeout = 0.5\nrun = 'kill -STOP $PPID $$'")
+    project.sweep(75)
+    assert outcomes(project.cells()["a"]) == ["timeout"]
+
+
+def test_a_command_that_signals_its_own_group_hurts_nobody_else(project):
+    project.campaign(f"jobs.a.run = 'touch go; kill -KILL 0'\njobs.b.run = '{HOLD}; sleep 0.2'", slots=2)
+    project.sweep(75)
+    assert project.states() == {"a": "failed", "b": "passed"}
+
+
+def test_the_next_sweep_waits_for_a_dead_runners_commands(project):
+    script = f"if [ -s stubborn ]; then test ! -e /proc/$(cat stubborn); exit; fi\n{BROOD}\nwait"
+    project.campaign(f"jobs.a.run = '''{script}'''")
+    runner = project.start_outlast("run")
+    project.await_lines("stubborn")
+    runner.kill()
+    runner.wait()
+    project.sweep()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_kills_at_seeded_moments_lose_no_pass_and_repeat_none(project, seed):
+    project.campaign(
+        f"""
+        [jobs.lib]
+        matrix.n = {list(range(40))}
+        max_tries = 99
+        build = 'echo "$OUTLAST_CELL" >> ran; echo "$n" > "$OUTLAST_STAGE/n"'
+        [jobs.use]
+        needs = ["lib"]
+        matrix.n = {list(range(40))}
+        matrix.m = [1, 2, 3]
+        max_tries = 99
+        run = 'echo "$OUTLAST_CELL" >> ran; sleep 0.02; test "$(cat "$OUTLAST_STAGE_LIB/n")" = "$n"'
+        """,
+        slots=3,
+    )
+    dice, passed = random.Random(seed), set()
+    for _ in range(12):
+        project.write("ran")
+        runner = project.start_outlast("run")
+        if dice.random() < 0.8:
+            wait_until(lambda: project.lines("ran") or runner.poll() is not None)  # noqa: B023
+            time.sleep(dice.uniform(0, 0.08))
+        else:
+            time.sleep(dice.uniform(0.1, 0.4))  # around the opening of the ledger
+        announced = set(re.findall(r"^passed +\S+ +(\S+)", project.stop(runner).out, re.MULTILINE))
+        assert not passed.intersection(project.lines("ran"))
+        states = project.states()
+        now = {name for name, state in states.items() if state == "passed"}
+        assert now >= passed | announced and "running" not in states.values()
+        passed = now
+    project.sweep()
+    tallies = [Counter(outcomes(cell)) for cell in project.cells().values()]
+    assert all(each["passed"] == 1 and set(each) <= {"passed", "lost"} for each in tallies)
+    assert sum(each["lost"] for each in tallies)

@@ -1,0 +1,107 @@
+"""Following git repositories."""
+
+import http.server
+import shutil
+import threading
+
+from campaign.support import FOLLOWING, Repository, Terminal, runs
+from harness import SCRIPTS
+
+
+def test_a_sweep_pins_one_commit_and_never_touches_the_repository(project, upstream):
+    project.campaign(FOLLOWING, slots=1)
+    old = upstream.commit(quality="good")
+    hold = project.write("hold")
+    runner = project.start_outlast("run")
+    project.await_lines("ran")
+    new = upstream.commit()
+    hold.unlink()
+    assert project.finish(runner).code == 0
+    assert {cell["commit"] for cell in project.cells().values()} == {old}  # `status` does not fetch
+
+    project.write("upstream/quality", "unbuildable")  # not committed
+    before = {path: path.stat().st_mtime_ns for path in upstream.path.rglob("*")}
+    assert f"3 to do, at commit {new[:10]}" in project.sweep(0, "--dry-run").out
+    # As in a git hook.
+    project.sweep(env=project.env | {"GIT_DIR": f"{upstream.path}/.git", "GIT_WORK_TREE": str(upstream.path)})
+    project.sweep()
+    assert runs(project) == [("a", old), ("b", old), ("a", new), ("b", new)]
+    assert project.folders("checkouts") == [new]
+    assert before == {path: path.stat().st_mtime_ns for path in upstream.path.rglob("*")}
+
+
+def test_companions_and_submodules(project, upstream):
+    binding, inner = Repository(project, "binding"), Repository(project, "inner")
+    inner.commit(part="of the submodule")
+    upstream.git("-c", "protocol.file.allow=always", "submodule", "add", "../inner", "sub")
+    upstream.commit()
+    project.campaign("""
+        source = { repo = "upstream", companions.open-jdk.repo = "binding" }
+        [jobs.a]
+        run = 'echo $OUTLAST_COMMIT_OPEN_JDK $(cat "$OUTLAST_CHECKOUT_OPEN_JDK/v" "$OUTLAST_CHECKOUT/sub/part") >> ran'
+    """)
+    for version in "12":
+        commit = binding.commit(v=f"{version} ")
+        project.sweep()
+        assert project.lines("ran")[-1] == f"{commit} {version} of the submodule"
+    assert len(project.folders("checkouts")) == 2
+
+
+def test_a_force_push_is_followed(project, upstream):
+    project.campaign(FOLLOWING)
+    upstream.commit(quality="good")
+    upstream.commit()
+    project.sweep()
+    upstream.git("reset", "--hard", "HEAD~")
+    rewritten = upstream.commit(quality="bad")
+    project.sweep(75)
+    assert runs(project)[-1][1] == rewritten
+
+
+def test_a_renamed_branch_or_a_missing_remote_warns_and_uses_the_last_commit(project, upstream):
+    project.campaign(FOLLOWING, slots=1)
+    commit = upstream.commit(quality="good")
+    project.expect(0, "soak", "--cells", "1")
+    upstream.git("branch", "--move", "trunk")
+    assert "has no branch `main`; its branches are: trunk" in project.expect(0, "soak", "--cells", "1").out
+    shutil.rmtree(upstream.path)
+    assert project.expect(0, "soak", "--rounds", "2").out.count("warning: could not fetch") == 1
+    assert [each for _, each in runs(project)] == [commit] * 6
+
+
+def test_a_failed_first_clone_exits_4(project):
+    project.campaign(FOLLOWING)
+    assert "could not fetch upstream" in project.sweep(4).out
+    upstream = Repository(project)
+    assert "it has no commits" in project.expect(4, "soak").out
+    upstream.commit(quality="good")
+    project.sweep()
+
+
+def test_git_never_waits_at_a_prompt(project):
+    class AsksForAPassword(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="test"')
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), AsksForAPassword) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        try:
+            project.env["no_proxy"] = "127.0.0.1"
+            project.campaign(f"source.repo = 'http://127.0.0.1:{server.server_port}/r'\njobs.a.run = 'true'")
+            terminal = Terminal(project, SCRIPTS / "outlast", "run")
+            assert terminal.finish() == 4 and "prompts disabled" in terminal.text()
+        finally:
+            server.shutdown()
+
+
+def test_a_shallow_repository_can_be_followed(project, upstream):
+    upstream.commit(quality="good")
+    commit = upstream.commit()
+    upstream.git("clone", "--depth=1", upstream.path.as_uri(), "../shallow")
+    project.campaign(
+        "source.repo = 'shallow'\njobs.a.run = 'git -C \"$OUTLAST_CHECKOUT\" rev-list HEAD > seen'"
+    )
+    project.sweep()
+    assert project.lines("seen") == [commit]
