@@ -181,3 +181,23 @@ def test_a_change_runs_everything(suite, cut_short, changed):
 def test_without_the_flag_nothing_is_skipped(suite, cut_short):
     cut_short()
     assert len(suite.values("ran")) == 4
+
+
+@pytest.mark.parametrize(
+    ("conftest", "flags", "words"),
+    [
+        ("def pytest_outlast_worker_finish(): assert not spy.logged('first')", [], "outside its tests"),
+        ("", ["--outlast-runner-prefix=env"], "no verdict"),
+    ],
+)
+def test_resuming_loses_no_error_that_belongs_to_no_test(suite, conftest, flags, words):
+    suite.write("conftest.py", f"import spy\n{conftest}")
+    suite.tests("def test_first(): spy.log('first')\ndef test_held(): spy.hold()")
+    flags = [ONE, STATE, "--outlast-batch-size=1", "--outlast-resume", *flags]
+    process = suite.start_held(*flags)
+    wait_until(lambda: attempts(suite))
+    process.kill()
+    suite.finish(process)
+    suite.release()
+    ran = suite.pytest(*flags)
+    assert words in ran.out and suite.logged("first") and ran.code == bool(conftest)

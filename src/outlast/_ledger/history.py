@@ -23,7 +23,9 @@ FORMAT = Format(
                 attempts INTEGER NOT NULL,
                 jobs INTEGER NOT NULL,
                 arguments TEXT NOT NULL,
-                owner TEXT NOT NULL          -- the main process: host, pid and start time
+                owner TEXT NOT NULL,         -- the main process: host, pid and start time
+                tests INTEGER NOT NULL,      -- selected, whether or not they ran
+                errors INTEGER NOT NULL      -- that are no test's: in collection, a wrapper, a shared fixture
             )""",
             """CREATE TABLE attempts (
                 run INTEGER NOT NULL,
@@ -76,6 +78,8 @@ class RunRow(NamedTuple):
     jobs: int
     arguments: str
     owner: str
+    tests: int
+    errors: int
 
 
 class AttemptRow(NamedTuple):
@@ -136,7 +140,7 @@ class History:
         ).fetchall():
             self._forget(superseded, "saved", "stamps")
         run = execute(
-            "INSERT INTO runs VALUES (NULL, ?, NULL, 0, 0, ?, ?, ?)", (started, jobs, arguments, owner)
+            "INSERT INTO runs VALUES (NULL, ?, NULL, 0, 0, ?, ?, ?, 0, 0)", (started, jobs, arguments, owner)
         )
         assert run.lastrowid is not None
         return run.lastrowid
@@ -157,6 +161,9 @@ class History:
         many(f"INSERT INTO saved VALUES ({run:d}, ?, ?)", saved)
         many(f"INSERT INTO stamps VALUES ({run:d}, ?, ?)", stamps)
         self.connection.execute("UPDATE runs SET attempts = attempts + ? WHERE id = ?", (len(attempts), run))
+
+    def count(self, run: int, tests: int, errors: int) -> None:
+        self.connection.execute("UPDATE runs SET tests = ?, errors = ? WHERE id = ?", (tests, errors, run))
 
     def remember(self, tests: Mapping[str, Known | None], now: float) -> None:
         many = self.connection.executemany

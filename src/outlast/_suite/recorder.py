@@ -47,8 +47,8 @@ class Recorder:
                 return resumed
         return Resumed("there is no ledger to resume from")
 
-    def begin(self, jobs: int) -> None:
-        self._jobs, self._started = jobs, time.time()
+    def begin(self, jobs: int, tests: int, errors: Callable[[], int]) -> None:
+        self._jobs, self._tests, self._errors, self._started = jobs, tests, errors, time.time()
         if self._history:
             self._stamps += self._resumer.first_stamps()
             # From now on, waiting for another run's lock would hold up the workers.
@@ -106,6 +106,7 @@ class Recorder:
                     self._started, self._jobs, self._resumer.arguments, owner_name()
                 )
                 history.add(run, self._rows, self._saved, self._stamps)
+                history.count(run, self._tests, self._errors())
                 history.remember(self._learned, time.time())
                 if end:
                     history.end_run(run, time.time(), *end)

@@ -30,6 +30,7 @@ class Results:
         self.troubled: dict[Test, Troubled] = {}
         self.interrupted: list[Test] = []
         self.reported = 0
+        self.errors = session.testsfailed  # that belong to no test: so far, those of collection
         self._session = session
         self._junit = junit.JUnit(session.config)
         self._replayer = Replayer(session.config, self._junit, adapters)
@@ -87,5 +88,6 @@ class Results:
         )
         self._junit.add_error(report)
         self._session.testsfailed += 1
+        self.errors += 1
         if terminal := self._session.config.pluginmanager.get_plugin("terminalreporter"):
             terminal.stats.setdefault("error", []).append(report)

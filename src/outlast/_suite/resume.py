@@ -35,8 +35,12 @@ class Resumed:
 class Resumer:
     """A stamp is a short text that changes when its subject does."""
 
-    def __init__(self, config: pytest.Config, tests: Sequence[Test], loaded_from: float) -> None:
-        self._config, self._tests, self._loaded_from = config, tests, loaded_from
+    def __init__(
+        self, session: pytest.Session, tests: Sequence[Test], loaded_from: float, wrapped: bool
+    ) -> None:
+        config = self._config = session.config
+        self._tests, self._loaded_from, self._wrapped = tests, loaded_from, wrapped
+        self._collection_errors = session.testsfailed
         self._stamped: set[str] = set()
         given = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *config.invocation_params.args]
         words = shlex.join(word for word in given if word != "--outlast-resume")
@@ -72,6 +76,10 @@ class Resumer:
             return Resumed("the arguments have changed since the run that was cut short; running everything")
         if last is None or last.whole:
             return Resumed("no run was cut short; running everything")
+        if last.errors > self._collection_errors:
+            return Resumed("the run that was cut short had an error outside its tests; running everything")
+        if self._wrapped:
+            return Resumed("the wrapper gave no verdict on the run that was cut short; running everything")
         general, stamps = self._general_stamps(), history.stamps(last.id)
         for subject, stamp in stamps or [("the ledger", "emptied")]:
             if stamp != (general.get(subject) or _stamp(subject, float("inf"))):

@@ -63,9 +63,8 @@ class Run:
 
     def go(self) -> None:
         settings, results, collection = self._settings, self._results, self._collection
-        recorder = Recorder(
-            self._state_folder, Resumer(self._config, self._tests, collection.began), self._console.notice
-        )
+        resumer = Resumer(self._session, self._tests, collection.began, wrapped=bool(settings.runner_prefix))
+        recorder = Recorder(self._state_folder, resumer, self._console.notice)
         resumed = recorder.resume() if settings.resume else None
         finished = resumed.finished if resumed else {}
         tests = [test for test in self._tests if test not in finished]
@@ -83,31 +82,33 @@ class Run:
             hiring.number = resumed.workers
 
         whole = False
-        with self._interrupts, self._crew(hiring, jobs, [test.item for test in tests]) as crew:
+        with (
+            self._interrupts,
+            contextlib.ExitStack() as after_the_crew,
+            self._crew(hiring, jobs, [test.item for test in tests]) as crew,
+        ):
             parts = (crew, hiring, self._interrupts, results, recorder, self._console, self._adapters)
             supervisor = Supervisor(self._session, settings, the_plan, *parts)
-            recorder.begin(jobs)
-            try:
-                for test, attempts in finished.items():
-                    supervisor.attempts += attempts
-                    for attempt in attempts:
-                        results.add(attempt)
-                    supervisor.settled(test)
-                Controller(
-                    crew,
-                    supervisor,
-                    the_plan.pool,
-                    retry_at_once=supervisor.retry_at_once,
-                    fresh_retries=settings.diagnose,
-                ).run(the_plan.units)
-                if settings.diagnose and results.troubled and not supervisor.halt:
-                    recorder.write()
-                    self._diagnose(crew, hiring, supervisor)
-                whole = not self._interrupts.received and (
-                    not supervisor.halt or supervisor.halt.kind in ("stop", "fail")
-                )
-            finally:
-                recorder.close(whole, self._causes)
+            recorder.begin(jobs, len(self._tests), lambda: results.errors)
+            after_the_crew.callback(lambda: recorder.close(whole, self._causes))
+            for test, attempts in finished.items():
+                supervisor.attempts += attempts
+                for attempt in attempts:
+                    results.add(attempt)
+                supervisor.settled(test)
+            Controller(
+                crew,
+                supervisor,
+                the_plan.pool,
+                retry_at_once=supervisor.retry_at_once,
+                fresh_retries=settings.diagnose,
+            ).run(the_plan.units)
+            if settings.diagnose and results.troubled and not supervisor.halt:
+                recorder.write()
+                self._diagnose(crew, hiring, supervisor)
+            whole = not self._interrupts.received and (
+                not supervisor.halt or supervisor.halt.kind in ("stop", "fail")
+            )
         self._summarise(crew, supervisor, resumed=bool(finished))
         self._conclude(supervisor)
 

@@ -132,6 +132,7 @@ class Supervisor:
             errors.append(f"{self._settings.runner_prefix[0]} ended with {worker.last_words()}")
         if errors:
             self._results.add_error(f"worker {worker.brief.number} (gw{slot})", "\n".join(errors))
+            self._recorder.write()
 
     def between_rounds(self) -> None:
         if len(self._interrupts.received) > self._signals_heeded:
