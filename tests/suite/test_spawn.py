@@ -200,3 +200,10 @@ def test_valgrind_finds_a_bad_write(suite):
     prefix = "valgrind -q --undef-value-errors=no --error-exitcode=9"
     ran = suite.finish(suite.start_pytest("--outlast-runner-prefix", prefix), 300)
     assert ran.code == 1 and "Invalid write of size 1" in ran.out and "overrun" in ran.out
+
+
+@needs_gcc
+def test_a_spawned_worker_writes_gcov_data(suite):
+    compile_library(suite, "counted.so", "int one(void) { return 1; }", "--coverage")
+    suite.tests("import ctypes\ndef test_it(): assert ctypes.CDLL('./counted.so').one()")
+    assert suite.pytest(SPAWN).code == 0 and list(suite.root.glob("*.gcda"))

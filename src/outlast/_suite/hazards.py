@@ -23,7 +23,7 @@ class Hazards:
     def __init__(self, variables: set[str]) -> None:
         """`variables` differ from worker to worker, so a value read now would be wrong in a fork."""
         self.readers: dict[str, str] = {}  # by variable
-        self._born: dict[int, str] = dict.fromkeys(_threads(), "")
+        self._born: dict[int | str | None, str] = dict.fromkeys(_threads(), "")
         self._cuda: str | None = None
         self._plain_environ = type(os.environ)
         os.environ.__class__ = _watching(self._plain_environ, variables, self.readers)
@@ -31,7 +31,9 @@ class Hazards:
     def look(self, place: str) -> None:
         """Blame `place` for whatever is new since the last look."""
         for thread in _threads():
-            self._born.setdefault(thread, place)
+            if thread not in self._born:
+                self._born[thread] = place
+                self._born.setdefault(_name_of(thread), place)  # gRPC replaces its threads at a fork
         if self._cuda is None and _cuda_is_initialised():
             self._cuda = place
 
@@ -58,15 +60,15 @@ class Hazards:
         name = threads[first]
         if name == _name_of(os.getpid()):
             name = "GNU OpenMP is loaded" if b"libgomp" in Path("/proc/self/maps").read_bytes() else "unnamed"
-        return f"native threads ({name}) were started{self._by(first)}"
+        return f"native threads ({name}) were started{self._by(first) or self._by(threads[first])}"
 
     def _native_threads(self) -> dict[int, str]:
         python = {thread.native_id for thread in threading.enumerate()} | {os.getpid()}
         names = {thread: _name_of(thread) for thread in _threads() if thread not in python}
         return {thread: name for thread, name in names.items() if name and name not in _HARMLESS_NAMES}
 
-    def _by(self, thread: int | None) -> str:
-        place = self._born.get(thread or 0)
+    def _by(self, thread: int | str | None) -> str:
+        place = self._born.get(thread)
         return f" by {place}" if place else ""
 
 

@@ -5,11 +5,12 @@ once the test's own fixtures are down, so no test is ever promised to a worker t
 """
 
 import contextlib
+import ctypes
 import os
 import signal
 import time
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import pytest
@@ -56,7 +57,8 @@ class Worker:
         self._errors: list[str] = []
 
     def run(self, brief: wire.Brief) -> NoReturn:
-        leave = os._exit
+        # Only a fresh interpreter's C exit handlers, such as gcov's, are all its own.
+        leave: Callable[[int], NoReturn] = ctypes.PyDLL(None).exit if brief.command else os._exit
         self._brief = brief
         self._berth = WorkerEnd(self._scratch, brief.slot)
         self._row = self._berth.row
