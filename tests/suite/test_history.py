@@ -1,7 +1,9 @@
 """What a run learns from the ledger, and resuming."""
 
+import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -201,3 +203,20 @@ def test_resuming_loses_no_error_that_belongs_to_no_test(suite, conftest, flags,
     suite.release()
     ran = suite.pytest(*flags)
     assert words in ran.out and suite.logged("first") and ran.code == bool(conftest)
+
+
+@pytest.mark.parametrize("version", range(1, len(history.FORMAT.steps) + 1))
+def test_a_ledger_of_every_released_format_opens_whole(suite, version):
+    (suite.root / "state").mkdir()
+    shutil.copy(
+        Path(__file__).parent / f"ledgers/format-{version}.sqlite", suite.root / "state/history.sqlite"
+    )
+    suite.tests("def test_new(): pass")
+    assert "history is not" not in suite.pytest(ONE, STATE).out
+    ledger = history.History(suite.root / "state", write=False)
+    new, old = ledger.runs()
+    assert (new.attempts, old.attempts, old.tests, old.whole) == (1, 6, 4, True)
+    outcomes = [row.outcome for row in ledger.attempts(old.id)]
+    assert outcomes == ["passed", "failed", "lost", "skipped", "passed", "lost"]
+    assert ledger.causes(old.id)["test_it.py::test_polluted"] == ("polluted", "test_it.py::test_slow")
+    ledger.connection.close()

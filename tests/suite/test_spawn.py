@@ -20,7 +20,7 @@ def compile_library(suite, name, source, *flags):
 
 def spawns_because(suite, *flags):
     ran = suite.pytest(TWO, "--outlast-timeout=60", *flags)
-    assert ran.code == 0, ran
+    assert ran.code == 0 and ran.out.count("test session starts") == 1, ran
     return ran.out.partition("spawned because a fork is unsafe: ")[2].partition("\n")[0]
 
 

@@ -107,6 +107,11 @@ class SpawnedDoor:
         for adapter in self._adapters:
             adapter.spawned_configuring()
 
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self) -> None:
+        # Once the session starts it is too late to keep the terminal from printing a header.
+        isolate.mute_recorders(self._config)
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionstart(self) -> Any:
         foreign.register_markers(self._config)
