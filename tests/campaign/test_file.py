@@ -61,6 +61,7 @@ def test_the_matrix_goes_in_written_order_less_exclude_plus_include(project):
         ("[jobs.a", "not valid TOML"),
         ("a = " + "[" * 5000, "not valid TOML"),
         (JOB + "run = 'twice'\n", "line 3"),
+        (JOB + "repeats =\xa03", r"(at line 3, column 10): 'repeats =\xa03'"),
         ("[job.a]\nrun = 'x'", "job: unknown key; did you mean `jobs`?"),
         (JOB + "timout = 1", "jobs.a.timout: unknown key; did you mean `timeout`?"),
         (JOB + "[jobs.b]\nrun = 'x'\nmetrics.m = { patern = 'x' }", "jobs.b.metrics.m.patern: unknown key"),

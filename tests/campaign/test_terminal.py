@@ -1,5 +1,7 @@
 """On a terminal of 80 columns."""
 
+import re
+
 import psutil
 
 from campaign.support import HOLD, Terminal, outcomes
@@ -26,6 +28,30 @@ def test_progress_then_a_table(project):
         shown.await_text(r"passed +\[bold\]quick +1500")
         shown.await_text(r"failed +slow +- +exit status 1")
     assert status.finish() == 0 and max(map(len, status.text().splitlines())) <= 80
+
+
+def test_a_long_result_is_folded_between_its_fields(project):
+    metrics = "".join(
+        f"metrics.{name} = {{ pattern = '(.+)', unit = 'furlongs a day' }}\n" for name in "wxyz"
+    )
+    project.campaign(f"[jobs.a]\nrun = 'echo 1234'\n{metrics}")
+    terminal = Terminal(project, "outlast", "run")
+    assert terminal.finish() == 0 and max(map(len, terminal.text().splitlines())) <= 80
+    assert terminal.text().count("1234 furlongs a day") == 4
+
+
+def test_the_bar_keeps_up_with_a_stream_of_results(project):
+    project.campaign(f"[jobs.a]\nmatrix.n = {list(range(5000))}\nrun = 'sleep 0.01'", slots=4)
+    terminal = Terminal(project, "outlast", "run")
+    wait_until(lambda: len(set(re.findall(r"(\d+)/5000 cells", terminal.text()))) > 5)
+    terminal.type("\x03")
+    assert terminal.finish() == 130
+
+
+def test_a_sweep_whose_last_result_comes_between_two_frames_ends(project):
+    project.campaign("[jobs.a]\nrun = 'sleep 0.15'")
+    for _ in range(5):
+        assert Terminal(project, "outlast", "run", "--fresh").finish() == 0
 
 
 def test_ctrl_c_cancels(project):

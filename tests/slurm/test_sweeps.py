@@ -1,8 +1,8 @@
 """`outlast run` against a real Slurm, as a user drives it."""
 
 import itertools
-import json
 import random
+import re
 import shutil
 import signal
 import time
@@ -10,11 +10,11 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
+from campaign.support import HOLD, outcomes
 from harness import REPOSITORY, SCRIPTS, wait_until
 from slurm.sandbox import Sandbox
 
 PARTITION = '[partitions.cluster]\nscheduler = "slurm"\n'
-HOLD = "until [ -e go ]; do sleep 0.1; done"
 
 
 def campaign(project, text):
@@ -24,20 +24,6 @@ def campaign(project, text):
 
 def one_job(project, run, *keys):
     campaign(project, "\n".join(["[jobs.a]", 'partition = "cluster"', f"run = '{run}'", *keys]))
-
-
-def cells(project):
-    return {cell["id"]: cell for cell in json.loads(project.outlast("status", "--json").out)["cells"]}
-
-
-def outcomes(cell):
-    return [attempt["outcome"] for attempt in cell["attempts"]]
-
-
-def sweep(project, expected=0):
-    ran = project.outlast("run")
-    assert ran.code == expected, ran
-    return ran
 
 
 def fake(project, program, script):
@@ -83,8 +69,8 @@ def test_local_and_slurm_partitions_share_a_sweep(project, cluster):
         metrics.seen = { pattern = 'cpus (\d)' }
         """,
     )
-    sweep(project, 75)
-    found = cells(project)
+    project.sweep(75)
+    found = project.cells()
     assert [name for name, cell in found.items() if cell["state"] != "passed"] == ["limited[cpus=4]"]
     assert found["limited[cpus=3]"]["metrics"]["seen"]["samples"] == [3]
     assert sorted(project.lines("places")) == ["blue n2", "local here"]
@@ -109,8 +95,8 @@ def test_ladders_retries_and_whole_nodes(project, cluster):
         run = 'test "$SLURM_CPUS_ON_NODE" = 4'
         """,
     )
-    sweep(project)
-    assert {name: outcomes(cell) for name, cell in cells(project).items()} == {
+    project.sweep()
+    assert {name: outcomes(cell) for name, cell in project.cells().items()} == {
         "ladder": ["timeout", "passed"],
         "flaky": ["failed", "passed"],
         "whole": ["passed"],
@@ -125,8 +111,55 @@ def test_status_shows_the_job_and_why_it_waits(project, cluster):
     assert job_id in shown
     cluster.ask("scancel", job_id)
     assert project.finish(runner).code == 75
-    cell = cells(project)["a"]
+    cell = project.cells()["a"]
     assert (outcomes(cell), cell["tries"]) == (["lost"], 1) and "CANCELLED" in cell["reason"]
+
+
+def test_status_does_not_pass_off_an_old_reason_to_wait_as_news(project, cluster):
+    one_job(project, "true", 'options = ["--begin=now+1hour"]')
+    runner = project.start_outlast("run")
+    wait_until(lambda: project.cells()["a"]["reason"] == "BeginTime")
+    kill(runner)
+    wait_until(lambda: project.cells()["a"]["reason"] == "BeginTime, when a sweep last looked")
+    cluster.ask("scontrol", "update", f"job={cluster.queue()[0]}", "StartTime=now")
+    project.sweep()
+    assert [each["reason"] for each in project.cells()["a"]["attempts"]] == [None]
+
+
+def test_an_unselected_job_is_awaited_only_if_it_holds_a_wanted_slot_and_then_by_name(project, cluster):
+    campaign(
+        project,
+        f"""
+        max_jobs = 1
+        [jobs]
+        left = {{ partition = "cluster", run = 'echo >> up; {HOLD}' }}
+        rival = {{ partition = "cluster", run = "true" }}
+        here = {{ run = "true" }}
+        """,
+    )
+    runner = project.start_outlast("run", "--select", "left")
+    project.await_lines("up")
+    kill(runner)
+    assert "adopted" not in project.sweep(0, "--select", "here").out
+    runner = project.start_outlast("run", "--select", "rival")
+    wait_until(lambda: re.search(r"adopted +left +job \d+", project.output(runner)))
+    project.write("go")
+    assert project.finish(runner).code == 0
+    assert [outcomes(cell) for cell in project.cells().values()] == [["passed"]] * 3
+
+
+def test_a_job_whose_inputs_were_changed_and_changed_back_unseen_runs_again(project, cluster):
+    project.write("data", "false")
+    one_job(project, f"echo >> up; {HOLD}; . ./data", 'inputs = ["data"]')
+    runner = project.start_outlast("run")
+    project.await_lines("up")
+    kill(runner)
+    project.write("data", "true")
+    project.write("go")
+    wait_until(lambda: not cluster.queue())
+    project.write("data", "false")
+    project.sweep(75)
+    assert outcomes(project.cells()["a"]) == ["cancelled", "failed"]
 
 
 def test_the_next_sweep_adopts_finished_running_and_queued_jobs(project, cluster):
@@ -155,7 +188,7 @@ def test_the_next_sweep_adopts_finished_running_and_queued_jobs(project, cluster
     project.write("go")
     assert project.finish(runner).code == 0
     assert sorted(project.lines("ran")) == ["done", "queued", "running", "unsent"]
-    for cell in cells(project).values():
+    for cell in project.cells().values():
         assert outcomes(cell) == ["passed"] and cell["metrics"]["value"]["samples"] == [5]
 
 
@@ -167,9 +200,9 @@ def test_a_runner_killed_inside_sbatch_submits_once_in_all(project, cluster, sub
     wait_until((project.root / "called").exists)
     kill(runner)
     fake(project, "sbatch", 'echo >> again; exec $real "$@"')
-    sweep(project)
+    project.sweep()
     assert (len(project.lines("ran")), len(project.lines("again"))) == (1, int(not submitted))
-    assert outcomes(cells(project)["a"]) == ["passed"]
+    assert outcomes(project.cells()["a"]) == ["passed"]
 
 
 def test_kills_at_seeded_moments_lose_nothing_and_repeat_nothing(project, cluster):
@@ -180,9 +213,9 @@ def test_kills_at_seeded_moments_lose_nothing_and_repeat_nothing(project, cluste
         wait_until(lambda runner=runner: "to do" in project.output(runner))
         time.sleep(moments.uniform(0, 0.7))
         kill(runner)
-    sweep(project)
+    project.sweep()
     assert sorted(map(int, project.lines("ran"))) == list(range(24))
-    assert all(outcomes(cell) == ["passed"] for cell in cells(project).values())
+    assert all(outcomes(cell) == ["passed"] for cell in project.cells().values())
 
 
 def test_a_dead_runners_job_is_cancelled_when_its_definition_has_changed(project, cluster):
@@ -191,7 +224,7 @@ def test_a_dead_runners_job_is_cancelled_when_its_definition_has_changed(project
     wait_until((project.root / "up").exists)
     kill(runner)
     one_job(project, "echo >> ran")
-    sweep(project)
+    project.sweep()
     assert len(project.lines("ran")) == 1 and not cluster.queue()
 
 
@@ -202,16 +235,16 @@ def test_soak_adopts_the_turns_of_a_killed_soak(project, cluster):
     kill(runner)
     project.write("go")
     assert project.outlast("soak", "--cells", "1").code == 0
-    assert outcomes(cells(project)["a"]) == ["passed"] * len(project.lines("ran"))
+    assert outcomes(project.cells()["a"]) == ["passed"] * len(project.lines("ran"))
 
 
 def test_a_deleted_ledgers_files_are_not_taken_for_the_new_ones(project, cluster):
     one_job(project, "test ! -e ran; touch ran")
-    sweep(project)
+    project.sweep()
     for path in project.root.glob(".outlast/ledger.sqlite*"):
         path.unlink()
-    sweep(project, 75)
-    assert cells(project)["a"]["reason"] == "exit status 1"
+    project.sweep(75)
+    assert project.cells()["a"]["reason"] == "exit status 1"
 
 
 @pytest.mark.usefixtures("sandbox")
@@ -233,8 +266,8 @@ def test_jobs_that_slurm_has_forgotten(project):
         wait_until(lambda: not cluster.queue())
         cluster.stop_controller()
         cluster.start_controller(forget=True)
-        sweep(project, 75)
-    found = cells(project)
+        project.sweep(75)
+    found = project.cells()
     assert [outcomes(found[f"a[end={end}]"])[0] for end in ("pass", "fail", "cancel")] == [
         "passed",
         "failed",
@@ -267,7 +300,7 @@ def test_an_outage_costs_nothing_and_holds_up_no_local_work(project, cluster):
     wait_until(lambda: (project.root / "here").exists() and "no try is used" in project.output(runner))
     cluster.start_controller()
     assert project.finish(runner, 150).code == 0
-    assert all(outcomes(cell) == ["passed"] for cell in cells(project).values())
+    assert all(outcomes(cell) == ["passed"] for cell in project.cells().values())
     assert len(project.lines("late")) == 1
 
 
@@ -281,7 +314,7 @@ def test_a_signal_cancels_the_jobs_even_while_squeue_hangs(project, cluster, num
     runner.send_signal(number)
     assert project.finish(runner).code == 128 + number
     wait_until(lambda: not cluster.queue())
-    cell = cells(project)["a"]
+    cell = project.cells()["a"]
     assert (outcomes(cell), cell["tries"]) == (["cancelled"], 0)
 
 
@@ -295,14 +328,14 @@ def test_a_job_that_an_outage_keeps_from_being_cancelled_is_adopted(project, clu
     assert ran.code == 143 and "could not cancel" in ran.out, ran
     cluster.start_controller()
     project.write("go")
-    sweep(project)
-    assert len(project.lines("ran")) == 1 and outcomes(cells(project)["a"]) == ["passed"]
+    project.sweep()
+    assert len(project.lines("ran")) == 1 and outcomes(project.cells()["a"]) == ["passed"]
 
 
 def test_a_missing_sbatch_is_an_error_before_anything_runs(project):
     one_job(project, "true", "build = ': > built'")
     project.env["PATH"] = str(SCRIPTS)
-    assert "sbatch" in sweep(project, 2).out and not (project.root / "built").exists()
+    assert "sbatch" in project.sweep(2).out and not (project.root / "built").exists()
 
 
 def copy_example(project, name):
@@ -313,8 +346,8 @@ def copy_example(project, name):
 @pytest.mark.skipif(not shutil.which("cc"), reason="the example needs a C compiler")
 def test_the_cluster_example(project, cluster):
     copy_example(project, "slurm")
-    sweep(project)
-    assert len(cells(project)["bandwidth[level=O3,threads=2]"]["metrics"]["bandwidth"]["samples"]) == 3
+    project.sweep()
+    assert len(project.cells()["bandwidth[level=O3,threads=2]"]["metrics"]["bandwidth"]["samples"]) == 3
     log = project.outlast("logs", "two-nodes").out
     assert "on n1" in log and "on n2" in log
 
@@ -329,9 +362,9 @@ def test_the_shards_example(project, cluster):
         )
 
     copy_example(project, "shards")
-    sweep(project)
+    project.sweep()
     assert merged() == (18, "18", "0")
     project.write("tests/test_more.py", "def test_fails(): assert False")
-    sweep(project, 75)
+    project.sweep(75)
     assert merged() == (19, "19", "1")
-    assert [name for name, cell in cells(project).items() if cell["state"] != "passed"] == ["merged"]
+    assert [name for name, cell in project.cells().items() if cell["state"] != "passed"] == ["merged"]

@@ -60,13 +60,20 @@ def read_spec(path: Path) -> Spec:
         line = content.count(b"\n", 0, error.start) + 1
         raise Mistake("", f"line {line} is not UTF-8, which TOML requires; save the file as UTF-8") from None
     except ValueError as error:
-        raise Mistake("", f"not valid TOML: {error}") from None
+        raise Mistake("", f"not valid TOML: {error}{_quoted_line(content, str(error))}") from None
     except RecursionError:
         raise Mistake("", "not valid TOML: nested too deeply") from None
     try:
         return _convert(document)
     except msgspec.ValidationError as error:
         raise _locate(document, str(error)) from None
+
+
+def _quoted_line(content: bytes, message: str) -> str:
+    """With escapes for what the eye would miss, such as a no-break space pasted from a web page."""
+    found = re.search(r"\(at line (\d+), column \d+\)$", message)
+    line = content.decode("utf-8-sig").split("\n")[int(found[1]) - 1] if found else ""
+    return f": {line.strip()[:200]!r}" if line else ""
 
 
 def _convert(document: dict[str, Any]) -> Spec:

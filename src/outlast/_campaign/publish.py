@@ -1,12 +1,12 @@
 """Keeping pages current while `soak` runs. They are written by another process, which may take its time."""
 
 import asyncio
-import contextlib
 import os
 import time
 from collections.abc import Sequence
 
 from outlast._campaign.runner import Runner
+from outlast._campaign.waiting import at_most
 
 _REST = 9  # times as long as the writing took, so that it has at most a tenth of a core
 
@@ -40,5 +40,4 @@ class Publisher:
             done = await self._runner.keepers.capture(self._command, env=os.environ, timeout=None)
             if done.status != 0:
                 self._runner.warn(f"could not write the pages: {done.stderr.strip()[-500:]}")
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._finishing.wait(), _REST * (time.monotonic() - start))
+            await at_most(_REST * (time.monotonic() - start), self._finishing)

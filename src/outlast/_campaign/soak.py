@@ -24,6 +24,7 @@ from outlast._campaign.rotation import Rotation
 from outlast._campaign.runner import Runner, execute
 from outlast._campaign.source import GitError, Sources
 from outlast._campaign.standing import forget_passes
+from outlast._campaign.waiting import at_most
 from outlast._campaign.work import Scope, Work
 from outlast._ledger.campaign.rows import Bisection, Folder, commit_of
 from outlast._system.quantities import format_duration
@@ -185,8 +186,7 @@ class Soak:
         if culprit and bisection:
             await self._bisect(culprit.cell, bisection, rank, then=[cell])
         elif pause:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._closed.wait(), pause)
+            await at_most(pause, self._closed)
             self._rotation.offer([cell])
 
     async def _make(self, cell: Cell, scope: Scope, rank: int) -> Work | None:

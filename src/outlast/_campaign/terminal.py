@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
 import rich.console
 from rich import box
+from rich.cells import cell_len
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -16,6 +18,7 @@ from rich.text import Text
 from outlast._campaign.cells import Cell
 from outlast._campaign.console import Console, describe_job, describe_stage, unheard
 from outlast._campaign.status import CellStatus
+from outlast._campaign.waiting import at_most
 from outlast._campaign.words import measure, printable
 from outlast._campaign.work import Work
 from outlast._ledger.campaign.rows import Attempt, Folder, Stage
@@ -63,7 +66,7 @@ class Terminal(Console):
         self._cells = self._attempts_to_go = self._attempts_made = self._failures = 0
 
     def say(self, line: str, style: str = "") -> None:
-        text = Text(printable(line))
+        text = Text(_fold(printable(line), self._rich.width))
         text.stylize(_STYLES.get(style, ""), 0, len(line.partition(" ")[0]))
         self._lines.append(text)
         self._changed.set()
@@ -116,22 +119,21 @@ class Terminal(Console):
                 self._changed.clear()
                 self.flush()
                 await asyncio.sleep(_QUICKEST_FRAME)
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._changed.wait(), _SLOWEST_FRAME - _QUICKEST_FRAME)
+                await at_most(_SLOWEST_FRAME - _QUICKEST_FRAME, self._changed)
         finally:
             self._animated = False
 
     def flush(self) -> None:
         lines, self._lines = self._lines, []
         with unheard(sys.stdout):
-            if self._animated and self._running:
+            if self._animated and (self._running or self._attempts_left):
                 if self._live is None:
                     self._live = Live(
                         console=self._rich, auto_refresh=False, transient=True, redirect_stdout=False
                     )
                     self._live.start()
                     self._rich.show_cursor(True)  # it would stay hidden after Ctrl-Z or SIGKILL
-                self._live.update(self._frame(), refresh=not lines)
+                self._live.update(self._frame(), refresh=True)
             elif self._live is not None:
                 live, self._live = self._live, None
                 live.stop()
@@ -182,6 +184,18 @@ class Terminal(Console):
         if (more := len(self._running) - len(rows)) > 0:
             rows.append(Text(f"{'':18}and {more} more", "dim"))
         return rich.console.Group(header, *rows)
+
+
+def _fold(line: str, width: int) -> str:
+    """Break a long line between its fields, which two spaces part, so that no number or path is split."""
+    first, *fields = re.split(r"(?<=\S)  (?=\S)", line)
+    rows = [first]
+    for field in fields:
+        if cell_len(joined := f"{rows[-1]}  {field}") <= width:
+            rows[-1] = joined
+        else:
+            rows.append(f"{'':18}{field}")
+    return "\n".join(rows)
 
 
 def _job_table(job: str, statuses: list[CellStatus]) -> Table:
