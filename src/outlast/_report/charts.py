@@ -7,7 +7,7 @@ from typing import NamedTuple
 from outlast import __version__
 from outlast._report.site import Site
 
-MOST_CHARTS = 100
+MOST_CHARTS = 80
 SIGNS = "●■▲◆▼✚★◀"  # of a chart's series, in order; the style sheet and the drawing have one colour for each
 
 _LARGEST = 1e150  # scaling anything larger to the picture can overflow

@@ -30,6 +30,7 @@ _STYLE: dict[str, Any] = {
     **dict.fromkeys(("axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
 }
 _METADATA = ("Creator", "Date", "Format", "Type")
+_WIDTH, _HEIGHT, _LETTER = 360, 216, 6.7  # points
 _CROWDED = 30  # points in a series
 _WIDE = 200  # times from the least value to the most, which calls for a logarithmic scale
 
@@ -37,13 +38,14 @@ _WIDE = 200  # times from the least value to the most, which calls for a logarit
 def draw(chart: Chart) -> str:
     # Its warnings are of glyphs that its own font lacks, but the browser sets the text.
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
-        figure = Figure(figsize=(5, 2.9), layout="tight")
+        figure = Figure(figsize=(_WIDTH / 72, _HEIGHT / 72))
         axes = figure.subplots()
         for index, series in enumerate(chart.series):
             if not series.empty:  # the legend says so
                 _plot(axes, chart, index, series)
-        _scale_x(axes, chart)
-        _scale_y(axes, chart)
+        below, beside = _scale_x(axes, chart), _scale_y(axes, chart)
+        # Margins by the length of the labels: a layout engine would draw everything twice.
+        figure.subplots_adjust(beside / _WIDTH, below / _HEIGHT, 1 - 18 / _WIDTH, 1 - 22 / _HEIGHT)
         svg = io.StringIO()
         figure.savefig(svg, format="svg", transparent=True, metadata=dict.fromkeys(_METADATA))
     drawn = svg.getvalue()
@@ -83,7 +85,9 @@ def _plot(axes: Axes, chart: Chart, index: int, series: Series) -> None:
         axes.plot(missing, above, "x", color=colour, markersize=5, transform=where, clip_on=False)
 
 
-def _scale_x(axes: Axes, chart: Chart) -> None:
+def _scale_x(axes: Axes, chart: Chart) -> float:
+    """Returns the room that its labels need."""
+    room = 38.0
     places = [point.x for point in chart.points]
     least, most = min(places), max(places)
     if chart.scale == "log":
@@ -96,14 +100,17 @@ def _scale_x(axes: Axes, chart: Chart) -> None:
         margin = 0.5 if chart.scale == "names" else (most - least) * 0.04 or 0.5
         axes.set_xlim(least - margin, most + margin)
     if chart.ticks:
-        labels = [_label(label, 16) for _, label in chart.ticks]
+        labels = [_label(label, 14) for _, label in chart.ticks]
         slanted: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
         tight = len(labels) * (max(map(len, labels)) + 1) > 48
         axes.set_xticks([place for place, _ in chart.ticks], labels, **(slanted if tight else {}))
-    axes.set_xlabel(_label(chart.x_label, 50))
+        room += tight * max(map(len, labels)) * _LETTER / 2
+    axes.set_xlabel(_label(chart.x_label, 40))
+    return room
 
 
-def _scale_y(axes: Axes, chart: Chart) -> None:
+def _scale_y(axes: Axes, chart: Chart) -> float:
+    """Returns the room that its labels need."""
     lower, upper = chart.bounds
     shown = [each for point in chart.points if point.median is not None for each in (point.least, point.most)]
     shown += [each for each in (chart.reference, lower, upper) if each is not None and abs(each) < 1e300]
@@ -122,11 +129,14 @@ def _scale_y(axes: Axes, chart: Chart) -> None:
     axes.set_ylim(bottom, top)
     axes.yaxis.set_major_formatter(FuncFormatter(_brief))
     axes.grid(axis="y", color=_INK, alpha=0.25, linewidth=0.6)
-    axes.set_ylabel(_label(chart.y_label, 30))
+    axes.set_ylabel(_label(chart.y_label, 24))
     if chart.reference is not None:
         axes.axhline(chart.reference, color=_INK, linestyle="--", linewidth=1, zorder=1)
     if math.isfinite(lower) or math.isfinite(upper):
         axes.axhspan(max(lower, bottom), min(upper, top), color=_INK, alpha=0.13, linewidth=0, zorder=0)
+    return 28 + _LETTER * max(
+        [len(_brief(tick, None)) for tick in axes.get_yticks() if bottom <= tick <= top] or [0]
+    )
 
 
 def _label(text: str, most: int) -> str:

@@ -32,6 +32,7 @@ MARKS = {
         Mark("noisy", "±", "noisy"),
     )
 }
+MARKS["not run"] = MARKS["pending"]._replace(words="not run")
 
 
 def outcome_mark(outcome: str, rung: int, rungs: int) -> Mark:

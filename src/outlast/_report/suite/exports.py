@@ -27,9 +27,8 @@ def _cases(run: Run) -> Iterator[Case]:
         yield Case(
             ".".join(classes) or name, name + bracket + parameters, result.last.seconds, _verdicts(result)
         )
-    if run.trouble:
-        why = f"the run {run.trouble}, so some tests have no result"
-        yield Case("outlast", "the whole run", 0, [Verdict("error", why)])
+    if run.troubles:
+        yield Case("outlast", "the whole run", 0, [Verdict("error", " ".join(run.troubles))])
 
 
 def _verdicts(result: Result) -> list[Verdict]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from outlast._campaign.errors import BadInput
 from outlast._ledger.history import FILE_NAME, AttemptRow, History, RunRow
+from outlast._report.text import counted
 
 STATES = ("passed", "flaky", "failed", "crashed", "timeout", "skipped", "cancelled")
 FAILING = ("failed", "crashed", "timeout")
@@ -41,15 +42,26 @@ class Run:
             # A resumed run begins again with a test that had not settled.
             by_test[attempt.test] = [*by_test.get(attempt.test, ())[: attempt.number - 1], attempt]
         self.results = {test: _result(own) for test, own in by_test.items()}
-        counted = Counter(result.state for result in self.results.values())
-        self.counts = {state: counted[state] for state in STATES}
+        states = Counter(result.state for result in self.results.values())
+        self.not_run = max(0, row.tests - len(self.results))
+        self.counts = {state: states[state] for state in STATES} | {"not run": self.not_run}
 
     @property
-    def trouble(self) -> str:
-        """Why its results are not those of the whole suite, if they are not."""
-        if self.row.whole:
-            return ""
-        return "was interrupted" if self.row.ended else "is still going, or was killed"
+    def troubles(self) -> list[str]:
+        """Why it is no success, even if every test that has a result passed."""
+        found = []
+        if not self.row.whole:
+            found.append(
+                "The run was interrupted." if self.row.ended else "The run is still going, or was killed."
+            )
+        if self.not_run:
+            found.append(f"No result for {counted(self.not_run, 'test')}.")
+        if self.row.errors:
+            where = "in collection, a shared fixture or a runner prefix"
+            found.append(
+                f"{counted(self.row.errors, 'error')} outside any test ({where}): see pytest's output."
+            )
+        return found
 
     @property
     def seconds(self) -> float | None:
