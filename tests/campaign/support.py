@@ -13,7 +13,7 @@ import struct
 import subprocess
 import termios
 
-from harness import Project, wait_until
+from harness import REPOSITORY, Project, wait_until
 
 HOLD = "until [ -e go ]; do sleep 0.05; done"
 # Its source has a file `quality`: `unbuildable` fails the build, and `bad` the run of plan b.
@@ -165,3 +165,16 @@ def most_at_once(marks):
 def runs(project):
     """The cell's `plan` and the commit of each run of `FOLLOWING`."""
     return [tuple(line.split()) for line in project.lines("ran")]
+
+
+def blocks(page, language):
+    """The code blocks of a page of the docs."""
+    text = (REPOSITORY / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def stand_in_for_make(project, script):
+    """A `make` that runs this script, with the PREFIX that it is given."""
+    head = "#!/bin/sh -e\nfor word; do PREFIX=${word#PREFIX=}; done\n"
+    project.write("bin/make", head + script).chmod(0o755)
+    project.env["PATH"] = f"{project.root}/bin:{project.env['PATH']}"

@@ -10,7 +10,7 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
-from campaign.support import HOLD, outcomes
+from campaign.support import HOLD, blocks, outcomes, stand_in_for_make
 from harness import REPOSITORY, SCRIPTS, wait_until
 from slurm.sandbox import Sandbox
 
@@ -368,3 +368,15 @@ def test_the_shards_example(project, cluster):
     project.sweep(75)
     assert merged() == (19, "19", "1")
     assert [name for name, cell in project.cells().items() if cell["state"] != "passed"] == ["merged"]
+
+
+def test_the_campaign_in_the_docs(project, cluster):
+    project.campaign(*blocks("slurm", "toml"))
+    project.edit("--partition=compute", "--partition=main")
+    project.edit("[1, 2, 4]", "[1, 2]")  # the sandbox's nodes are small
+    stand_in_for_make(
+        project, 'echo \'echo $1 $SLURM_CPUS_PER_TASK >> ran\' > "$PREFIX/bench"; chmod +x "$PREFIX/bench"'
+    )
+    project.write("bin/module", '#!/bin/sh\necho "$@" >> loaded').chmod(0o755)
+    project.sweep()
+    assert sorted(project.lines("ran")) == ["1 1", "2 2"] and project.lines("loaded") == ["load gcc"] * 2
