@@ -99,6 +99,7 @@ def installed_here(project, text):
 @pytest.mark.usefixtures("collector")
 def test_the_systemd_unit(project):
     unit = dict(re.findall(r"^(\w+)=(.*)", installed_here(project, *blocks("soak", "ini")), re.MULTILINE))
+    shell(project, unit["ExecStartPre"])
     service = project.start(*unit["ExecStart"].split(), cwd=unit["WorkingDirectory"])
     project.await_output(service, "round 2")
     assert project.stop(service, signal.SIGTERM).code == int(unit["SuccessExitStatus"])

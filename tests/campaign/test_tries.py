@@ -5,6 +5,7 @@ import signal
 from collections import Counter
 
 from campaign.support import HOLD, most_at_once, outcomes
+from harness import wait_until
 
 
 def test_only_what_the_ledger_lacks_is_done(project):
@@ -81,6 +82,18 @@ def test_a_plain_run_carries_on_an_interrupted_fresh_one(project):
     project.sweep()
     assert "".join(project.lines("ran")) == "123" + "12" + "23"
     assert outcomes(project.cells()["a[n=2]"]) == ["passed", "cancelled", "passed"]
+
+
+def test_a_stopped_sweep_does_not_repeat_a_rung_that_timed_out(project):
+    project.campaign(
+        f"[jobs.a]\nladder = [{{ timeout = 0.5 }}, {{}}]\nrun = 'echo $OUTLAST_RUNG >> ran; {HOLD}'"
+    )
+    runner = project.start_outlast("run")
+    wait_until(lambda: "2" in project.lines("ran"))
+    project.stop(runner, signal.SIGINT)
+    project.write("go")
+    project.sweep()
+    assert [each["rung"] for each in project.cells()["a"]["attempts"]] == [1, 2, 2]
 
 
 def test_quiet_retries_come_last_and_alone_and_then_the_cell_goes_on(project):

@@ -373,10 +373,10 @@ def test_the_shards_example(project, cluster):
 def test_the_campaign_in_the_docs(project, cluster):
     project.campaign(*blocks("slurm", "toml"))
     project.edit("--partition=compute", "--partition=main")
-    project.edit("[1, 2, 4]", "[1, 2]")  # the sandbox's nodes are small
-    stand_in_for_make(
-        project, 'echo \'echo $1 $SLURM_CPUS_PER_TASK >> ran\' > "$PREFIX/bench"; chmod +x "$PREFIX/bench"'
-    )
+    project.write("bench", "#!/bin/sh\necho $1 $SLURM_CPUS_PER_TASK >> ran")
+    stand_in_for_make(project, 'install bench "$PREFIX"')
     project.write("bin/module", '#!/bin/sh\necho "$@" >> loaded').chmod(0o755)
     project.sweep()
-    assert sorted(project.lines("ran")) == ["1 1", "2 2"] and project.lines("loaded") == ["load gcc"] * 2
+    assert (
+        sorted(project.lines("ran")) == ["1 1", "2 2", "4 4"] and project.lines("loaded") == ["load gcc"] * 3
+    )
