@@ -197,7 +197,7 @@ def test_matrices_of_odd_shapes_show_each_cell_once(project):
         page = Page(project.root / f"site/job-{job}.html")
         assert page.tiles().keys() == {cell for cell in states if cell.startswith(job)}
         assert len(with_class(page.root, "tile")) == len(page.tiles())
-    assert len(index.tiles()) == 36 and "225 pending" in index.text()
+    assert index.tiles().keys() == states.keys() and "225 pending" in index.text()
     assert not index.follow("diagonal").part("matrix").findall(".//td")  # it would be 97% gaps
 
 

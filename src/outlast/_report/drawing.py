@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from outlast._report.charts import Chart, Series
-from outlast._report.text import shortened, visible
+from outlast._report.text import visible
 
 # Middle tones, which show on a light page and on a dark one. The style sheet has the same, for legends.
 _COLOURS = ("#2f7ed8", "#d9730d", "#14a085", "#c455a8", "#8a6fe0", "#a08c1a", "#d94f4f", "#7a8694")
@@ -140,7 +140,9 @@ def _scale_y(axes: Axes, chart: Chart) -> float:
 
 
 def _label(text: str, most: int) -> str:
-    return shortened(visible(" ".join(text.split())), most)
+    """Cut in the middle, since names along an axis often begin alike."""
+    text = visible(" ".join(text.split()))
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"
 
 
 def _brief(value: float, _position: object) -> str:

@@ -28,7 +28,7 @@ _MOST_CHOICES = 100  # values of an axis, in a filter
 _PANELS = 6  # charts of one metric and kind
 _MARKS_ON_JOB = 30_000
 _MARKS_ON_INDEX = 5_000
-_TILES_ON_INDEX = 200  # of one job
+_TILES_ON_INDEX = 1000  # of one job
 _TEXT_ON_INDEX = 600_000  # characters of ids, in tiles and histories
 _LINES_OF_PASS, _LINES_OF_FAILURE = 10, 50
 
