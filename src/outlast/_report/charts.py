@@ -5,6 +5,7 @@ import importlib.util
 from typing import NamedTuple
 
 from outlast import __version__
+from outlast._report.parallel import for_each
 from outlast._report.site import Site
 
 MOST_CHARTS = 80
@@ -81,17 +82,25 @@ class Gallery:
         self._site = site
         self.available = importlib.util.find_spec("matplotlib") is not None
         self.room = MOST_CHARTS if self.available else 0
+        self._undrawn: dict[str, Chart] = {}
 
     def hang(self, charts: list[Chart]) -> list[Figure]:
-        """As many of them as there is room for."""
+        """As many of them as there is room for. Their files exist after `draw`."""
         figures = []
         for chart in charts[: self.room]:
             # Named for what it shows, so that a soak draws only those that have changed.
             name = hashlib.blake2b(ascii((__version__, chart)).encode(), digest_size=10).hexdigest()
-            if not self._site.keep(file := f"charts/{name}.svg"):
-                from outlast._report.drawing import draw
-
-                self._site.write(file, draw(chart))
+            self._site.keep(file := f"charts/{name}.svg")
+            if not self._site.has(file):
+                self._undrawn[file] = chart
             figures.append(Figure(chart, file))
         self.room -= len(figures)
         return figures
+
+    def draw(self, processes: int) -> None:
+        def write(file: str) -> None:
+            from outlast._report.drawing import draw
+
+            self._site.write(file, draw(self._undrawn[file]))
+
+        for_each(list(self._undrawn), write, processes)

@@ -57,11 +57,20 @@ class Site:
                 replace(path, [data])
         self._kept.add(name)
 
-    def keep(self, name: str) -> bool:
-        """Whether an earlier report has written this file, which then stays."""
-        if found := self._is_ours(name):
-            self._kept.add(name)
-        return found
+    def keep(self, name: str) -> None:
+        """For a file of this report that an earlier one, or another process, writes."""
+        self._kept.add(name)
+
+    def has(self, name: str) -> bool:
+        """Whether there is such a file, and it is outlast's."""
+        path = self._root / name
+        if path.suffix not in _COMMENTS or not path.is_file():
+            return False
+        try:
+            with path.open("rb") as file:
+                return file.read(len(signature := _signature(name))) == signature
+        except OSError:
+            return False
 
     def remove_stale(self) -> None:
         for folder in (self._root / name for name in ("", *_FOLDERS)):
@@ -69,7 +78,7 @@ class Site:
                 name = path.name if folder == self._root else f"{folder.name}/{path.name}"
                 if name not in self._kept:
                     with writing(path), contextlib.suppress(FileNotFoundError):
-                        if self._is_ours(name) or _is_abandoned(path):
+                        if self.has(name) or _is_abandoned(path):
                             path.unlink()
 
     def _earlier(self, name: str) -> bytes | None:
@@ -82,16 +91,6 @@ class Site:
                 f"{self._root / name} was not written by outlast; move it, or give --html another folder"
             )
         return data
-
-    def _is_ours(self, name: str) -> bool:
-        path = self._root / name
-        if path.suffix not in _COMMENTS or not path.is_file():
-            return False
-        try:
-            with path.open("rb") as file:
-                return file.read(len(signature := _signature(name))) == signature
-        except OSError:
-            return False
 
 
 def _signature(name: str) -> bytes:

@@ -16,8 +16,10 @@ from outlast._report.campaign.history import History, attempt_mark
 from outlast._report.campaign.results import NOISY, Record, Results, values_of
 from outlast._report.charts import Chart, Figure, Gallery
 from outlast._report.marks import MARKS, Mark
+from outlast._report.parallel import for_each
 from outlast._report.site import INDEX, Site
 from outlast._report.text import end_of_log
+from outlast._system.machine import usable_cpus
 
 # What keeps pages small, however large the campaign. Each page says what it has left out.
 MOST_ATTEMPTS = 200  # on a cell's page, besides those that its history links to
@@ -31,6 +33,9 @@ _MARKS_ON_INDEX = 5_000
 _TILES_ON_INDEX = 1000  # of one job
 _TEXT_ON_INDEX = 600_000  # characters of ids, in tiles and histories
 _LINES_OF_PASS, _LINES_OF_FAILURE = 10, 50
+
+_LARGE = 1000  # cells; a smaller report keeps to one core, beside a soak that may be measuring
+_MOST_PROCESSES = 4
 
 
 @dataclass
@@ -97,6 +102,7 @@ class _Pages:
         self._history = History(results)
         self._gallery = Gallery(site)
         self._concerns = concerns(results, self._history)
+        self._cell_figures: dict[Record, list[Figure]] = {}
         self._now = time.time()
         file = results.campaign.file
         self._common: dict[str, object] = {
@@ -113,15 +119,14 @@ class _Pages:
         measured = [job for job in jobs if job.records[0].cell.spec.metrics]
         for done, job in enumerate(measured):
             self._chart_job(job, share=max(1, self._gallery.room // (len(measured) - done)))
-        # Those that need attention have first call on the charts that are left.
-        troubled = (concern.record for concern in self._concerns)
-        for record in dict.fromkeys(itertools.chain(troubled, self._results.records)):
-            self._cell(record)
-        for job in jobs:
-            timetable = grids.timetable(job.records, self._history, _MARKS_ON_JOB)
-            self._page(
-                job.page, "job.html", job=job, timetable=timetable, tags=Tags(job.records), now=self._now
-            )
+        self._chart_cells()
+        records = self._results.records
+        processes = min(usable_cpus(), _MOST_PROCESSES) if len(records) >= _LARGE else 1
+        self._gallery.draw(processes)
+        for_each(records, self._cell, processes)
+        for_each(jobs, self._job, processes)
+        for page in [record.page for record in records] + [job.page for job in jobs]:
+            self._site.keep(page)
         self._index(jobs)
 
     def _page(self, page: str, template: str, **values: object) -> None:
@@ -141,6 +146,24 @@ class _Pages:
             job.more_charts |= len(found) > panels
         job.figures = self._gallery.hang(charts[:share])
         job.more_charts |= len(job.figures) < len(charts)
+
+    def _chart_cells(self) -> None:
+        """Those that need attention have first call on the charts that are left."""
+        troubled = (concern.record for concern in self._concerns)
+        for record in dict.fromkeys(itertools.chain(troubled, self._results.records)):
+            if not self._gallery.room:
+                return
+            charts = [
+                chart
+                for name in record.cell.spec.metrics
+                for chart in plots.over_time([record], name, self._results, self._history)
+                if chart.drawable
+            ]
+            self._cell_figures[record] = self._gallery.hang(charts)
+
+    def _job(self, job: JobView) -> None:
+        timetable = grids.timetable(job.records, self._history, _MARKS_ON_JOB)
+        self._page(job.page, "job.html", job=job, timetable=timetable, tags=Tags(job.records), now=self._now)
 
     def _index(self, jobs: Sequence[JobView]) -> None:
         marks, text = _MARKS_ON_INDEX, _TEXT_ON_INDEX
@@ -185,12 +208,6 @@ class _Pages:
             for age, attempt in enumerate(reversed(record.attempts))
             if age < MOST_ATTEMPTS or attempt.id in linked
         ]
-        charts = [
-            chart
-            for name in (cell.spec.metrics if self._gallery.room else ())
-            for chart in plots.over_time([record], name, results, self._history)
-            if chart.drawable
-        ]
         needs = itertools.chain.from_iterable(group.cells for group in cell.needs)
         digest, keys = results.fingerprints.definition(cell)
         earlier = (attempt.definition for attempt in attempts if attempt.definition != digest)
@@ -200,7 +217,7 @@ class _Pages:
             record=record,
             turn=turn,
             timetable=timetable,
-            figures=self._gallery.hang(charts),
+            figures=self._cell_figures.get(record, []),
             needs=[results.records[need.index] for need in itertools.islice(needs, _MOST_NEEDS)],
             more_needs=max(0, sum(len(group.cells) for group in cell.needs) - _MOST_NEEDS),
             attempts=[self._attempt(record, attempt) for attempt in attempts],
