@@ -1,11 +1,15 @@
 """Following git repositories."""
 
 import http.server
+import random
 import shutil
 import threading
+import time
+
+import psutil
 
 from campaign.support import FOLLOWING, Repository, Terminal, runs
-from harness import SCRIPTS
+from harness import SCRIPTS, wait_until
 
 
 def test_a_sweep_pins_one_commit_and_never_touches_the_repository(project, upstream):
@@ -105,3 +109,16 @@ def test_a_shallow_repository_can_be_followed(project, upstream):
     )
     project.sweep()
     assert project.lines("seen") == [commit]
+
+
+def test_a_kill_in_the_middle_of_gits_work_spoils_nothing(project, upstream):
+    project.campaign(FOLLOWING)
+    dice = random.Random(0)
+    for _ in range(12):
+        commit = upstream.commit(quality="good")
+        daemon = project.start_outlast("soak")
+        wait_until(psutil.Process(daemon.pid).children)  # the keeper of its first git command
+        time.sleep(dice.uniform(0.03, 0.25))
+        assert "warning: could not" not in project.stop(daemon).out
+    project.expect(0, "soak", "--rounds", "1")
+    assert runs(project)[-1][1] == commit and project.folders("checkouts") == [commit]

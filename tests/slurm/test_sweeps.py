@@ -10,7 +10,7 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
-from campaign.support import HOLD, blocks, outcomes, stand_in_for_make
+from campaign.support import FOLLOWING, HOLD, Repository, blocks, outcomes, stand_in_for_make
 from harness import REPOSITORY, SCRIPTS, wait_until
 from slurm.sandbox import Sandbox
 
@@ -380,3 +380,11 @@ def test_the_campaign_in_the_docs(project, cluster):
     assert (
         sorted(project.lines("ran")) == ["1 1", "2 2", "4 4"] and project.lines("loaded") == ["load gcc"] * 3
     )
+
+
+def test_bisecting_on_the_cluster(project, cluster):
+    campaign(project, FOLLOWING + '    partition = "cluster"')
+    upstream = Repository(project)
+    commits = [upstream.commit(quality=quality) for quality in ("good", "bad", "bad")]
+    out = project.expect(0, "bisect", "stress[plan=b]", "--good", commits[0]).out
+    assert out.splitlines()[-1].endswith(commits[1]) and out.count("queued") == 3

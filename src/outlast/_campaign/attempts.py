@@ -257,10 +257,9 @@ class Attempts:
         start, told = time.monotonic(), False
         while (busy := await _busy_cores()) > most:
             if time.monotonic() - start >= patience:
-                why = (
-                    f"{busy:.1f} cores are still busy after {format_duration(patience)}, and {work.cell.id} "
-                )
-                self._runner.stop(Exit.TRY_AGAIN, f"{why}wants an idle machine (at most {most:g})")
+                found = f"{busy:.1f} cores are still busy after {format_duration(patience)}"
+                wanted = f"{work.cell.id} wants an idle machine (at most {most:g})"
+                self._runner.stop(Exit.TRY_AGAIN, f"{found}, and {wanted}")
                 raise asyncio.CancelledError
             if not told:
                 self._runner.console.say(

@@ -68,9 +68,6 @@ class Console:
         """Returns whether it showed one: only a terminal does, and only if the table is short."""
         return False
 
-    def flush(self) -> None:
-        pass
-
     # For the progress bar
 
     def expect(self, works: Iterable["Work"]) -> None:

@@ -71,7 +71,7 @@ class Terminal(Console):
         self._lines.append(text)
         self._changed.set()
         if not self._animated:
-            self.flush()
+            self._draw()
 
     def warn(self, message: str) -> None:
         self.say(f"warning: {message}", "warning")
@@ -117,13 +117,13 @@ class Terminal(Console):
         try:
             while True:
                 self._changed.clear()
-                self.flush()
+                self._draw()
                 await asyncio.sleep(_QUICKEST_FRAME)
                 await at_most(_SLOWEST_FRAME - _QUICKEST_FRAME, self._changed)
         finally:
             self._animated = False
 
-    def flush(self) -> None:
+    def _draw(self) -> None:
         lines, self._lines = self._lines, []
         with unheard(sys.stdout):
             if self._animated and (self._running or self._attempts_left):
@@ -142,7 +142,7 @@ class Terminal(Console):
 
     def close(self) -> None:
         self._animated = False
-        self.flush()
+        self._draw()
 
     def table(self, cells: Sequence[CellStatus]) -> bool:
         if len(cells) > _MOST_ROWS:
@@ -150,7 +150,7 @@ class Terminal(Console):
         by_job: dict[str, list[CellStatus]] = {}
         for status in cells:
             by_job.setdefault(status.cell.job, []).append(status)
-        self.flush()
+        self._draw()
         with unheard(sys.stdout):
             for job, statuses in by_job.items():
                 self._rich.line()

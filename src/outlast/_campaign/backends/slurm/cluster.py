@@ -15,6 +15,7 @@ from outlast._campaign.backends.slurm import dialect
 from outlast._campaign.backends.slurm.dialect import Row
 from outlast._campaign.backends.slurm.files import WRAPPER, Files
 from outlast._campaign.errors import CampaignError
+from outlast._campaign.waiting import at_most
 
 Answer = TypeVar("Answer")
 
@@ -144,9 +145,7 @@ class Cluster:
             left = max(planned, last_poll + self.pace.quickest_poll) - time.monotonic()
             if self._asking and left <= 0:
                 return
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(left if self._asking else None):
-                    await self._stirred.wait()
+            await at_most(left if self._asking else None, self._stirred)
 
     async def _squeue(self) -> dict[str, list[Row]] | None:
         output = await self._call([*dialect.SQUEUE, *self._where])
