@@ -45,11 +45,16 @@ def strike(main, chance):
         victim, number = chance.choice(victims), chance.choice(SIGNALS)
         if number == signal.SIGINT and chance.random() < 0.8:  # it ends the run, even in a worker
             number = signal.SIGKILL
+        role = "main" if victim == main else "template" if victim in templates else "worker"
+        print(f"{time.monotonic():.3f} {number.name} to the {role}, pid {victim.pid} of {main.pid}")
         victim.send_signal(number)
         # A stopped template may be left so. The long pause outlasts a test's timeout.
         if number == signal.SIGSTOP and (victim not in templates or chance.random() < 0.8):
             time.sleep(chance.uniform(0, 0.1) if chance.random() < 0.9 else 1.3)
             victim.send_signal(signal.SIGCONT)
+        # Each of the two cleans up after the other, so they must not die together.
+        if victim in templates and number in (signal.SIGKILL, signal.SIGSEGV):
+            wait_until(lambda: not victim.is_running() and not set(workers) & set(main.children()))
         return True
     return False
 

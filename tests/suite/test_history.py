@@ -220,3 +220,12 @@ def test_a_ledger_of_every_released_format_opens_whole(suite, version):
     assert outcomes == ["passed", "failed", "lost", "skipped", "passed", "lost"]
     assert ledger.causes(old.id)["test_it.py::test_polluted"] == ("polluted", "test_it.py::test_slow")
     ledger.connection.close()
+
+
+def test_a_run_that_fails_in_collection_is_on_record(suite):
+    suite.tests("def test_it(): pass")
+    suite.write("test_broken.py", "import nowhere")
+    assert suite.pytest(ONE, STATE).code == 2
+    ledger = History(suite.root / "state", write=False)
+    with closing(ledger.connection):
+        assert [(run.tests, run.attempts, run.errors) for run in ledger.runs()] == [(1, 0, 1)]

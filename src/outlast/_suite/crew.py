@@ -216,6 +216,9 @@ class Crew:
                 self.strays += [f"kept {strays.describe(each)}" for each in strays.find(self._template.pid)]
             else:
                 self.end_strays()
+            # Killed since the last round, it would have left its children to us.
+            if not self._template.is_alive:
+                strays.end_adopted(self._family)
         finally:
             processes.adopt_orphans(False)
             self._template.close()

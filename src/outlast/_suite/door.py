@@ -106,6 +106,8 @@ class Door:
         if not session.items or (
             session.testsfailed and not session.config.option.continue_on_collection_errors
         ):
+            if session.testsfailed and self._in_process is None:
+                Run(session, self._settings, self._collection, [], self._console).record_failed_collection()
             return None
         in_use = adapters.in_use(session.config)
         reasons = (adapter.reason_to_stay_in_process() for adapter in in_use)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Generator
 from typing import Any
 
@@ -100,7 +101,11 @@ def _switch_on(config: pytest.Config, options: object) -> Any:
     door = config.pluginmanager.get_plugin("outlast-door")
     given = (getattr(options, key_of(name), None) is not None for name, _, _ in FLAGS)
     if door is None and (getattr(options, "outlast", False) or any(given)):
-        from outlast._suite.door import Door
+        # pytest would rewrite our assertions as a plugin's: at every start, where it cannot cache the result.
+        with pytest.MonkeyPatch.context() as patch:
+            hook: object = config.pluginmanager.rewrite_hook
+            patch.setattr(sys, "meta_path", [finder for finder in sys.meta_path if finder is not hook])
+            from outlast._suite.door import Door
 
         door = Door(config)
         config.pluginmanager.register(door, "outlast-door")

@@ -55,7 +55,6 @@ class Run:
         self._session, self._config, self._settings = session, session.config, settings
         self._collection, self._adapters, self._console = collection, adapters, console
         self._tests = plan.read_tests(session.items, settings, adapters)
-        shared.check_names(session)
         self._results = Results(session, adapters)
         self._interrupts = Interrupts()
         self._causes: list[tuple[str, str, str | None]] = []
@@ -63,8 +62,8 @@ class Run:
 
     def go(self) -> None:
         settings, results, collection = self._settings, self._results, self._collection
-        resumer = Resumer(self._session, self._tests, collection.began, wrapped=bool(settings.runner_prefix))
-        recorder = Recorder(self._state_folder, resumer, self._console.notice)
+        shared.check_names(self._session)
+        recorder = self._recorder()
         resumed = recorder.resume() if settings.resume else None
         finished = resumed.finished if resumed else {}
         tests = [test for test in self._tests if test not in finished]
@@ -111,6 +110,17 @@ class Run:
             )
         self._summarise(crew, supervisor, resumed=bool(finished))
         self._conclude(supervisor)
+
+    def record_failed_collection(self) -> None:
+        """Or else a report would show the run before this one, which may have passed, as the latest."""
+        recorder = self._recorder()
+        recorder.begin(0, len(self._tests), lambda: self._results.errors)
+        recorder.close(whole=True, causes=[])
+
+    def _recorder(self) -> Recorder:
+        wrapped = bool(self._settings.runner_prefix)
+        resumer = Resumer(self._session, self._tests, self._collection.began, wrapped)
+        return Recorder(self._state_folder, resumer, self._console.notice)
 
     def _state_folder(self) -> Path | None:
         cache = getattr(self._config, "cache", None)

@@ -34,12 +34,24 @@ def of_worker(
     template: int, pid: int | None, others: set[int | None], berth: Path, brief: wire.Brief, only: Test | None
 ) -> list[psutil.Process]:
     """A worker, all below it, and the orphans that came from it, or `only` from that test of it."""
+    if _has_only(template, others):
+        return []
     tree = []
     with contextlib.suppress(psutil.Error):
         for child in psutil.Process(template).children():
             if child.pid == pid or (child.pid not in others and _came_from(child, berth, brief, only)):
                 tree += [child, *processes.descendants(child.pid)]
     return list(filter(processes.is_alive, tree))
+
+
+def _has_only(template: int, workers: set[int | None]) -> bool:
+    """Spares most crashes psutil's walk over every process of the machine, where the kernel lists children."""
+    try:
+        return workers.issuperset(
+            map(int, Path(f"/proc/{template}/task/{template}/children").read_bytes().split())
+        )
+    except OSError:
+        return False
 
 
 def _came_from(orphan: psutil.Process, berth: Path, brief: wire.Brief, only: Test | None) -> bool:
@@ -70,13 +82,13 @@ def end_adopted(family: list[psutil.Process]) -> None:
     """After the template's death: end all that has come to the main process, but not the suite's own `family`."""
 
     def adopted() -> list[psutil.Process]:
-        return [child for child in psutil.Process().children() if child not in family]
+        # One walk: between two, a dying worker's child could move from below it to below us.
+        everyone = processes.descendants(os.getpid())
+        own = {each for member in family for each in (member, *processes.descendants(member.pid))}
+        return [process for process in everyone if process not in own]
 
-    def alive() -> list[psutil.Process]:
-        tree = [each for child in adopted() for each in (child, *processes.descendants(child.pid))]
-        return list(filter(processes.is_alive, tree))
-
-    processes.end(alive, grace=0)
-    for child in adopted():
-        with contextlib.suppress(ChildProcessError):
-            os.waitpid(child.pid, os.WNOHANG)
+    processes.end(adopted, grace=0)
+    for child in psutil.Process().children():
+        if child not in family:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(child.pid, os.WNOHANG)

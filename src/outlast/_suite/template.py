@@ -52,6 +52,7 @@ class Template:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             theirs.close()
+        self._process = psutil.Process(self.pid)
 
     def hire(self, brief: wire.Brief) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` finds out too
@@ -66,14 +67,18 @@ class Template:
             raise TemplateDied
         return self._inbox.feed(data)
 
+    @property
+    def is_alive(self) -> bool:
+        return processes.is_alive(self._process)
+
     def wake(self) -> None:
         """Somebody may have stopped it, and nothing goes on without it."""
         os.kill(self.pid, signal.SIGCONT)
 
     def close(self) -> None:
         """Whatever is still below it lives on."""
-        with contextlib.suppress(ProcessLookupError, ChildProcessError):
-            os.kill(self.pid, signal.SIGKILL)
+        processes.send([self._process], signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
             os.waitpid(self.pid, 0)
         self.socket.close()
 

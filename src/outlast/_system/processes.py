@@ -80,7 +80,8 @@ def end(find: Callable[[], list[psutil.Process]], grace: float = GRACE) -> list[
             send(found, signal.SIGKILL)
         time.sleep(pause)
         pause = min(2 * pause, 0.05)
-        found = find()
+        # A walk is not atomic, and misses the child of a process that is reaped during it.
+        found = find() or find()
     return found
 
 
