@@ -1,5 +1,6 @@
 """What the pytest door costs: memory, large suites, a replacement worker, waiting, and being switched off."""
 
+import operator
 import statistics
 import subprocess
 import sys
@@ -7,7 +8,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -32,6 +32,7 @@ def log(name, value):
         print(value, file=file)
 
 def pytest_outlast_worker_start():
+    log("ready", time.monotonic())
     log("sizes", psutil.Process().memory_info().rss)
 """
 # One process times both, since a difference of milliseconds drowns in the noise between processes.
@@ -43,7 +44,7 @@ def start(*arguments):
     config._do_configure()
     config._ensure_unconfigure()
     return time.perf_counter() - began
-start(); print(-start() + start("-p", "outlast._suite.plugin"))
+start(); print(-start("-p", "empty_plugin") + start("-p", "outlast._suite.plugin"))
 """
 
 
@@ -106,9 +107,14 @@ def _replacement(folder: Path) -> Row:
     dying = "conftest.log('times', time.monotonic()); os._exit(1)"
     place = make_suite(folder / "replacing", [dying] * 100, conftest=HEAVY_IMPORTS + _LOG_WORKERS)
     run_pytest(place, *suites.outlast(1), codes=[1])
-    times = map(float, (place / "times").read_text().split())
-    gap = statistics.median(later - earlier for earlier, later in pairwise(times))
-    return Row("from a crash to the next test's body, behind heavy imports", 1000 * gap, "ms", 25)
+    crashes, ready = (list(map(float, (place / name).read_text().split())) for name in ("times", "ready"))
+
+    def milliseconds_until(moments: list[float]) -> float:
+        return 1000 * statistics.median(map(operator.sub, moments[1:], crashes))
+
+    detail = f"{milliseconds_until(crashes):.0f} ms until the next test's body"
+    work = "from a crash until the next worker is ready, behind heavy imports"
+    return Row(work, milliseconds_until(ready), "ms", 25, detail)
 
 
 def _waiting(folder: Path) -> Row:
@@ -122,6 +128,9 @@ def _waiting(folder: Path) -> Row:
 
 
 def _switched_off(folder: Path) -> Row:
+    # The baseline names a plugin too, since `-p` itself makes pytest search the installed packages.
+    (folder / "empty_plugin.py").touch()
+
     def added() -> float:
         env = environment(**suites.ONLY_NAMED_PLUGINS)
         return float(subprocess.check_output([sys.executable, "-c", _TIME_START], cwd=folder, env=env))

@@ -53,7 +53,9 @@ def strike(main, chance):
             time.sleep(chance.uniform(0, 0.1) if chance.random() < 0.9 else 1.3)
             victim.send_signal(signal.SIGCONT)
         # Each of the two cleans up after the other, so they must not die together.
-        if victim in templates and number in (signal.SIGKILL, signal.SIGSEGV):
+        if victim == main and number in (signal.SIGKILL, signal.SIGSEGV):
+            wait_until(lambda: main.status() == psutil.STATUS_ZOMBIE)
+        elif victim in templates and number in (signal.SIGKILL, signal.SIGSEGV):
             wait_until(lambda: not victim.is_running() and not set(workers) & set(main.children()))
         return True
     return False
