@@ -227,3 +227,20 @@ def test_the_idle_gate_stops_the_sweep_uncharged(project):
     assert project.cells()["a"]["attempts"] == [] and not (project.root / "ran").exists()
     project.edit("idle = 0.1", "idle = 100000")
     project.sweep()
+
+
+def test_no_output_is_lost_by_reopening_it_or_by_a_timeout(project):
+    project.campaign(
+        """
+        [jobs.reopens]
+        run = 'echo ERROR; echo done | tee /dev/stderr'
+        reject = 'ERROR'
+        [jobs.last-words]
+        run = 'trap "seq 300000; exit" TERM; sleep 300 & wait'
+        timeout = 0.5
+        """
+    )
+    project.sweep(75)
+    assert project.states() == {"reopens": "failed", "last-words": "failed"}
+    assert project.expect(0, "logs", "reopens").out.split() == ["ERROR", "done", "done"]
+    assert project.expect(0, "logs", "last-words").out.endswith("\n300000\n")

@@ -8,7 +8,7 @@ from harness import wait_until
 from outlast._campaign.backends.slurm.files import WRAPPER, Files
 from slurm.support import Runner
 
-COREUTILS = ("cat", "date", "env", "ls", "mv", "rm", "sleep", "timeout", "wc")
+COREUTILS = ("cat", "date", "env", "ls", "mkfifo", "mv", "rm", "sleep", "timeout", "wc")
 
 
 @pytest.fixture(params=["dash", "bash"])
@@ -76,3 +76,10 @@ def test_a_twin_runs_nothing(project, start):
     project.env["SLURM_JOB_ID"] = "8"
     assert project.run(*job.args).code != 0
     assert len(project.lines("ran")) == 1 and files.record().job_id == "7"
+
+
+def test_reopening_the_output_loses_none_of_it(project, start):
+    job, files = start("echo 1; echo 2; echo 3 > /dev/stderr; echo 4 > /dev/stdout")
+    assert project.finish(job).code == 0
+    assert project.lines(f"{files.token}.log") == ["1", "2", "3", "4"] and files.record().outcome == "0"
+    assert not list(project.root.glob("*.pipe"))

@@ -17,6 +17,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
+from outlast._campaign.output import logged_to
 from outlast._system import processes
 
 SOCKET, LOCK = 3, 4  # descriptors, as the runner passes them
@@ -71,15 +72,13 @@ class Keeper:
         self, argv: Sequence[str], env: Mapping[str, str], workdir: str, log: str, timeout: float | None
     ) -> tuple[str, Any, float | None, list[str]]:
         """Returns what ended it, the exit code or a message, its seconds, and what would not die."""
-        output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
-        try:
-            os.chdir(workdir)
-            pid = _spawn(argv, self._environment | _encode(env), output, output)
-        except OSError as error:
-            return "unstarted", f"could not start: {error.filename}: {error.strerror}", None, []
-        finally:
-            os.close(output)
-        return *self._wait(pid, timeout), _end_the_rest()
+        with logged_to(log) as output:
+            try:
+                os.chdir(workdir)
+                pid = _spawn(argv, self._environment | _encode(env), output, output)
+            except OSError as error:
+                return "unstarted", f"could not start: {error.filename}: {error.strerror}", None, []
+            return *self._wait(pid, timeout), _end_the_rest()
 
     def capture(
         self, argv: Sequence[str], env: Mapping[str, str], workdir: str, timeout: float | None

@@ -52,35 +52,65 @@ end_all() {
     for _ in 1 2 3; do signal_all KILL || break; done
 }
 
+# Output goes through a pipe, where the file system has them. Were the command given the log itself,
+# `echo > /dev/stderr` would open that afresh and empty it.
+begin_log() {
+    _output=$_base.pipe
+    rm -f "$_output"
+    mkfifo "$_output" || { _output=$_log; return; }
+    (trap '' TERM HUP; exec cat) <"$_output" >>"$_log" &
+    _copier=$!
+}
+
+# Fails unless the log is whole. A process that has escaped may hold the pipe open, and is not waited for.
+end_log() {
+    [ -n "$_copier" ] || return 0
+    : 3<>"$_output" # in case the command was ended before it had opened it
+    rm -f "$_output"
+    # `wc` waits for a file system that has stalled, and with it the copier.
+    timeout 0 /bin/sh -c 'sleep 5; wc -c <"$2"; sleep 5; kill -s USR1 "$1"' timer "$_copier" "$_log" &
+    _timer=$!
+    wait_for "$_copier"
+    _copied=$? _copier=
+    kill -s KILL -- "$_timer" "-$_timer"
+    [ "$_copied" = 0 ] || [ "$(kill -l "$_copied")" = USR1 ]
+}
+
+# Like `wait`, but not cut short by SIGCONT.
+wait_for() {
+    while _interrupted=; wait "$1"; _waited=$?; [ -n "$_interrupted" ] && [ "$_waited" -gt 128 ]; do
+        [ -z "$_expired" ] || [ "$1" != "$_group" ] || break
+    done
+    return "$_waited"
+}
+
 # To end a job Slurm sends SIGCONT to all its processes, then SIGTERM. Such a job must leave no result,
 # whatever its command makes of the signal.
-_group= _timer= _continued= _expired=
+_group= _timer= _copier= _continued= _expired=
 trap '_continued=yes _interrupted=yes' CONT
-trap 'trap "" TERM; rm -f "$_base.result"; [ -z "$_group" ] || end_all; exit 143' TERM INT HUP
+trap 'trap "" TERM; rm -f "$_base.result"; [ -z "$_group" ] || end_all; end_log; exit 143' TERM INT HUP
 trap '_expired=yes' ALRM
 
 _start=$(date +%s.%N)
 if cd -- "$_workdir" 2>>"$_log"; then
+    begin_log
     # `timeout 0` sets no limit. It is the one way in coreutils to start a process group, with SIGINT not
     # ignored. Its own limit would not reach detached processes, and reads like an exit status of 124.
     # The inner shell reads the command again, which keeps its environment out of `ps`.
     OUTLAST_SLURM_TOKEN=$_token timeout 0 /bin/sh -c '. "$1" && exec env -- "$@"' job "$_base.sh" \
-        </dev/null >>"$_log" 2>&1 &
+        </dev/null >>"$_output" 2>&1 &
     _group=$!
     if [ -n "$_limit" ]; then
         timeout 0 /bin/sh -c 'sleep "$1" && while kill -s ALRM "$2"; do sleep 1; done' timer "$_limit" $$ &
         _timer=$!
     fi
-    while [ -z "$_expired" ]; do
-        _interrupted=
-        wait "$_group"
-        _status=$?
-        [ -n "$_interrupted" ] && [ "$_status" -gt 128 ] || break
-    done
+    [ -n "$_expired" ] || wait_for "$_group"
+    _status=$?
     if [ -n "$_expired" ]; then _outcome=timeout _status=124; else _outcome=$_status; fi
     _end=$(date +%s.%N)
     [ -z "$_timer" ] || kill -s KILL -- "$_timer" "-$_timer"
     end_all
+    end_log || exit $_not_run
 else
     _outcome=no-workdir _status=$_not_run _end=$_start
 fi
