@@ -144,3 +144,16 @@ def test_two_campaigns_in_one_folder_keep_their_results(project):
     for name in "abab":
         project.sweep(0, f"{name}.toml")
     assert project.lines("ran") == ["a", "b"]
+
+
+def test_odd_paths_get_a_message(project):
+    project.campaign("[jobs.a]\nrun = 'true'\nworkdir = '$place'")
+    assert "UTF-8" in project.expect(2, "status", "--state", "caf\udce9").out
+    project.sweep(75, env=project.env | {"place": "caf\udce9"})
+    assert "caf\\udce9" in project.cells()["a"]["reason"]
+    project.write(".outlast/attempts/.DS_Store")
+    assert "Removed 1 logs" in project.expect(0, "prune", "--keep", "0").out
+    (project.root / "loop").symlink_to("loop")
+    project.expect(2, "status", "loop/outlast.toml")
+    project.campaign("source.repo = '~no-such-user/x'\n[jobs.a]\nrun = 'true'")
+    assert "could not fetch" in project.sweep(4).out

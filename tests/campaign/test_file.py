@@ -95,6 +95,7 @@ def test_the_matrix_goes_in_written_order_less_exclude_plus_include(project):
         (JOB + "env.X = '$NO_SUCH_NAME'", "jobs.a.env.X: $NO_SUCH_NAME"),
         (JOB + "workdir = '$(pwd)'", "jobs.a.workdir"),
         (JOB + "inputs = ['*.c']", "jobs.a.inputs: `*.c` matches no file"),
+        (JOB + "inputs = ['']", "jobs.a.inputs[0]"),
         (JOB + "expect = '('", "jobs.a.expect"),
         (JOB + "reject = '[[:digit:]]'", "jobs.a.reject"),
         (JOB + 'reject = "\\berror\\b"', "single quotes"),

@@ -227,3 +227,11 @@ def test_html_is_kept_current(project):
 def test_bad_arguments(project, args, said):
     project.campaign("jobs.lib.build = 'true'\njobs.a = { needs = ['lib'], run = 'true' }")
     assert said in soak(project, 2, *args.split())
+
+
+def test_each_selection_keeps_its_own_place(project):
+    job = """matrix.n = [1, 2]\nrun = 'echo "$OUTLAST_CELL" >> ran'"""
+    project.campaign(f"[jobs.a]\n{job}\n[jobs.b]\n{job}")
+    for name in "abab":
+        project.expect(0, "soak", "--cells", "1", "--select", name)
+    assert sorted(project.lines("ran")) == ["a[n=1]", "a[n=2]", "b[n=1]", "b[n=2]"]

@@ -122,3 +122,32 @@ def test_a_kill_in_the_middle_of_gits_work_spoils_nothing(project, upstream):
         assert "warning: could not" not in project.stop(daemon).out
     project.expect(0, "soak", "--rounds", "1")
     assert runs(project)[-1][1] == commit and project.folders("checkouts") == [commit]
+
+
+def test_a_pass_without_todays_repositories_is_not_shown_as_one(project, upstream):
+    upstream.commit()
+    text = "[jobs.a]\nrun = 'true'"
+    project.campaign(text)
+    for line in ("source.repo = 'upstream'", "source.companions.b.repo = 'upstream'"):
+        project.sweep()
+        project.campaign(text := f"{line}\n{text}")
+        assert project.states() == {"a": "pending"}
+
+
+def test_a_new_commit_leaves_the_folders_that_are_not_this_sweeps_to_remove(project, upstream):
+    upstream.commit()
+    project.write("other.toml", "source.repo = 'upstream'\n[jobs.a]\nbuild = ': other'\nkeep = true")
+    project.campaign(
+        """
+        source.repo = "upstream"
+        jobs.a.run = 'true'
+        jobs.b = { build = 'true', cleanup = 'echo "$X" > cleaned', env.X = "$secret" }
+        jobs.c = { needs = ["b"], run = 'true' }
+        """
+    )
+    project.sweep(0, "other.toml")
+    project.sweep(0, "--select", "b", env=project.env | {"secret": "s"})
+    folders = project.folders("stages")
+    upstream.commit()
+    project.sweep(0, "--select", "a")
+    assert project.folders("stages") == folders and len(folders) == 2

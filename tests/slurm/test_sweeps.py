@@ -388,3 +388,39 @@ def test_bisecting_on_the_cluster(project, cluster):
     commits = [upstream.commit(quality=quality) for quality in ("good", "bad", "bad")]
     out = project.expect(0, "bisect", "stress[plan=b]", "--good", commits[0]).out
     assert out.splitlines()[-1].endswith(commits[1]) and out.count("queued") == 3
+
+
+@pytest.mark.parametrize("new_commit", [False, True])
+def test_a_sweep_leaves_a_dead_runners_job_its_folders(project, cluster, new_commit):
+    campaign(
+        project,
+        f"""
+        [source]
+        repo = "upstream"
+        [jobs.vm]
+        build = 'touch "$OUTLAST_STAGE/vm"'
+        [jobs.a]
+        needs = ["vm"]
+        partition = "cluster"
+        run = '''
+        touch "$OUTLAST_STAGE/own"; echo >> ran
+        if [ "$(wc -l < ran)" = 2 ]; then {HOLD}; fi
+        ls "$OUTLAST_STAGE/own" "$OUTLAST_STAGE_VM/vm" "$OUTLAST_CHECKOUT"
+        '''
+        [jobs.b]
+        run = 'true'
+        """,
+    )
+    (upstream := Repository(project)).commit()
+    runner = project.start_outlast("soak", "--select", "a")
+    project.await_lines("ran", 2)
+    kill(runner)
+    if new_commit:
+        upstream.commit()
+        project.sweep(0, "--select", "b")
+    runner = project.start_outlast("run")
+    project.await_output(runner, "adopted")
+    project.write("go")
+    assert project.finish(runner).code == 0
+    assert outcomes(project.cells()["a"]) == ["passed"] * (2 + new_commit)
+    assert not project.folders("stages")

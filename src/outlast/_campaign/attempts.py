@@ -213,6 +213,7 @@ class Attempts:
             with _at_most_briefly(slot):
                 if doubt := await _doubt(work, attempt):
                     outcome, reason = "cancelled", doubt
+        reason = reason and reason.encode(errors="backslashreplace").decode()  # a path may be any bytes
         attempt.outcome, attempt.reason, attempt.waiting = outcome, reason, None
         if outcome != "passed" or not values:
             return {}

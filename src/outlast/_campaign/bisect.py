@@ -70,6 +70,8 @@ class Bisector:
         self._runner.console.say(f"Bisecting {cell.id} between {row.good[:10]} (good) and {bad[:10]} (bad)")
         self._judged = []
         try:
+            if not self._runner.campaign.follows(row.bad):
+                raise _Futile("the companions are no longer those of the failing run")
             candidates = await self._search(row.good, bad, test)
         except (_Futile, GitError) as error:
             row.outcome, row.message = "failed", str(error)
@@ -180,7 +182,6 @@ def bisect(
         maker = Maker(runner, pipeline)
         in_use = {each.revision for each in pipeline.cells.values()}
         for work, attempt in pipeline.adoptable(fingerprints):
-            in_use.add(attempt.revision)
             if attempt.trial:
                 await maker.adopt(work, attempt).wait()
 
@@ -207,7 +208,7 @@ async def _ends(
     if regression is None and good is None:
         raise BadInput(f"the ledger has no pass of {cell.id} that a failure follows; give --good and --bad")
     good_revision, bad_revision = regression or ("", "")
-    if good is not None or bad is not None or commits_of(bad_revision).keys() != sources.clones.keys():
+    if good is not None or bad is not None or not runner.campaign.follows(bad_revision):
         newest = commits_of(await sources.newest())
         known = commits_of(bad_revision)
         commits = {name: known.get(name, commit) for name, commit in newest.items()}

@@ -14,6 +14,7 @@ from outlast._campaign.errors import BadInput
 from outlast._campaign.folder import DEFAULT_NAME, StateFolder
 from outlast._campaign.parse import Mistake, nearest, read_spec
 from outlast._campaign.spec import Job, Partition, variable_suffix
+from outlast._ledger.campaign.rows import commits_of
 
 _ALWAYS_SET = ("OUTLAST_CELL", "OUTLAST_STAGE", "OUTLAST_OUTPUT", "OUTLAST_REPEAT", "OUTLAST_RUNG")
 
@@ -26,8 +27,11 @@ def fill(text: str, variables: Mapping[str, str]) -> str:
 class Campaign:
     def __init__(self, file: Path, state: Path | None = None) -> None:
         self.file = file
-        self.home = file.absolute().parent.resolve()
-        self.folder = StateFolder(state.resolve() if state else self.home / DEFAULT_NAME)
+        self.home = Path(os.path.realpath(file.parent))
+        self.folder = StateFolder(Path(os.path.realpath(state)) if state else self.home / DEFAULT_NAME)
+        for path in (self.home / file.name, self.folder.root):
+            if re.search("[\ud800-\udfff]", str(path)):
+                raise BadInput(f"{path}: the path is not UTF-8, which the ledger and JSON require; rename it")
         if self.folder.root.exists() and not self.folder.root.is_dir():
             raise BadInput(f"{self.folder.root} is not a folder, so it cannot hold the campaign's state")
         try:
@@ -52,6 +56,11 @@ class Campaign:
 
     def is_local(self, partition: str) -> bool:
         return self.partitions[partition].scheduler == "local"
+
+    def follows(self, revision: str) -> bool:
+        """Whether it has a commit for the source and for each companion of today's file, and no other."""
+        source = self.spec.source
+        return commits_of(revision).keys() == ({"", *source.companions} if source else set())
 
     def matching(self, globs: Sequence[str]) -> list[Cell]:
         """The cells that `--select` picks, in file order. With no globs, all."""

@@ -90,7 +90,6 @@ class Pipeline:
         attempts = [
             each for each in ledger.open_attempts() if each.token and each.sweep != self._runner.sweep
         ]
-        files = {sweep.id: sweep.file for sweep in ledger.sweeps()} if attempts else {}
         cells = {cell.id: cell for cell in self._campaign.cells} if attempts else {}
         found = []
         for attempt in attempts:
@@ -98,7 +97,7 @@ class Pipeline:
             scope = Scope(fingerprints, attempt.revision, bool(attempt.trial), attempt.round)
             keys = "partition" if attempt.stage == Stage.RUN else "build_partition"
             if cell is None or scope.fingerprint(cell) != attempt.fingerprint:
-                if files[attempt.sweep] != self._campaign.file.name:
+                if ledger.file_of(attempt.sweep) != self._campaign.file.name:
                     continue  # another campaign in this folder knows it
                 why = "its definition has changed"
             elif attempt.rung > max(len(cell.spec.ladder), 1):
@@ -106,6 +105,7 @@ class Pipeline:
             elif attempt.fingerprint in afresh:
                 why = "it is to be done afresh"
             else:
+                self._campaign.check_variables([cell])  # it may not be selected
                 standing = ledger.standings([attempt.fingerprint])[attempt.fingerprint]
                 passes = None if attempt.round is None else attempt.repeat - 1
                 found.append((Work(cell, scope, standing, rank=cell.index, turn_passes=passes), attempt))

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from pathlib import Path
 
 from outlast._campaign.campaign import Campaign
 from outlast._campaign.console import Console
@@ -27,7 +28,7 @@ async def _prune(runner: Runner, before: float) -> int:
         if attempt.outcome != "running" and attempt.started + (attempt.seconds or 0) < before:
             old_attempts.add(str(attempt.id))
     logs = 0
-    for shelf in folder.attempts.glob("*"):
+    for shelf in filter(Path.is_dir, folder.attempts.glob("*")):
         for entry in list(shelf.iterdir()):
             number, _, suffix = entry.name.partition(".")
             if number in old_attempts:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 
 from outlast._campaign.campaign import Campaign
+from outlast._campaign.errors import BadInput
 from outlast._campaign.fingerprints import Fingerprints
 from outlast._campaign.pipeline import Pipeline
 from outlast._campaign.runner import Runner
@@ -18,6 +19,13 @@ def scratch_folders(campaign: Campaign, ledger: Reader) -> Iterator[tuple[str, S
     paths = {path.name.rpartition("-")[2]: str(path) for path in campaign.folder.stages.glob("*")}
     standings = ledger.standings(list(paths))
     return ((path, standings.get(fingerprint)) for fingerprint, path in paths.items())
+
+
+def _file_of(ledger: Reader, standing: Standing) -> str | None:
+    """The campaign file whose attempt last used the folder."""
+    attempts = ledger.latest_attempts(standing.cell)
+    sweep = next((each.sweep for each in attempts if each.fingerprint == standing.fingerprint), 0)
+    return ledger.file_of(sweep)
 
 
 async def clean_up(pipeline: Pipeline, work: Work) -> None:
@@ -37,6 +45,7 @@ async def retire(
     found = [
         (path, each) for path, each in scratch_folders(campaign, runner.ledger) if each and each.revision
     ]
+    in_use = {(attempt.revision, bool(attempt.trial)) for attempt in runner.open_attempts()}
     wanted = {standing.cell for _, standing in found}
     cells = {cell.id: cell for cell in campaign.needs_first if cell.id in wanted}
     # Dependants first, since a cleanup may use the folders of its cell's needs.
@@ -45,12 +54,18 @@ async def retire(
         cell, row, revision = cells.get(standing.cell), pipeline.cells.get(standing.cell), standing.revision
         trial = cell is not None and fingerprints.of(cell, revision, trial=True) == standing.fingerprint
         latest_failure = standing.reason and row and row.revision == revision and not trial
-        if latest_failure or not stale(revision, trial):
+        if latest_failure or (revision, trial) in in_use or not stale(revision, trial):
             continue
         scope = Scope(fingerprints, revision, trial)
         current = cell is not None and scope.fingerprint(cell) == standing.fingerprint
+        if not current and _file_of(runner.ledger, standing) != campaign.file.name:
+            continue  # another campaign in this folder made it
         checked_out = all(campaign.folder.checkout(*each).exists() for each in commits_of(revision).items())
         if cell and current and checked_out and has_passed(cell, standing):
+            try:
+                campaign.check_variables([cell])
+            except BadInput:
+                continue  # it is not selected, and waits for a sweep that has its environment
             await clean_up(pipeline, Work(cell, scope, standing))
             if standing.folder == Folder.CLEANING:
                 continue  # it failed, and the folder has until the next commit to be looked at

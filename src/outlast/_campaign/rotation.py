@@ -40,11 +40,10 @@ class Rotation:
         self._leases: dict[Cell, core.Lease[Cell]] = {}
         self.closed = False
 
-    @property
-    def place(self) -> Place:
+    def place(self, rotation: int) -> Place:
         waiting = next((cell for cell in self._ranks if cell not in self._leases), next(iter(self._ranks)))
         position = self._positions[waiting]
-        return Place(1, self._cells[position - 1].id, waiting.id, position)
+        return Place(rotation, self._cells[position - 1].id, waiting.id, position)
 
     def has_turns_left(self, cell: Cell) -> bool:
         return not self.closed and (self._rounds is None or self._turns[cell] < self._rounds)

@@ -109,7 +109,7 @@ class Run:
             pipeline, cells = Pipeline(runner, "run"), self._selected
         if revision:
             await retire(runner, pipeline, scope.fingerprints, lambda other, _: other != revision)
-            sources.drop_checkouts(but=[revision, *(each.revision for each in runner.ledger.open_attempts())])
+            sources.drop_checkouts(but=[revision])
 
     async def _sweep(
         self,

@@ -22,6 +22,7 @@ from outlast._campaign.keepers import Keepers
 from outlast._campaign.removal import remove
 from outlast._campaign.standing import count_lost
 from outlast._ledger.campaign import locks
+from outlast._ledger.campaign.rows import Attempt
 from outlast._ledger.campaign.writer import Row, Writer
 from outlast._system import processes
 
@@ -90,6 +91,11 @@ class Runner:
             self.ledger.save(row)
         if self._commit_due is None:
             self._commit_due = self._loop.call_later(_LAZY_COMMIT, self.commit)
+
+    def open_attempts(self) -> list[Attempt]:
+        """A dead runner's jobs are among them, adopted or not, and still use their folders."""
+        self.commit()
+        return self.ledger.open_attempts()
 
     def after_commit(self, action: Callable[[], object]) -> None:
         self._after_commit.append(action)

@@ -13,7 +13,7 @@ from outlast._campaign.campaign import Campaign
 from outlast._campaign.cells import Cell
 from outlast._campaign.console import Console
 from outlast._campaign.errors import BadInput, Exit
-from outlast._campaign.fingerprints import Fingerprints
+from outlast._campaign.fingerprints import Fingerprints, digest
 from outlast._campaign.history import is_telling, last_regression
 from outlast._campaign.inputs import Inputs
 from outlast._campaign.maker import Maker
@@ -88,9 +88,10 @@ class Soak:
         self._maker = Maker(runner, self._pipeline)
         self._sources = Sources(runner)
         self._publisher = Publisher(runner, options.publish)
+        self._rotation_id = int(digest(runner.campaign.file.name, *sorted(options.select))[:12], 16)
         self._rotation = Rotation(
             cells,
-            runner.ledger.place(),
+            runner.ledger.place(self._rotation_id),
             self._pipeline.pools,
             self._begin,
             turns=options.cells,
@@ -176,7 +177,7 @@ class Soak:
         start = time.monotonic()
         row = self._pipeline.row(cell)
         row.round += 1
-        self._runner.save(row, self._rotation.place)
+        self._runner.save(row, self._rotation.place(self._rotation_id))
         with self._using(revision):
             culprit = await self._make(cell, Scope(self._fingerprints, revision, round=row.round), rank)
         pause = self._pause(cell, failed=culprit is not None, seconds=time.monotonic() - start)

@@ -58,9 +58,8 @@ class Clone:
         self._branch = repository.branch
         self._ref = f"refs/heads/{repository.branch}" if repository.branch else "HEAD"
         self._is_path = not re.match(r"[^/]+:", repository.repo)  # git's own rule
-        self._url = (
-            str(campaign.home / Path(repository.repo).expanduser()) if self._is_path else repository.repo
-        )
+        path = os.path.expanduser(repository.repo)  # noqa: PTH111 (pathlib's raises for an unknown user)
+        self._url = str(campaign.home / path) if self._is_path else repository.repo
         self._shown = re.sub(r"://[^/]*@", "://", repository.repo)  # without credentials
         self._path = campaign.folder.clones / f"{name or 'source'}-{digest(repository.repo)[:8]}.git"
         self._tip = f"{_TIP}-{digest(self._ref)[:8]}"
@@ -227,8 +226,9 @@ class Sources:
                         await self.clones[name].check_out(commit)
 
     def drop_checkouts(self, but: Collection[str]) -> None:
-        """Remove the checkouts of all revisions but these."""
+        """Remove the checkouts of all revisions but these, and those of open attempts."""
         folder = self._runner.campaign.folder
+        but = [*but, *(attempt.revision for attempt in self._runner.open_attempts())]
         wanted = {folder.checkout(*each) for revision in but for each in commits_of(revision).items()}
         for checkout in folder.checkouts.glob("*"):
             if checkout.with_suffix("") not in wanted:

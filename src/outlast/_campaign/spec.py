@@ -122,7 +122,7 @@ class Job(Table):
     shell: Annotated[str | list[str], _help("A program, or a program and its flags.")] = "/bin/sh -ec"
     env: Values = {}
     workdir: str = "."
-    inputs: Annotated[list[str], _help("Globs of files whose contents are part of the definition.")] = []
+    inputs: Annotated[list[Script], _help("Globs of files whose contents are part of the definition.")] = []
 
     expect: Annotated[str | list[str], _help("Patterns that a line of the output must match.")] = []
     reject: Annotated[str | list[str], _help("Patterns that no line of the output may match.")] = []

@@ -145,7 +145,8 @@ class Status:
     def _at(self, revision: str, cells: Sequence[Cell]) -> list[CellStatus]:
         needs_first = self.campaign.with_needs(cells)
         fingerprints = [self.fingerprints.of(cell, revision) for cell in needs_first]
-        known = self.ledger.standings(fingerprints)
+        # A pass from before the source or a companion was added says nothing of today's campaign.
+        known = self.ledger.standings(fingerprints) if self.campaign.follows(revision) else {}
         for attempt in self.lost.values():
             if attempt.fingerprint in known:
                 count_lost(known[attempt.fingerprint], attempt)

@@ -31,6 +31,7 @@ class Sweep:
         self._users_left: Counter[Group] = Counter()
         self._users: set[Cell] = set()
         self._cleaning: set[Cell] = set()
+        self._still_running: set[Cell] = set()  # not to do, but a dead runner's job runs them once more
 
     def begin(self, plan: Plan, selected: Sequence[Cell], adopted: Iterable[tuple[Work, Attempt]]) -> None:
         works = {cell: self._work(cell) for cell in plan.to_do}
@@ -38,17 +39,24 @@ class Sweep:
             if work.passed:
                 forget_passes(work.standing)
                 self._runner.save(work.standing)
+        if queued := {attempt.fingerprint for attempt in self._runner.open_attempts()}:
+            self._still_running = {
+                cell for cell in self._cells if self._standings[cell.index].fingerprint in queued
+            }.difference(works)
         self._count_users(selected)
         passed = [cell for cell in selected if self._passed(cell) and self._has_folder(cell)]
         self._runner.console.expect(works.values())
 
         self._members_left.update(group for cell in works for group in self._groups_of.get(cell, ()))
+        extra = self._still_running.intersection(selected)
         for found, attempt in adopted:
             if found.scope.fingerprint(found.cell) == self._scope.fingerprint(found.cell):
                 found.standing = self._standings[found.cell.index]
                 if own := works.pop(found.cell, None):
                     self._pipeline.adopt(own, attempt, go_on=True)
                     continue
+                if found.cell in extra:
+                    found.on_end = self._ended_again
             self._pipeline.adopt(found, attempt, go_on=False)
         self._pipeline.start([work for work in works.values() if not self._must_wait(work)])
         for cell in reversed(passed):
@@ -59,7 +67,7 @@ class Sweep:
         return Work(cell, self._scope, standing, self._ended, standing.tries * len(self._cells) + cell.index)
 
     def _passed(self, cell: Cell) -> bool:
-        return has_passed(cell, self._standings[cell.index])
+        return has_passed(cell, self._standings[cell.index]) and cell not in self._still_running
 
     def _has_folder(self, cell: Cell) -> bool:
         return self._standings[cell.index].folder != Folder.GONE
@@ -104,6 +112,11 @@ class Sweep:
         self._pipeline.start(ready)
         # Where it can, a cell is cleaned up before its needs, whose folders its cleanup may use.
         if not self._clean_if_unused(work.cell):
+            self._done_using(work.cell)
+
+    def _ended_again(self, work: Work) -> None:
+        self._still_running.discard(work.cell)
+        if self._passed(work.cell) and not self._clean_if_unused(work.cell):
             self._done_using(work.cell)
 
     def _drop_dependants(self, work: Work) -> None:

@@ -1,6 +1,7 @@
 """Writing a file so that a reader finds the old one or the new one, never a part."""
 
 import contextlib
+import os
 import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,7 +18,7 @@ def write_output(output: Path, pieces: Iterable[bytes]) -> None:
             with output.open("wb") as file:
                 file.writelines(pieces)
             return
-        target = output.resolve()
+        target = Path(os.path.realpath(output))
         target.parent.mkdir(parents=True, exist_ok=True)
         replace(target, pieces)
 

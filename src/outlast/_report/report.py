@@ -1,5 +1,6 @@
 """`outlast report`: which ledger is meant, and where its reports may go."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -25,9 +26,9 @@ class Outputs(NamedTuple):
     csv: Path | None
 
     def check(self, *sources: Path) -> None:
-        taken = {path.resolve(): "what the report is made from" for path in sources}
+        taken = {os.path.realpath(path): "what the report is made from" for path in sources}
         for flag, path in self._asdict().items():
-            if path and (other := taken.setdefault(path.resolve(), f"--{flag}")) != f"--{flag}":
+            if path and (other := taken.setdefault(os.path.realpath(path), f"--{flag}")) != f"--{flag}":
                 raise BadInput(f"--{flag}: {path} is also {other}")
 
 

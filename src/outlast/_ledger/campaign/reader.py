@@ -40,6 +40,9 @@ class Reader:
     def sweeps(self) -> list[SweepRow]:
         return [SweepRow(*row) for row in self._rows("SELECT * FROM sweeps")]
 
+    def file_of(self, sweep: int) -> str | None:
+        return next((file for (file,) in self._rows("SELECT file FROM sweeps WHERE id = ?", sweep)), None)
+
     def definitions(self) -> dict[str, dict[str, Any]]:
         """By digest: the commands and other keys of the job, as they were when an attempt was made."""
         return {digest: json.loads(keys) for digest, keys in self._rows("SELECT * FROM definitions")}
@@ -73,8 +76,10 @@ class Reader:
     def open_attempts(self) -> list[Attempt]:
         return self._attempts("outcome = 'running' ORDER BY id")
 
-    def place(self) -> Place | None:
-        return next((Place(*row) for row in self._rows("SELECT * FROM rotation")), None)
+    def place(self, rotation: int = 0) -> Place | None:
+        """A rotation that has no place yet starts from another's."""
+        rows = self._rows("SELECT * FROM rotation ORDER BY id != ? LIMIT 1", rotation)
+        return Place(*rows[0]) if rows else None
 
     def bisections(self) -> list[Bisection]:
         return [Bisection(*row) for row in self._rows("SELECT * FROM bisections")]

@@ -138,7 +138,7 @@ class Attempt(Struct, gc=False):
 class Place(Struct):
     """Where `soak` is in its rotation, said in three ways so that it outlasts edits to the matrix."""
 
-    id: int
+    id: int  # of the rotation: each campaign file, and each `--select` of it, has its own
     last: str
     next: str
     position: int
