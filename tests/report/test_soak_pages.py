@@ -1,6 +1,6 @@
 import signal
 
-from campaign.support import FOLLOWING
+from campaign.support import FOLLOWING, Repository
 from harness import wait_until
 from report.support import Page, csv_rows, junit_cases, report, text_of, with_class
 
@@ -132,3 +132,20 @@ def test_a_running_soak_keeps_whole_pages_current(project, upstream):
     by_hand = project.expect(0, "report", "--html", "site")
     ran = project.stop(soak, signal.SIGTERM)
     assert "could not" not in ran.out and "Wrote" in by_hand.out, ran
+
+
+def test_a_companion_that_broke_a_cell_is_named(project, upstream):
+    project.campaign(
+        """
+        source = { repo = "upstream", companions.binding.repo = "binding" }
+        jobs.a.run = 'test ! -e "$OUTLAST_CHECKOUT_BINDING/broken"'
+        """
+    )
+    own, binding = upstream.commit()[:7], Repository(project, "binding")
+    old = binding.commit()
+    project.sweep()
+    new = binding.commit(broken="")
+    project.sweep(75)
+    assert f"failed, with binding now at {new[:10]}\n" in project.expect(0, "status").out
+    since = f"Failing since {own}; last passed at {own}. binding went from {old[:7]} to {new[:7]}."
+    assert since in report(project).text("attention")

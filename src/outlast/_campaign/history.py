@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from outlast._campaign.cells import Cell
 from outlast._campaign.work import main_stage
-from outlast._ledger.campaign.rows import Attempt, Stage, Standing
+from outlast._ledger.campaign.rows import Attempt, Stage, Standing, commits_of
 
 
 @dataclass
@@ -39,6 +39,16 @@ def stints(cell: Cell, newest_first: Iterable[Attempt]) -> Iterator[Stint]:
             stint.passes += 1
     if stint:
         yield stint
+
+
+def moved_companions(before: str, after: str) -> list[tuple[str, str, str]]:
+    """Each companion whose commit differs between two revisions, with its old commit and its new one."""
+    old = commits_of(before)
+    return [
+        (name, old[name], new)
+        for name, new in commits_of(after).items()
+        if name and old.get(name, new) != new
+    ]
 
 
 def is_telling(cell: Cell, result: Attempt | Standing) -> bool:

@@ -13,7 +13,7 @@ import msgspec
 from outlast._campaign.campaign import Campaign
 from outlast._campaign.console import Console
 from outlast._campaign.errors import BadInput
-from outlast._campaign.history import Stint, stints
+from outlast._campaign.history import Stint, moved_companions, stints
 from outlast._campaign.status import CellStatus, Status, cell_json
 from outlast._campaign.words import measure, on_rung, printable
 from outlast._ledger.campaign.reader import Reader
@@ -61,9 +61,13 @@ def _line(status: CellStatus) -> str:
 
 def _history(status: Status, shown: CellStatus) -> Iterator[str]:
     recent = itertools.islice(status.latest_attempts(shown.cell), _RECENT_ATTEMPTS)
-    for stint in itertools.islice(stints(shown.cell, recent), _RECENT_COMMITS):
+    pairs = itertools.pairwise(itertools.chain(stints(shown.cell, recent), [None]))
+    for stint, earlier in itertools.islice(pairs, _RECENT_COMMITS):
+        assert stint
         commit = commit_of(stint.revision) or "lately"
-        yield f"{commit:10.10}  {_describe(stint, len(shown.cell.spec.ladder))}"
+        moved = moved_companions(earlier.revision if earlier else "", stint.revision)
+        news = "".join(f", with {name} now at {new[:10]}" for name, _, new in moved)
+        yield f"{commit:10.10}  {_describe(stint, len(shown.cell.spec.ladder))}{news}"
 
 
 def _describe(stint: Stint, rungs: int) -> str:

@@ -14,6 +14,7 @@ import jinja2
 
 from outlast import __version__
 from outlast._campaign.errors import BadInput
+from outlast._campaign.history import moved_companions
 from outlast._campaign.words import measure, number
 from outlast._report import text
 from outlast._report.files import PARTIAL, replace, writing
@@ -124,7 +125,7 @@ def _templates() -> jinja2.Environment:
         "size": format_size,
         "thousands": "{:,}".format,
     }
-    templates.globals |= {"marks": MARKS, "version": __version__}
+    templates.globals |= {"marks": MARKS, "moved_companions": moved_companions, "version": __version__}
     return templates
 
 
