@@ -37,7 +37,8 @@ def pytest_outlast_worker_start():
 """
 # One process times both, since a difference of milliseconds drowns in the noise between processes.
 _TIME_START = """
-import sys, time, _pytest.config
+import gc, time, _pytest.config
+gc.disable(); gc.collect = int
 def start(*arguments):
     began = time.perf_counter()
     config = _pytest.config._prepareconfig(list(arguments))

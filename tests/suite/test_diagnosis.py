@@ -56,7 +56,10 @@ def test_causes_and_commands(suite):
         ("BROKEN", "1 failed"),
     ]:
         again = reproduce(suite, ran, heading)
-        assert (again.code, totals(again)) == (1, expected)
+        assert (again.code, totals(again)) == (
+            1,
+            f"{expected}, {76 - sum(map(int, expected.split()[::2]))} deselected",
+        )
 
 
 def test_the_rival_is_named(suite):
@@ -98,3 +101,20 @@ def test_an_experiment_that_hangs_is_cut_off(suite, stop):
 def test_a_run_without_failures_makes_no_experiment(suite):
     suite.tests("def test_it(): spy.log('ran')")
     assert suite.pytest(TWO, DIAGNOSE).code == 0 and len(suite.logged("ran")) == 1
+
+
+def test_commands_reproduce_whatever_imports_hooks_and_shards_do(suite):
+    suite.write("conftest.py", "def pytest_collection_modifyitems(items): items.reverse()")
+    suite.tests("os.environ['AT_IMPORT'] = '1'", "test_other.py")
+    suite.tests("""
+        pytestmark = pytest.mark.outlast(group="one shard")
+        def test_broken(): assert "AT_IMPORT" not in os.environ
+        def test_victim(): assert "BY_TEST" not in os.environ
+        def test_polluter(): os.environ["BY_TEST"] = "1"
+    """)
+    for shard in "12":
+        suite.env["PYTEST_ADDOPTS"] = f"--outlast-shard={shard}/2"
+        if (ran := suite.pytest(ONE, DIAGNOSE)).code:
+            break
+    assert [reproduce(suite, ran, heading).code for heading in ("BROKEN", "POLLUTED")] == [1, 1]
+    assert suite.pytest("--outlast-only=test_it.py::nothing").code == 4

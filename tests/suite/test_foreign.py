@@ -2,7 +2,7 @@
 
 import pytest
 
-from suite.support import ONE
+from suite.support import ONE, totals
 
 STACK = ("-p", "xdist", "-p", "rerunfailures", "-p", "timeout", "-p", "pytest_forked")
 
@@ -94,3 +94,26 @@ def test_forked_gives_each_test_a_worker(suite):
     suite.tests("@pytest.mark.parametrize('i', range(3))\ndef test_it(i): spy.log('ran', os.getppid())")
     assert suite.pytest(*STACK, ONE, "--forked").code == 0
     assert len(set(suite.pids("ran"))) == 3 and len(set(suite.values("ran"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "totalled"),
+    [
+        (["--reruns=1"], "2 passed"),
+        (["--force-reruns=1"], "2 passed"),
+        (["--reruns=1", "--max-suite-reruns=1"], "1 failed, 1 passed"),
+        (["--reruns=1", "--rerun-exclude-path=test_it.py"], "2 failed"),
+    ],
+)
+def test_limits_on_reruns(suite, flags, totalled):
+    suite.tests("""
+        @pytest.mark.parametrize("i", range(2))
+        def test_it(i, request): assert request.node.execution_count == 2
+    """)
+    assert totals(suite.pytest(*STACK, ONE, *flags)) == totalled
+
+
+def test_a_session_timeout_fails_the_run(suite):
+    suite.tests("@pytest.mark.parametrize('i', range(200))\ndef test_it(i): time.sleep(0.2)")
+    ran = suite.pytest(*STACK, ONE, "--session-timeout=0.1")
+    assert ran.code == 1 and "session-timeout" in ran.out and "not run" in ran.out

@@ -139,7 +139,11 @@ def test_history_is_bounded(tmp_path):
 
 RESUMABLE = """
     import warnings
-    def test_plain(): spy.log("ran", "plain")
+    from importlib import util
+    def test_plain():
+        spy.log("ran", "plain")
+        spec = util.spec_from_file_location("by_path", "by_path.py")
+        spec.loader.exec_module(util.module_from_spec(spec))
     def test_rich(record_property): import late; record_property("n", 1); warnings.warn("heard " + "again")
     @pytest.mark.outlast(retries=0)
     def test_fails(): spy.log("ran", "fails"); assert 0, "still " + "shown"
@@ -152,6 +156,7 @@ RESUMABLE = """
 def cut_short(suite, request):
     suite.tests(RESUMABLE)
     suite.write("late.py", "VALUE = 1")
+    suite.write("by_path.py")
     process = suite.start_held(ONE, STATE, "--outlast-retries=1")
     wait_until(lambda: len(attempts(suite)) == 4)
     getattr(process, getattr(request, "param", "kill"))()
@@ -164,13 +169,15 @@ def cut_short(suite, request):
 def test_a_resumed_run_reports_the_whole_suite(suite, cut_short):
     suite.write("late.py", "VALUE = 1")  # as a fresh checkout would
     ran = cut_short("--outlast-resume")
-    assert suite.values("ran") == ["awaits", "held"]
+    assert suite.values("ran") == ["held", "awaits"] and "FLAKY test_it.py::test_awaits_retry" in ran.out
     assert ran.code == 1 and totals(ran) == "1 failed, 4 passed, 2 warnings" and len(suite.results()) == 5
     assert "still shown" in ran.out and "heard again" in ran.out and 'name="n"' in suite.text_of("test_rich")
     assert "no run was cut short" in cut_short("--outlast-resume").out and len(suite.values("ran")) == 4
 
 
-@pytest.mark.parametrize("changed", ["late.py", "spy.py", "pytest.ini", "arguments", "collected tests"])
+@pytest.mark.parametrize(
+    "changed", ["late.py", "by_path.py", "spy.py", "pytest.ini", "arguments", "collected tests"]
+)
 def test_a_change_runs_everything(suite, cut_short, changed):
     if "." in changed:
         suite.write(changed, suite.read(changed) + "\n# edited")

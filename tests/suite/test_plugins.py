@@ -203,3 +203,20 @@ def test_mock_and_repeat(suite):
                 mocker.patch(name, return_value="elsewhere")
     """)
     assert totals(suite.pytest("-p", "pytest_mock", "-p", "repeat", *RECYCLING)) == "1 failed, 5 passed"
+
+
+@pytest.mark.parametrize("patch", ["_exit", "subprocess, fork, _exit"])
+def test_coverage_of_a_child_that_a_test_forks(suite, patch):
+    suite.write(".coveragerc", f"[run]\npatch = {patch}")
+    suite.write("measured.py", "def first():\n    return 1\ndef second():\n    return 2\n")
+    suite.tests("""
+        import measured
+        def test_first(): measured.first()
+        def test_forks():
+            if not (child := os.fork()): measured.second(); os._exit(0)
+            os.waitpid(child, 0)
+    """)
+    assert (
+        suite.pytest("-p", "pytest_cov", "--cov=measured", "--cov-fail-under=100", ONE, "test_it.py").code
+        == 0
+    )

@@ -95,3 +95,38 @@ def test_failures_stay_failures_when_an_interrupt_prevents_their_retries(suite):
     process.terminate()
     assert suite.finish(process).code == 2
     assert suite.results() == {"test_retried": "failure", "test_waiting": "failure"}
+
+
+@pytest.mark.parametrize("fault", ["1 / 0", "os.abort()"])
+@pytest.mark.parametrize("last_uses_it", [False, True])
+def test_only_a_retry_that_used_a_wide_fixture_clears_its_teardown(suite, fault, last_uses_it):
+    suite.tests(f"""
+        @pytest.fixture(scope="module")
+        def wide():
+            yield
+            if spy.nth("down") == 1: {fault}
+        def test_user(wide): pass
+        def test_last({"wide" * last_uses_it}): pass
+    """)
+    ran = suite.pytest(ONE, "--outlast-retries=1")
+    kept = {} if last_uses_it else {"wider fixtures, after test_last": "error"}
+    assert suite.unusual() == {"test_last": "flakyFailure", **kept} and ran.code == len(kept)
+
+
+def test_a_teardown_that_skips_is_not_retried(suite):
+    suite.tests("def test_it(request): spy.log('ran'); request.addfinalizer(pytest.skip)")
+    assert suite.pytest(ONE, "--outlast-retries=1").code == 0 and len(suite.logged("ran")) == 1
+
+
+def test_an_immediate_retry_waits_for_a_group_that_has_begun(suite):
+    suite.tests("""
+        state = []
+        @pytest.mark.outlast(group="g")
+        @pytest.mark.parametrize("i", range(4))
+        def test_member(i):
+            spy.log("member"); spy.until(lambda: spy.logged("flaky")); time.sleep(0.1)
+            state.append(i); assert len(state) == i + 1
+        def test_flaky(): spy.until(lambda: spy.logged("member")); assert spy.nth("flaky") > 1
+    """)
+    assert suite.pytest("--outlast-jobs=2", "-x", "--outlast-retries=1").code == 0
+    assert suite.unusual() == {"test_flaky": "flakyFailure"}

@@ -163,10 +163,11 @@ def test_a_shared_fixture_outlives_every_worker_and_retry(suite):
     assert suite.unusual() == {"test_it[0]": "flakyFailure", "shared fixture server": "error"}
 
 
-def test_a_shared_fixture_that_fails_is_each_users_error(suite):
-    suite.tests("""
+@pytest.mark.parametrize(("error", "tries"), [("OSError", [1]), ("SystemExit", [1, 3])])
+def test_a_shared_fixture_that_fails_is_each_users_error(suite, error, tries):
+    suite.tests(f"""
         @pytest.fixture(scope="session")
-        def model(): spy.log("up"); raise OSError("no weights")
+        def model(): spy.log("up"); raise {error}("no weights")
         def test_a(model): pass
         def test_b(model): pass
         def test_c(): pass
@@ -174,7 +175,7 @@ def test_a_shared_fixture_that_fails_is_each_users_error(suite):
     suite.pytest(ONE, "--outlast-share-fixture=model")
     assert (
         suite.results() == {"test_a": "error", "test_b": "error", "test_c": ""}
-        and len(suite.logged("up")) == 1
+        and len(suite.logged("up")) in tries  # some releases of pytest do not remember a SystemExit
     )
 
 
@@ -216,3 +217,55 @@ def test_an_empty_shard_passes_but_an_empty_suite_does_not(suite):
     assert suite.pytest("--outlast-shard=1/2").code == 5
     suite.tests("def test_it(): pass")
     assert [suite.pytest(f"--outlast-shard={number}/2").code for number in "12"] == [0, 0]
+
+
+@pytest.mark.parametrize("between", ["fresh=True", "needs={'cpu': 1}"])
+def test_one_worker_keeps_a_group_whole(suite, between):
+    suite.tests(f"""
+        @pytest.mark.outlast(group="g")
+        def test_a(): spy.log("ran")
+        @pytest.mark.outlast({between})
+        def test_between(): pass
+        @pytest.mark.outlast(group="g")
+        def test_b(): spy.log("ran")
+    """)
+    assert suite.pytest(ONE).code == 0 and len(set(suite.pids("ran"))) == 1
+
+
+def test_stepwise_skips_no_serial_test(suite):
+    suite.tests("@pytest.mark.serial\ndef test_serial(): assert 0\ndef test_plain(): assert 0")
+    suite.pytest("--outlast", "--stepwise")
+    assert suite.results() == {"test_serial": "failure"}
+
+
+def test_a_shared_fixture_leaves_workers_their_identity_and_keeps_its_warnings(suite):
+    suite.tests("""
+        import warnings
+        @pytest.fixture(scope="session")
+        def model(worker_id): warnings.warn("old " + "weights"); spy.log("up"); yield; spy.log("down")
+        @pytest.mark.parametrize("i", range(2))
+        def test_it(i, model, worker_id): spy.log("id", worker_id); spy.meet("both", 2)
+    """)
+    assert "old weights" in suite.pytest(TWO, "--outlast-share-fixture=model").out
+    assert sorted(suite.values("id")) == ["gw0", "gw1"]
+    assert len(suite.logged("up")) == len(suite.logged("down")) == 1
+
+
+def test_a_fixture_is_parametrised_by_what_it_depends_on(suite):
+    suite.tests("""
+        @pytest.fixture(scope="session", params=[1, 2])
+        def size(): pass
+        @pytest.fixture(scope="session")
+        def model(size): pass
+        def test_it(model): pass
+    """)
+    ran = suite.pytest("--outlast-share-fixture=model")
+    assert ran.code == 4 and "parametrised" in ran.out
+
+
+@pytest.mark.parametrize("body", ["spy.hold(); yield", "yield; spy.hold()"])
+def test_a_signal_reaches_a_shared_fixture_that_hangs(suite, body):
+    suite.tests(f"@pytest.fixture(scope='session')\ndef model(): {body}\ndef test_it(model): pass")
+    process = suite.start_held("--outlast-share-fixture=model")
+    process.terminate()
+    assert suite.finish(process).code == 2

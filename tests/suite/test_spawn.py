@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from harness import wait_until
 from suite.support import ONE, TWO, totals
 
 SPAWN = "--outlast-start=spawn"
@@ -207,3 +208,11 @@ def test_a_spawned_worker_writes_gcov_data(suite):
     compile_library(suite, "counted.so", "int one(void) { return 1; }", "--coverage")
     suite.tests("import ctypes\ndef test_it(): assert ctypes.CDLL('./counted.so').one()")
     assert suite.pytest(SPAWN).code == 0 and list(suite.root.glob("*.gcda"))
+
+
+def test_a_worker_that_is_stuck_in_collection_is_named(suite):
+    suite.tests("if spy.nth('imported') > 1: spy.hold()\ndef test_it(): pass")
+    process = suite.start_held(SPAWN, "-o", "outlast_notice_after=0.1")
+    wait_until(lambda: "a spawned worker's collection has been running" in suite.output(process))
+    suite.release()
+    assert suite.finish(process).code == 0

@@ -2,6 +2,7 @@ import collections
 import datetime
 import enum
 import pickle
+import sys
 import threading
 
 import pytest
@@ -26,6 +27,11 @@ def test_messages_survive_any_cutting_of_the_stream(messages, size):
     ] == messages
 
 
+class Zone(datetime.tzinfo):
+    def utcoffset(self, _):
+        return datetime.timedelta(hours=1)
+
+
 class Unprintable:
     def __repr__(self):
         raise RuntimeError
@@ -33,10 +39,17 @@ class Unprintable:
 
 @pytest.mark.parametrize(
     "value",
-    [threading.Lock(), len, Unprintable, enum.Enum("Colour", "RED").RED, datetime.date(2020, 1, 2), range(3)],
+    [
+        *(threading.Lock(), len, Unprintable, enum.Enum("Colour", "RED").RED, range(3), sys.version_info),
+        *(
+            datetime.date(2020, 1, 2),
+            datetime.datetime(2020, 1, 2, tzinfo=Zone()),
+            collections.Counter("aab"),
+        ),
+    ],
 )
 def test_odd_values_print_as_they_did(value):
-    arrived = wire.unpack(wire.pack([value]))[0]
+    arrived = wire.unpack(wire.pack(wire.unpack(wire.pack([value]))))[0]  # again, as from the ledger
     assert (str(arrived), repr(arrived)) == (str(value), repr(value))
 
 

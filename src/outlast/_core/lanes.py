@@ -1,11 +1,17 @@
 """Ready units, queued by what they ask for, so that admission looks at one unit of each kind."""
 
+import bisect
+import contextlib
 import heapq
-from collections.abc import Hashable, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
 from itertools import count
-from typing import Generic
+from typing import Any, Generic
 
 from outlast._core.model import T, Unit
+
+# Lanes of one pool. Where each unit asks for something else, admission must not look at them all.
+_LOOK_AHEAD = 100
 
 
 class Lane(Generic[T]):
@@ -51,16 +57,37 @@ class Lane(Generic[T]):
 class Lanes(Generic[T]):
     def __init__(self) -> None:
         self._lanes: dict[Hashable, Lane[T]] = {}
+        self._waiting: dict[str, list[Lane[T]]] = defaultdict(list)  # by pool: those with units, in order
 
     def __bool__(self) -> bool:
-        return any(self._lanes.values())
+        return any(self._waiting.values())
 
     def push(self, unit: Unit[T], share: Mapping[str, float], exclusive: bool) -> None:
         key = (unit.pool, exclusive, frozenset(share.items()))
         lane = self._lanes.get(key)
         if lane is None:
             lane = self._lanes[key] = Lane(unit.pool, share, exclusive)
-        lane.push(unit)
+        if lane and unit.rank >= lane.head.rank:
+            lane.push(unit)
+        else:
+            with self.changing(lane):
+                lane.push(unit)
+
+    @contextlib.contextmanager
+    def changing(self, lane: Lane[T]) -> Iterator[None]:
+        """Around whatever gives a lane another head."""
+        waiting = self._waiting[lane.pool]
+        if lane:
+            del waiting[waiting.index(lane, bisect.bisect_left(waiting, lane.head.rank, key=_head_rank))]
+        yield
+        if lane:
+            bisect.insort(waiting, lane, key=_head_rank)
 
     def in_order(self) -> list[Lane[T]]:
-        return sorted(filter(None, self._lanes.values()), key=lambda lane: lane.head.rank)
+        return sorted(
+            (lane for each in self._waiting.values() for lane in each[:_LOOK_AHEAD]), key=_head_rank
+        )
+
+
+def _head_rank(lane: Lane[Any]) -> int:
+    return lane.head.rank

@@ -176,7 +176,9 @@ class Scheduler(Generic[T]):
         reserved: dict[str, dict[str, float]] = {name: {} for name in self._budgets}
         for lane in self._ready.in_order():
             if self._breakers.holds(lane.head):
-                self._settle(lane.pop(), Verdict.DEFERRED)
+                with self._ready.changing(lane):
+                    held = lane.pop()
+                self._settle(held, Verdict.DEFERRED)
                 return True
             budget = self._budgets[lane.pool]
             machine = budget.pool.machine
@@ -201,7 +203,8 @@ class Scheduler(Generic[T]):
         pool = self._budgets[lane.pool].pool
         # Half a slot's share of what is queued: leases shrink towards the end, so the slots finish together.
         cost = float("inf") if lane.exclusive or pool.slots == 1 else lane.cost / (2 * pool.slots)
-        units = [lane.pop()] if self._strained else lane.pop_neighbours(cost, pool.longest_lease)
+        with self._ready.changing(lane):
+            units = [lane.pop()] if self._strained else lane.pop_neighbours(cost, pool.longest_lease)
         self._grant(units, lane.share, lane.exclusive)
 
     def _grant(

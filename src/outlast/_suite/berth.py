@@ -33,8 +33,8 @@ DUMP_STACKS, INTERRUPT = (
     else (signal.SIGUSR2, signal.SIGUSR1)
 )
 
-# The fields of a slot's row on the board. The main process writes the last two.
-PID, PHASE, INDEX, SINCE, HALTED, FAILURES = _FIELDS = range(6)
+# The fields of a slot's row on the board. The main process writes the last three.
+PID, PHASE, INDEX, SINCE, HALTED, FAILURES, ATTEMPT = _FIELDS = range(7)
 
 
 class Phase(IntEnum):
@@ -44,6 +44,7 @@ class Phase(IntEnum):
     CALL = 3
     TEARDOWN = 4
     WAITING = 5  # for an order, in the midst of a teardown
+    OTHERS_TEARDOWN = 6  # of a wide fixture that only earlier tests used
 
 
 class Scratch:
@@ -88,7 +89,7 @@ class MainEnd:
         self.take_back()
         drain(self._reports)
         self._inbox = wire.Inbox()
-        self.row[:] = array.array("d", [0, Phase.STARTING, -1, 0, 0, 0])
+        self.row[:] = array.array("d", [0, Phase.STARTING, -1, 0, 0, 0, 1])
         # Removed, not emptied: the last worker's children may still write to them.
         for name in ("stdout", "stderr", "stacks", "wrapper"):
             self.path(name).unlink(missing_ok=True)

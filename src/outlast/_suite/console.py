@@ -69,13 +69,14 @@ class Progress:
             return
         now = time.monotonic()
         for worker in workers:
-            if test := worker.in_flight:
+            if (test := worker.in_flight) or worker.collecting:
                 attempt = (worker.brief.number, test)
                 named, due = self._next_naming.get(worker.brief.slot, (None, 0))
                 if (seconds := now - worker.since) >= (due if named == attempt else self._after):
                     self._next_naming[worker.brief.slot] = (attempt, _later(seconds))
+                    what = test.item.nodeid if test else "a spawned worker's collection"
                     self._console.notice(
-                        f"{test.item.nodeid} has been running for {format_duration(int(seconds) or seconds)}"
+                        f"{what} has been running for {format_duration(int(seconds) or seconds)}"
                     )
         if (elapsed := now - self._start) >= self._next_estimate and 0 < self._done < self._tests:
             self._next_estimate = _later(elapsed)

@@ -135,6 +135,7 @@ class Controller:
                 self._crew.end_strays()
             worker = self._crew.hire(self._owner.brief(lease))
         seat.worker, self._served[slot] = worker, lease
+        worker.berth.row[berth.ATTEMPT] = lease.units[0].failures + 1
         self._owner.starting(lease)
         self._feed(seat, worker)
 
@@ -165,6 +166,8 @@ class Controller:
 
     def _recall(self, seat: _Seat, everything: bool) -> None:
         worker = seat.worker
+        if worker and worker.usable and worker.queue and not self._owner.stopping:
+            everything &= worker.queue[0].group is None  # a group that has begun needs this worker's state
         if worker is None and everything:
             self._release(seat, seat.backlog)
             return

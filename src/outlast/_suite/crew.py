@@ -48,6 +48,9 @@ class Crew:
         self._failures = 0
         self._epoch = time.time() - time.monotonic()
         self._last_round = self._last_wake = time.monotonic()
+        # Far more than this process took, and valgrind slows Python down fifty times.
+        took = time.time() - psutil.Process().create_time()
+        self._time_to_collect = took * (500 if settings.runner_prefix else 10)
         self._family = processes.own_descendants()
         self._selector = selectors.PollSelector()
         self._selector.register(scratch.bell, selectors.EVENT_READ)
@@ -156,18 +159,15 @@ class Crew:
 
     def _is_overdue(self, worker: Handle, now: float) -> bool:
         row, test = worker.berth.row, worker.in_flight
-        if test and row[PHASE] in (Phase.SETUP, Phase.CALL, Phase.TEARDOWN):
+        if test and row[PHASE] in (Phase.SETUP, Phase.CALL, Phase.TEARDOWN, Phase.OTHERS_TEARDOWN):
             # Asked again: it may have gone on to its next test meanwhile.
             return 0 < test.timeout < now - row[SINCE] and worker.in_flight is test
-        if (
-            worker.waiting
-            or not self._settings.timeout
-            or (worker.brief.command and row[PHASE] == Phase.STARTING)
-        ):
+        if worker.waiting or not self._settings.timeout:
             return False
-        return now - max(row[SINCE], worker.last_heard) > max(
-            self._settings.timeout, _LEAST_TIME_BETWEEN_TESTS
-        )
+        limit = max(self._settings.timeout, _LEAST_TIME_BETWEEN_TESTS)
+        if worker.collecting:
+            limit += self._time_to_collect
+        return now - max(row[SINCE], worker.last_heard) > limit
 
     def _tree(self, worker: Handle) -> list[psutil.Process]:
         others = {other.pid for other in self.workers.values() if other is not worker}

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from outlast._suite import adapters, foreign
+from outlast._suite import adapters, foreign, loaded, selection
 from outlast._suite.console import Console
 from outlast._suite.hazards import Hazards
 from outlast._suite.randomness import Randomness
@@ -49,6 +49,7 @@ class Door:
             # Lets `torch.cuda.is_available()` answer without making a context, which a fork cannot use.
             environment.setenv("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
         foreign.prepare(config)
+        loaded.watch_loads(environment)
 
         devices = config.known_args_namespace.__dict__.get("outlast_devices") or config.getini(
             "outlast_devices"
@@ -91,11 +92,15 @@ class Door:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        if self._settings.shard and items:
-            from outlast._suite.shard import keep_shard
-
-            keep_shard(config, items, self._settings, self._settings.shard)
+        if self._settings.shard and items and not self._settings.only:
+            selection.keep_shard(config, items, self._settings, self._settings.shard)
             self._emptied_by_shard = not items
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Here, no other plugin reorders the tests afterwards."""
+        if self._settings.only:
+            selection.keep_only(session, self._settings.only)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:

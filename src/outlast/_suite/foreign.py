@@ -1,12 +1,15 @@
 """Doing the jobs of pytest-xdist, -rerunfailures, -timeout and -forked. Runs in every process."""
 
+import math
 import os
 import platform
 import re
 import sys
+import time
 from collections.abc import Iterator
+from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -63,6 +66,28 @@ def as_our_flags(config: pytest.Config) -> dict[str, tuple[str, object]]:
         if limit is not None:
             found["timeout"] = ("--timeout", limit)
     return found
+
+
+class Limits(NamedTuple):
+    """What the other plugins can ask for, and our own flags cannot."""
+
+    forced_retries: int | None
+    retries_in_all: float
+    never_retried: list[Path]
+    deadline: float  # of the whole session, on the monotonic clock
+
+
+def read_limits(config: pytest.Config) -> Limits:
+    options, deadline = vars(config.option), math.inf
+    if _plugin(config, "pytest_timeout") and "session_timeout" in options:
+        given = _first_given(options["session_timeout"], config.getini("session_timeout"), 0)
+        try:
+            deadline = time.monotonic() + (float(str(given)) or math.inf)
+        except ValueError:
+            raise pytest.UsageError(f"session_timeout: {given!r} is not a number of seconds") from None
+    in_all = options.get("max_suite_reruns")
+    excluded = [config.rootpath / path for path in options.get("rerun_exclude_path") or ()]
+    return Limits(options.get("force_reruns"), math.inf if in_all is None else in_all, excluded, deadline)
 
 
 def prepare(config: pytest.Config) -> None:

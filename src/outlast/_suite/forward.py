@@ -1,7 +1,7 @@
 """Gathering all that a test reports, for the main process. Runs in workers, and never raises into a test."""
 
+import functools
 import os
-import sys
 import time
 import warnings
 from collections.abc import Generator
@@ -11,6 +11,7 @@ import pytest
 
 from outlast._suite import foreign, internals, wire
 from outlast._suite.berth import PHASE, Phase, WorkerEnd
+from outlast._suite.loaded import Loaded
 from outlast._suite.output import cut_sections
 
 _PLAIN_FIELDS = len(vars(pytest.TestReport("", ("", 0, ""), {}, "passed", None, "call")))
@@ -26,11 +27,11 @@ class Forwarder:
         self._config = config
         self._held: list[pytest.TestReport] = []
         self._sent = False
+        self._item: pytest.Item | None = None
         self._renamed: str | None = None
         self._getpid, self._clock = os.getpid, time.perf_counter
-        self._root = os.path.join(config.rootpath, "")  # noqa: PTH118
-        self._modules = set(sys.modules)
-        self._module_count = len(sys.modules)
+        self._loaded = Loaded(config)
+        self._loaded.take_new()  # the main process knows those of collection
         if getattr(config.option, "xmlpath", None):
             internals.replace_junit_writer(config, _JUnitStandIn(self, config.getini("junit_family")))
 
@@ -38,7 +39,8 @@ class Forwarder:
         self._berth, self._max_output, self._pid = berth, max_output, os.getpid()
         self.notes = {}
 
-    def begin(self, renamed: str | None) -> None:
+    def begin(self, item: pytest.Item, renamed: str | None) -> None:
+        self._item = item
         self.failed = self._sent = False
         self.waited = 0.0
         self._renamed = renamed
@@ -96,6 +98,13 @@ class Forwarder:
         finally:
             instance = (fixturedef.argname, request.node.nodeid, request.param_index)
             self.note("fixtures", (instance, self._clock() - start))
+            fixturedef.addfinalizer(functools.partial(self._before_teardown_of, fixturedef.argname))
+
+    def _before_teardown_of(self, fixture: str) -> None:
+        if self._berth.row[PHASE] == Phase.TEARDOWN and fixture not in getattr(
+            self._item, "fixturenames", ()
+        ):
+            self._berth.row[PHASE], self.notes["others_teardown"] = Phase.OTHERS_TEARDOWN, True
 
     def add_teardown_failure(self, report: pytest.TestReport) -> None:
         self.failed = True
@@ -118,12 +127,8 @@ class Forwarder:
         return self._serialise_held()
 
     def take_notes(self) -> dict[str, Any]:
-        if len(sys.modules) != self._module_count:
-            self._module_count = len(sys.modules)
-            new = set(sys.modules) - self._modules
-            self._modules |= new
-            if files := source_files(new, self._root):
-                self.notes["files"] = files
+        if files := self._loaded.take_new():
+            self.notes["files"] = files
         notes, self.notes = self.notes, {}
         return notes
 
@@ -138,26 +143,12 @@ class Forwarder:
                 data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
             if isinstance(data["longrepr"], str) and not isinstance(report.longrepr, str):
                 # The short summary would take a plain string's first line for the message.
-                data["longrepr"] = wire.Shown(data["longrepr"], data["longrepr"])
+                data["longrepr"] = wire.shown(data["longrepr"])
             data["sections"] = cut_sections(data["sections"], self._max_output)
             if self._renamed:
                 data["nodeid"] = self._renamed
             reports.append(data)
         return reports
-
-
-def source_files(names: set[str], root: str) -> list[str]:
-    """The files of these modules that lie under `root`."""
-    files = []
-    for name in names:
-        # Not `getattr`, which would make a lazy module import itself.
-        try:
-            file = object.__getattribute__(sys.modules[name], "__dict__")["__file__"]
-        except (AttributeError, KeyError):
-            continue
-        if isinstance(file, str) and file.startswith(root):
-            files.append(file)
-    return files
 
 
 def _is_plain(report: pytest.TestReport) -> bool:

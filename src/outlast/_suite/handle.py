@@ -57,8 +57,12 @@ class Handle:
         return self.queue[0] if self.queue and self.queue[0].index == self.berth.row[INDEX] else None
 
     @property
+    def collecting(self) -> bool:
+        return bool(self.brief.command) and self.berth.row[PHASE] == Phase.STARTING
+
+    @property
     def since(self) -> float:
-        return self.berth.row[SINCE]
+        return self.berth.row[SINCE] or self.last_heard
 
     def give(self, tests: Sequence[Test], orders: Sequence[int]) -> None:
         self.queue.extend(tests)
@@ -171,7 +175,8 @@ class Handle:
             cause += f"\n\n{stacks}"
         output = [(name, self._read(name)) for name in ("stdout", "stderr", "wrapper")]
         reports = complete_reports(test.item, self._reports, when, cause, output, seconds)
-        return self._attempt(test, outcome, reports, row[SINCE], seconds)
+        notes = {"others_teardown": True} if row[PHASE] == Phase.OTHERS_TEARDOWN else {}
+        return self._attempt(test, outcome, reports, row[SINCE], seconds, None, 0, notes)
 
     def last_words(self) -> str:
         """Why it died, and what it had printed, for a worker that no test's report speaks for."""

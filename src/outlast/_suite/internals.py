@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from _pytest import junitxml, threadexception, unraisableexception
+from _pytest import junitxml, threadexception, unraisableexception, warnings
 
 Teardown = Callable[[Any], None]
 
@@ -22,10 +22,6 @@ def ini_value(config: pytest.Config, key: str) -> Any:
         if config._parser._inidict[key][1] == "string" and type(value) in (int, float):
             return str(value)
         raise pytest.UsageError(f"{key}: {error}") from None
-
-
-def positional_arguments(config: pytest.Config, arguments: list[str]) -> list[str]:
-    return list(config._parser.parse_known_args(arguments).file_or_dir)
 
 
 def mute(config: pytest.Config, plugin: object, keep: tuple[str, ...] = ()) -> None:
@@ -64,8 +60,9 @@ def set_up_ahead(item: Any, name: str) -> Callable[[], None]:
     state.stack[item] = ([], None)  # as if it were under way, but without its other fixtures
     # An error is cached too, and each test that asks for the fixture then reports it.
     with (
+        warnings.catch_warnings_for_item(config=item.config, ihook=item.ihook, when="runtest", item=item),
         captured(item, "setup"),
-        contextlib.suppress(Exception, pytest.skip.Exception, pytest.fail.Exception),
+        contextlib.suppress(Exception, SystemExit, pytest.skip.Exception, pytest.fail.Exception),
     ):
         item._request.getfixturevalue(name)
     held = state.stack[session]
@@ -78,6 +75,13 @@ def set_up_ahead(item: Any, name: str) -> Callable[[], None]:
         state.teardown_exact(None)
 
     return tear_down
+
+
+def forget_value(item: pytest.Item, name: str) -> None:
+    """Have a fixture that needs no teardown set up anew, while those that depend on it keep their values."""
+    if definition := fixture_definition(item, name):
+        definition.cached_result = None
+        definition._finalizers.clear()
 
 
 def forget_output(item: pytest.Item) -> None:

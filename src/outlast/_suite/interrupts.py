@@ -1,14 +1,16 @@
 """Signals to the main process while workers run. Handlers only take note; the controller acts."""
 
+import contextlib
 import signal
 import threading
+from collections.abc import Iterator
 from typing import Any, Self
 
 
 class Interrupts:
     def __init__(self) -> None:
         self.received: list[signal.Signals] = []
-        self._resumed = False
+        self._resumed = self._raising = False
         self._previous: dict[signal.Signals, Any] = {}
 
     def __enter__(self) -> Self:
@@ -26,6 +28,15 @@ class Interrupts:
         for number, handler in self._previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
+    @contextlib.contextmanager
+    def raising(self) -> Iterator[None]:
+        """While the suite's own code runs in this process, where no controller would get to act."""
+        self._raising = True
+        try:
+            yield
+        finally:
+            self._raising = False
+
     def take_resumed(self) -> bool:
         resumed, self._resumed = self._resumed, False
         return resumed
@@ -35,3 +46,5 @@ class Interrupts:
             self._resumed = True
         else:
             self.received.append(signal.Signals(number))
+            if self._raising:
+                raise KeyboardInterrupt

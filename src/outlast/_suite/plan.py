@@ -65,6 +65,10 @@ def read_tests(
                 _apply(marker, test)
             except (ValueError, TypeError) as error:
                 raise pytest.UsageError(f"{nodeid}: marker {marker.name}: {error}") from None
+        if (forced := settings.limits.forced_retries) is not None:
+            test.retries = forced
+        if any(map(item.path.is_relative_to, settings.limits.never_retried)):
+            test.retries = 0
         for adapter in adapters:
             test.serial |= adapter.wants_the_machine(item)
         tests.append(test)
@@ -138,10 +142,13 @@ def make_plan(
     budget = {"cpu": machine.usable_cpus(), "memory": available, **settings.resources}
     if known:
         _learn(tests, known, jobs, budget["memory"])
-    blocks = _blocks(tests, gather=jobs > 1)
+    # One worker keeps to the collected order, unless a test between two members would end their lease or worker.
+    gather = jobs > 1 or (any(test.fresh or test.needs for test in tests) and not settings.stepwise)
+    blocks = _blocks(tests, gather)
     if may_reorder and jobs > 1 and known:
         blocks = ordering.urgent_first(blocks, jobs)
-    blocks.sort(key=lambda block: block[0].serial != (settings.serial == "before"))
+    if not settings.stepwise:
+        blocks.sort(key=lambda block: block[0].serial != (settings.serial == "before"))
     ordered = (test for block in blocks for test in block)
     units = [
         Unit(test, rank, "", test.needs, test.serial, (), test.group, test.seconds, retries=test.retries)

@@ -26,10 +26,11 @@ FLAGS = [
     ("share-fixture", "NAME", "set this session fixture up once, before forking; repeatable"),
     ("diagnose", None, "find out by experiment why each failed test failed"),
     ("shard", "I/N", "run the I-th of N parts of the suite"),
+    ("only", "NODEID", "collect as usual, then run only these tests, in this order; repeatable"),
     ("resume", None, "carry on the last run if it was cut short"),
     ("state", "DIR", "where the ledger is kept; write it with = (default: in pytest's cache)"),
 ]
-REPEATABLE = ("resource", "share-fixture")
+REPEATABLE = ("resource", "share-fixture", "only")
 INI_ONLY = [
     ("serial", "before|after: when serial tests run (default: after the rest)"),
     ("strays", "end|keep: what happens to processes that tests leave behind (default: end)"),

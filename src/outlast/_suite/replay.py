@@ -55,6 +55,10 @@ class Replayer:
         reports = self._rebuild(attempt.test.item, attempt.reports)
         return next((report for report in reports if report.failed), reports[-1])
 
+    def failed_teardown(self, attempt: Attempt) -> pytest.TestReport | None:
+        reports = self._rebuild(attempt.test.item, attempt.reports)
+        return next((report for report in reports if report.failed and report.when == "teardown"), None)
+
     def _rebuild(
         self, item: pytest.Item, sent: list[wire.Report] | wire.PlainPass
     ) -> list[pytest.TestReport]:

@@ -1,6 +1,5 @@
 """The summary's words on a diagnosis, with the command that shows the failure again. Runs in the main process."""
 
-import os
 import re
 import shlex
 import sys
@@ -9,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from outlast._suite import internals
 from outlast._suite.adapters import Adapter
 from outlast._suite.diagnose import Finding
 from outlast._suite.plan import Test
@@ -18,8 +16,8 @@ from outlast._suite.settings import Settings
 # Flags that choose, order, repeat or record tests: the command must not do those, nor overwrite the run's files.
 _DROPPED = re.compile(
     r"-n.*|-x|--(outlast(-(jobs|recycle|max-rss|batch-size|retries|fail-on-flaky|keep-together|resource|diagnose"
-    r"|shard|resume|state))?|numprocesses|dist|maxprocesses|reruns|forked|exitfirst|maxfail|lf|last-failed|ff"
-    r"|failed-first|nf|new-first|sw|stepwise|cache-clear|junit-?xml|html|report-log|pyargs|cov(-[a-z-]+)?)(=.*)?",
+    r"|shard|only|resume|state))?|numprocesses|dist|maxprocesses|reruns|forked|exitfirst|maxfail|lf|last-failed|ff"
+    r"|failed-first|nf|new-first|sw|stepwise|cache-clear|junit-?xml|html|report-log|cov(-[a-z-]+)?)(=.*)?",
     re.DOTALL,
 )
 
@@ -42,7 +40,9 @@ def describe(
         ours += ["--outlast-retries=0", "--outlast-fail-on-flaky"] if victim.retries else []
         ours += ["--outlast-keep-together=none"] * (settings.keep_together != "none")
         theirs = [word for adapter in adapters for word in adapter.reproduction_arguments()]
-        return shlex.join([*_program(), *_kept_arguments(config), *theirs, *ours, *map(_argument, tests)])
+        # Not as paths: importing another module may be what breaks the test, and a hook may reorder them.
+        ours += [f"--outlast-only={test.item.nodeid}" for test in tests]
+        return shlex.join([*_program(), *_kept_arguments(config), *theirs, *ours])
 
     if finding.cause != "contended":
         yield f"    {command([*finding.culprits, victim])}"
@@ -64,17 +64,10 @@ def _program() -> list[str]:
 def _kept_arguments(config: pytest.Config) -> list[str]:
     kept: list[str] = []
     dropping = False
-    paths = config.option.file_or_dir or ()
     for word in config.invocation_params.args:
         if word.startswith("-"):
             dropping = bool(_DROPPED.fullmatch(word)) or word == "--"
-        # After a dropped flag, a plain word is its value or a path, and goes either way.
-        if not dropping and not (word in paths and internals.positional_arguments(config, [*kept, word])):
+        # After a dropped flag, a plain word is its value or a path.
+        if not dropping or word in (config.option.file_or_dir or ()):
             kept.append(word)
     return kept
-
-
-def _argument(test: Test) -> str:
-    item = test.item
-    _, separator, name = item.nodeid.partition("::")
-    return os.path.relpath(item.path, item.config.invocation_params.dir) + separator + name

@@ -65,6 +65,10 @@ class Results:
         mark = self._junit.mark()
         self._replayer.replay(attempts[-1])
         troubled = self.troubled[test] = Troubled(attempts, self._junit.testcase_at(mark))
+        # The retry never set those fixtures up, so its pass does not clear their teardown.
+        for attempt in attempts if troubled.flaky else ():
+            if "others_teardown" in attempt.notes and (report := self._replayer.failed_teardown(attempt)):
+                self.add_error(f"wider fixtures, after {test.item.name}", report.longreprtext)
         if troubled.testcase is not None:
             tag = "flakyFailure" if troubled.flaky else "rerunFailure"
             for attempt in attempts[:-1]:

@@ -19,8 +19,10 @@ from outlast._core.model import Outcome
 from outlast._ledger.history import AttemptRow, History
 from outlast._suite import wire
 from outlast._suite.attempt import Attempt
-from outlast._suite.forward import source_files
+from outlast._suite.loaded import Loaded
 from outlast._suite.plan import Test
+
+Attempts = dict[Test, list[Attempt]]
 
 
 @dataclass
@@ -29,7 +31,8 @@ class Resumed:
     run: int | None = None
     rows: int = 0
     workers: int = 0
-    finished: dict[Test, list[Attempt]] = field(default_factory=dict)
+    finished: Attempts = field(default_factory=dict)
+    awaiting_retry: Attempts = field(default_factory=dict)
 
 
 class Resumer:
@@ -47,7 +50,7 @@ class Resumer:
         self.arguments = words.encode(errors="backslashreplace").decode()
 
     def first_stamps(self) -> list[tuple[str, str]]:
-        files = source_files(set(sys.modules), os.path.join(self._config.rootpath, ""))  # noqa: PTH118
+        files = Loaded(self._config).take_new()
         # Doctests and plugins' own formats are no modules.
         files += map(str, {test.item.path for test in self._tests})
         if self._config.inipath:
@@ -87,19 +90,20 @@ class Resumer:
                 return Resumed(f"{name} has changed since the run that was cut short; running everything")
         rows = history.attempts(last.id)
         try:
-            finished = self._finished(rows, history.saved(last.id))
+            finished, awaiting_retry = self._attempts(rows, history.saved(last.id))
         except (pickle.PickleError, EOFError, KeyError):
             return Resumed("the run that was cut short cannot be read back; running everything")
         notice = f"resuming: {len(finished)} of {len(self._tests)} tests had finished"
-        return Resumed(notice, last.id, len(rows), max((row.worker for row in rows), default=0), finished)
+        workers = max((row.worker for row in rows), default=0)
+        return Resumed(notice, last.id, len(rows), workers, finished, awaiting_retry)
 
-    def _finished(self, rows: list[AttemptRow], saved: dict[int, bytes]) -> dict[Test, list[Attempt]]:
-        """A failure that was still waiting for its retry starts again."""
+    def _attempts(self, rows: list[AttemptRow], saved: dict[int, bytes]) -> tuple[Attempts, Attempts]:
+        """Those of the tests that had finished, and those of the failures that were waiting for a retry."""
         by_key = {test.key: test for test in self._tests}
-        attempts: dict[Test, list[Attempt]] = {}
+        attempts: Attempts = {}
         finished = {}
         for row in rows:
-            if (test := by_key.get(row.test)) is None:
+            if (test := by_key.get(row.test)) is None or row.outcome == Outcome.CANCELLED:
                 continue
             if row.sequence in saved or row.outcome != "passed":
                 reports, notes = wire.unpack(saved[row.sequence])
@@ -112,10 +116,10 @@ class Resumer:
             attempt = Attempt(
                 test, outcome, reports, *where, row.started, row.seconds, row.peak, 0, notes, row.number
             )
-            attempts[test] = [*attempts.get(test, [])[: row.number - 1], attempt]
+            attempts.setdefault(test, []).append(attempt)
             if row.final:
-                finished[test] = attempts[test]
-        return finished
+                finished[test] = attempts.pop(test)
+        return finished, attempts
 
 
 def _stamp(file: str, loaded_from: float) -> str:

@@ -67,10 +67,7 @@ class Run:
         resumed = recorder.resume() if settings.resume else None
         finished = resumed.finished if resumed else {}
         tests = [test for test in self._tests if test not in finished]
-        # --stepwise skips all before the failure next time, so all of those must have run.
-        jobs = (
-            1 if getattr(self._config.option, "stepwise", False) else plan.count_workers(settings, len(tests))
-        )
+        jobs = 1 if settings.stepwise else plan.count_workers(settings, len(tests))
         may_reorder = bool(recorder.known) and not ordering.is_chosen(
             self._config, collection.items, self._session.items
         )
@@ -90,11 +87,8 @@ class Run:
             supervisor = Supervisor(self._session, settings, the_plan, *parts)
             recorder.begin(jobs, len(self._tests), lambda: results.errors)
             after_the_crew.callback(lambda: recorder.close(whole, self._causes))
-            for test, attempts in finished.items():
-                supervisor.attempts += attempts
-                for attempt in attempts:
-                    results.add(attempt)
-                supervisor.settled(test)
+            if resumed:
+                supervisor.take_up(resumed)
             Controller(
                 crew,
                 supervisor,
@@ -137,9 +131,15 @@ class Run:
         if why and settings.share_fixtures:
             raise shared.refuse_with_spawn(why, automatic)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(
-                shared.shared_fixtures(items, settings.share_fixtures, hazards, self._results.add_error)
+            unused = stack.enter_context(
+                shared.shared_fixtures(
+                    items, settings.share_fixtures, hazards, self._interrupts, self._results.add_error
+                )
             )
+            for name in unused:
+                self._console.notice(
+                    f"{name} is not shared: no test to run has it as a fixture argument", routine=True
+                )
             self._collection.randomness.collected()
             isolate.freeze_heap()
             try:

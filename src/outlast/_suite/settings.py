@@ -46,12 +46,15 @@ class Settings:
     share_fixtures: list[str]
     diagnose: bool
     shard: Shard | None
+    only: list[str]
     resume: bool
     state: Path | None
     serial: str
     strays: str
     diagnose_budget: float
     notice_after: float
+    stepwise: bool  # it skips all before the failure next time, so all of those must have run
+    limits: foreign.Limits
 
 
 def read_settings(config: pytest.Config) -> Settings:
@@ -99,12 +102,15 @@ def read_settings(config: pytest.Config) -> Settings:
         share_fixtures=list(dict.fromkeys(many("share-fixture", str))),
         diagnose=diagnose,
         shard=one("shard", _shard, None),
+        only=list(dict.fromkeys(many("only", str))),
         resume=bool(given("resume")[1]),
         state=one("state", lambda text: state_base / os.path.expanduser(text), None),  # noqa: PTH111
         serial=one("serial", _choice("before", "after"), "after"),
         strays=one("strays", _choice("end", "keep"), "end"),
         diagnose_budget=one("diagnose-budget", parse_duration, 300.0),
         notice_after=one("notice-after", parse_duration, 30.0),
+        stepwise=bool(getattr(config.option, "stepwise", False)),
+        limits=foreign.read_limits(config),
     )
     if settings.runner_prefix and settings.start == "fork":
         raise pytest.UsageError("--outlast-runner-prefix needs spawned workers; drop --outlast-start fork")

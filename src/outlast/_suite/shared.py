@@ -8,27 +8,35 @@ import pytest
 
 from outlast._suite import internals
 from outlast._suite.hazards import Hazards
+from outlast._suite.interrupts import Interrupts
 
 
 @contextlib.contextmanager
 def shared_fixtures(
-    items: Sequence[pytest.Item], names: Sequence[str], hazards: Hazards, report: Callable[[str, str], None]
-) -> Iterator[None]:
-    """A failed teardown goes to `report`, with its subject."""
+    items: Sequence[pytest.Item],
+    names: Sequence[str],
+    hazards: Hazards,
+    interrupts: Interrupts,
+    report: Callable[[str, str], None],
+) -> Iterator[list[str]]:
+    """A failed teardown goes to `report`, with its subject. Yields the names that no test asks for."""
 
     def tear_down(name: str, action: Callable[[], None]) -> None:
         try:
-            action()
-        except (Exception, BaseExceptionGroup, pytest.fail.Exception):
+            with interrupts.raising():
+                action()
+        except BaseException:
             report(f"shared fixture {name}", traceback.format_exc())
 
     users = {name: _first_user(items, name) for name in names}
     with contextlib.ExitStack() as stack:
         for name, item in users.items():
             if item is not None:
-                stack.callback(tear_down, name, internals.set_up_ahead(item, name))
+                with interrupts.raising():
+                    stack.callback(tear_down, name, internals.set_up_ahead(item, name))
+                internals.forget_value(item, "worker_id")  # or every worker would be "master"
                 hazards.look(f"the fixture {name}")
-        yield
+        yield [name for name, item in users.items() if item is None]
 
 
 def check_names(session: pytest.Session) -> None:
@@ -48,7 +56,9 @@ def refuse_with_spawn(why: str, may_force: bool) -> pytest.UsageError:
 def _first_user(items: Sequence[pytest.Item], name: str) -> pytest.Item | None:
     for item in items:
         if definition := internals.fixture_definition(item, name):
-            parametrised = name in getattr(getattr(item, "callspec", None), "params", ())
+            parametrised = _with_dependencies(item, name).intersection(
+                getattr(getattr(item, "callspec", None), "params", ())
+            )
             if definition.scope != "session" or parametrised:
                 kind = "is parametrised" if parametrised else f"has {definition.scope} scope"
                 raise pytest.UsageError(
@@ -57,3 +67,10 @@ def _first_user(items: Sequence[pytest.Item], name: str) -> pytest.Item | None:
             if not item.get_closest_marker("skip"):
                 return item
     return None
+
+
+def _with_dependencies(item: pytest.Item, name: str) -> set[str]:
+    found = [name]
+    for each in found:
+        found += set(getattr(internals.fixture_definition(item, each), "argnames", ())).difference(found)
+    return set(found)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import pytest
 
-from outlast._suite import adapters, foreign, internals, isolate, wire
+from outlast._suite import adapters, foreign, internals, isolate, loaded, wire
 from outlast._suite.berth import Scratch
 from outlast._suite.randomness import Randomness
 from outlast._suite.worker import Worker
@@ -94,6 +94,7 @@ class SpawnedDoor:
         self._adapters = adapters.named(early_config, self._invocation.adapter_notes)
         isolate.take_identity(early_config, self._brief)
         foreign.prepare(early_config)
+        loaded.watch_loads(pytest.MonkeyPatch())
         for adapter in self._adapters:
             adapter.spawned(self._invocation.adapter_notes[adapter.name])
         return (yield)

@@ -17,6 +17,7 @@ from outlast._suite.interrupts import Interrupts
 from outlast._suite.plan import Plan, Test
 from outlast._suite.recorder import Recorder
 from outlast._suite.results import Results
+from outlast._suite.resume import Resumed
 from outlast._suite.settings import Settings
 from outlast._suite.wire import Parting
 from outlast._system import machine
@@ -53,15 +54,24 @@ class Supervisor:
         self._looked = 0.0
         self._signals_heeded = 0
         self._told_of_strain = False
-        options = session.config.option
-        self._stepwise = bool(getattr(options, "stepwise", False))
-        self.retry_at_once = bool(options.maxfail) or self._stepwise
+        self.retry_at_once = bool(session.config.option.maxfail) or settings.stepwise
+        self._retries_left = settings.limits.retries_in_all
         self._look_at_memory()
 
     @property
     def stopping(self) -> bool:
         session = self._session
         return bool(session.shouldfail or session.shouldstop or self.halt or self._interrupts.received)
+
+    def take_up(self, resumed: Resumed) -> None:
+        for test, attempts in (resumed.finished | resumed.awaiting_retry).items():
+            self.attempts += attempts
+            for attempt in attempts:
+                self._results.add(attempt)
+            if test in resumed.finished:
+                self.settled(test)
+        for unit in self._plan.units:
+            unit.failures = len(resumed.awaiting_retry.get(unit.payload, ()))
 
     def brief(self, lease: Lease[Test]) -> wire.Brief:
         settings = self._settings
@@ -71,7 +81,7 @@ class Supervisor:
 
     def order(self, test: Test) -> int:
         # Where a failure decides what happens next, its worker must not run ahead of the decision.
-        decisive = self._stepwise or (self.retry_at_once and test.retries > 0)
+        decisive = self._settings.stepwise or (self.retry_at_once and test.retries > 0)
         return (
             test.index << berth.INDEX_SHIFT | berth.FRESH * test.fresh | berth.FAILURE_ENDS_WORKER * decisive
         )
@@ -88,8 +98,10 @@ class Supervisor:
         outcome = attempt.outcome
         if outcome is Outcome.PASSED and unit.failures and attempt.skipped:
             outcome = Outcome.FAILED
-        if "final" in attempt.notes:
+        if "final" in attempt.notes or self._retries_left <= 0:
             unit.retries = unit.failures
+        if time.monotonic() > self._settings.limits.deadline:
+            self._session.shouldfail = self._session.shouldfail or "session-timeout exceeded"
         if outcome is not Outcome.CANCELLED and not unit.failures:
             self._progress.count(unit.cost)
         if self._settings.diagnose:
@@ -97,6 +109,7 @@ class Supervisor:
         final = outcome is Outcome.PASSED or (
             outcome is not Outcome.CANCELLED and unit.failures >= unit.retries
         )
+        self._retries_left -= not final
         self.costs.attempted(attempt)
         self._recorder.add(attempt, final)
         self._results.add(attempt)

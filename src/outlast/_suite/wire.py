@@ -1,5 +1,7 @@
 """What the processes say to each other, and how it is framed. Runs in every process."""
 
+import contextlib
+import datetime
 import io
 import pickle
 from collections.abc import Iterator
@@ -105,20 +107,39 @@ class Leaving(NamedTuple):
 class Shown:
     """Stands in for a value that cannot travel, and prints as it did."""
 
-    def __init__(self, as_str: str, as_repr: str) -> None:
-        self._str, self._repr = as_str, as_repr
+    texts: tuple[str, str]
 
     def __str__(self) -> str:
-        return self._str
+        return self.texts[0]
 
     def __repr__(self) -> str:
-        return self._repr
+        return self.texts[1]
 
+
+class ShownDict(Shown, dict[Any, Any]):
+    pass
+
+
+class ShownList(Shown, list[Any]):
+    pass
+
+
+class ShownTuple(Shown, tuple[Any, ...]):
+    pass
+
+
+def shown(text: str) -> Shown:
+    stand_in = Shown()
+    stand_in.texts = text, text
+    return stand_in
+
+
+_CONTAINERS = {dict: ShownDict, list: ShownList, tuple: ShownTuple}
 
 # Nothing else is rebuilt: the main process must not import or run a test's code, nor a shared ledger's.
 _TRAVELLERS = {
     *((__name__, kind.__name__) for kind in (Brief, Hired, Exited, WarningNote, Progress)),
-    *((__name__, kind.__name__) for kind in (Dry, Halt, Leaving, Shown)),
+    *((__name__, kind.__name__) for kind in (Dry, Halt, Leaving, Shown, *_CONTAINERS.values())),
     *(("builtins", name) for name in ("dict", "list", "tuple", "str", "int", "float", "complex")),
     *(("datetime", name) for name in ("date", "time", "datetime", "timedelta", "timezone")),
     ("decimal", "Decimal"),
@@ -128,18 +149,21 @@ _TRAVELLERS = {
 class _Packer(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         kind = value if isinstance(value, type) else type(value)
-        if (kind.__module__, kind.__name__) in _TRAVELLERS:
+        zone = value.tzinfo if isinstance(value, datetime.datetime | datetime.time) else None
+        if (kind.__module__, kind.__name__) in _TRAVELLERS and isinstance(zone, datetime.timezone | None):
             return NotImplemented
         try:
-            for base in (dict, list, tuple):
-                if isinstance(value, base):
-                    return base, (base(value),)
-            for scalar in (str, int, float):
-                if isinstance(value, scalar) and str(scalar(value)) == str(value):
-                    return scalar, (str(value),)
-            return Shown, (str(value), repr(value))
+            texts = str(value), repr(value)
         except Exception:
-            return Shown, (f"<unprintable {kind.__name__}>",) * 2
+            texts = (f"<unprintable {kind.__name__}>",) * 2
+        with contextlib.suppress(Exception):
+            for base, stand_in in _CONTAINERS.items():
+                if isinstance(value, base):
+                    return stand_in, (base(value),), {"texts": texts}
+            for scalar in (str, int, float):
+                if isinstance(value, scalar) and str(scalar(value)) == texts[0]:
+                    return scalar, (texts[0],)
+        return Shown, (), {"texts": texts}
 
 
 class _Unpacker(pickle.Unpickler):

@@ -17,7 +17,18 @@ import pytest
 
 from outlast._suite import berth, internals, isolate, wire
 from outlast._suite.adapters import Adapter
-from outlast._suite.berth import FAILURES, HALTED, INDEX, PHASE, PID, SINCE, Phase, Scratch, WorkerEnd
+from outlast._suite.berth import (
+    ATTEMPT,
+    FAILURES,
+    HALTED,
+    INDEX,
+    PHASE,
+    PID,
+    SINCE,
+    Phase,
+    Scratch,
+    WorkerEnd,
+)
 from outlast._suite.forward import Forwarder
 from outlast._suite.gauge import Gauge
 from outlast._suite.randomness import Randomness
@@ -53,7 +64,7 @@ class Worker:
         self._next: int | None = None
         self._parting: Parting | None = None
         self._count = 0
-        self._interrupted = False
+        self._interrupted = self._teardown_raised = False
         self._errors: list[str] = []
 
     def run(self, brief: wire.Brief) -> NoReturn:
@@ -105,9 +116,11 @@ class Worker:
             self._take_order()
             return
         self._count += 1
+        self._teardown_raised = False
         session.testsfailed = max(session.testsfailed, int(row[FAILURES]))
         self._provisional = self._items[index + 1] if index + 1 < len(self._items) else None
-        forwarder.begin(self._renamed.get(index))
+        item.execution_count = int(row[ATTEMPT])  # type: ignore[attr-defined]  # as pytest-rerunfailures sets it
+        forwarder.begin(item, self._renamed.get(index))
 
         self._config.hook.pytest_runtest_protocol(item=item, nextitem=self._provisional)
 
@@ -147,7 +160,7 @@ class Worker:
                 raise
             except BaseException as error:
                 errors.append(error)
-                self._forwarder.failed = True
+                self._teardown_raised = True  # which its report may yet call a skip
         if len(errors) > 1:
             raise BaseExceptionGroup("errors during test teardown", errors[::-1])
         if errors:
@@ -163,7 +176,7 @@ class Worker:
 
     def _outcome_parting(self) -> Parting | None:
         strict = self._brief.recycle != "never" or self._order & berth.FAILURE_ENDS_WORKER
-        if self._forwarder.failed and strict:
+        if (self._forwarder.failed or self._teardown_raised) and strict:
             return Parting.FAILURE
         return Parting.FINISHED if self._session.shouldfail or self._session.shouldstop else None
 

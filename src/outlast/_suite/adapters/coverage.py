@@ -23,17 +23,17 @@ class Coverage(Adapter):
         return None if self.config.pluginmanager.has_plugin("_cov") else self._measurement.config
 
     def receive_worker(self, scratch: Scratch, slot: int, note: Any) -> None:
-        path = scratch.path(slot, "coverage")
         self._lost += note is None
-        if not path.exists():
-            return
-        theirs = coverage.CoverageData(str(path))
-        try:
-            theirs.read()
-            self._measurement._data.update(theirs)
-        except CoverageException:  # killed in the midst of a save
-            self._lost += note is not None
-        theirs.erase()
+        # The worker's file, and those of the children that its tests forked.
+        for path in scratch.folder.glob(scratch.path(slot, "coverage.*").name):
+            if not path.name.endswith("-journal"):
+                theirs = coverage.CoverageData(str(path))
+                try:
+                    theirs.read()
+                    self._measurement._data.update(theirs)
+                except CoverageException:  # killed in the midst of a save
+                    self._lost += note is not None
+                theirs.erase()
         # The main process need never import what the tests measure.
         self._measurement._warn_unimported_source = False
 
@@ -58,7 +58,7 @@ class Coverage(Adapter):
 
     def worker_started(self, scratch: Scratch, brief: wire.Brief) -> None:
         measurement: Any = coverage.Coverage.current()
-        measurement._data = coverage.CoverageData(str(scratch.path(brief.slot, "coverage")))
+        measurement._data = coverage.CoverageData(str(scratch.path(brief.slot, "coverage")), suffix=True)
         measurement._auto_save = False
         self._collector = measurement._collector
         self._collector.use_data(measurement._data, measurement.config.context)

@@ -1,6 +1,7 @@
-"""Splitting a suite between machines. Runs in the main process."""
+"""Running a part of the suite: one shard, or the named tests. Runs in the main process."""
 
 import hashlib
+from collections.abc import Sequence
 
 import pytest
 
@@ -22,3 +23,13 @@ def keep_shard(config: pytest.Config, items: list[pytest.Item], settings: Settin
     items[:] = kept
     if others:
         config.hook.pytest_deselected(items=others)
+
+
+def keep_only(session: pytest.Session, nodeids: Sequence[str]) -> None:
+    others = {item.nodeid: item for item in session.items}
+    missing = [nodeid for nodeid in nodeids if nodeid not in others]
+    if missing and not session.testsfailed:  # or else pytest shows the error in collection that explains it
+        raise pytest.UsageError(f"--outlast-only: no selected test has the id {missing[0]}")
+    session.items[:] = [others.pop(nodeid) for nodeid in nodeids if nodeid in others]
+    if others:
+        session.config.hook.pytest_deselected(items=list(others.values()))

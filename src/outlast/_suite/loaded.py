@@ -1,0 +1,47 @@
+"""Which files under rootdir a process has loaded, so that a resumed run can tell if one has changed."""
+
+import os
+import sys
+from importlib.machinery import SourceFileLoader
+from typing import Any
+
+import pytest
+
+# Those that `spec_from_file_location` loads, and modules that are dropped again, never show in `sys.modules`.
+_by_path: list[str] = []
+
+
+def watch_loads(patch: pytest.MonkeyPatch) -> None:
+    get_code = SourceFileLoader.get_code
+
+    def noting(loader: SourceFileLoader, name: str) -> Any:
+        __tracebackhide__ = True
+        _by_path.append(str(loader.path))
+        return get_code(loader, name)
+
+    patch.setattr(SourceFileLoader, "get_code", noting)
+
+
+class Loaded:
+    def __init__(self, config: pytest.Config) -> None:
+        self._root = os.path.join(config.rootpath, "")  # noqa: PTH118
+        self._modules: set[str] = set()
+        self._counts = (0, 0)
+
+    def take_new(self) -> list[str]:
+        """Since the last call. Cheap if there are none."""
+        if (counts := (len(sys.modules), len(_by_path))) == self._counts:
+            return []
+        names = set(sys.modules) - self._modules
+        files = [*map(_file_of, names), *map(os.path.abspath, _by_path[self._counts[1] :])]
+        self._modules |= names
+        self._counts = counts
+        return [file for file in files if isinstance(file, str) and file.startswith(self._root)]
+
+
+def _file_of(module: str) -> object:
+    # Not `getattr`, which would make a lazy module import itself.
+    try:
+        return object.__getattribute__(sys.modules[module], "__dict__")["__file__"]
+    except (AttributeError, KeyError):
+        return None

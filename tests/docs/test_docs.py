@@ -1,0 +1,63 @@
+"""The manual's links, its list of flags, and its examples for the pytest door."""
+
+import re
+import shlex
+
+import pytest
+
+from harness import REPOSITORY
+from outlast._suite import plugin
+
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+COMMANDS = {
+    command
+    for page in PAGES
+    for command in re.findall(r"^\$ (pytest .*)", page.read_text("utf-8"), re.MULTILINE)
+}
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(REPOSITORY)})" not in readme] == []
+
+
+def test_the_flags_in_the_manual_are_those_that_exist():
+    flags = {name for name, _, _ in plugin.FLAGS}
+    reference = (REPOSITORY / "docs/pytest.md").read_text("utf-8")
+    assert set(re.findall(r"^\| `--outlast-([a-z-]+)", reference, re.MULTILINE)) == flags
+    assert set(re.findall(r"^\| `(outlast_\w+)", reference, re.MULTILINE)) == {
+        plugin.key_of(name) for name, _ in plugin.INI_ONLY
+    }
+    assert {
+        flag for page in PAGES for flag in re.findall(r"--outlast-([a-z-]+)", page.read_text("utf-8"))
+    } == flags
+
+
+@pytest.mark.parametrize("command", sorted(COMMANDS))
+def test_pytest_commands_run_the_manuals_own_code(project, command):
+    # valgrind is slow, and has a test of its own.
+    words = shlex.split(re.sub(r'"valgrind .*"', "env", command), comments=True)
+    reference = (REPOSITORY / "docs/pytest.md").read_text("utf-8")
+    for code in re.findall(r"```python\n(.*?)```", reference, re.DOTALL):
+        project.write("conftest.py" if code.startswith("# conftest.py") else "test_manual.py", code)
+    project.write("test_port.py", "import os\ndef test_port(): assert int(os.environ['TEST_PORT']) >= 8000")
+    project.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    project.env["PYTEST_ADDOPTS"] = "-p outlast" + " -p xdist -p rerunfailures -p timeout" * ("-n" in words)
+    ran = project.run(*words)
+    assert ran.code == 0 and "2 passed" in ran.out
