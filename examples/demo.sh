@@ -12,7 +12,7 @@ cd build/demo
 
 say "1. A suite with a test that poisons its process, one that crashes, and two that fight over a device."
 status=0
-(cd pytest && show python -m pytest --outlast-jobs 2 --outlast-diagnose --tb=line --junitxml results.xml) || status=$?
+(cd pytest && show python -m pytest --outlast-jobs 2 --outlast-diagnose --tb=no --junitxml results.xml) || status=$?
 grep -q 'errors="0" failures="2" skipped="0" tests="24"' pytest/results.xml && [ $status = 1 ] ||
     { echo "The suite did not end as it should." >&2 && exit 1; }
 say "Two tests failed, and both are really broken. The poisoner's worker was replaced, so the 20 good kernels passed.

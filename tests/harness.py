@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -65,6 +66,8 @@ class Project:
     def write(self, name, text=""):
         path = self.root / name
         path.parent.mkdir(parents=True, exist_ok=True)
+        # Cached bytecode would pass for a new text of the same size, written within the same second.
+        shutil.rmtree(path.parent / "__pycache__", ignore_errors=True)
         path.write_text(textwrap.dedent(text).removeprefix("\n"), encoding="utf-8")
         return path
 
