@@ -48,7 +48,7 @@ def run(folder: Path) -> Iterator[Row]:
             # No ledger can be made there, and the run goes on without one.
             "none": partial(run_pytest, empty, *suites.outlast(), f"--outlast-state={os.devnull}"),
         },
-        rounds=9,
+        rounds=25,  # the difference is smaller than the noise of a few runs
     )
     yield Row("recording 10,000 empty tests", taken["kept"] / taken["none"], "of a run with no ledger", 1.05)
 

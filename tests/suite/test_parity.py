@@ -323,3 +323,17 @@ def test_workers_have_their_own_folders_below_one_base(suite):
     assert suite.pytest(TWO, "--outlast-recycle=always", "--basetemp=temp").code == 0
     assert {parent for parent, _ in suite.values("base")} == {str(suite.root / "temp")}
     assert len(list(suite.root.glob("temp/*/mark"))) == 3
+
+
+@pytest.mark.parametrize("at_import", ["", "gc.set_threshold(500)", "gc.set_threshold(0, 3, 4)"])
+def test_tests_see_the_collector_thresholds_of_a_plain_run(suite, at_import):
+    suite.tests(f"""
+        import gc
+        {at_import}
+        def test_it(): spy.log("thresholds", gc.get_threshold())
+    """)
+    seen = []
+    for flags in ([], [ONE], [ONE, "--outlast-start=spawn"], [ONE, "--setup-show"]):
+        assert suite.pytest(*flags).code == 0
+        seen += suite.values("thresholds")
+    assert seen == [seen[0]] * 4

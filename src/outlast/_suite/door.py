@@ -1,6 +1,5 @@
 """The plugin that is registered once outlast is switched on. Runs in the main process."""
 
-import gc
 import os
 import sys
 import time
@@ -10,6 +9,7 @@ from typing import Any
 import pytest
 
 from outlast._suite import adapters, foreign, loaded, selection
+from outlast._suite.collector import CalmCollector
 from outlast._suite.console import Console
 from outlast._suite.hazards import Hazards
 from outlast._suite.randomness import Randomness
@@ -29,8 +29,6 @@ _IN_PROCESS_FLAGS = {
     "update_snapshots": "--snapshot-update",
     "update_new_snapshots_only": "--snapshot-update-new-only",
 }
-# Importing a suite makes millions of objects and little garbage, so the collector mostly wastes its time.
-_CALM_GC = 100_000
 
 
 class Door:
@@ -56,11 +54,9 @@ class Door:
         )
         hazards = Hazards({foreign.WORKER, devices.partition("=")[0].strip()})
         config.add_cleanup(hazards.stop_watching)
-        self._collection = Collection(time.time(), list(sys.path), hazards, Randomness(), [])
-        self._gc_thresholds = gc.get_threshold()
-        if self._gc_thresholds[0]:
-            gc.set_threshold(_CALM_GC)
-        config.add_cleanup(self._restore_gc)
+        collector = CalmCollector()
+        config.add_cleanup(collector.restore)
+        self._collection = Collection(time.time(), list(sys.path), hazards, Randomness(), collector, [])
 
     def take_over(self) -> None:
         """Before any other plugin acts on the command line."""
@@ -105,7 +101,6 @@ class Door:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         """Returning None leaves the run to pytest's own loop."""
-        self._restore_gc()
         self._collection.hazards.look("collection")
         self._collection.hazards.stop_watching()
         if not session.items or (
@@ -123,6 +118,7 @@ class Door:
             return True
         if why:
             self._console.notice(f"running in process, unsupervised: {why}")
+        self._collection.collector.restore()
         return None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -133,7 +129,3 @@ class Door:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         self._console.write_closing_section(terminalreporter)
-
-    def _restore_gc(self) -> None:
-        if gc.get_threshold()[0] == _CALM_GC:  # or else the suite has set its own
-            gc.set_threshold(self._gc_thresholds[0])

@@ -1,7 +1,6 @@
 """One supervised run, from the end of collection to the closing section. Runs in the main process."""
 
 import contextlib
-import functools
 import os
 import shutil
 import tempfile
@@ -14,6 +13,7 @@ import pytest
 from outlast._suite import foreign, isolate, junit, ordering, plan, shared
 from outlast._suite.adapters import Adapter
 from outlast._suite.berth import Scratch
+from outlast._suite.collector import CalmCollector
 from outlast._suite.console import Console
 from outlast._suite.controller import Controller
 from outlast._suite.crew import Crew
@@ -26,6 +26,7 @@ from outlast._suite.results import Results
 from outlast._suite.resume import Resumer
 from outlast._suite.settings import Settings
 from outlast._suite.supervisor import Supervisor
+from outlast._suite.template import RunWorker
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Collection:
     path: list[str]
     hazards: Hazards
     randomness: Randomness
+    collector: CalmCollector
     items: list[pytest.Item]  # in the order found
 
 
@@ -130,6 +132,11 @@ class Run:
         why = self._reason_to_spawn(jobs)
         if why and settings.share_fixtures:
             raise shared.refuse_with_spawn(why, automatic)
+
+        def prepare() -> RunWorker:
+            self._collection.collector.restore()
+            return hiring.prepare_template(scratch, self._interrupts)
+
         with contextlib.ExitStack() as stack:
             unused = stack.enter_context(
                 shared.shared_fixtures(
@@ -147,7 +154,6 @@ class Run:
                 stack.callback(shutil.rmtree, folder, ignore_errors=True)
                 scratch = Scratch.create(folder, slots)
                 stack.callback(os.close, scratch.bell)
-                prepare = functools.partial(hiring.prepare_template, scratch, self._interrupts)
                 crew = stack.enter_context(
                     contextlib.closing(Crew(settings, scratch, prepare, self._interrupts))
                 )
