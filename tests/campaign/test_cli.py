@@ -1,6 +1,8 @@
 """`init`, `--select`, `status`, `logs`, `prune`, and the command line itself."""
 
 import json
+import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -24,16 +26,33 @@ def test_version_and_bad_arguments(project):
         project.expect(2, *args)
 
 
+def test_each_command_has_its_own_summary(project):
+    listed = project.expect(0, "--help").out.split("Commands:\n")[1].split("\n\n")[0]
+    summaries = dict(line.split(maxsplit=1) for line in listed.splitlines())
+    assert summaries["run"].startswith("Make one sweep") and len(set(summaries.values())) == len(summaries)
+
+
 def test_help_loads_no_heavy_library(project):
     imported = project.run("python", "-X", "importtime", "-m", "outlast", "--help").out
     names = {line.rpartition("|")[2].strip() for line in imported.splitlines()}
-    assert "typer" in names and not names & {"asyncio", "jinja2", "msgspec", "psutil", "pytest", "rich"}
+    assert "click" in names and not names & {"asyncio", "jinja2", "msgspec", "psutil", "pytest", "rich"}
 
 
-def test_shell_completion(project):
-    asking = {"_OUTLAST_COMPLETE": "complete_bash", "COMP_WORDS": "outlast run --unt", "COMP_CWORD": "2"}
-    assert project.expect(0, env=project.env | asking).out.split() == ["--until-settled"]
-    assert "_OUTLAST_COMPLETE" in project.run("bash", "-c", "outlast --show-completion; true").out
+def test_shell_completion_as_the_help_sets_it_up(project):
+    setup = project.expect(0, "--help").out.splitlines()[-1]
+    asking = (
+        'COMP_WORDS=(outlast run --unt); COMP_CWORD=2; _outlast_completion outlast; echo "${COMPREPLY[@]}"'
+    )
+    assert project.run("bash", "-c", f"{setup}; {asking}").out.split() == ["--until-settled"]
+
+
+def test_ctrl_c_outside_a_sweep_exits_as_an_interrupted_program(project):
+    os.mkfifo(pipe := project.root / "in.xml")
+    merging = project.start_outlast("merge", "out.xml", "in.xml")
+    with pipe.open("w"):  # returns once the command is reading
+        merging.send_signal(signal.SIGINT)
+        ran = project.finish(merging)
+    assert (ran.code, ran.out.strip()) == (130, "")
 
 
 def test_select(project):

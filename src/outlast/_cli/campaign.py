@@ -2,9 +2,9 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from outlast._campaign.errors import BadInput
 
@@ -12,21 +12,24 @@ if TYPE_CHECKING:
     from outlast._campaign.campaign import Campaign
 
 DEFAULT_FILE = Path("outlast.toml")
+FILE_HELP = f"FILE is the campaign file: by default, {DEFAULT_FILE}."
+PATH = click.Path(readable=False, path_type=Path)
+FOLDER = click.Path(path_type=Path)  # refused at once if it exists and cannot be read
+_COUNT = click.IntRange(min=1)
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The campaign file.")]
-State = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="DIR", help="Where the ledger, logs and folders are: by default, .outlast beside FILE."
-    ),
-]
-Select = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="GLOB", help="Only cells with such an id, where * and ? are special, or of this job."
-    ),
-]
-CellName = Annotated[str, typer.Argument(metavar="CELL", help="A cell's id, such as 'bench[threads=2]'.")]
+_file = click.argument("file", type=PATH, default=DEFAULT_FILE)
+_state = click.option(
+    "--state",
+    type=FOLDER,
+    metavar="DIR",
+    help="Where the ledger, logs and folders are: by default, .outlast beside FILE.",
+)
+_select = click.option(
+    "--select",
+    multiple=True,
+    metavar="GLOB",
+    help="Only cells with such an id, where * and ? are special, or of this job.",
+)
 
 
 def load(file: Path, state: Path | None) -> "Campaign":
@@ -53,7 +56,9 @@ def duration(flag: str, text: str) -> float:
         raise BadInput(f"{flag}: {error}") from None
 
 
-def init(file: File = DEFAULT_FILE) -> None:
+@click.command(epilog=FILE_HELP)
+@_file
+def init(file: Path) -> None:
     """Write a starter campaign that runs as it is."""
     from importlib import resources
 
@@ -65,19 +70,23 @@ def init(file: File = DEFAULT_FILE) -> None:
     print(f"Wrote {file}. Next: outlast run{f' {file}' * (file != DEFAULT_FILE)}")
 
 
+@click.command(epilog=FILE_HELP)
+@_file
+@_select
+@click.option("--dry-run", is_flag=True, help="List the cells that would run.")
+@click.option("--retry-failed", is_flag=True, help="Forget the tries used so far.")
+@click.option("--fresh", is_flag=True, help="Do everything again, keeping the history.")
+@click.option("--until-settled", is_flag=True, help="Sweep until each cell has passed or is spent.")
+@_state
 def run(
-    file: File = DEFAULT_FILE,
-    select: Select = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the cells that would run.")] = False,
-    retry_failed: Annotated[
-        bool, typer.Option("--retry-failed", help="Forget the tries used so far.")
-    ] = False,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Do everything again, keeping the history.")] = False,
-    until_settled: Annotated[
-        bool, typer.Option("--until-settled", help="Sweep until each cell has passed or is spent.")
-    ] = False,
-    state: State = None,
-) -> None:
+    file: Path,
+    select: tuple[str, ...],
+    dry_run: bool,
+    retry_failed: bool,
+    fresh: bool,
+    until_settled: bool,
+    state: Path | None,
+) -> int:
     """Make one sweep: do whatever has not passed yet.
 
     Exits 0 if every cell has passed, 75 if another sweep would try some more, and 1 if it would not.
@@ -85,44 +94,56 @@ def run(
     from outlast._campaign.console import open_console
     from outlast._campaign.run import Options, Run
 
-    sweeps = Run(load(file, state), Options(select or (), retry_failed, fresh, until_settled), open_console())
-    raise typer.Exit(sweeps.dry_run() if dry_run else sweeps.run())
+    sweeps = Run(load(file, state), Options(select, retry_failed, fresh, until_settled), open_console())
+    return sweeps.dry_run() if dry_run else sweeps.run()
 
 
-def status(
-    file: File = DEFAULT_FILE,
-    select: Select = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every attempt.")] = False,
-    state: State = None,
-) -> None:
+@click.command(epilog=FILE_HELP)
+@_file
+@_select
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every attempt.")
+@_state
+def status(file: Path, select: tuple[str, ...], as_json: bool, state: Path | None) -> None:
     """Show the state of every cell, also while a sweep runs."""
     from outlast._campaign.console import open_console
     from outlast._campaign.show import show_status
 
-    show_status(load(file, state), select or (), open_console(), as_json=as_json)
+    show_status(load(file, state), select, open_console(), as_json=as_json)
 
 
-def logs(cell: CellName, file: File = DEFAULT_FILE, state: State = None) -> None:
-    """Print the output of a cell's last build or run."""
+@click.command(epilog=FILE_HELP)
+@click.argument("cell")
+@_file
+@_state
+def logs(cell: str, file: Path, state: Path | None) -> None:
+    """Print the output of a cell's last build or run.
+
+    CELL is its id, such as 'bench[threads=2]'.
+    """
     from outlast._campaign.show import show_log
 
     show_log(load(file, state), cell)
 
 
+@click.command(epilog=FILE_HELP)
+@_file
+@_select
+@click.option("--cells", type=_COUNT, metavar="N", help="Leave after N cells' turns.")
+@click.option("--rounds", type=_COUNT, metavar="N", help="Leave after N turns of each.")
+@click.option("--duration", "for_", metavar="T", help="Begin no turn after this long, such as 8h.")
+@click.option("--bisect", is_flag=True, help="Bisect each cell that turns red.")
+@click.option("--html", type=FOLDER, metavar="DIR", help="Keep a report current here.")
+@_state
 def soak(
-    file: File = DEFAULT_FILE,
-    select: Select = None,
-    cells: Annotated[int | None, typer.Option(metavar="N", min=1, help="Leave after N cells' turns.")] = None,
-    rounds: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Leave after N turns of each.")
-    ] = None,
-    for_: Annotated[
-        str | None, typer.Option("--duration", metavar="T", help="Begin no turn after this long, such as 8h.")
-    ] = None,
-    bisect: Annotated[bool, typer.Option("--bisect", help="Bisect each cell that turns red.")] = False,
-    html: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep a report current here.")] = None,
-    state: State = None,
-) -> None:
+    file: Path,
+    select: tuple[str, ...],
+    cells: int | None,
+    rounds: int | None,
+    for_: str | None,
+    bisect: bool,
+    html: Path | None,
+    state: Path | None,
+) -> int:
     """Run the cells round and round, each on the newest commit.
 
     Exits 0 if all that it ran passed, and otherwise 1.
@@ -136,44 +157,48 @@ def soak(
     if html:
         publish = [sys.executable, "-P", "-m", "outlast", "report", str(file.absolute())]
         publish += [f"--state={campaign.folder.root}", f"--html={html.absolute()}"]
-    options = Options(select or (), cells, rounds, seconds, bisect, publish)
-    raise typer.Exit(soak(campaign, options, open_console()))
+    options = Options(select, cells, rounds, seconds, bisect, publish)
+    return soak(campaign, options, open_console())
 
 
+@click.command(epilog=FILE_HELP)
+@click.argument("cell")
+@_file
+@click.option("--good", metavar="REV", help="By default, the cell's last pass.")
+@click.option("--bad", metavar="REV", help="By default, the failure after that.")
+@click.option(
+    "--repeats",
+    type=_COUNT,
+    metavar="N",
+    help="Passes that make a commit good: by default, the job's repeats.",
+)
+@_state
 def bisect(
-    cell: CellName,
-    file: File = DEFAULT_FILE,
-    good: Annotated[str | None, typer.Option(metavar="REV", help="By default, the cell's last pass.")] = None,
-    bad: Annotated[
-        str | None, typer.Option(metavar="REV", help="By default, the failure after that.")
-    ] = None,
-    repeats: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N", min=1, help="Passes that make a commit good: by default, the job's repeats."
-        ),
-    ] = None,
-    state: State = None,
-) -> None:
-    """Find the first commit at which a cell fails."""
+    cell: str, file: Path, good: str | None, bad: str | None, repeats: int | None, state: Path | None
+) -> int:
+    """Find the first commit at which a cell fails.
+
+    CELL is its id, such as 'bench[threads=2]'.
+    """
     from outlast._campaign.bisect import bisect
     from outlast._campaign.console import open_console
 
-    raise typer.Exit(bisect(load(file, state), open_console(), cell, good=good, bad=bad, repeats=repeats))
+    return bisect(load(file, state), open_console(), cell, good=good, bad=bad, repeats=repeats)
 
 
-def prune(
-    keep: Annotated[str, typer.Option(metavar="T", help="Keep what is younger than this, such as 30d.")],
-    file: File = DEFAULT_FILE,
-    state: State = None,
-) -> None:
+@click.command(epilog=FILE_HELP)
+@_file
+@click.option("--keep", required=True, metavar="T", help="Keep what is younger than this, such as 30d.")
+@_state
+def prune(file: Path, keep: str, state: Path | None) -> int:
     """Remove old logs, folders and checkouts, but no results."""
     from outlast._campaign.console import open_console
     from outlast._campaign.prune import prune
 
-    raise typer.Exit(prune(load(file, state), duration("--keep", keep), open_console()))
+    return prune(load(file, state), duration("--keep", keep), open_console())
 
 
+@click.command
 def schema() -> None:
     """Print a JSON Schema of the campaign file, for editors."""
     import json

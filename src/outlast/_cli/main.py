@@ -3,10 +3,11 @@
 import contextlib
 import io
 import os
+import signal
 import sys
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
-import typer
+import click
 
 from outlast import __version__
 from outlast._campaign.errors import CampaignError, Exit, Stop
@@ -14,14 +15,7 @@ from outlast._cli import campaign
 from outlast._cli.merge import merge
 from outlast._cli.report import report
 
-app = typer.Typer(
-    help="Run long campaigns of builds, tests and benchmarks to the end. For pytest, see pytest --outlast.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,  # drawing boxes would double the time that --help takes
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (
+_COMMANDS = (
     campaign.init,
     campaign.run,
     campaign.status,
@@ -32,24 +26,24 @@ for command in (
     campaign.prune,
     campaign.schema,
     merge,
-):
-    app.command()(command)
+)
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"outlast {__version__}")
-        raise typer.Exit
+class _InOrderOfUse(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
 
 
-@app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
-    ] = False,
-) -> None:
-    pass
+@click.group(
+    cls=_InOrderOfUse,
+    commands=_COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="\b\nFor completion, put this in ~/.bashrc; zsh and fish work alike:\n"
+    '  eval "$(_OUTLAST_COMPLETE=bash_source outlast)"',
+)
+@click.version_option(__version__, message="outlast %(version)s")
+def _outlast() -> None:
+    """Run long campaigns of builds, tests and benchmarks to the end. For pytest, see pytest --outlast."""
 
 
 def main() -> NoReturn:
@@ -73,7 +67,13 @@ def main() -> NoReturn:
 
 def _exit_code() -> int:
     try:
-        app(prog_name="outlast")
+        return _outlast.main(prog_name="outlast", standalone_mode=False) or 0
+    except click.ClickException as misuse:
+        with contextlib.suppress(OSError):
+            misuse.show()
+        return misuse.exit_code
+    except click.Abort as abort:  # what Click makes of Ctrl-C, and of an EOFError
+        return _explain(abort.__cause__) if isinstance(abort.__cause__, EOFError) else 128 + signal.SIGINT
     except SystemExit as leaving:
         if isinstance(leaving.__context__, BrokenPipeError):  # as in `outlast status | head`
             return 0
@@ -83,7 +83,6 @@ def _exit_code() -> int:
         return stop.code
     except Exception as error:
         return _explain(error)
-    return 0
 
 
 def _explain(error: Exception) -> int:

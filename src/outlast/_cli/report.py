@@ -1,31 +1,26 @@
 """`outlast report`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from outlast._campaign.errors import BadInput
-from outlast._cli.campaign import DEFAULT_FILE, load
+from outlast._cli.campaign import DEFAULT_FILE, FILE_HELP, FOLDER, PATH, load
 
 
+@click.command(epilog=FILE_HELP)
+@click.argument("file", type=PATH, required=False)
+@click.option("--html", type=FOLDER, metavar="DIR", help="Write index.html and its pages here.")
+@click.option("--junit", type=PATH, metavar="PATH", help="Write a testcase for each cell.")
+@click.option("--csv", type=PATH, metavar="PATH", help="Write a row for each attempt.")
+@click.option(
+    "--state",
+    type=FOLDER,
+    metavar="DIR",
+    help="Where the ledger is. Without FILE, it may be one of pytest's.",
+)
 def report(
-    file: Annotated[
-        Path | None, typer.Argument(metavar="FILE", help=f"The campaign file: by default, {DEFAULT_FILE}.")
-    ] = None,
-    html: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write index.html and its pages here.")
-    ] = None,
-    junit: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Write a testcase for each cell.", readable=False)
-    ] = None,
-    csv: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Write a row for each attempt.", readable=False)
-    ] = None,
-    state: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Where the ledger is. Without FILE, it may be one of pytest's."),
-    ] = None,
+    file: Path | None, html: Path | None, junit: Path | None, csv: Path | None, state: Path | None
 ) -> None:
     """Write HTML, JUnit or CSV of a campaign, or of pytest runs.
 
@@ -41,4 +36,4 @@ def report(
     else:
         written = report_campaign(load(file or DEFAULT_FILE, state), outputs, state_given=state is not None)
     for path in written:
-        typer.echo(f"Wrote {path}", err=True)  # a PATH may be /dev/stdout
+        click.echo(f"Wrote {path}", err=True)  # a PATH may be /dev/stdout
