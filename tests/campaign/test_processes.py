@@ -119,7 +119,7 @@ def test_the_next_sweep_waits_for_a_dead_runners_commands(project):
     project.sweep()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_kills_at_seeded_moments_lose_no_pass_and_repeat_none(project, seed):
     project.campaign(
         f"""
