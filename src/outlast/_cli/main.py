@@ -54,6 +54,8 @@ def main() -> NoReturn:
     sys.stderr = sys.stderr or os.fdopen(descriptor, "w")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if os.environ.get("_OUTLAST_COMPLETE"):
+        _outlast.main(prog_name="outlast")  # answers the shell, and exits
     code = _exit_code()
     try:
         sys.stdout.flush()
@@ -67,17 +69,19 @@ def main() -> NoReturn:
 
 def _exit_code() -> int:
     try:
-        return _outlast.main(prog_name="outlast", standalone_mode=False) or 0
+        # Not through Click's `main`, which exits 1 on Ctrl-C and on a broken pipe. Here 1 means failed cells.
+        with _outlast.make_context("outlast", sys.argv[1:]) as context:
+            return _outlast.invoke(context) or 0
+    except click.exceptions.Exit as leaving:
+        return leaving.exit_code
     except click.ClickException as misuse:
         with contextlib.suppress(OSError):
             misuse.show()
         return misuse.exit_code
-    except click.Abort as abort:  # what Click makes of Ctrl-C, and of an EOFError
-        return _explain(abort.__cause__) if isinstance(abort.__cause__, EOFError) else 128 + signal.SIGINT
-    except SystemExit as leaving:
-        if isinstance(leaving.__context__, BrokenPipeError):  # as in `outlast status | head`
-            return 0
-        return leaving.code if isinstance(leaving.code, int) else 0
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as in `outlast status | head`
+        return 0
     except Stop as stop:
         _complain(str(stop))
         return stop.code
