@@ -244,3 +244,9 @@ def test_no_output_is_lost_by_reopening_it_or_by_a_timeout(project):
     assert project.states() == {"reopens": "failed", "last-words": "failed"}
     assert project.expect(0, "logs", "reopens").out.split() == ["ERROR", "done", "done"]
     assert project.expect(0, "logs", "last-words").out.endswith("\n300000\n")
+
+
+def test_no_attempt_is_recorded_as_shorter_than_it_was(project):
+    project.campaign(f"[jobs.a]\nmatrix.n = {list(range(200))}\nrun = 'sleep 0.01'", slots=16)
+    project.sweep()
+    assert min(cell["attempts"][0]["seconds"] for cell in project.cells().values()) >= 0.01

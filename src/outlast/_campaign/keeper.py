@@ -75,10 +75,11 @@ class Keeper:
         with logged_to(log) as output:
             try:
                 os.chdir(workdir)
+                start = time.monotonic()
                 pid = _spawn(argv, self._environment | _encode(env), output, output)
             except OSError as error:
                 return "unstarted", f"could not start: {error.filename}: {error.strerror}", None, []
-            return *self._wait(pid, timeout), _end_the_rest()
+            return *self._wait(pid, start, timeout), _end_the_rest()
 
     def capture(
         self, argv: Sequence[str], env: Mapping[str, str], workdir: str, timeout: float | None
@@ -88,10 +89,11 @@ class Keeper:
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             try:
                 os.chdir(workdir)
+                start = time.monotonic()
                 pid = _spawn(argv, _encode(env), stdout.fileno(), stderr.fileno())
             except OSError as error:
                 return 127, "", f"{error.filename}: {error.strerror}"
-            _, code, _ = self._wait(pid, timeout)
+            _, code, _ = self._wait(pid, start, timeout)
             _end_the_rest()
             stdout.seek(0)
             stderr.seek(0)
@@ -103,8 +105,8 @@ class Keeper:
 
     # Waiting
 
-    def _wait(self, pid: int, timeout: float | None) -> tuple[str, int | None, float]:
-        start = time.monotonic()
+    def _wait(self, pid: int, start: float, timeout: float | None) -> tuple[str, int | None, float]:
+        """`start` is from before the spawn: on a busy machine the command may be over when that returns."""
         while True:
             left = min(start + timeout - time.monotonic(), _LONGEST_WAIT) if timeout else None
             ready, _, _ = select.select([self._wakeup, SOCKET], [], [], left and max(left, 0))
@@ -113,7 +115,7 @@ class Keeper:
                 os.read(self._wakeup, 4096)
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 if reaped[0] == pid:
-                    return "exited", os.waitstatus_to_exitcode(reaped[1]), seconds
+                    return "exited", os.waitstatus_to_exitcode(reaped[1]), time.monotonic() - start
             if SOCKET in ready:
                 self._receive()
                 return "cancelled", None, seconds
