@@ -7,9 +7,9 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 demo: $(VENV)/has-charts
 	@sh examples/demo.sh
 
-# One more worker than two cores, since many tests wait on other processes.
+# Twice as many workers as two cores, since many tests wait on other processes.
 test: $(VENV)/has-test
-	"$(VENV)/bin/pytest" --outlast-jobs 3 --outlast-timeout 5m
+	"$(VENV)/bin/pytest" --outlast-jobs 4 --outlast-timeout 5m
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	"$(VENV)/bin/ruff" check .
