@@ -250,3 +250,8 @@ def test_no_attempt_is_recorded_as_shorter_than_it_was(project):
     project.campaign(f"[jobs.a]\nmatrix.n = {list(range(200))}\nrun = 'sleep 0.01'", slots=16)
     project.sweep()
     assert min(cell["attempts"][0]["seconds"] for cell in project.cells().values()) >= 0.01
+
+
+def test_a_command_starts_with_no_signal_blocked(project):
+    project.campaign("jobs.a.run = 'exec grep SigBlk:.0000000000000000 /proc/self/status'")
+    project.sweep()

@@ -48,6 +48,7 @@ class Keeper:
         signal.signal(signal.SIGCONT, self._leave_if_orphaned)
         processes.signal_on_parent_death(signal.SIGCONT)
         processes.adopt_orphans()
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # commands inherit the mask
 
     def serve(self) -> NoReturn:
         try:

@@ -116,7 +116,15 @@ class Keepers:
                 copies.callback(os.close, copy)
                 actions.append((os.POSIX_SPAWN_DUP2, copy, target))
             argv = [sys.executable, "-P", "-m", keeper.__name__, str(os.getpid())]
-            pid = os.posix_spawn(sys.executable, argv, os.environ, file_actions=actions, setsid=True)
+            # While Python starts, it would print a traceback for a SIGINT, or lose it.
+            pid = os.posix_spawn(
+                sys.executable,
+                argv,
+                os.environ,
+                file_actions=actions,
+                setsid=True,
+                setsigmask=[signal.SIGINT],
+            )
             self._alive[pid] = reaped
         return _Line(pid, *await asyncio.open_unix_connection(sock=ours), reaped)
 
