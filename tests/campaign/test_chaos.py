@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness import wait_until
+from harness import PATIENCE, wait_until
 
 FAULTS = int(os.environ.get("CHAOS_FAULTS", "60"))
 SEED = os.environ.get("CHAOS_SEED", "0")
@@ -72,11 +72,14 @@ def strike(runner, dice):
             return False
         victim = dice.choice(victims)
         victim.send_signal(number)
+        print(f"{time.monotonic():.3f} {number.name} to {kind} {victim.pid}")
         if kind == "runner" and number == signal.SIGSTOP:
             time.sleep(dice.uniform(0, 0.3))
             victim.resume()
+        # A command whose keeper and runner die together has nobody left to end it, so one goes at a time.
+        elif kind == "runner" and number in (signal.SIGKILL, signal.SIGUSR1):
+            runner.wait(PATIENCE)
         elif kind == "keeper" and number != signal.SIGSTOP:
-            # A command whose keeper and runner die in the same instant has nobody left to end it.
             wait_until(lambda: runner.poll() is not None or has_settled(main, victim))
         return True
     return False
