@@ -155,3 +155,27 @@ def test_kills_at_seeded_moments_lose_no_pass_and_repeat_none(project, seed):
     tallies = [Counter(outcomes(cell)) for cell in project.cells().values()]
     assert all(each["passed"] == 1 and set(each) <= {"passed", "lost"} for each in tallies)
     assert sum(each["lost"] for each in tallies)
+
+
+def test_a_python_built_for_an_old_c_library_gives_each_command_a_session(project):
+    # As conda's is.
+    project.write(
+        "site/sitecustomize.py",
+        """
+        import os
+        def posix_spawn(*args, real=os.posix_spawn, setsid=False, **options):
+            if setsid: raise NotImplementedError("posix_spawn: setsid unavailable on this platform")
+            return real(*args, **options)
+        os.posix_spawn = os.posix_spawnp = posix_spawn
+        """,
+    )
+    project.env["PYTHONPATH"] = str(project.root / "site")
+    project.campaign("jobs.a.run = 'test $(ps -o sid= $$) = $$ && test $(ps -o sid= $PPID) = $PPID'")
+    project.sweep()
+
+
+def test_a_command_inherits_no_ignored_signal_and_none_of_outlasts_files(project):
+    project.campaign("jobs.a.run = 'grep SigIgn /proc/self/status > ignored; exec ls /proc/self/fd > files'")
+    assert project.run("sh", "-c", "trap '' INT HUP QUIT TSTP; exec outlast run").code == 0
+    assert int(project.read("ignored").split()[1], 16) & 0x7FFFFFFF == 0  # the C library keeps some above
+    assert project.lines("files") == ["0", "1", "2", "3"]  # the last is the listing's own

@@ -14,19 +14,16 @@ import select
 import signal
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from outlast._campaign.output import logged_to
 from outlast._system import processes
 
-SOCKET, LOCK = 3, 4  # descriptors, as the runner passes them
 HEADER = 4
 CANCEL = ("cancel",)
 
 _LONGEST_WAIT = 86400.0  # `select` refuses absurd timeouts
-# Python ignores the first two, and whoever started the runner may have ignored the others.
-_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT, signal.SIGTSTP)
 
 
 def frame(message: Any) -> bytes:
@@ -35,15 +32,19 @@ def frame(message: Any) -> bytes:
 
 
 class Keeper:
-    def __init__(self, runner: int) -> None:
+    def __init__(self, runner: int, socket: int) -> None:
         self._runner = runner
-        self._environment = dict(os.environb)  # encoded once, not for every command
+        self._socket = os.dup(socket)  # to a number that is low enough for `select`
+        os.close(socket)
+        self._environment = dict(os.environ)
         self._wakeup, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._leave)
+        for number in (signal.SIGQUIT, signal.SIGTSTP):
+            signal.signal(number, signal.SIG_DFL)  # whoever started the runner may have ignored them
         # SIGCONT wakes even a keeper that somebody has stopped.
         signal.signal(signal.SIGCONT, self._leave_if_orphaned)
         processes.signal_on_parent_death(signal.SIGCONT)
@@ -62,7 +63,7 @@ class Keeper:
                     reply = frame(((error.errno, error.strerror, str(error.filename)), None))
                 with contextlib.suppress(ConnectionError):
                     while reply:
-                        reply = reply[os.write(SOCKET, reply) :]
+                        reply = reply[os.write(self._socket, reply) :]
         except Exception:
             sys.excepthook(*sys.exc_info())
         self._leave()
@@ -70,20 +71,20 @@ class Keeper:
     # Requests
 
     def run(
-        self, argv: Sequence[str], env: Mapping[str, str], workdir: str, log: str, timeout: float | None
+        self, argv: Sequence[str], env: dict[str, str], workdir: str, log: str, timeout: float | None
     ) -> tuple[str, Any, float | None, list[str]]:
         """Returns what ended it, the exit code or a message, its seconds, and what would not die."""
         with logged_to(log) as output:
             try:
                 os.chdir(workdir)
                 start = time.monotonic()
-                pid = _spawn(argv, self._environment | _encode(env), output, output)
+                pid = processes.start_session(argv, env=self._environment | env, stdout=output, stderr=output)
             except OSError as error:
                 return "unstarted", f"could not start: {error.filename}: {error.strerror}", None, []
             return *self._wait(pid, start, timeout), _end_the_rest()
 
     def capture(
-        self, argv: Sequence[str], env: Mapping[str, str], workdir: str, timeout: float | None
+        self, argv: Sequence[str], env: dict[str, str], workdir: str, timeout: float | None
     ) -> tuple[int | None, str, str]:
         import tempfile
 
@@ -91,7 +92,7 @@ class Keeper:
             try:
                 os.chdir(workdir)
                 start = time.monotonic()
-                pid = _spawn(argv, _encode(env), stdout.fileno(), stderr.fileno())
+                pid = processes.start_session(argv, env=env, stdout=stdout, stderr=stderr)
             except OSError as error:
                 return 127, "", f"{error.filename}: {error.strerror}"
             _, code, _ = self._wait(pid, start, timeout)
@@ -110,14 +111,14 @@ class Keeper:
         """`start` is from before the spawn: on a busy machine the command may be over when that returns."""
         while True:
             left = min(start + timeout - time.monotonic(), _LONGEST_WAIT) if timeout else None
-            ready, _, _ = select.select([self._wakeup, SOCKET], [], [], left and max(left, 0))
+            ready, _, _ = select.select([self._wakeup, self._socket], [], [], left and max(left, 0))
             seconds = time.monotonic() - start
             if self._wakeup in ready:
                 os.read(self._wakeup, 4096)
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 if reaped[0] == pid:
                     return "exited", os.waitstatus_to_exitcode(reaped[1]), time.monotonic() - start
-            if SOCKET in ready:
+            if self._socket in ready:
                 self._receive()
                 return "cancelled", None, seconds
             if timeout and seconds >= timeout:
@@ -130,7 +131,7 @@ class Keeper:
         data = b""
         while len(data) < size:
             try:
-                data += os.read(SOCKET, size - len(data)) or self._leave()
+                data += os.read(self._socket, size - len(data)) or self._leave()
             except ConnectionError:
                 self._leave()
         return data
@@ -145,25 +146,6 @@ class Keeper:
             _end_the_rest()
         finally:
             os._exit(0)
-
-
-def _encode(env: Mapping[str, str]) -> dict[bytes, bytes]:
-    return {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
-
-
-def _spawn(argv: Sequence[str], env: Mapping[bytes, bytes], stdout: int, stderr: int) -> int:
-    program = argv[0]
-    if "/" not in program:
-        import shutil
-
-        # `posix_spawnp` would search the keeper's own PATH.
-        if (found := shutil.which(program, path=os.fsdecode(env.get(b"PATH", os.defpath)))) is None:
-            raise FileNotFoundError(0, "not found on PATH", program)
-        program = found
-    actions = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
-    return os.posix_spawn(
-        program, list(argv), env, file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS
-    )
 
 
 def _end_the_rest() -> list[str]:
@@ -187,6 +169,4 @@ def _has_children() -> bool:
 
 
 if __name__ == "__main__":
-    for descriptor in (SOCKET, LOCK):
-        os.set_inheritable(descriptor, False)
-    Keeper(int(sys.argv[1])).serve()
+    Keeper(*map(int, sys.argv[1:])).serve()

@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-import fcntl
 import marshal
 import os
 import signal
 import socket
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -105,26 +105,18 @@ class Keepers:
             line.writer.close()
         ours, theirs = socket.socketpair()
         reaped = asyncio.Event()
-        with theirs, contextlib.ExitStack() as copies, self._spawning:
-            actions: list[tuple[Any, ...]] = [
-                (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
-            ]
-            for source, target in ((theirs.fileno(), keeper.SOCKET), (self._lock, keeper.LOCK)):
-                # Moved clear of both targets, so that placing one cannot overwrite the other.
-                copy = fcntl.fcntl(source, fcntl.F_DUPFD_CLOEXEC, keeper.LOCK + 1)
-                copies.callback(os.close, copy)
-                actions.append((os.POSIX_SPAWN_DUP2, copy, target))
-            argv = [sys.executable, "-P", "-m", keeper.__name__, str(os.getpid())]
+        with theirs, self._spawning:
             # While Python starts, it would print a traceback for a SIGINT, or lose it.
-            pid = os.posix_spawn(
-                sys.executable,
-                argv,
-                os.environ,
-                file_actions=actions,
-                setsid=True,
-                setsigmask=[signal.SIGINT],
-            )
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            try:
+                pid = processes.start_session(
+                    [sys.executable, "-P", "-m", keeper.__name__, str(os.getpid()), str(theirs.fileno())],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    pass_fds=(theirs.fileno(), self._lock),
+                )
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             self._alive[pid] = reaped
         return _Line(pid, *await asyncio.open_unix_connection(sock=ours), reaped)
 

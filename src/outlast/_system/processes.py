@@ -1,12 +1,14 @@
-"""Process trees: finding them, ending them, and saying how a process ended."""
+"""Process trees: starting them, finding them, ending them, and saying how a process ended."""
 
 import contextlib
 import ctypes
 import os
 import signal
+import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import psutil
 
@@ -15,6 +17,14 @@ GRACE = 3.0  # seconds from SIGTERM to SIGKILL
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None)
+
+
+def start_session(argv: Sequence[str], **popen: Any) -> int:
+    """Start a program in a session of its own. Returns its pid, which the caller reaps."""
+    # Not `os.posix_spawn`: it has no `setsid` in a Python built for old C libraries, as conda's is.
+    process = subprocess.Popen(argv, start_new_session=True, **popen)
+    process.returncode = 0  # or `subprocess` would take its exit status
+    return process.pid
 
 
 def adopt_orphans(adopt: bool = True) -> None:
