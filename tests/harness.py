@@ -36,10 +36,11 @@ def wait_until(condition, seconds=PATIENCE):
     return value
 
 
-def _default_signals():
-    # A shell starts background jobs with these ignored, and children inherit that.
+def _stop_ignoring_signals():
+    # A shell starts background jobs with these ignored. Children inherit that, but not a handler.
     for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
-        signal.signal(number, signal.SIG_DFL)
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 class Project:
@@ -81,6 +82,7 @@ class Project:
 
     def start(self, *argv, **popen):
         """Start a command in a session of its own. Its output so far is `output(process)`."""
+        _stop_ignoring_signals()
         log = self.root.with_name(f"{self.root.name}-{len(self._started)}.log")
         with log.open("wb") as file:
             defaults = {
@@ -90,7 +92,6 @@ class Project:
                 "stdout": file,
                 "stderr": subprocess.STDOUT,
                 "start_new_session": True,
-                "preexec_fn": _default_signals,
             }
             process = subprocess.Popen([str(word) for word in argv], **defaults | popen)
         process.log = log

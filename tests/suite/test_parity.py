@@ -99,6 +99,7 @@ SUBTESTS = """
         with subtests.test(): pass
     def test_after(): pass
 """
+TELL_ALL = ("--cache-clear", "-rA")
 
 
 def steady(text):
@@ -107,8 +108,11 @@ def steady(text):
 
 
 def everything(suite, *args):
+    return left_by(suite, suite.pytest(*TELL_ALL, *args))
+
+
+def left_by(suite, ran):
     """All that a run leaves, less times and the order of tests."""
-    ran = suite.pytest("--cache-clear", "-rA", *args)
     junit = suite.junit()
     cases = [
         (
@@ -151,9 +155,8 @@ def test_subtests(suite, flags):
     assert everything(suite, ONE, *flags) == everything(suite, *flags)
 
 
-@pytest.mark.parametrize("recycle", ["failure", "never"])
 @pytest.mark.parametrize("flag", ["-x", "--maxfail=2", "--stepwise"])
-def test_stopping_early(suite, flag, recycle):
+def test_stopping_early(suite, flag):
     suite.tests("""
         @pytest.fixture(scope="module", autouse=True)
         def wide(): yield; spy.log("down")
@@ -161,8 +164,9 @@ def test_stopping_early(suite, flag, recycle):
         def test_it(i): spy.log("ran", i); assert i not in (1, 3, 5)
     """)
     plain, ran = everything(suite, flag), suite.values("ran")
-    assert everything(suite, flag, ONE, f"--outlast-recycle={recycle}") == plain
-    assert suite.values("ran") == ran and suite.logged()[-1][0] == "down"
+    for recycle in ("failure", "never"):
+        assert everything(suite, flag, ONE, f"--outlast-recycle={recycle}") == plain
+        assert suite.values("ran") == ran and suite.logged()[-1][0] == "down"
 
 
 @pytest.mark.parametrize(
@@ -184,8 +188,8 @@ def test_a_test_ends_the_run(suite, ending):
         def test_ends(request): {ending}
         def test_never(): spy.log("ran")
     """)
-    assert everything(suite, ONE) == everything(suite)
-    assert "enough" in suite.pytest(ONE).out
+    plain, ran = everything(suite), suite.pytest(*TELL_ALL, ONE)
+    assert left_by(suite, ran) == plain and "enough" in ran.out
     assert [entry[0] for entry in suite.logged()] == ["down"]
 
 
@@ -194,8 +198,9 @@ def test_trouble_in_collection(suite, flags):
     suite.tests("def test_fine(): pass")
     suite.write("test_broken.py", "import nowhere")
     suite.write("test_skipped.py", "import pytest; pytest.skip('no', allow_module_level=True)")
-    assert suite.pytest(TWO, *flags).code == suite.pytest(*flags).code
-    if "--co" not in flags:
+    if "--co" in flags:
+        assert suite.pytest(TWO, *flags).code == suite.pytest(*flags).code
+    else:
         assert everything(suite, TWO, *flags) == everything(suite, *flags)
 
 
