@@ -172,6 +172,21 @@ def test_the_command_adds_to_its_own_output_and_reads_each_file_once(project):
     assert sorted(path.name for path in project.root.iterdir()) == ["all.xml", "new.xml"]
 
 
+@pytest.mark.parametrize(
+    "first",
+    [SAMPLE.encode(), SAMPLE.encode("utf-16"), SAMPLE[:200].encode()],
+    ids=["whole", "utf-16", "cut-off"],
+)
+def test_a_forgotten_output_costs_no_results(tmp_path, first):
+    shards = [tmp_path / "1.xml", tmp_path / "2.xml"]
+    shards[0].write_bytes(first)
+    shards[1].write_bytes(SAMPLE.encode())
+    assert "1.xml.bak" in merge(shards[0], shards[1:]).warnings[0]
+    # The output is now a merge, which is replaced without a word.
+    assert not merge(shards[0], shards[1:]).warnings
+    assert (tmp_path / "1.xml.bak").read_bytes() == first
+
+
 def test_the_command_names_every_bad_input(project):
     project.write("cut[bold].xml", SAMPLE[:200])
     ran = project.outlast("merge", "out.xml", "missing.xml", "cut[bold].xml", ".")

@@ -1,6 +1,7 @@
 """Joins JUnit files. Whatever a suite or testcase holds is copied; only the totals are worked out anew."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,12 +13,13 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from outlast._campaign.errors import BadInput
-from outlast._report.files import write_output
+from outlast._report.files import write_output, writing
 
 DEEPEST = 100  # levels of elements; writing recurses
 
 _TOTALS = ("tests", "failures", "errors", "skipped")
 _SUITES = ("testsuites", "testsuite")
+_OWN_HEAD = re.compile(rb'<\?xml .*\n<testsuites tests="\d+" failures="\d+" errors="\d+" skipped="\d+" time=')
 _CUT_OFF = {
     expat_errors.codes[message]
     for message in (
@@ -68,8 +70,26 @@ def merge(output: Path, inputs: Sequence[Path]) -> Merged:
         raise BadInput("\n".join(problems))
     counts = " ".join(f'{name}="{merged.totals[name]}"' for name in _TOTALS)
     head = f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {counts} time="{seconds:.3f}">\n'
+    if copy := _keep_other_results(output, inputs):
+        merged.warnings.append(
+            f"{output} is the output, yet held test results that are not in this merge; they are now in {copy}"
+        )
     write_output(output, [head.encode(), *pieces, b"</testsuites>\n"])
     return merged
+
+
+def _keep_other_results(output: Path, inputs: Sequence[Path]) -> Path | None:
+    """`outlast merge shard-*.xml`, with the output forgotten, must not cost the first shard."""
+    with writing(output):
+        if not output.is_file() or any(map(output.samefile, inputs)):
+            return None
+        with output.open("rb") as file:
+            head = file.read(4096)
+            if _OWN_HEAD.match(head) or b"<testsuite" not in head.replace(b"\0", b""):  # UTF-16 too
+                return None
+            copy = output.with_name(f"{output.name}.bak")
+            write_output(copy, [head, file.read()])
+    return copy
 
 
 def _distinct(paths: Iterable[Path]) -> Iterable[Path]:
