@@ -105,18 +105,14 @@ class Keepers:
             line.writer.close()
         ours, theirs = socket.socketpair()
         reaped = asyncio.Event()
-        with theirs, self._spawning:
-            # While Python starts, it would print a traceback for a SIGINT, or lose it.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-            try:
-                pid = processes.start_session(
-                    [sys.executable, "-P", "-m", keeper.__name__, str(os.getpid()), str(theirs.fileno())],
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.DEVNULL,
-                    pass_fds=(theirs.fileno(), self._lock),
-                )
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        # While Python starts, it would print a traceback for a SIGINT, or lose it.
+        with theirs, self._spawning, processes.blocking([signal.SIGINT]):
+            pid = processes.start_session(
+                [sys.executable, "-P", "-m", keeper.__name__, str(os.getpid()), str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=(theirs.fileno(), self._lock),
+            )
             self._alive[pid] = reaped
         return _Line(pid, *await asyncio.open_unix_connection(sock=ours), reaped)
 

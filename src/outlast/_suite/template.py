@@ -42,16 +42,12 @@ class Template:
         theirs.setblocking(True)
         self._inbox = wire.Inbox()
         flush_streams()
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _NOT_FOR_THE_TEMPLATE)
-        try:
+        with theirs, processes.blocking(_NOT_FOR_THE_TEMPLATE) as mask:
             self.pid = _fork()
             if not self.pid:
                 with _never_returning():
                     self.socket.close()
                     _Keeper(theirs, scratch, prepare(), mask).serve(family)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            theirs.close()
         self._process = psutil.Process(self.pid)
 
     def hire(self, brief: wire.Brief) -> None:

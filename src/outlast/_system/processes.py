@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import psutil
@@ -25,6 +25,16 @@ def start_session(argv: Sequence[str], **popen: Any) -> int:
     process = subprocess.Popen(argv, start_new_session=True, **popen)
     process.returncode = 0  # or `subprocess` would take its exit status
     return process.pid
+
+
+@contextlib.contextmanager
+def blocking(signals: Iterable[int]) -> Iterator[set[Any]]:
+    """A child started meanwhile begins with these signals blocked. Yields the mask from before."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    try:
+        yield mask
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def adopt_orphans(adopt: bool = True) -> None:
