@@ -27,11 +27,18 @@ def branches(suite):
 
 @both_starts
 def test_pytest_cov(suite, branches, start):
-    flags = ("-p", "pytest_cov", "-p", "xdist", "--cov=lib", "--cov-branch", "--cov-fail-under=100")
-    tracing = suite.env | {"COVERAGE_CORE": "ctrace"}  # the default from Python 3.14 on records no contexts
-    ran = suite.pytest(
-        *flags, "--cov-context=test", "-n2", "--outlast-recycle=always", start, "test_it.py", env=tracing
+    suite.env["COVERAGE_CORE"] = "ctrace"  # the default from Python 3.14 on records no contexts
+    flags = (
+        "-p",
+        "pytest_cov",
+        "-p",
+        "xdist",
+        "--cov=lib",
+        "--cov-branch",
+        "--cov-context=test",
+        "--cov-fail-under=100",
     )
+    ran = suite.pytest(*flags, "-n2", "--outlast-recycle=always", start, "test_it.py")
     assert ran.code == 0 and "Total coverage: 100.00%" in ran.out and "CoverageWarning" not in ran.out
     with closing(sqlite3.connect(suite.root / ".coverage")) as data:
         assert ("test_it.py::test_up|run",) in data.execute("SELECT context FROM context").fetchall()
