@@ -16,9 +16,9 @@ from outlast._campaign.campaign import Campaign
 from outlast._campaign.fingerprints import Fingerprints
 from outlast._campaign.runner import Runner
 from outlast._campaign.work import Scope, Work, main_stage
-from outlast._core import model as core
-from outlast._core.scheduler import Scheduler
 from outlast._ledger.campaign.rows import Attempt, Folder, Stage
+from outlast._scheduler import model as core
+from outlast._scheduler.scheduler import Scheduler
 from outlast._system.machine import usable_cpus
 
 _FIRST = -1  # the rank of checks and cleanups, which finish what has been begun

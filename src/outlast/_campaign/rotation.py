@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
 
 from outlast._campaign.cells import Cell
-from outlast._core import model as core
-from outlast._core.scheduler import Scheduler
 from outlast._ledger.campaign.rows import Place
+from outlast._scheduler import model as core
+from outlast._scheduler.scheduler import Scheduler
 
 
 class Rotation:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import pytest
 
-from outlast._core.model import Outcome
+from outlast._scheduler.model import Outcome
 from outlast._suite import wire
 from outlast._suite.output import Sections
 from outlast._suite.plan import Test

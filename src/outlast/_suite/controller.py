@@ -14,9 +14,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from outlast._core import model as core
-from outlast._core.model import Lease, Outcome, Pool, Unit
-from outlast._core.scheduler import Scheduler, Stalled
+from outlast._scheduler import model as core
+from outlast._scheduler.model import Lease, Outcome, Pool, Unit
+from outlast._scheduler.scheduler import Scheduler, Stalled
 from outlast._suite import berth, wire
 from outlast._suite.attempt import Attempt
 from outlast._suite.crew import Crew, Gone

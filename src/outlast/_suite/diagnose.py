@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from outlast._core.model import Lease, Outcome, Pool, Unit
+from outlast._scheduler.model import Lease, Outcome, Pool, Unit
 from outlast._suite import berth, wire
 from outlast._suite.attempt import Attempt
 from outlast._suite.controller import Controller

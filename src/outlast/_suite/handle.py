@@ -8,7 +8,7 @@ from typing import Any
 
 import psutil
 
-from outlast._core.model import Outcome
+from outlast._scheduler.model import Outcome
 from outlast._suite import berth, wire
 from outlast._suite.attempt import Attempt, When, complete_reports, own_frames
 from outlast._suite.berth import HALTED, INDEX, PHASE, SINCE, MainEnd, Phase

@@ -10,8 +10,8 @@ from typing import Any
 import psutil
 import pytest
 
-from outlast._core.model import NOTHING, Pool, Unit
 from outlast._ledger.history import Known
+from outlast._scheduler.model import NOTHING, Pool, Unit
 from outlast._suite import berth, ordering
 from outlast._suite.adapters import Adapter
 from outlast._suite.settings import Settings, parse_count

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from outlast._core.model import Outcome
 from outlast._ledger.database import LedgerError, transaction
 from outlast._ledger.history import History, Known
+from outlast._scheduler.model import Outcome
 from outlast._suite import wire
 from outlast._suite.attempt import Attempt
 from outlast._suite.resume import Resumed, Resumer, owner_name

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 import pytest
 
-from outlast._core.model import Outcome
+from outlast._scheduler.model import Outcome
 from outlast._suite import junit
 from outlast._suite.adapters import Adapter
 from outlast._suite.attempt import Attempt

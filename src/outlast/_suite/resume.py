@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 import outlast
-from outlast._core.model import Outcome
 from outlast._ledger.history import AttemptRow, History
+from outlast._scheduler.model import Outcome
 from outlast._suite import wire
 from outlast._suite.attempt import Attempt
 from outlast._suite.loaded import Loaded

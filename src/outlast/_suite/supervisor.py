@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pytest
 
-from outlast._core.model import Lease, Outcome, Unit
+from outlast._scheduler.model import Lease, Outcome, Unit
 from outlast._suite import berth, isolate, wire
 from outlast._suite.adapters import Adapter
 from outlast._suite.attempt import Attempt

@@ -1,1 +1,1 @@
-"""The operating system: process trees, readings of the machine, sizes and durations."""
+"""The operating system: process trees, framing, readings of the machine, sizes and durations. Any process."""

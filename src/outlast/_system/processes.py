@@ -84,25 +84,43 @@ def send(processes: Iterable[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
-def end(find: Callable[[], list[psutil.Process]], grace: float = GRACE) -> list[psutil.Process]:
-    """SIGTERM what `find` returns and, after `grace`, SIGKILL until it returns nothing. Blocks meanwhile.
+class Termination:
+    """SIGTERM for what `find` returns and, after `grace`, SIGKILL until it returns nothing. Never blocks."""
 
-    Returns the survivors: processes of another user, or ones stuck in a driver.
-    """
-    found = find()
-    if grace:
-        send(found, signal.SIGTERM)
-        send(found, signal.SIGCONT)  # a stopped process would never see the SIGTERM
-    kill_at = time.monotonic() + grace
-    pause = 0.001
-    while found and time.monotonic() < kill_at + 1:
-        if time.monotonic() >= kill_at:
-            send(found, signal.SIGKILL)
+    def __init__(self, find: Callable[[], list[psutil.Process]], grace: float, patience: float = 1) -> None:
+        """`patience` is how long to wait for SIGKILL to work."""
+        self._find, self._patience = find, patience
+        self.alive = find()
+        if grace:
+            send(self.alive, signal.SIGTERM)
+            send(self.alive, signal.SIGCONT)  # a stopped process would never see the SIGTERM
+        self._kill_at = time.monotonic() + grace
+
+    def hurry(self) -> None:
+        self._kill_at = min(self._kill_at, time.monotonic())
+
+    @property
+    def given_up(self) -> bool:
+        """What is still `alive` then belongs to another user, or is stuck in a driver."""
+        return time.monotonic() > self._kill_at + self._patience
+
+    def poll(self) -> bool:
+        """Returns whether all have gone."""
+        if self.alive:
+            # A walk is not atomic, and misses the child of a process that is reaped during it.
+            self.alive = list({*filter(is_alive, self.alive), *(self._find() or self._find())})
+            if time.monotonic() >= self._kill_at:
+                send(self.alive, signal.SIGKILL)
+        return not self.alive
+
+
+def end(find: Callable[[], list[psutil.Process]], grace: float = GRACE) -> list[psutil.Process]:
+    """Wait for a `Termination`. Returns the survivors."""
+    termination, pause = Termination(find, grace), 0.001
+    while not termination.poll() and not termination.given_up:
         time.sleep(pause)
         pause = min(2 * pause, 0.05)
-        # A walk is not atomic, and misses the child of a process that is reaped during it.
-        found = find() or find()
-    return found
+    return termination.alive
 
 
 def end_descendants(grace: float = GRACE) -> list[psutil.Process]:

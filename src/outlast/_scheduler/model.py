@@ -1,4 +1,4 @@
-"""The core's nouns: units, pools and leases, and the events and commands that speak of them."""
+"""The scheduler's nouns: units, pools and leases, and the events and commands that speak of them."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,6 +30,13 @@ class Verdict(StrEnum):
     DEFERRED = "deferred"  # cancelled or held back, through no fault of its own
 
 
+class Again(StrEnum):
+    """Why a unit gets another attempt."""
+
+    NEXT_RUNG = "next rung"
+    RETRY = "retry"
+
+
 @dataclass(frozen=True, slots=True)
 class Pool:
     """Slots that share a budget. A resource that has no budget holds nobody back."""
@@ -52,7 +59,7 @@ class Breaker:
 
 @dataclass(eq=False, slots=True)
 class Unit(Generic[T]):
-    """One piece of work. A door sets the first block of fields and only reads the second."""
+    """One piece of work. Its caller sets the first block of fields and only reads the second."""
 
     payload: T
     rank: int  # lower starts first; only units of consecutive rank share a lease
@@ -65,12 +72,12 @@ class Unit(Generic[T]):
     rungs: int = 1
     retries: int = 0
     breaker: Breaker | None = None
-    rung: int = 1  # the core moves it on
+    rung: int = 1  # the scheduler moves it on
 
     failures: int = 0
     verdict: Verdict | None = None
 
-    # The core keeps no table of units, so that a door which forgets settled ones has flat memory.
+    # The scheduler keeps no table of units, so that a caller which forgets settled ones has flat memory.
     _unmet: int = 0
     _dependants: list["Unit[T]"] | None = None
     _lease: "Lease[T] | None" = None
@@ -115,6 +122,7 @@ class Finished(Generic[T]):
 
     unit: Unit[T]
     outcome: Outcome
+    retryable: bool = True  # or else a failure of this kind is final, whatever retries are left
 
 
 @dataclass(slots=True)
@@ -165,6 +173,14 @@ class Recall(Generic[T]):
 
 
 @dataclass(slots=True)
+class Requeued(Generic[T]):
+    """The attempt that has just finished was not the unit's last."""
+
+    unit: Unit[T]
+    why: Again
+
+
+@dataclass(slots=True)
 class Settled(Generic[T]):
     unit: Unit[T]
     verdict: Verdict
@@ -175,4 +191,4 @@ class Tripped:
     breaker: Breaker
 
 
-Command = Start[T] | Recall[T] | Settled[T] | Tripped
+Command = Start[T] | Recall[T] | Requeued[T] | Settled[T] | Tripped

@@ -1,4 +1,4 @@
-"""The one entry point of the core.
+"""The one entry point of the scheduler.
 
 `Scheduler.handle` applies an event, then admits whatever may start:
 
@@ -7,17 +7,19 @@
 3. Retries start one at a time, once nothing else is queued or running. With `retry_at_once` they go first.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Generic
 
-from outlast._core import graph
-from outlast._core.attempts import Again, Breakers, weigh
-from outlast._core.budget import Budget
-from outlast._core.lanes import Lane, Lanes
-from outlast._core.model import (
+from outlast._scheduler import graph
+from outlast._scheduler.attempts import Breakers, weigh
+from outlast._scheduler.budget import Budget
+from outlast._scheduler.lanes import Lane, Lanes
+from outlast._scheduler.model import (
     NOTHING,
     Added,
     Adopted,
+    Again,
     Command,
     Event,
     Finished,
@@ -26,6 +28,7 @@ from outlast._core.model import (
     Pool,
     Recall,
     Released,
+    Requeued,
     Returned,
     Settled,
     Start,
@@ -43,9 +46,12 @@ class Stalled(Exception):
 
 
 class Scheduler(Generic[T]):
-    def __init__(self, pools: Mapping[str, Pool], *, retry_at_once: bool = False) -> None:
+    def __init__(
+        self, pools: Mapping[str, Pool], *, retry_at_once: bool = False, retries_in_all: float = math.inf
+    ) -> None:
         self._budgets = {name: Budget(pool) for name, pool in pools.items()}
         self._retry_at_once = retry_at_once
+        self._retries_left = retries_in_all
         self._ready: Lanes[T] = Lanes()
         self._retries: Lane[T] = Lane("", NOTHING, exclusive=True)
         self._breakers = Breakers()
@@ -67,7 +73,7 @@ class Scheduler(Generic[T]):
         commands = self._commands = []
         match event:
             case Finished():
-                if not self._finish(event.unit, event.outcome):
+                if not self._finish(event.unit, event.outcome, event.retryable):
                     return commands
             case Released():
                 self._release(event.lease)
@@ -98,7 +104,7 @@ class Scheduler(Generic[T]):
             elif not unit._unmet:
                 self._enqueue(unit)
 
-    def _finish(self, unit: Unit[T], outcome: Outcome) -> bool:
+    def _finish(self, unit: Unit[T], outcome: Outcome, retryable: bool) -> bool:
         """Returns whether this could let anything start."""
         lease, unit._lease = unit._lease, None
         if lease is None:
@@ -107,12 +113,14 @@ class Scheduler(Generic[T]):
         self._leased -= 1
         plain_pass = outcome is Outcome.PASSED and not unit._dependants
         failures = unit.failures
-        result = weigh(unit, outcome)
+        result = weigh(unit, outcome, retryable and self._retries_left > 0)
         if unit.breaker and outcome is Outcome.PASSED:
             self._breakers.passed(unit.breaker)
         elif unit.breaker and unit.failures > failures and self._breakers.failed(unit.breaker):
             self._commands.append(Tripped(unit.breaker))
         if isinstance(result, Again):
+            self._retries_left -= result is Again.RETRY
+            self._commands.append(Requeued(unit, result))
             self._enqueue(unit)
         else:
             self._settle(unit, result)

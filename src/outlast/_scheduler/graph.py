@@ -1,6 +1,6 @@
 """Dependencies between units: who is ready, and who falls with a failure."""
 
-from outlast._core.model import T, Unit, Verdict
+from outlast._scheduler.model import T, Unit, Verdict
 
 
 def link(unit: Unit[T]) -> Verdict | None:

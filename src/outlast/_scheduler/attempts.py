@@ -1,18 +1,12 @@
 """What an attempt's outcome means for its unit: the ladder, retries and the breaker."""
 
 from collections.abc import Hashable
-from enum import Enum, auto
 from typing import Any
 
-from outlast._core.model import Breaker, Outcome, Unit, Verdict
+from outlast._scheduler.model import Again, Breaker, Outcome, Unit, Verdict
 
 
-class Again(Enum):
-    NEXT_RUNG = auto()
-    RETRY = auto()
-
-
-def weigh(unit: Unit[Any], outcome: Outcome) -> Verdict | Again:
+def weigh(unit: Unit[Any], outcome: Outcome, retryable: bool) -> Verdict | Again:
     """Count the attempt against `unit`, and say what follows."""
     if outcome is Outcome.PASSED:
         return Verdict.PASSED
@@ -22,7 +16,7 @@ def weigh(unit: Unit[Any], outcome: Outcome) -> Verdict | Again:
         unit.rung += 1
         return Again.NEXT_RUNG
     unit.failures += 1
-    if unit.failures > unit.retries:
+    if unit.failures > unit.retries or not retryable:
         return Verdict.FAILED
     unit.rung = 1
     return Again.RETRY

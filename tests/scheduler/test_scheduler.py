@@ -4,16 +4,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from core.simulation import Simulation
-from outlast._core.model import (
+from outlast._scheduler.model import (
     Added,
     Adopted,
+    Again,
     Breaker,
     Finished,
     Outcome,
     Pool,
     Recall,
     Released,
+    Requeued,
     Returned,
     Settled,
     Start,
@@ -23,7 +24,8 @@ from outlast._core.model import (
     Unit,
     Verdict,
 )
-from outlast._core.scheduler import Scheduler, Stalled
+from outlast._scheduler.scheduler import Scheduler, Stalled
+from scheduler.simulation import Simulation
 
 amounts = st.dictionaries(st.sampled_from(["cpu", "vram"]), st.integers(1, 6))
 pools = st.builds(
@@ -181,3 +183,34 @@ def test_a_strained_machine_runs_one_unit_at_a_time():
 def test_waiting_for_ever_is_an_error():
     with pytest.raises(Stalled):
         Scheduler({"": Pool(1)}).handle(Added([Unit("a", 0, after=[Unit("never added", 1)])]))
+
+
+def test_the_scheduler_says_whether_and_why_an_attempt_was_not_the_last():
+    unit = Unit("a", 0, rungs=2, retries=1)
+    scheduler = Scheduler({"": Pool(1)})
+    commands, said = scheduler.handle(Added([unit])), []
+    for outcome in [Outcome.TIMEOUT, Outcome.TIMEOUT, Outcome.FAILED]:
+        commands = complete(scheduler, *leases(commands), outcome)
+        said.append(commands[0])
+    assert said == [
+        Requeued(unit, Again.NEXT_RUNG),
+        Requeued(unit, Again.RETRY),
+        Settled(unit, Verdict.FAILED),
+    ]
+
+
+def test_a_failure_that_is_not_retryable_is_final():
+    unit = Unit("a", 0, retries=3)
+    scheduler = Scheduler({"": Pool(1)})
+    scheduler.handle(Added([unit]))
+    assert scheduler.handle(Finished(unit, Outcome.FAILED, retryable=False)) == [
+        Settled(unit, Verdict.FAILED)
+    ]
+
+
+def test_retries_run_out_for_all_units_together():
+    units = [Unit(rank, rank, retries=1) for rank in range(3)]
+    scheduler = Scheduler({"": Pool(3)}, retries_in_all=2)
+    scheduler.handle(Added(units))
+    said = [type(scheduler.handle(Finished(unit, Outcome.FAILED))[0]) for unit in units]
+    assert said == [Requeued, Requeued, Settled]

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from itertools import count
 from typing import Any, Generic
 
-from outlast._core.model import T, Unit
+from outlast._scheduler.model import T, Unit
 
 # Lanes of one pool. Where each unit asks for something else, admission must not look at them all.
 _LOOK_AHEAD = 100

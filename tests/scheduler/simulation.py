@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 
-from outlast._core.model import (
+from outlast._scheduler.model import (
     Added,
     Finished,
     Outcome,
@@ -15,7 +15,7 @@ from outlast._core.model import (
     Strained,
     Verdict,
 )
-from outlast._core.scheduler import Scheduler
+from outlast._scheduler.scheduler import Scheduler
 
 
 class Simulation:

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Mapping
 from itertools import count
 
-from outlast._core.model import NOTHING, Pool
+from outlast._scheduler.model import NOTHING, Pool
 
 # Amounts are floats: without some slack, ten leases of 0.1 would not fit in 1.
 _SLACK = 1 + 1e-9
