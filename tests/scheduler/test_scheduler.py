@@ -214,3 +214,19 @@ def test_retries_run_out_for_all_units_together():
     scheduler.handle(Added(units))
     said = [type(scheduler.handle(Finished(unit, Outcome.FAILED))[0]) for unit in units]
     assert said == [Requeued, Requeued, Settled]
+
+
+@pytest.mark.parametrize(
+    ("second", "why"),
+    [
+        ({"needs": {"vram": 6}}, "b waits for {'vram': 6}"),
+        ({"exclusive": True}, "b waits to run alone"),
+        ({}, "nothing is queued"),
+    ],
+)
+def test_the_log_says_why_a_slot_is_idle(second, why):
+    lines = []
+    scheduler = Scheduler({"gpu": Pool(3, {"vram": 8})}, log=lines.append)
+    scheduler.handle(Added([Unit("a", 0, "gpu", needs={"vram": 6}), Unit("b", 1, "gpu", **second)]))
+    assert lines[:2] == ["Added units=[a and 1 more]", "  -> Start lease=(gpu slot 0: [a] {'vram': 6})"]
+    assert lines[-1].startswith("  idle: ") and lines[-1].endswith(f"of the gpu slots, since {why}")

@@ -8,7 +8,7 @@
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic
 
 from outlast._scheduler import graph
@@ -39,6 +39,7 @@ from outlast._scheduler.model import (
     Unit,
     Verdict,
 )
+from outlast._scheduler.trace import describe
 
 
 class Stalled(Exception):
@@ -47,8 +48,15 @@ class Stalled(Exception):
 
 class Scheduler(Generic[T]):
     def __init__(
-        self, pools: Mapping[str, Pool], *, retry_at_once: bool = False, retries_in_all: float = math.inf
+        self,
+        pools: Mapping[str, Pool],
+        *,
+        retry_at_once: bool = False,
+        retries_in_all: float = math.inf,
+        log: Callable[[str], object] | None = None,
     ) -> None:
+        """`log` hears of every event, every command, and why slots stay idle. Units go by `str(payload)`."""
+        self._log = log
         self._budgets = {name: Budget(pool) for name, pool in pools.items()}
         self._retry_at_once = retry_at_once
         self._retries_left = retries_in_all
@@ -70,11 +78,42 @@ class Scheduler(Generic[T]):
         return not self._leases and not self._leased and (self.stopped or not self._unsettled)
 
     def handle(self, event: Event[T]) -> list[Command[T]]:
-        commands = self._commands = []
+        self._commands = []
+        self._apply(event)
+        if self._log:
+            for line in [
+                describe(event),
+                *(f"  -> {describe(each)}" for each in self._commands),
+                *self._idle(),
+            ]:
+                self._log(line)
+        return self._commands
+
+    def _idle(self) -> Iterator[str]:
+        for name, budget in self._budgets.items():
+            if not budget.has_slot or self.done:
+                continue
+            waiting = next((lane for lane in self._ready.in_order() if lane.pool == name), None)
+            if self.stopped:
+                why = "the run is stopping"
+            elif sole := self._quiet or self._sole.get(budget.pool.machine):
+                why = f"{sole.units[0].payload} runs alone"
+            elif self._retries and (self._retry_at_once or not self._ready):
+                why = f"the retry of {self._retries.head.payload} waits for all else to end"
+            elif waiting is None:
+                why = "nothing is queued"
+            elif self._strained:
+                why = "memory is short"
+            else:
+                wish = "to run alone" if waiting.exclusive else f"for {dict(waiting.share)}"
+                why = f"{waiting.head.payload} waits {wish}"
+            yield f"  idle: {budget.pool.slots - budget.running} of the {name or 'worker'} slots, since {why}"
+
+    def _apply(self, event: Event[T]) -> None:
         match event:
             case Finished():
                 if not self._finish(event.unit, event.outcome, event.retryable):
-                    return commands
+                    return
             case Released():
                 self._release(event.lease)
                 self._take_back(event.lease, event.unstarted)
@@ -92,7 +131,6 @@ class Scheduler(Generic[T]):
         self._admit()
         if not self._leases and not self._leased and not self.done:
             raise Stalled(f"{self._unsettled} units wait for something that will not happen")
-        return commands
 
     # Applying events
 

@@ -1,0 +1,28 @@
+"""The file that `--outlast-debug` and `outlast --debug` write, through `logging`."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+# Outside logging's own tree, which pytest captures and which a suite may configure or disable.
+_root = logging.Logger("outlast", logging.DEBUG)
+_root.manager = logging.Manager(_root)  # type: ignore[arg-type]
+
+
+def start(path: Path) -> Callable[[], None]:
+    """Returns what stops it."""
+    file = path.open("w", encoding="utf-8", errors="backslashreplace")
+    handler = logging.StreamHandler(file)
+    handler.setFormatter(logging.Formatter("%(asctime)s [%(process)d] %(name)s: %(message)s"))
+    _root.addHandler(handler)
+
+    def stop() -> None:
+        _root.removeHandler(handler)
+        file.close()
+
+    return stop
+
+
+def logger(name: str) -> logging.Logger | None:
+    """None while there is no debug log, so that nobody spends time on a message."""
+    return _root.manager.getLogger(name) if _root.handlers else None
