@@ -45,7 +45,7 @@ def start(*arguments):
     config._do_configure()
     config._ensure_unconfigure()
     return time.perf_counter() - began
-start(); print(-start("-p", "empty_plugin") + start("-p", "outlast._suite.plugin"))
+start(); print(-start("-p", "empty_plugin") + start("-p", "outlast._pytest.plugin"))
 """
 
 

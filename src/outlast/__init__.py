@@ -3,4 +3,4 @@
 The interfaces are `pytest --outlast` and the `outlast` command. Every module in this package is private.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from harness import REPOSITORY
-from outlast._suite import plugin
+from outlast._pytest import plugin
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 COMMANDS = {

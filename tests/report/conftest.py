@@ -1,2 +1,2 @@
 from campaign.conftest import project, upstream  # noqa: F401 (fixtures)
-from suite.conftest import suite  # noqa: F401
+from pytest_plugin.conftest import suite  # noqa: F401

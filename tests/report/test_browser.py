@@ -14,8 +14,8 @@ from selenium.webdriver.support.select import Select
 
 from campaign.support import CampaignProject, Repository
 from harness import wait_until
+from pytest_plugin.support import ONE, Suite
 from report.support import HOSTILE, toml
-from suite.support import ONE, Suite
 
 pytestmark = pytest.mark.outlast(group="browser")  # one browser for them all
 

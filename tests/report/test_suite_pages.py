@@ -7,8 +7,8 @@ import pytest
 from harness import wait_until
 from outlast._ledger.history import AttemptRow
 from outlast._report.suite.timeline import timeline
+from pytest_plugin.support import ONE, TWO
 from report.support import HOSTILE, csv_rows, junit_cases, report, text_of, verdicts, with_class
-from suite.support import ONE, TWO
 
 RETRY = "--outlast-retries=1"
 

@@ -1,0 +1,1 @@
+"""The pytest plugin. Each package below says which process it runs in."""

@@ -1,0 +1,1 @@
+"""Small tools that the main process and the workers both use."""

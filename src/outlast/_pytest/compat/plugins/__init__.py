@@ -1,0 +1,86 @@
+"""Adapters for plugins that gather state during tests and act on it at the end, one file each."""
+
+import importlib
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import pytest
+
+from outlast._pytest.ipc import messages as wire
+from outlast._pytest.ipc.channel import Scratch
+
+# Each adapter's module here, and the module whose presence makes it worth importing.
+_ADAPTERS = {
+    "benchmark": "pytest_benchmark",
+    "coverage": "coverage",
+    "randomly": "pytest_randomly",
+    "syrupy": "syrupy",
+}
+
+
+class Adapter:
+    """Every method is optional. A note is plain data that travels between processes."""
+
+    name: str
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config: Any = config
+
+    # In the main process
+
+    def applies(self) -> bool:
+        return True
+
+    def reason_to_stay_in_process(self) -> str | None:
+        return None
+
+    def wants_the_machine(self, item: pytest.Item) -> bool:
+        return False
+
+    def note_for_spawned(self) -> Any:
+        return None
+
+    def reproduction_arguments(self) -> list[str]:
+        return []
+
+    def receive_test(self, note: Any) -> None:
+        """For the attempt that enters the results."""
+
+    def receive_worker(self, scratch: Scratch, slot: int, note: Any) -> None:
+        """For each worker that has gone. The note is None if it died."""
+
+    def finish(self, whole: bool) -> str | None:
+        """Returns a line for the summary. The run is `whole` if every test ran in a worker that left in order."""
+        return None
+
+    # In a spawned worker, before it collects
+
+    def spawned(self, note: Any) -> None:
+        pass
+
+    def spawned_configuring(self) -> None:
+        pass
+
+    def spawned_configured(self) -> None:
+        pass
+
+    # In any worker
+
+    def worker_started(self, scratch: Scratch, brief: wire.Brief) -> None:
+        pass
+
+    def test_finished(self) -> Any:
+        return None
+
+    def worker_finishing(self) -> Any:
+        return None
+
+
+def named(config: pytest.Config, names: Iterable[str]) -> list[Adapter]:
+    return [importlib.import_module(f"{__name__}.{name}").ADAPTER(config) for name in names]
+
+
+def in_use(config: pytest.Config) -> list[Adapter]:
+    present = [name for name, module in _ADAPTERS.items() if module in sys.modules]
+    return [adapter for adapter in named(config, present) if adapter.applies()]

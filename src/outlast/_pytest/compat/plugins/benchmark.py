@@ -1,0 +1,58 @@
+"""pytest-benchmark: its tests run alone, and their statistics come back for its table."""
+
+import pstats
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+
+from outlast._pytest.compat.plugins import Adapter
+
+
+class Benchmark(Adapter):
+    name = "benchmark"
+
+    def applies(self) -> bool:
+        session = getattr(self.config, "_benchmarksession", None)
+        return session is not None and not (session.disabled or session.skip)
+
+    def wants_the_machine(self, item: pytest.Item) -> bool:
+        return "benchmark" in getattr(item, "fixturenames", ())
+
+    def receive_test(self, note: Any) -> None:
+        from pytest_benchmark.stats import Metadata
+
+        for described, has_error, profile in note:
+            fields = {
+                name: described[name]
+                for name in ("name", "fullname", "group", "param", "params", "extra_info")
+            }
+            fixture = SimpleNamespace(**fields, has_error=has_error, cprofile_stats=None)
+            if profile:
+                fixture.cprofile_stats = pstats.Stats(SimpleNamespace(create_stats=dict, stats=profile))  # type: ignore[arg-type]
+            result = Metadata(fixture, described["iterations"], described["options"])  # type: ignore[no-untyped-call]
+            result.stats.data = described["data"]
+            self.config._benchmarksession.benchmarks.append(result)
+
+    def spawned_configuring(self) -> None:
+        # It switches itself off in what looks like an xdist worker, and would then refuse this flag.
+        self._only, self.config.option.benchmark_only = self.config.option.benchmark_only, False
+
+    def spawned_configured(self) -> None:
+        vars(self.config._benchmarksession).update(only=self._only, disabled=False, xdist_warning=False)
+
+    def test_finished(self) -> Any:
+        results = self.config._benchmarksession.benchmarks
+        note = [
+            (
+                each.as_dict(stats=False) | {"iterations": each.iterations, "data": each.stats.data},
+                each.has_error,
+                each.cprofile_stats and each.cprofile_stats.stats,
+            )
+            for each in results
+        ]
+        results.clear()
+        return note or None
+
+
+ADAPTER = Benchmark

@@ -1,0 +1,80 @@
+"""coverage.py, under pytest-cov or `coverage run`: workers save files that the main process adds up."""
+
+import time
+from typing import Any
+
+import coverage
+from coverage.exceptions import CoverageException
+
+from outlast._pytest.compat.plugins import Adapter
+from outlast._pytest.ipc import messages as wire
+from outlast._pytest.ipc.channel import Scratch
+
+
+class Coverage(Adapter):
+    name = "coverage"
+    _lost = 0
+
+    def applies(self) -> bool:
+        self._measurement: Any = coverage.Coverage.current()
+        return self._measurement is not None
+
+    def note_for_spawned(self) -> Any:
+        return None if self.config.pluginmanager.has_plugin("_cov") else self._measurement.config
+
+    def receive_worker(self, scratch: Scratch, slot: int, note: Any) -> None:
+        self._lost += note is None
+        # The worker's file, and those of the children that its tests forked.
+        for path in scratch.folder.glob(scratch.path(slot, "coverage.*").name):
+            if not path.name.endswith("-journal"):
+                theirs = coverage.CoverageData(str(path))
+                try:
+                    theirs.read()
+                    self._measurement._data.update(theirs)
+                except CoverageException:  # killed in the midst of a save
+                    self._lost += note is not None
+                theirs.erase()
+        # The main process need never import what the tests measure.
+        self._measurement._warn_unimported_source = False
+
+    def finish(self, whole: bool) -> str | None:
+        if not self._lost:
+            return None
+        return (
+            f"coverage may lack the last lines run by {self._lost} worker{'s' * (self._lost > 1)} that died"
+        )
+
+    def spawned(self, note: Any) -> None:
+        # Without this, pytest-cov would erase what the other processes have saved.
+        self.config.known_args_namespace.cov_append = True
+        if note is not None:
+            measurement = coverage.Coverage(config_file=False)
+            measurement.config = note
+            measurement.start()
+
+    def spawned_configuring(self) -> None:
+        if plugin := self.config.pluginmanager.get_plugin("_cov"):
+            plugin._is_worker = lambda session: False  # an xdist worker would want xdist's keys
+
+    def worker_started(self, scratch: Scratch, brief: wire.Brief) -> None:
+        measurement: Any = coverage.Coverage.current()
+        measurement._data = coverage.CoverageData(str(scratch.path(brief.slot, "coverage")), suffix=True)
+        measurement._auto_save = False
+        self._collector = measurement._collector
+        self._collector.use_data(measurement._data, measurement.config.context)
+        self._clock = time.monotonic
+        self._started, self._spent = self._clock(), 0.0
+
+    def test_finished(self) -> None:
+        # After every test, so that a crash loses nothing earlier, for as long as that is cheap.
+        now = self._clock()
+        if self._spent < 0.5 + 0.05 * (now - self._started):
+            self._collector.flush_data()
+            self._spent += self._clock() - now
+
+    def worker_finishing(self) -> bool:
+        self._collector.flush_data()
+        return True
+
+
+ADAPTER = Coverage

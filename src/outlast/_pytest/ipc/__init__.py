@@ -1,0 +1,1 @@
+"""How the processes of a run talk: messages, channels and shared memory. Runs in all of them."""

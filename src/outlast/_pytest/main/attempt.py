@@ -1,0 +1,110 @@
+"""One attempt at a test, and the reports for one that its worker did not live to make. Runs in the main process."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import pytest
+
+from outlast._pytest.common.output import Sections
+from outlast._pytest.ipc import messages as wire
+from outlast._pytest.main.schedule.plan import Test
+from outlast._scheduler.model import Outcome
+
+When = Literal["setup", "call", "teardown"]
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    test: Test
+    outcome: Outcome  # PASSED for a skip too; LOST for a crash; CANCELLED when the run stopped
+    reports: list[wire.Report] | wire.PlainPass
+    slot: int
+    worker: int
+    place: int  # in that worker's order, from 0
+    started: float  # seconds since the epoch
+    seconds: float
+    peak: int | None = None
+    grown: int = 0
+    notes: dict[str, Any] = field(default_factory=dict)
+    number: int = 1
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome not in (Outcome.PASSED, Outcome.CANCELLED)
+
+    @property
+    def skipped(self) -> bool:
+        return isinstance(self.reports, list) and any(
+            report["outcome"] == "skipped" and "_subtest.context" not in report for report in self.reports
+        )
+
+    @property
+    def reason(self) -> str | None:
+        """One line on why it failed."""
+        for report in self.reports if isinstance(self.reports, list) else ():
+            if report["outcome"] == "failed":
+                cause = report["longrepr"]
+                if isinstance(cause, dict) and cause.get("reprcrash"):
+                    cause = cause["reprcrash"]["message"]
+                return str(cause).strip().partition("\n")[0][:200]
+        return None
+
+
+def make_report(
+    item: pytest.Item,
+    when: When,
+    cause: str | None = None,
+    sections: Iterable[tuple[str, str]] = (),
+    seconds: float = 0,
+) -> wire.Report:
+    outcome: Literal["passed", "failed"] = "passed" if cause is None else "failed"
+    keywords: Any = dict.fromkeys(item.keywords, 1)
+    now = time.time()
+    report = pytest.TestReport(
+        item.nodeid, item.location, keywords, outcome, cause, when, sections, seconds, now - seconds, now
+    )
+    data: wire.Report = item.config.hook.pytest_report_to_serializable(config=item.config, report=report)
+    return data
+
+
+def complete_reports(
+    item: pytest.Item,
+    sent: list[wire.Report],
+    when: When,
+    cause: str | None,
+    output: Sections,
+    seconds: float,
+) -> list[wire.Report]:
+    """`sent`, with the plain passes that the worker was holding, the failure, and a closing teardown."""
+    by_phase = {report["when"]: report for report in sent if "_subtest.context" not in report}
+    if when in by_phase:  # it died after this phase's report had left
+        when = "call" if when == "setup" and by_phase[when]["outcome"] == "passed" else "teardown"
+    reports = [report for report in sent if report["when"] != "teardown"]
+    if when != "setup" and "setup" not in by_phase:
+        reports.insert(0, make_report(item, "setup"))
+    if when == "teardown" and "call" not in by_phase and reports[0]["outcome"] == "passed":
+        reports.append(make_report(item, "call"))
+    earlier: Sections = max((report["sections"] for report in by_phase.values()), key=len, default=[])
+    sections = [*earlier, *((f"Captured {name} {when}", text) for name, text in output if text)]
+    spent = sum(report["duration"] for report in by_phase.values())
+    reports.append(make_report(item, when, cause, sections, max(seconds - spent, 0)))
+    if when != "teardown":
+        reports.append(make_report(item, "teardown", None, sections))
+    return reports
+
+
+def own_frames(dump: str) -> str:
+    """A stack dump without the dozens of frames that lead from pytest's start to the test."""
+    kept = []
+    for thread in dump.split("\n\n"):
+        lines = [line for line in thread.splitlines() if not line.startswith("Extension modules:")]
+        plumbing = [any(part in line for part in ("/_pytest/", "/pluggy/")) for line in lines]
+        own = [
+            number for number, line in enumerate(lines) if line.startswith("  File") and not plumbing[number]
+        ]
+        kept.append(
+            "\n".join(lines[: plumbing.index(True, own[0])] if own and any(plumbing[own[0] :]) else lines)
+        )
+    return "\n\n".join(kept).strip()

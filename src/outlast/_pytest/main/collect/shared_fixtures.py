@@ -1,0 +1,76 @@
+"""Session fixtures that are set up once, before forking. Runs in the main process."""
+
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+
+import pytest
+
+from outlast._pytest.compat import internals
+from outlast._pytest.main.collect.fork_safety import Hazards
+from outlast._pytest.main.interrupts import Interrupts
+
+
+@contextlib.contextmanager
+def shared_fixtures(
+    items: Sequence[pytest.Item],
+    names: Sequence[str],
+    hazards: Hazards,
+    interrupts: Interrupts,
+    report: Callable[[str, str], None],
+) -> Iterator[list[str]]:
+    """A failed teardown goes to `report`, with its subject. Yields the names that no test asks for."""
+
+    def tear_down(name: str, action: Callable[[], None]) -> None:
+        try:
+            with interrupts.raising():
+                action()
+        except BaseException:
+            report(f"shared fixture {name}", traceback.format_exc())
+
+    users = {name: _first_user(items, name) for name in names}
+    with contextlib.ExitStack() as stack:
+        for name, item in users.items():
+            if item is not None:
+                with interrupts.raising():
+                    stack.callback(tear_down, name, internals.set_up_ahead(item, name))
+                internals.forget_value(item, "worker_id")  # or every worker would be "master"
+                hazards.look(f"the fixture {name}")
+        yield [name for name, item in users.items() if item is None]
+
+
+def check_names(session: pytest.Session) -> None:
+    """Those in the ini key are let be, since they may serve another part of the suite."""
+    for name in session.config.option.outlast_share_fixture or ():
+        if not internals.fixture_exists(session, name):
+            raise pytest.UsageError(f"--outlast-share-fixture: no selected test can see a fixture {name!r}")
+
+
+def refuse_with_spawn(why: str, may_force: bool) -> pytest.UsageError:
+    advice = " If forking is safe all the same, add --outlast-start fork." if may_force else ""
+    return pytest.UsageError(
+        f"--outlast-share-fixture needs forked workers, but they are spawned: {why}.{advice}"
+    )
+
+
+def _first_user(items: Sequence[pytest.Item], name: str) -> pytest.Item | None:
+    for item in items:
+        if definition := internals.fixture_definition(item, name):
+            parametrised = _with_dependencies(item, name).intersection(
+                getattr(getattr(item, "callspec", None), "params", ())
+            )
+            if definition.scope != "session" or parametrised:
+                kind = "is parametrised" if parametrised else f"has {definition.scope} scope"
+                raise pytest.UsageError(
+                    f"--outlast-share-fixture: {name!r} {kind}; it must be a session fixture with one value"
+                )
+            if not item.get_closest_marker("skip"):
+                return item
+    return None
+
+
+def _with_dependencies(item: pytest.Item, name: str) -> set[str]:
+    found = [name]
+    for each in found:
+        found += set(getattr(internals.fixture_definition(item, each), "argnames", ())).difference(found)
+    return set(found)

@@ -1,0 +1,1 @@
+"""Main process: finding out by experiment why a test failed."""

@@ -1,0 +1,1 @@
+"""Main process: keeping the ledger, and resuming from it."""

@@ -1,0 +1,151 @@
+"""Deciding whether a run that was cut short can be carried on, and what it had done. Runs in the main process."""
+
+import contextlib
+import hashlib
+import os
+import pickle
+import shlex
+import socket
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+import pytest
+
+import outlast
+from outlast._ledger.history import AttemptRow, History
+from outlast._pytest.common.loaded_files import Loaded
+from outlast._pytest.ipc import messages as wire
+from outlast._pytest.main.attempt import Attempt
+from outlast._pytest.main.schedule.plan import Test
+from outlast._scheduler.model import Outcome
+
+Attempts = dict[Test, list[Attempt]]
+
+
+@dataclass
+class Resumed:
+    notice: str
+    run: int | None = None
+    rows: int = 0
+    workers: int = 0
+    finished: Attempts = field(default_factory=dict)
+    awaiting_retry: Attempts = field(default_factory=dict)
+
+
+class Resumer:
+    """A stamp is a short text that changes when its subject does."""
+
+    def __init__(
+        self, session: pytest.Session, tests: Sequence[Test], loaded_from: float, wrapped: bool
+    ) -> None:
+        config = self._config = session.config
+        self._tests, self._loaded_from, self._wrapped = tests, loaded_from, wrapped
+        self._collection_errors = session.testsfailed
+        self._stamped: set[str] = set()
+        given = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *config.invocation_params.args]
+        words = shlex.join(word for word in given if word != "--outlast-resume")
+        self.arguments = words.encode(errors="backslashreplace").decode()
+
+    def first_stamps(self) -> list[tuple[str, str]]:
+        files = Loaded(self._config).take_new()
+        # Doctests and plugins' own formats are no modules.
+        files += map(str, {test.item.path for test in self._tests})
+        if self._config.inipath:
+            files.append(str(self._config.inipath))
+        return [*self._general_stamps().items(), *self.stamp_files(files)]
+
+    def _general_stamps(self) -> dict[str, str]:
+        keys = "\0".join(sorted(test.key for test in self._tests))
+        return {
+            "the list of collected tests": hashlib.sha256(keys.encode(errors="replace")).hexdigest(),
+            "the choice of configuration file": ascii(
+                (self._config.inipath, self._config.invocation_params.dir)
+            ),
+            "the version of Python, pytest or outlast": f"{sys.version} {pytest.__version__} {outlast.__version__}",
+        }
+
+    def stamp_files(self, files: Iterable[str]) -> list[tuple[str, str]]:
+        new = set(files) - self._stamped
+        self._stamped |= new
+        return [(file.encode(errors="replace").decode(), _stamp(file, self._loaded_from)) for file in new]
+
+    def find(self, history: History) -> Resumed:
+        runs = [run for run in history.runs() if run.ended or not _is_running(run.owner)]
+        last = next((run for run in runs if run.arguments == self.arguments), None)
+        if last is None and runs and not runs[0].whole:
+            return Resumed("the arguments have changed since the run that was cut short; running everything")
+        if last is None or last.whole:
+            return Resumed("no run was cut short; running everything")
+        if last.errors > self._collection_errors:
+            return Resumed("the run that was cut short had an error outside its tests; running everything")
+        if self._wrapped:
+            return Resumed("the wrapper gave no verdict on the run that was cut short; running everything")
+        general, stamps = self._general_stamps(), history.stamps(last.id)
+        for subject, stamp in stamps or [("the ledger", "emptied")]:
+            if stamp != (general.get(subject) or _stamp(subject, float("inf"))):
+                name = subject.removeprefix(f"{self._config.rootpath}{os.sep}")
+                return Resumed(f"{name} has changed since the run that was cut short; running everything")
+        rows = history.attempts(last.id)
+        try:
+            finished, awaiting_retry = self._attempts(rows, history.saved(last.id))
+        except (pickle.PickleError, EOFError, KeyError):
+            return Resumed("the run that was cut short cannot be read back; running everything")
+        notice = f"resuming: {len(finished)} of {len(self._tests)} tests had finished"
+        workers = max((row.worker for row in rows), default=0)
+        return Resumed(notice, last.id, len(rows), workers, finished, awaiting_retry)
+
+    def _attempts(self, rows: list[AttemptRow], saved: dict[int, bytes]) -> tuple[Attempts, Attempts]:
+        """Those of the tests that had finished, and those of the failures that were waiting for a retry."""
+        by_key = {test.key: test for test in self._tests}
+        attempts: Attempts = {}
+        finished = {}
+        for row in rows:
+            if (test := by_key.get(row.test)) is None or row.outcome == Outcome.CANCELLED:
+                continue
+            if row.sequence in saved or row.outcome != "passed":
+                reports, notes = wire.unpack(saved[row.sequence])
+            else:
+                start, stop = row.started, row.started + row.seconds
+                times = [(0.0, start, start), (row.seconds, start, stop), (0.0, stop, stop)]
+                reports, notes = (test.item.location, dict.fromkeys(test.item.keywords, 1), times), {}
+            outcome = Outcome.PASSED if row.outcome == "skipped" else Outcome(row.outcome)
+            where = (row.slot, row.worker, row.place)
+            attempt = Attempt(
+                test, outcome, reports, *where, row.started, row.seconds, row.peak, 0, notes, row.number
+            )
+            attempts.setdefault(test, []).append(attempt)
+            if row.final:
+                finished[test] = attempts.pop(test)
+        return finished, attempts
+
+
+def _stamp(file: str, loaded_from: float) -> str:
+    try:
+        status = os.stat(file)  # noqa: PTH116
+        if status.st_mtime > loaded_from:
+            return "perhaps edited after it was loaded"
+        if "site-packages" in file:  # thousands of files, where an environment lies under rootdir
+            return f"{status.st_size} {status.st_mtime_ns}"
+        # By content, so that a fresh checkout of the same commit can resume.
+        return hashlib.sha256(Path(file).read_bytes()).hexdigest()
+    except OSError:
+        return "unreadable"
+
+
+def owner_name(pid: int | None = None) -> str:
+    process = psutil.Process(pid)
+    return f"{socket.gethostname()} {process.pid} {process.create_time():.0f}"
+
+
+def _is_running(owner: str) -> bool:
+    with contextlib.suppress(psutil.Error, ValueError, IndexError):
+        pid = int(owner.split()[1])
+        return (
+            pid != os.getpid()
+            and owner == owner_name(pid)
+            and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        )
+    return False

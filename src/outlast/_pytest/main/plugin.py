@@ -1,0 +1,134 @@
+"""The plugin that is registered once outlast is switched on. Runs in the main process."""
+
+import os
+import sys
+import time
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from outlast._pytest.common import loaded_files as loaded
+from outlast._pytest.common.heap import CalmCollector
+from outlast._pytest.common.randomness import Randomness
+from outlast._pytest.compat import plugins as adapters
+from outlast._pytest.compat import xdist as foreign
+from outlast._pytest.main.collect import selection
+from outlast._pytest.main.collect.fork_safety import Hazards
+from outlast._pytest.main.results.console import Console
+from outlast._pytest.main.run import Collection, Run
+from outlast._pytest.main.settings import read_settings
+
+_IN_PROCESS_FLAGS = {
+    "collectonly": "",
+    "showfixtures": "",
+    "show_fixtures_per_test": "",
+    "usepdb": "--pdb",
+    "trace": "--trace",
+    "setupplan": "--setup-plan",
+    "setuponly": "--setup-only",
+    "setupshow": "--setup-show",
+    # syrupy deletes every snapshot that this process has not seen asserted.
+    "update_snapshots": "--snapshot-update",
+    "update_new_snapshots_only": "--snapshot-update-new-only",
+}
+
+
+class Door:
+    def __init__(self, config: pytest.Config) -> None:
+        """Runs before conftest files are imported, unless one of them loads the plugin."""
+        self._config = config
+        self._console = Console(config)
+        self._in_process: str | None = None
+        self._emptied_by_shard = False
+
+        environment = pytest.MonkeyPatch()
+        config.add_cleanup(environment.undo)
+        environment.delenv(foreign.WORKER, raising=False)  # that of an enclosing run
+        environment.setenv(foreign.RUN_ID, os.urandom(16).hex())
+        if "PYTORCH_NVML_BASED_CUDA_CHECK" not in os.environ:
+            # Lets `torch.cuda.is_available()` answer without making a context, which a fork cannot use.
+            environment.setenv("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+        foreign.prepare(config)
+        loaded.watch_loads(environment)
+
+        devices = config.known_args_namespace.__dict__.get("outlast_devices") or config.getini(
+            "outlast_devices"
+        )
+        hazards = Hazards({foreign.WORKER, devices.partition("=")[0].strip()})
+        config.add_cleanup(hazards.stop_watching)
+        collector = CalmCollector()
+        config.add_cleanup(collector.restore)
+        self._collection = Collection(time.time(), list(sys.path), hazards, Randomness(), collector, [])
+
+    def take_over(self) -> None:
+        """Before any other plugin acts on the command line."""
+        options = vars(self._config.option)
+        self._settings = read_settings(self._config)
+        self._in_process = next((flag for name, flag in _IN_PROCESS_FLAGS.items() if options.get(name)), None)
+        if options.get("numprocesses") == 0 and options["outlast_jobs"] is None:
+            self._in_process = "-n 0"
+        foreign.stand_down_xdist(self._config.option)
+        if self._in_process is None:
+            foreign.stand_down_the_rest(self._config)
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        foreign.register_markers(config)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        if isinstance(collector, pytest.Session):
+            self._collection.hazards.look("a conftest file or plugin")
+        report = yield
+        if isinstance(collector, pytest.File):
+            self._collection.hazards.look(collector.nodeid)
+        elif isinstance(collector, pytest.Directory):
+            self._collection.hazards.look(f"{collector.nodeid}/conftest.py")
+        return report
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._collection.items.append(item)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        if self._settings.shard and items and not self._settings.only:
+            selection.keep_shard(config, items, self._settings, self._settings.shard)
+            self._emptied_by_shard = not items
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Here, no other plugin reorders the tests afterwards."""
+        if self._settings.only:
+            selection.keep_only(session, self._settings.only)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        """Returning None leaves the run to pytest's own loop."""
+        self._collection.hazards.look("collection")
+        self._collection.hazards.stop_watching()
+        if not session.items or (
+            session.testsfailed and not session.config.option.continue_on_collection_errors
+        ):
+            if session.testsfailed and self._in_process is None:
+                Run(session, self._settings, self._collection, [], self._console).record_failed_collection()
+            return None
+        in_use = adapters.in_use(session.config)
+        reasons = (adapter.reason_to_stay_in_process() for adapter in in_use)
+        if (
+            why := self._in_process if self._in_process is not None else next(filter(None, reasons), None)
+        ) is None:
+            Run(session, self._settings, self._collection, in_use, self._console).go()
+            return True
+        if why:
+            self._console.notice(f"running in process, unsupervised: {why}")
+        self._collection.collector.restore()
+        return None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
+        yield
+        if self._emptied_by_shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        self._console.write_closing_section(terminalreporter)

@@ -1,0 +1,171 @@
+"""Flags and ini keys, read and checked. Runs in the main process."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import pytest
+
+from outlast._pytest.compat import internals
+from outlast._pytest.compat import xdist as foreign
+from outlast._pytest.plugin import key_of
+from outlast._system.quantities import parse_amount, parse_duration, parse_size
+
+T = TypeVar("T")
+
+
+class Devices(NamedTuple):
+    variable: str
+    names: list[str]
+
+
+class Shard(NamedTuple):
+    number: int
+    parts: int
+
+
+@dataclass(frozen=True)
+class Settings:
+    jobs: int | None  # None is auto
+    recycle: str
+    max_rss: int | None
+    batch_size: int | None
+    timeout: float  # 0 is none
+    retries: int
+    fail_on_flaky: bool
+    max_output: int
+    keep_together: str
+    start: str
+    runner_prefix: list[str]
+    resources: Mapping[str, float]
+    devices: Devices | None
+    share_fixtures: list[str]
+    diagnose: bool
+    shard: Shard | None
+    only: list[str]
+    resume: bool
+    state: Path | None
+    serial: str
+    strays: str
+    diagnose_budget: float
+    notice_after: float
+    stepwise: bool  # it skips all before the failure next time, so all of those must have run
+    limits: foreign.Limits
+
+
+def read_settings(config: pytest.Config) -> Settings:
+    """Our flag wins over another plugin's, which wins over our ini key."""
+    theirs = foreign.as_our_flags(config)
+
+    def given(name: str) -> tuple[str, object]:
+        key = key_of(name)
+        if (value := getattr(config.option, key, None)) is not None:
+            return f"--outlast-{name}", value
+        return theirs.get(name) or (key, internals.ini_value(config, key))
+
+    def parsed(source: str, text: object, parse: Callable[[str], T]) -> T:
+        try:
+            return parse(str(text).strip())
+        except ValueError as error:
+            raise pytest.UsageError(f"{source}: {error}") from None
+
+    def one(name: str, parse: Callable[[str], T], default: T) -> T:
+        source, value = given(name)
+        return default if value == "" and source == key_of(name) else parsed(source, value, parse)
+
+    def many(name: str, parse: Callable[[str], T]) -> list[T]:
+        key = key_of(name)
+        in_ini = [parsed(key, each, parse) for each in internals.ini_value(config, key)]
+        return in_ini + [parsed(f"--outlast-{name}", each, parse) for each in config.getoption(key) or ()]
+
+    state_base = config.invocation_params.dir if config.option.outlast_state else config.rootpath
+    diagnose = bool(given("diagnose")[1])
+    together = str if given("keep-together")[0] == "--dist" else _choice("none", "class", "module")
+    settings = Settings(
+        jobs=one("jobs", lambda text: None if text == "auto" else parse_count(text, 1), None),
+        recycle=one("recycle", _choice("failure", "always", "never"), "failure"),
+        max_rss=one("max-rss", _positive_size, None),
+        batch_size=one("batch-size", lambda text: parse_count(text, 1), None),
+        timeout=one("timeout", parse_duration, 0.0),
+        retries=max(one("retries", parse_count, 0), int(diagnose)),
+        fail_on_flaky=bool(given("fail-on-flaky")[1]),
+        max_output=one("max-output", _positive_size, 10_000_000),
+        keep_together=one("keep-together", together, "none"),
+        start=one("start", _choice("auto", "fork", "spawn"), "auto"),
+        runner_prefix=one("runner-prefix", _command, []),
+        resources=dict(many("resource", _resource)),
+        devices=one("devices", _devices, None),
+        share_fixtures=list(dict.fromkeys(many("share-fixture", str))),
+        diagnose=diagnose,
+        shard=one("shard", _shard, None),
+        only=list(dict.fromkeys(many("only", str))),
+        resume=bool(given("resume")[1]),
+        state=one("state", lambda text: state_base / os.path.expanduser(text), None),  # noqa: PTH111
+        serial=one("serial", _choice("before", "after"), "after"),
+        strays=one("strays", _choice("end", "keep"), "end"),
+        diagnose_budget=one("diagnose-budget", parse_duration, 300.0),
+        notice_after=one("notice-after", parse_duration, 30.0),
+        stepwise=bool(getattr(config.option, "stepwise", False)),
+        limits=foreign.read_limits(config),
+    )
+    if settings.runner_prefix and settings.start == "fork":
+        raise pytest.UsageError("--outlast-runner-prefix needs spawned workers; drop --outlast-start fork")
+    return settings
+
+
+def parse_count(text: str, least: int = 0) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < least:
+        raise ValueError(f"{text!r} is not a whole number from {least} up")
+    return int(text)
+
+
+def _choice(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
+        return text.lower()
+
+    return parse
+
+
+def _positive_size(text: str) -> int:
+    if not (size := parse_size(text)):
+        raise ValueError("the size must be above zero")
+    return size
+
+
+def _command(text: str) -> list[str]:
+    words = shlex.split(text)
+    if words and not shutil.which(words[0]):
+        raise ValueError(f"there is no program {words[0]!r}")
+    return words
+
+
+def _resource(text: str) -> tuple[str, float]:
+    name, equals, amount = text.partition("=")
+    if not name.strip() or not equals:
+        raise ValueError(f"{text!r} is not NAME=AMOUNT, such as vram=8GiB")
+    return name.strip(), parse_amount(amount)
+
+
+def _devices(text: str) -> Devices:
+    variable, equals, listed = text.partition("=")
+    if not variable.isidentifier():
+        raise ValueError(f"{text!r} is not VAR or VAR=a,b, such as CUDA_VISIBLE_DEVICES=2,3")
+    if not equals and variable not in os.environ:
+        raise ValueError(f"{variable} is not set; list the devices, as in {variable}=0,1")
+    names = (listed if equals else os.environ[variable]).split(",")
+    # An empty list hides every device from the tests, as it does without outlast.
+    return Devices(variable, [name.strip() for name in names if name.strip()] or [""])
+
+
+def _shard(text: str) -> Shard:
+    shape = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if not shape or not 1 <= int(shape[1]) <= int(shape[2]):
+        raise ValueError(f"{text!r} is not I/N with I from 1 to N, such as 2/4")
+    return Shard(int(shape[1]), int(shape[2]))

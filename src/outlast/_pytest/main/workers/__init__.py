@@ -1,0 +1,1 @@
+"""Main process: this machine's executor, and its pool of workers."""

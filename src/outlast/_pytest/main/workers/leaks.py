@@ -1,0 +1,95 @@
+"""Processes that tests leave behind, which have become the template's children. Runs in the main process."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+import psutil
+
+from outlast._pytest.compat import xdist as foreign
+from outlast._pytest.ipc import messages as wire
+from outlast._pytest.main.schedule.plan import Test
+from outlast._system import processes
+
+
+def find(template: int) -> list[psutil.Process]:
+    """Helpers such as multiprocessing's leave by themselves when their worker has, and get a moment to."""
+    give_up = time.monotonic() + 0.1
+    while (found := processes.descendants(template)) and time.monotonic() < give_up:
+        time.sleep(0.01)
+    return found
+
+
+def end_all(template: int, grace: float) -> list[str]:
+    """Returns a line for each."""
+    described = {process: describe(process) for process in find(template)}
+    survivors = processes.end(lambda: processes.descendants(template), grace) if described else []
+    return [
+        f"{'could not end' if process in survivors else 'ended'} {text}"
+        for process, text in described.items()
+    ]
+
+
+def of_worker(
+    template: int, pid: int | None, others: set[int | None], berth: Path, brief: wire.Brief, only: Test | None
+) -> list[psutil.Process]:
+    """A worker, all below it, and the orphans that came from it, or `only` from that test of it."""
+    if _has_only(template, others):
+        return []
+    tree = []
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(template).children():
+            if child.pid == pid or (child.pid not in others and _came_from(child, berth, brief, only)):
+                tree += [child, *processes.descendants(child.pid)]
+    return list(filter(processes.is_alive, tree))
+
+
+def _has_only(template: int, workers: set[int | None]) -> bool:
+    """Spares most crashes psutil's walk over every process of the machine, where the kernel lists children."""
+    try:
+        return workers.issuperset(
+            map(int, Path(f"/proc/{template}/task/{template}/children").read_bytes().split())
+        )
+    except OSError:
+        return False
+
+
+def _came_from(orphan: psutil.Process, berth: Path, brief: wire.Brief, only: Test | None) -> bool:
+    try:
+        environment = orphan.environ()
+        if only:
+            return _test_of(environment) == only.item.nodeid
+        # A child that only forked shows the main process's environment, but holds the worker's files.
+        return environment.get(foreign.WORKER) == brief.environment[foreign.WORKER] or any(
+            file.path.startswith(str(berth)) for file in orphan.open_files()
+        )
+    except psutil.Error:
+        return False
+
+
+def describe(process: psutil.Process) -> str:
+    with contextlib.suppress(psutil.Error):
+        if test := _test_of(process.environ()):
+            return f"{processes.describe(process)}, left by {test}"
+    return processes.describe(process)
+
+
+def _test_of(environment: dict[str, str]) -> str:
+    return environment.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
+
+
+def end_adopted(family: list[psutil.Process]) -> None:
+    """After the template's death: end all that has come to the main process, but not the suite's own `family`."""
+
+    def adopted() -> list[psutil.Process]:
+        # One walk: between two, a dying worker's child could move from below it to below us.
+        everyone = processes.descendants(os.getpid())
+        own = {each for member in family for each in (member, *processes.descendants(member.pid))}
+        return [process for process in everyone if process not in own]
+
+    processes.end(adopted, grace=0)
+    for child in psutil.Process().children():
+        if child not in family:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(child.pid, os.WNOHANG)

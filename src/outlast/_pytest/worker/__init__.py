@@ -1,0 +1,1 @@
+"""Runs in a worker: running tests, and forwarding their reports."""

@@ -1,0 +1,182 @@
+"""Gathering all that a test reports, for the main process. Runs in workers, and never raises into a test."""
+
+import functools
+import os
+import time
+import warnings
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from outlast._pytest.common.loaded_files import Loaded
+from outlast._pytest.common.output import cut_sections
+from outlast._pytest.compat import internals
+from outlast._pytest.compat import xdist as foreign
+from outlast._pytest.ipc import messages as wire
+from outlast._pytest.ipc.channel import PHASE, Phase, WorkerEnd
+
+_PLAIN_FIELDS = len(vars(pytest.TestReport("", ("", 0, ""), {}, "passed", None, "call")))
+
+
+class Forwarder:
+    """A plugin. Plain passing reports wait for the test's end, so that most tests cost one message."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.failed = False
+        self.notes: dict[str, Any] = {}
+        self.waited = 0.0  # for the next order, which is no part of the teardown's time
+        self._config = config
+        self._held: list[pytest.TestReport] = []
+        self._sent = False
+        self._item: pytest.Item | None = None
+        self._renamed: str | None = None
+        self._getpid, self._clock = os.getpid, time.perf_counter
+        self._loaded = Loaded(config)
+        self._loaded.take_new()  # the main process knows those of collection
+        if getattr(config.option, "xmlpath", None):
+            internals.replace_junit_writer(config, _JUnitStandIn(self, config.getini("junit_family")))
+
+    def connect(self, berth: WorkerEnd, max_output: int) -> None:
+        self._berth, self._max_output, self._pid = berth, max_output, os.getpid()
+        self.notes = {}
+
+    def begin(self, item: pytest.Item, renamed: str | None) -> None:
+        self._item = item
+        self.failed = self._sent = False
+        self.waited = 0.0
+        self._renamed = renamed
+
+    def note(self, kind: str, entry: object) -> None:
+        self.notes.setdefault(kind, []).append(entry)
+
+    def leave_if_forked(self) -> None:
+        """A child that a test forked has come back into pytest. Two workers in one berth would garble it."""
+        if self._getpid() != self._pid:
+            os._exit(int(self.failed))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self.failed and report.when == "call":
+            # This hook is where failed subtests fail their parent. The terminal, now muted, would call it.
+            self._config.hook.pytest_report_teststatus(report=report, config=self._config)
+        self.failed |= report.outcome == "failed" and not hasattr(report, "wasxfail")
+        self.leave_if_forked()
+        self._held.append(report)
+        if report.when == "teardown":
+            report.duration = max(report.duration - self.waited, 0.0)
+            return
+        if not _is_plain(report):
+            self.flush()
+        if report.when == "setup" and report.outcome == "passed":
+            self._berth.row[PHASE] = Phase.CALL
+        elif not hasattr(report, "context"):  # which a subtest's report has
+            self._berth.row[PHASE] = Phase.TEARDOWN
+
+    def pytest_exception_interact(self, node: pytest.Item, call: pytest.CallInfo[Any]) -> None:
+        if (
+            call.excinfo
+            and isinstance(node, pytest.Item)
+            and not foreign.deserves_retry(node, call.excinfo.value)
+        ):
+            self.notes["final"] = True
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
+        if when == "runtest":
+            found, kind = warning_message, warning_message.category
+            place = (str(found.filename), found.lineno, found.line, found.source is not None)
+            self.note(
+                "warnings", wire.WarningNote(kind.__module__, kind.__name__, str(found.message), *place)
+            )
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, object, object]:
+        __tracebackhide__ = True
+        if fixturedef.scope == "function":
+            return (yield)
+        start = self._clock()
+        try:
+            return (yield)
+        finally:
+            instance = (fixturedef.argname, request.node.nodeid, request.param_index)
+            self.note("fixtures", (instance, self._clock() - start))
+            fixturedef.addfinalizer(functools.partial(self._before_teardown_of, fixturedef.argname))
+
+    def _before_teardown_of(self, fixture: str) -> None:
+        if self._berth.row[PHASE] == Phase.TEARDOWN and fixture not in getattr(
+            self._item, "fixturenames", ()
+        ):
+            self._berth.row[PHASE], self.notes["others_teardown"] = Phase.OTHERS_TEARDOWN, True
+
+    def add_teardown_failure(self, report: pytest.TestReport) -> None:
+        self.failed = True
+        if self._held and self._held[-1].when == "teardown":
+            earlier = self._held.pop()
+            if earlier.failed:
+                report.longrepr = f"{earlier.longrepr}\n\n{report.longrepr}"
+        self._held.append(report)
+
+    def flush(self) -> None:
+        self._sent = True
+        self._berth.send(wire.Progress(self._serialise_held()))
+
+    def take_reports(self) -> list[wire.Report] | wire.PlainPass:
+        held = self._held
+        if len(held) == 3 and not self._sent and _is_plain(held[2]) and not self._renamed:
+            self._held = []
+            times = [(report.duration, report.start, report.stop) for report in held]
+            return held[1].location, held[1].keywords, times
+        return self._serialise_held()
+
+    def take_notes(self) -> dict[str, Any]:
+        if files := self._loaded.take_new():
+            self.notes["files"] = files
+        notes, self.notes = self.notes, {}
+        return notes
+
+    def _serialise_held(self) -> list[wire.Report]:
+        held, self._held = self._held, []
+        reports = []
+        for report in held:
+            try:
+                data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
+            except Exception:  # a plugin's own kind of traceback, say
+                report.longrepr = str(report.longrepr)
+                data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
+            if isinstance(data["longrepr"], str) and not isinstance(report.longrepr, str):
+                # The short summary would take a plain string's first line for the message.
+                data["longrepr"] = wire.shown(data["longrepr"])
+            data["sections"] = cut_sections(data["sections"], self._max_output)
+            if self._renamed:
+                data["nodeid"] = self._renamed
+            reports.append(data)
+        return reports
+
+
+def _is_plain(report: pytest.TestReport) -> bool:
+    return (
+        report.outcome == "passed"
+        and type(report) is pytest.TestReport
+        and not (report.sections or report.user_properties or report.longrepr)
+        and len(vars(report)) == _PLAIN_FIELDS
+    )
+
+
+class _JUnitStandIn:
+    """What `record_testsuite_property` and `record_xml_attribute` find in place of the JUnit writer."""
+
+    def __init__(self, forwarder: Forwarder, family: str) -> None:
+        self._forwarder = forwarder
+        self.family = family
+
+    def add_global_property(self, name: str, value: object) -> None:
+        __tracebackhide__ = True
+        if not isinstance(name, str):
+            raise TypeError(f"name parameter needs to be a string, but {type(name).__name__} given")
+        self._forwarder.note("suite_properties", (name, str(value)))
+
+    def node_reporter(self, _: object) -> "_JUnitStandIn":
+        return self
+
+    def add_attribute(self, name: str, value: object) -> None:
+        self._forwarder.note("attributes", (str(name), str(value)))

@@ -1,1 +1,0 @@
-"""The pytest door. Each module says which process it runs in."""

@@ -1,0 +1,218 @@
+"""Suites that cannot be forked."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from harness import wait_until
+from pytest_plugin.support import ONE, TWO, totals
+
+SPAWN = "--outlast-start=spawn"
+needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+
+
+def compile_library(suite, name, source, *flags):
+    suite.write("library.c", source)
+    command = ["gcc", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", name, "library.c", *flags]
+    subprocess.run(command, cwd=suite.root, check=True)
+
+
+def spawns_because(suite, *flags):
+    ran = suite.pytest(TWO, "--outlast-timeout=60", *flags)
+    assert ran.code == 0 and ran.out.count("test session starts") == 1, ran
+    return ran.out.partition("spawned because a fork is unsafe: ")[2].partition("\n")[0]
+
+
+def test_a_python_thread(suite):
+    suite.tests("""
+        from concurrent.futures import ThreadPoolExecutor
+        pool = ThreadPoolExecutor(1, "loader"); pool.submit(int).result()
+        def test_it(): assert pool.submit(int, "3").result(20) == 3
+    """)
+    assert spawns_because(suite) == "a Python thread (loader_0) was started by test_it.py"
+
+
+@needs_gcc
+def test_an_openmp_pool(suite):
+    source = (
+        "int team(void) { int n = 0;\n#pragma omp parallel num_threads(2) reduction(+:n)\nn++; return n; }"
+    )
+    compile_library(suite, "team.so", source, "-fopenmp")
+    suite.tests("""
+        import ctypes
+        team = ctypes.CDLL("./team.so").team; team()
+        def test_it(): assert team() == 2
+    """)
+    assert spawns_because(suite) == "native threads (GNU OpenMP is loaded) were started by test_it.py"
+
+
+def test_polars_at_work_but_not_merely_imported(suite):
+    pytest.importorskip("polars")
+    suite.tests("""
+        import polars
+        def load():
+            polars.DataFrame({"n": range(5)}).write_parquet(f := f"{os.getpid()}.pq")
+            return polars.read_parquet(f)
+        @pytest.mark.parametrize("n", load()["n"].to_list()[:2] if os.environ["AT_IMPORT"] else [0, 1])
+        def test_it(n): assert len(load().filter(polars.col("n") > n)) == 4 - n
+    """)
+    suite.env["AT_IMPORT"] = "1"
+    assert "native threads" in spawns_because(suite)
+    suite.env["AT_IMPORT"] = ""
+    assert not spawns_because(suite)
+
+
+def test_numpy_and_its_blas_pool_still_fork(suite):
+    suite.tests("""
+        import numpy
+        square = lambda: (numpy.ones((400, 400)) @ numpy.ones((400, 400)))[0, 0]
+        square()
+        def test_it(): assert square() == 400
+    """)
+    assert not spawns_because(suite)
+
+
+@needs_gcc
+@pytest.mark.parametrize("probed", [True, False])
+def test_a_cuda_driver_that_is_initialised(suite, probed):
+    # Like the real driver, this one refuses to work in a fork of the process that initialised it.
+    compile_library(
+        suite,
+        "libcuda.so.1",
+        """
+        #include <unistd.h>
+        static int owner;
+        int cuInit(int flags) { if (!owner) owner = getpid(); return owner == getpid() ? 0 : 3; }
+        int cuCtxGetCurrent(void **context) { return owner == getpid() ? 0 : 3; }
+    """,
+    )
+    suite.tests(
+        f"""
+        import ctypes
+        driver = ctypes.CDLL("./libcuda.so.1")
+        @pytest.mark.skipif({probed} and driver.cuInit(0) != 0, reason="no GPU")
+        def test_it(): assert driver.cuInit(0) == 0
+    """,
+        "test_gpu.py",
+    )
+    assert spawns_because(suite) == ("CUDA was initialised by test_gpu.py" if probed else "")
+
+
+@pytest.mark.parametrize("variable", ["PYTEST_XDIST_WORKER", "GPUS"])
+def test_identity_read_at_import(suite, variable):
+    suite.write("names.py", f"import os\nMINE = os.getenv('{variable}')")
+    suite.write("conftest.py", "import names")
+    suite.tests("""
+        import names
+        @pytest.mark.parametrize("i", range(2))
+        def test_it(i): spy.log("name", names.MINE); spy.meet("both", 2)
+    """)
+    assert (
+        spawns_because(suite, "--outlast-devices=GPUS=gw0,gw1")
+        == f"names reads {variable} before the workers start"
+    )
+    assert sorted(suite.values("name")) == ["gw0", "gw1"]
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_each_test_runs_once_however_collection_varies(suite, start):
+    suite.tests("""
+        import random, uuid
+        @pytest.mark.parametrize("word", list({"a", "b", "c", "d", "crash"}))
+        def test_set(word):
+            spy.log("ran", word)
+            if word == "crash": os._exit(1)
+        @pytest.mark.parametrize("number", [random.random()])
+        def test_random(number, request): spy.log("ran", request.node.name)
+        @pytest.mark.parametrize("pair", [f"{n}-{uuid.uuid4()}" for n in "12"])
+        def test_unique(pair): spy.log("ran", pair[0])
+    """)
+    assert totals(suite.pytest(TWO, f"--outlast-start={start}")) == "1 failed, 7 passed"
+    (drawn,) = (name for name in suite.results() if "random" in name)
+    assert sorted(suite.values("ran")) == ["1", "2", "a", "b", "c", "crash", "d", drawn]
+
+
+def test_a_test_that_a_spawned_worker_cannot_collect_is_an_error(suite):
+    suite.tests("def test_fine(): pass", "test_a.py")
+    suite.tests("assert spy.nth('import') == 1, 'port ' + 'taken'\ndef test_lost(): pass", "test_b.py")
+    assert suite.pytest(ONE, SPAWN).code == 1
+    assert suite.unusual() == {"test_lost": "error"} and "port taken" in suite.text_of("test_lost")
+
+
+def test_spawned_workers_are_supervised_alike_and_spare_the_main_process_its_files(suite):
+    suite.write(
+        "conftest.py",
+        """
+        import spy
+        def pytest_configure(config):
+            if not hasattr(config, "workerinput"): config.cache.set("mine", 1); spy.log("main")
+    """,
+    )
+    suite.tests("""
+        import ctypes, logging
+        def test_temp(tmp_path, cache): (tmp_path / "kept").touch(); logging.error("FIRST"); assert cache.get("mine", 0)
+        def test_crashes(): print("LAST", "WORDS"); ctypes.string_at(0)
+        @pytest.mark.outlast(timeout=1, retries=0)
+        def test_hangs(): logging.error("SECOND"); time.sleep(600)
+    """)
+    ran = suite.pytest(
+        ONE, SPAWN, "--cache-clear", "--basetemp=temp", "--log-file=run.log", "--outlast-retries=1"
+    )
+    assert suite.results() == {
+        "test_temp": "",
+        "test_crashes": "failure rerunFailure",
+        "test_hangs": "failure",
+    }
+    assert all(words in ran.out for words in ("SIGSEGV", "LAST WORDS", "in test_hangs"))
+    assert ran.out.count("test session starts") == len(suite.logged("main")) == 1
+    assert list(suite.root.glob("temp/*/*/kept")) and len(suite.lines("run.log")) == 2
+
+
+def test_a_wrapper_wraps_only_workers_and_its_verdict_counts(suite):
+    suite.write("wrap it.sh", 'INSIDE=yes "$@"; echo "checked" "$CODE"; exit "$CODE"')
+    suite.tests("spy.log('import', os.getenv('INSIDE'))\ndef test_it(): pass")
+    for code in "09":
+        suite.env["CODE"] = code
+        ran = suite.pytest("--outlast-runner-prefix", "sh 'wrap it.sh'")
+        assert suite.values("import") == [None, "yes"]
+        assert (ran.code, "checked 9" in ran.out, "checked 0" in ran.out) == (
+            int(code == "9"),
+            code == "9",
+            False,
+        )
+    assert suite.unusual() == {"worker 1 (gw0)": "error"}
+
+
+def test_a_wrapper_that_starts_nothing_ends_the_run(suite):
+    suite.tests("def test_it(): pass")
+    ran = suite.pytest("--outlast-runner-prefix", "sh -c 'echo no licence >&2; exit 4'")
+    assert ran.code == 1 and "no licence" in ran.out
+
+
+@needs_gcc
+@pytest.mark.skipif(not shutil.which("valgrind"), reason="needs valgrind")
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="slow; one Python is enough")
+def test_valgrind_finds_a_bad_write(suite):
+    source = "#include <stdlib.h>\nvoid overrun(void) { volatile char *p = malloc(8); p[8] = 1; }"
+    compile_library(suite, "bad.so", source, "-g")
+    suite.tests("import ctypes\ndef test_it(): ctypes.CDLL('./bad.so').overrun()")
+    prefix = "valgrind -q --undef-value-errors=no --error-exitcode=9"
+    ran = suite.finish(suite.start_pytest("--outlast-runner-prefix", prefix), 300)
+    assert ran.code == 1 and "Invalid write of size 1" in ran.out and "overrun" in ran.out
+
+
+@needs_gcc
+def test_a_spawned_worker_writes_gcov_data(suite):
+    compile_library(suite, "counted.so", "int one(void) { return 1; }", "--coverage")
+    suite.tests("import ctypes\ndef test_it(): assert ctypes.CDLL('./counted.so').one()")
+    assert suite.pytest(SPAWN).code == 0 and list(suite.root.glob("*.gcda"))
+
+
+def test_a_worker_that_is_stuck_in_collection_is_named(suite):
+    suite.tests("if spy.nth('imported') > 1: spy.hold()\ndef test_it(): pass")
+    process = suite.start_held(SPAWN, "-o", "outlast_notice_after=0.1")
+    wait_until(lambda: "a spawned worker's collection has been running" in suite.output(process))
+    suite.release()
+    assert suite.finish(process).code == 0
