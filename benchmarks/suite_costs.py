@@ -1,4 +1,4 @@
-"""What the pytest door costs: memory, large suites, a replacement worker, waiting, and being switched off."""
+"""What the pytest plugin costs: memory, large suites, a replacement worker, waiting, and being switched off."""
 
 import operator
 import statistics
@@ -125,7 +125,7 @@ def _waiting(folder: Path) -> Row:
         before = sum(sum(each.cpu_times()[:2]) for each in runner)
         time.sleep(10)
         used = sum(sum(each.cpu_times()[:2]) for each in runner) - before
-    return Row("main process and template, waiting for tests", 10 * used, "% of a core", 1)
+    return Row("main process and fork server, waiting for tests", 10 * used, "% of a core", 1)
 
 
 def _switched_off(folder: Path) -> Row:

@@ -1,4 +1,4 @@
-"""What budgets, diagnosis and the ledger buy and cost in the pytest door."""
+"""What budgets, diagnosis and the ledger buy and cost in the pytest plugin."""
 
 import os
 from collections.abc import Iterator

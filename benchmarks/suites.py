@@ -1,4 +1,4 @@
-"""What the pytest door's benchmarks share: generated suites, the contenders' commands, and outcomes from JUnit."""
+"""What the pytest plugin's benchmarks share: generated suites, the contenders' commands, and outcomes from JUnit."""
 
 import sys
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The manual's links, its list of flags, and its examples for the pytest door."""
+"""The manual's links, its list of flags, and its examples for the pytest plugin."""
 
 import re
 import shlex
@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from harness import REPOSITORY
-from outlast._pytest import plugin
+from outlast._pytest import options
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 COMMANDS = {
@@ -38,11 +38,11 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_flags_in_the_manual_are_those_that_exist():
-    flags = {name for name, _, _ in plugin.FLAGS}
+    flags = {name for name, _, _ in options.FLAGS}
     reference = (REPOSITORY / "docs/pytest.md").read_text("utf-8")
     assert set(re.findall(r"^\| `--outlast-([a-z-]+)", reference, re.MULTILINE)) == flags
     assert set(re.findall(r"^\| `(outlast_\w+)", reference, re.MULTILINE)) == {
-        plugin.key_of(name) for name, _ in plugin.INI_ONLY
+        options.key_of(name) for name, _ in options.INI_ONLY
     }
     assert {
         flag for page in PAGES for flag in re.findall(r"--outlast-([a-z-]+)", page.read_text("utf-8"))

@@ -1,4 +1,4 @@
-"""Miniature suites for the pytest door's tests."""
+"""Miniature suites for the pytest plugin's tests."""
 
 import json
 import re

@@ -37,25 +37,25 @@ SIGNALS = [signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGSEGV, signa
 def strike(main, chance):
     """Returns whether a process was hit."""
     with contextlib.suppress(psutil.Error):
-        templates = main.children()
-        workers = [worker for template in templates for worker in template.children()]
-        victims = chance.choices([workers, templates, [main]], weights=[12, 3, 1])[0]
-        if not templates or not victims:
+        servers = main.children()
+        workers = [worker for server in servers for worker in server.children()]
+        victims = chance.choices([workers, servers, [main]], weights=[12, 3, 1])[0]
+        if not servers or not victims:
             return False
         victim, number = chance.choice(victims), chance.choice(SIGNALS)
         if number == signal.SIGINT and chance.random() < 0.8:  # it ends the run, even in a worker
             number = signal.SIGKILL
-        role = "main" if victim == main else "template" if victim in templates else "worker"
+        role = "main" if victim == main else "fork server" if victim in servers else "worker"
         print(f"{time.monotonic():.3f} {number.name} to the {role}, pid {victim.pid} of {main.pid}")
         victim.send_signal(number)
-        # A stopped template may be left so. The long pause outlasts a test's timeout.
-        if number == signal.SIGSTOP and (victim not in templates or chance.random() < 0.8):
+        # A stopped fork server may be left so. The long pause outlasts a test's timeout.
+        if number == signal.SIGSTOP and (victim not in servers or chance.random() < 0.8):
             time.sleep(chance.uniform(0, 0.1) if chance.random() < 0.9 else 1.3)
             victim.send_signal(signal.SIGCONT)
         # Each of the two cleans up after the other, so they must not die together.
         if victim == main and number in (signal.SIGKILL, signal.SIGSEGV):
             wait_until(lambda: main.status() == psutil.STATUS_ZOMBIE)
-        elif victim in templates and number in (signal.SIGKILL, signal.SIGSEGV):
+        elif victim in servers and number in (signal.SIGKILL, signal.SIGSEGV):
             wait_until(lambda: not victim.is_running() and not set(workers) & set(main.children()))
         return True
     return False

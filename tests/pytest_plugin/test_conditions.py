@@ -73,11 +73,11 @@ def test_an_odd_folder_in_an_ascii_locale(tmp_path, start):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="every other test already runs without privileges")
 def test_a_user_without_privileges(suite):
-    suite.tests(MIXED + '    def test_strays(): subprocess.Popen(["setsid", "sleep", "600"])\n')
+    suite.tests(MIXED + '    def test_leaks(): subprocess.Popen(["setsid", "sleep", "600"])\n')
     suite.root.chmod(0o777)
     # The one capability lets that user read an interpreter that lies in root's home.
     become = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
     become += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
     ran = suite.run(*become, sys.executable, "-m", "pytest", "-p", "outlast", TWO, "--basetemp=temp")
-    assert totals(ran) == "2 failed, 7 passed" and "stray process: ended" in ran.out
+    assert totals(ran) == "2 failed, 7 passed" and "leaked process: ended" in ran.out
     assert (suite.root / ".pytest_cache/d/outlast/history.sqlite").stat().st_uid == 65534

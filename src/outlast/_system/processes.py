@@ -56,6 +56,10 @@ def descendants(pid: int) -> list[psutil.Process]:
         return []
 
 
+def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
+    return [each for root in roots for each in (root, *descendants(root.pid))]
+
+
 def own_descendants() -> list[psutil.Process]:
     """Spares the common case, no children at all, a walk over every process of the machine."""
     try:

@@ -9,8 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from outlast._pytest.common.output import cut_sections
-from outlast._pytest.ipc import messages as wire
+from outlast._pytest.ipc import messages, pickling
 
 plain = st.recursive(
     st.none() | st.integers() | st.text() | st.binary(),
@@ -20,11 +19,9 @@ plain = st.recursive(
 
 
 @given(st.lists(plain, max_size=4), st.integers(1, 40))
-def test_messages_survive_any_cutting_of_the_stream(messages, size):
-    stream, inbox = b"".join(map(wire.frame, messages)), wire.Inbox()
-    assert [
-        each for at in range(0, len(stream), size) for each in inbox.feed(stream[at : at + size])
-    ] == messages
+def test_messages_survive_any_cutting_of_the_stream(sent, size):
+    stream, inbox = b"".join(map(pickling.frame, sent)), pickling.Inbox()
+    assert [each for at in range(0, len(stream), size) for each in inbox.feed(stream[at : at + size])] == sent
 
 
 class Zone(datetime.tzinfo):
@@ -49,24 +46,22 @@ class Unprintable:
     ],
 )
 def test_odd_values_print_as_they_did(value):
-    arrived = wire.unpack(wire.pack(wire.unpack(wire.pack([value]))))[0]  # again, as from the ledger
+    arrived = pickling.unpack(pickling.pack(pickling.unpack(pickling.pack([value]))))[
+        0
+    ]  # again, as from the ledger
     assert (str(arrived), repr(arrived)) == (str(value), repr(value))
 
 
 def test_containers_keep_their_contents_and_nothing_raises():
-    arrived = wire.unpack(wire.pack(collections.OrderedDict(odd=Unprintable())))
+    arrived = pickling.unpack(pickling.pack(collections.OrderedDict(odd=Unprintable())))
     assert str(arrived["odd"]) == "<unprintable Unprintable>"
 
 
 def test_nothing_but_messages_is_rebuilt():
     with pytest.raises(pickle.UnpicklingError):
-        wire.unpack(pickle.dumps(threading.Thread))
+        pickling.unpack(pickle.dumps(threading.Thread))
 
 
-@given(st.lists(st.integers(0, 3000), max_size=5), st.integers(100, 4000))
-def test_cut_sections_fit_and_keep_their_ends(sizes, limit):
-    sections = [("title", "<" + "#" * size + ">") for size in sizes]
-    cut = cut_sections(sections, limit)
-    assert sum(text.count("#") for _, text in cut) <= limit
-    assert all(text[0] + text[-1] == "<>" for _, text in cut)
-    assert cut == sections or sum(sizes) + 2 * len(sizes) > limit
+def test_messages_keep_their_types():
+    request = pickling.unpack(pickling.pack(messages.StopRequest(messages.StopKind.EXIT, "enough")))
+    assert request.kind is messages.StopKind.EXIT and request.message == "enough"

@@ -1,8 +1,9 @@
+import re
 import sys
 
 import pytest
 
-from pytest_plugin.support import ONE
+from pytest_plugin.support import ONE, TWO
 
 BAD = "jobs=0 jobs=two recycle=often max-rss=lots max-rss=0 batch-size=-1 timeout=soon timeout= retries=1.5"
 BAD += " max-output=x keep-together=scope start=now runner-prefix=no-such-tool resource=vram resource=a=b"
@@ -70,7 +71,7 @@ def test_switched_off_it_loads_and_changes_nothing(suite):
         @pytest.mark.outlast(fresh=True, timeout="nonsense")
         def test_it(pytestconfig):
             assert sorted(name for name in sys.modules if name.startswith("outlast")) == [
-                "outlast", "outlast._pytest", "outlast._pytest.plugin"]
+                "outlast", "outlast._pytest", "outlast._pytest.options", "outlast._pytest.plugin"]
             assert "psutil" not in sys.modules and not hasattr(pytestconfig, "workerinput")
     """)
     assert suite.pytest("--strict-markers").code == 0
@@ -81,3 +82,26 @@ def test_some_flags_run_in_process(suite, flags):
     suite.tests("spy.log('pid')\ndef test_it(worker_id): spy.log('pid'); assert worker_id == 'master'")
     ran = suite.pytest("--outlast", *flags)
     assert ran.code == 0 and len(set(suite.pids("pid"))) == 1 and "running in process" in ran.out
+
+
+def test_the_debug_log_says_why_a_worker_was_idle_and_why_it_was_replaced(suite):
+    suite.write("conftest.py", "import logging; logging.basicConfig(level=0)")
+    suite.tests("""
+        def test_fails(): assert spy.nth("fails") > 1
+        @pytest.mark.serial
+        def test_alone(): pass
+    """)
+    ran = suite.pytest(TWO, "--outlast-retries=1", "--outlast-debug=debug.log")
+    log = suite.read("debug.log")
+    assert ran.code == 0 and "Start lease" not in ran.out
+    assert all(
+        re.match(r"[\d-]+ [\d:,]+ \[\d+\] (event|scheduler|executor): ", line) for line in log.splitlines()
+    )
+    assert "idle: 1 of the worker slots, since test_it.py::test_alone waits to run alone" in log
+    assert re.search(r"WorkerExited\(number=1, slot=0, reason=.*after a failure", log)
+    assert "Requeued unit=test_it.py::test_fails why=retry" in log
+
+
+def test_a_debug_log_that_cannot_be_written_is_a_usage_error(suite):
+    ran = suite.pytest("--outlast-debug=no/such/folder.log")
+    assert ran.code == 4 and "--outlast-debug: " in ran.out and "Traceback" not in ran.out

@@ -157,17 +157,17 @@ def test_a_long_test_is_named_and_the_end_estimated(suite):
     assert suite.finish(process).code == 0
 
 
-def test_a_worker_that_starts_before_its_orders_come_loses_no_test(suite):
+def test_a_worker_that_starts_before_its_tests_come_loses_no_test(suite):
     suite.write(
         "conftest.py",
         """
         import spy
-        from outlast._pytest.main.workers.proxy import Handle
-        give = Handle.give
+        from outlast._pytest.main.workers.proxy import WorkerProxy
+        give = WorkerProxy.give
         def give_late(self, *args):
-            spy.until(lambda: len(spy.logged("started")) >= self.brief.number)
+            spy.until(lambda: len(spy.logged("started")) >= self.spec.number)
             give(self, *args)
-        Handle.give = give_late
+        WorkerProxy.give = give_late
         def pytest_outlast_worker_start(): spy.log("started")
     """,
     )

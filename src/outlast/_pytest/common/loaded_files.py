@@ -22,7 +22,7 @@ def watch_loads(patch: pytest.MonkeyPatch) -> None:
     patch.setattr(SourceFileLoader, "get_code", noting)
 
 
-class Loaded:
+class LoadedFiles:
     def __init__(self, config: pytest.Config) -> None:
         self._root = os.path.join(config.rootpath, "")  # noqa: PTH118
         self._modules: set[str] = set()

@@ -1,5 +1,8 @@
-"""Keeping the start and the end of too much captured output. Runs in workers and the main process."""
+"""Output: flushing it, and keeping the start and the end of too much."""
 
+import contextlib
+import ctypes
+import sys
 from os import fstat, pread
 from pathlib import Path
 
@@ -40,3 +43,11 @@ def cut_sections(sections: Sections, limit: int) -> Sections:
         (title, text if len(text) <= share else text[:half] + _MARK + text[len(text) - half :])
         for title, text in sections
     ]
+
+
+def flush_streams() -> None:
+    """Before a fork, or buffered output would be written twice; before `os._exit`, or it would be lost."""
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with contextlib.suppress(Exception):
+            stream.flush()  # type: ignore[union-attr]
+    ctypes.CDLL(None).fflush(None)

@@ -1,14 +1,17 @@
-"""Every use of pytest's and pluggy's private parts, so that a new release has one place to break."""
+"""pytest's and pluggy's private parts, other than those of its reporters."""
 
 import contextlib
+import functools
 import gc
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pytest
-from _pytest import junitxml, threadexception, unraisableexception, warnings
+from _pytest import threadexception, unraisableexception, warnings
+
+from outlast._pytest.common.output import read_cut
 
 Teardown = Callable[[Any], None]
 
@@ -22,13 +25,6 @@ def ini_value(config: pytest.Config, key: str) -> Any:
         if config._parser._inidict[key][1] == "string" and type(value) in (int, float):
             return str(value)
         raise pytest.UsageError(f"{key}: {error}") from None
-
-
-def mute(config: pytest.Config, plugin: object, keep: tuple[str, ...] = ()) -> None:
-    """Stop calling a plugin's hooks, but leave it for others to find by name."""
-    for hook in config.pluginmanager.get_hookcallers(plugin) or ():
-        if hook.name not in keep:
-            hook._remove_plugin(plugin)
 
 
 # Set-up and teardown
@@ -96,17 +92,24 @@ def captured(item: pytest.Item, phase: str) -> contextlib.AbstractContextManager
     return manager.item_capture(phase, item) if manager else contextlib.nullcontext()
 
 
-def file_captures(config: pytest.Config) -> Iterator[tuple[str, Any]]:
-    """The objects that capture descriptors 1 and 2 into their `tmpfile`, and whose `snap` empties it."""
+def capture_into(config: pytest.Config, create: Callable[[str], int], limit: int) -> None:
+    """Capture descriptors 1 and 2 into files from `create`, and keep at most `limit` bytes of each phase."""
     both = getattr(config.pluginmanager.get_plugin("capturemanager"), "_global_capturing", None)
     for name, attribute in (("stdout", "out"), ("stderr", "err")):
-        if hasattr(capture := getattr(both, attribute, None), "targetfd"):
-            yield name, capture
+        capture: Any = getattr(both, attribute, None)
+        if hasattr(capture, "targetfd"):
+            # Under the old descriptor: restarting the capture would close streams that modules bound at import.
+            file = create(name)
+            os.dup2(file, capture.tmpfile.fileno(), inheritable=False)
+            os.close(file)
+            capture.snap = functools.partial(_take_output, capture.tmpfile, limit)
 
 
-def logs_are_live(config: pytest.Config) -> bool:
-    plugin = config.pluginmanager.get_plugin("logging-plugin")
-    return bool(plugin and plugin._log_cli_enabled())
+def _take_output(file: Any, limit: int) -> str:
+    if text := read_cut(file.fileno(), limit):
+        file.seek(0)
+        file.truncate()
+    return text
 
 
 # What a worker must have of its own
@@ -136,25 +139,6 @@ def raise_late_errors(config: pytest.Config) -> None:
         unraisableexception.collect_unraisable(config)
     if threadexception.thread_exceptions in config.stash:
         threadexception.collect_thread_exception(config)
-
-
-# JUnit and the terminal
-
-xml_escape = junitxml.bin_xml_escape
-
-
-def junit_writer(config: pytest.Config) -> Any:
-    return config.stash.get(junitxml.xml_key, None)
-
-
-def replace_junit_writer(config: pytest.Config, stand_in: Any) -> None:
-    config.stash[junitxml.xml_key] = stand_in
-
-
-def start_new_line(terminal: pytest.TerminalReporter) -> None:
-    terminal.ensure_newline()
-    if terminal._tw.width_of_current_line:
-        terminal._tw.line()
 
 
 def append_to_log_file(config: pytest.Config) -> None:

@@ -24,7 +24,7 @@ class Interrupts:
         self.restore()
 
     def restore(self) -> None:
-        """Also in the template, so that tests find the handlers that a plain run has."""
+        """Also in the fork server, so that tests find the handlers that a plain run has."""
         for number, handler in self._previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
 

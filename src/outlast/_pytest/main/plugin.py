@@ -1,23 +1,19 @@
-"""The plugin that is registered once outlast is switched on. Runs in the main process."""
+"""The plugin that is registered once outlast is switched on."""
 
 import os
-import sys
-import time
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
-from outlast._pytest.common import loaded_files as loaded
-from outlast._pytest.common.heap import CalmCollector
-from outlast._pytest.common.randomness import Randomness
-from outlast._pytest.compat import plugins as adapters
-from outlast._pytest.compat import xdist as foreign
+from outlast._pytest.common import loaded_files
+from outlast._pytest.compat import plugins, replaced, xdist
 from outlast._pytest.main.collect import selection
-from outlast._pytest.main.collect.fork_safety import Hazards
+from outlast._pytest.main.collect.collection import Collection
 from outlast._pytest.main.results.console import Console
-from outlast._pytest.main.run import Collection, Run
+from outlast._pytest.main.run import Run
 from outlast._pytest.main.settings import read_settings
+from outlast._system import debug_log
 
 _IN_PROCESS_FLAGS = {
     "collectonly": "",
@@ -34,7 +30,7 @@ _IN_PROCESS_FLAGS = {
 }
 
 
-class Door:
+class MainPlugin:
     def __init__(self, config: pytest.Config) -> None:
         """Runs before conftest files are imported, unless one of them loads the plugin."""
         self._config = config
@@ -44,22 +40,18 @@ class Door:
 
         environment = pytest.MonkeyPatch()
         config.add_cleanup(environment.undo)
-        environment.delenv(foreign.WORKER, raising=False)  # that of an enclosing run
-        environment.setenv(foreign.RUN_ID, os.urandom(16).hex())
+        environment.delenv(xdist.WORKER, raising=False)  # that of an enclosing run
+        environment.setenv(xdist.RUN_ID, os.urandom(16).hex())
         if "PYTORCH_NVML_BASED_CUDA_CHECK" not in os.environ:
             # Lets `torch.cuda.is_available()` answer without making a context, which a fork cannot use.
             environment.setenv("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-        foreign.prepare(config)
-        loaded.watch_loads(environment)
+        xdist.prepare(config)
+        loaded_files.watch_loads(environment)
 
         devices = config.known_args_namespace.__dict__.get("outlast_devices") or config.getini(
             "outlast_devices"
         )
-        hazards = Hazards({foreign.WORKER, devices.partition("=")[0].strip()})
-        config.add_cleanup(hazards.stop_watching)
-        collector = CalmCollector()
-        config.add_cleanup(collector.restore)
-        self._collection = Collection(time.time(), list(sys.path), hazards, Randomness(), collector, [])
+        self._collection = Collection(config, {xdist.WORKER, devices.partition("=")[0].strip()})
 
     def take_over(self) -> None:
         """Before any other plugin acts on the command line."""
@@ -68,22 +60,27 @@ class Door:
         self._in_process = next((flag for name, flag in _IN_PROCESS_FLAGS.items() if options.get(name)), None)
         if options.get("numprocesses") == 0 and options["outlast_jobs"] is None:
             self._in_process = "-n 0"
-        foreign.stand_down_xdist(self._config.option)
+        xdist.switch_off(self._config.option)
         if self._in_process is None:
-            foreign.stand_down_the_rest(self._config)
+            replaced.switch_off(self._config)
+        if self._settings.debug:
+            try:
+                self._config.add_cleanup(debug_log.start(self._settings.debug))
+            except OSError as error:
+                raise pytest.UsageError(f"--outlast-debug: {error}") from None
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        foreign.register_markers(config)
+        replaced.register_markers(config)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         if isinstance(collector, pytest.Session):
-            self._collection.hazards.look("a conftest file or plugin")
+            self._collection.fork_safety.look("a conftest file or plugin")
         report = yield
         if isinstance(collector, pytest.File):
-            self._collection.hazards.look(collector.nodeid)
+            self._collection.fork_safety.look(collector.nodeid)
         elif isinstance(collector, pytest.Directory):
-            self._collection.hazards.look(f"{collector.nodeid}/conftest.py")
+            self._collection.fork_safety.look(f"{collector.nodeid}/conftest.py")
         return report
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -104,15 +101,15 @@ class Door:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         """Returning None leaves the run to pytest's own loop."""
-        self._collection.hazards.look("collection")
-        self._collection.hazards.stop_watching()
+        self._collection.fork_safety.look("collection")
+        self._collection.fork_safety.stop_watching()
         if not session.items or (
             session.testsfailed and not session.config.option.continue_on_collection_errors
         ):
             if session.testsfailed and self._in_process is None:
                 Run(session, self._settings, self._collection, [], self._console).record_failed_collection()
             return None
-        in_use = adapters.in_use(session.config)
+        in_use = plugins.in_use(session.config)
         reasons = (adapter.reason_to_stay_in_process() for adapter in in_use)
         if (
             why := self._in_process if self._in_process is not None else next(filter(None, reasons), None)
@@ -121,7 +118,7 @@ class Door:
             return True
         if why:
             self._console.notice(f"running in process, unsupervised: {why}")
-        self._collection.collector.restore()
+        self._collection.gc_thresholds.restore()
         return None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -1,4 +1,4 @@
-"""Flags and ini keys, read and checked. Runs in the main process."""
+"""Flags and ini keys, read and checked."""
 
 import os
 import re
@@ -11,9 +11,8 @@ from typing import NamedTuple, TypeVar
 
 import pytest
 
-from outlast._pytest.compat import internals
-from outlast._pytest.compat import xdist as foreign
-from outlast._pytest.plugin import key_of
+from outlast._pytest.compat import internals, replaced
+from outlast._pytest.options import key_of
 from outlast._system.quantities import parse_amount, parse_duration, parse_size
 
 T = TypeVar("T")
@@ -50,17 +49,18 @@ class Settings:
     only: list[str]
     resume: bool
     state: Path | None
+    debug: Path | None
     serial: str
     strays: str
     diagnose_budget: float
     notice_after: float
     stepwise: bool  # it skips all before the failure next time, so all of those must have run
-    limits: foreign.Limits
+    limits: replaced.Limits
 
 
 def read_settings(config: pytest.Config) -> Settings:
     """Our flag wins over another plugin's, which wins over our ini key."""
-    theirs = foreign.as_our_flags(config)
+    theirs = replaced.as_our_flags(config)
 
     def given(name: str) -> tuple[str, object]:
         key = key_of(name)
@@ -83,7 +83,10 @@ def read_settings(config: pytest.Config) -> Settings:
         in_ini = [parsed(key, each, parse) for each in internals.ini_value(config, key)]
         return in_ini + [parsed(f"--outlast-{name}", each, parse) for each in config.getoption(key) or ()]
 
-    state_base = config.invocation_params.dir if config.option.outlast_state else config.rootpath
+    def path(name: str) -> Path | None:
+        base = config.invocation_params.dir if config.getoption(key_of(name)) else config.rootpath
+        return one(name, lambda text: base / os.path.expanduser(text), None)  # noqa: PTH111
+
     diagnose = bool(given("diagnose")[1])
     together = str if given("keep-together")[0] == "--dist" else _choice("none", "class", "module")
     settings = Settings(
@@ -105,13 +108,14 @@ def read_settings(config: pytest.Config) -> Settings:
         shard=one("shard", _shard, None),
         only=list(dict.fromkeys(many("only", str))),
         resume=bool(given("resume")[1]),
-        state=one("state", lambda text: state_base / os.path.expanduser(text), None),  # noqa: PTH111
+        state=path("state"),
+        debug=path("debug"),
         serial=one("serial", _choice("before", "after"), "after"),
         strays=one("strays", _choice("end", "keep"), "end"),
         diagnose_budget=one("diagnose-budget", parse_duration, 300.0),
         notice_after=one("notice-after", parse_duration, 30.0),
         stepwise=bool(getattr(config.option, "stepwise", False)),
-        limits=foreign.read_limits(config),
+        limits=replaced.read_limits(config),
     )
     if settings.runner_prefix and settings.start == "fork":
         raise pytest.UsageError("--outlast-runner-prefix needs spawned workers; drop --outlast-start fork")

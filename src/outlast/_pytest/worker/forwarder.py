@@ -1,4 +1,4 @@
-"""Gathering all that a test reports, for the main process. Runs in workers, and never raises into a test."""
+"""Gathering all that a test reports, for the main process. It never raises into a test."""
 
 import functools
 import os
@@ -9,13 +9,15 @@ from typing import Any
 
 import pytest
 
-from outlast._pytest.common.loaded_files import Loaded
+from outlast._pytest.common.loaded_files import LoadedFiles
 from outlast._pytest.common.output import cut_sections
-from outlast._pytest.compat import internals
-from outlast._pytest.compat import xdist as foreign
-from outlast._pytest.ipc import messages as wire
+from outlast._pytest.compat import junit
+from outlast._pytest.compat.rerunfailures import deserves_retry
 from outlast._pytest.ipc.channel import PHASE, Phase, WorkerEnd
+from outlast._pytest.ipc.messages import Details, PartialReports, PlainPass, RecordedWarning, Report
+from outlast._pytest.ipc.pickling import shown
 
+_NO_DETAILS = Details()
 _PLAIN_FIELDS = len(vars(pytest.TestReport("", ("", 0, ""), {}, "passed", None, "call")))
 
 
@@ -24,22 +26,22 @@ class Forwarder:
 
     def __init__(self, config: pytest.Config) -> None:
         self.failed = False
-        self.notes: dict[str, Any] = {}
-        self.waited = 0.0  # for the next order, which is no part of the teardown's time
+        self.details = Details()
+        self.waited = 0.0  # for the next test, which is no part of the teardown's time
         self._config = config
         self._held: list[pytest.TestReport] = []
         self._sent = False
         self._item: pytest.Item | None = None
         self._renamed: str | None = None
         self._getpid, self._clock = os.getpid, time.perf_counter
-        self._loaded = Loaded(config)
+        self._loaded = LoadedFiles(config)
         self._loaded.take_new()  # the main process knows those of collection
         if getattr(config.option, "xmlpath", None):
-            internals.replace_junit_writer(config, _JUnitStandIn(self, config.getini("junit_family")))
+            junit.StandIn(config, lambda: self.details)
 
-    def connect(self, berth: WorkerEnd, max_output: int) -> None:
-        self._berth, self._max_output, self._pid = berth, max_output, os.getpid()
-        self.notes = {}
+    def connect(self, channel: WorkerEnd, max_output: int) -> None:
+        self._channel, self._max_output, self._pid = channel, max_output, os.getpid()
+        self.details = Details()
 
     def begin(self, item: pytest.Item, renamed: str | None) -> None:
         self._item = item
@@ -47,11 +49,8 @@ class Forwarder:
         self.waited = 0.0
         self._renamed = renamed
 
-    def note(self, kind: str, entry: object) -> None:
-        self.notes.setdefault(kind, []).append(entry)
-
     def leave_if_forked(self) -> None:
-        """A child that a test forked has come back into pytest. Two workers in one berth would garble it."""
+        """A child that a test forked has come back into pytest. Two workers on one channel would garble it."""
         if self._getpid() != self._pid:
             os._exit(int(self.failed))
 
@@ -69,24 +68,20 @@ class Forwarder:
         if not _is_plain(report):
             self.flush()
         if report.when == "setup" and report.outcome == "passed":
-            self._berth.row[PHASE] = Phase.CALL
+            self._channel.row[PHASE] = Phase.CALL
         elif not hasattr(report, "context"):  # which a subtest's report has
-            self._berth.row[PHASE] = Phase.TEARDOWN
+            self._channel.row[PHASE] = Phase.TEARDOWN
 
     def pytest_exception_interact(self, node: pytest.Item, call: pytest.CallInfo[Any]) -> None:
-        if (
-            call.excinfo
-            and isinstance(node, pytest.Item)
-            and not foreign.deserves_retry(node, call.excinfo.value)
-        ):
-            self.notes["final"] = True
+        if call.excinfo and isinstance(node, pytest.Item) and not deserves_retry(node, call.excinfo.value):
+            self.details.retryable = False
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
         if when == "runtest":
             found, kind = warning_message, warning_message.category
             place = (str(found.filename), found.lineno, found.line, found.source is not None)
-            self.note(
-                "warnings", wire.WarningNote(kind.__module__, kind.__name__, str(found.message), *place)
+            self.details.warnings.append(
+                RecordedWarning(kind.__module__, kind.__name__, str(found.message), *place)
             )
 
     @pytest.hookimpl(wrapper=True)
@@ -99,14 +94,14 @@ class Forwarder:
             return (yield)
         finally:
             instance = (fixturedef.argname, request.node.nodeid, request.param_index)
-            self.note("fixtures", (instance, self._clock() - start))
+            self.details.fixtures.append((instance, self._clock() - start))
             fixturedef.addfinalizer(functools.partial(self._before_teardown_of, fixturedef.argname))
 
     def _before_teardown_of(self, fixture: str) -> None:
-        if self._berth.row[PHASE] == Phase.TEARDOWN and fixture not in getattr(
+        if self._channel.row[PHASE] == Phase.TEARDOWN and fixture not in getattr(
             self._item, "fixturenames", ()
         ):
-            self._berth.row[PHASE], self.notes["others_teardown"] = Phase.OTHERS_TEARDOWN, True
+            self._channel.row[PHASE], self.details.others_teardown = Phase.OTHERS_TEARDOWN, True
 
     def add_teardown_failure(self, report: pytest.TestReport) -> None:
         self.failed = True
@@ -118,9 +113,9 @@ class Forwarder:
 
     def flush(self) -> None:
         self._sent = True
-        self._berth.send(wire.Progress(self._serialise_held()))
+        self._channel.send(PartialReports(self._serialise_held()))
 
-    def take_reports(self) -> list[wire.Report] | wire.PlainPass:
+    def take_reports(self) -> list[Report] | PlainPass:
         held = self._held
         if len(held) == 3 and not self._sent and _is_plain(held[2]) and not self._renamed:
             self._held = []
@@ -128,13 +123,14 @@ class Forwarder:
             return held[1].location, held[1].keywords, times
         return self._serialise_held()
 
-    def take_notes(self) -> dict[str, Any]:
-        if files := self._loaded.take_new():
-            self.notes["files"] = files
-        notes, self.notes = self.notes, {}
-        return notes
+    def take_details(self) -> Details | None:
+        self.details.files = self._loaded.take_new()
+        if self.details == _NO_DETAILS:
+            return None
+        details, self.details = self.details, Details()
+        return details
 
-    def _serialise_held(self) -> list[wire.Report]:
+    def _serialise_held(self) -> list[Report]:
         held, self._held = self._held, []
         reports = []
         for report in held:
@@ -145,7 +141,7 @@ class Forwarder:
                 data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
             if isinstance(data["longrepr"], str) and not isinstance(report.longrepr, str):
                 # The short summary would take a plain string's first line for the message.
-                data["longrepr"] = wire.shown(data["longrepr"])
+                data["longrepr"] = shown(data["longrepr"])
             data["sections"] = cut_sections(data["sections"], self._max_output)
             if self._renamed:
                 data["nodeid"] = self._renamed
@@ -160,23 +156,3 @@ def _is_plain(report: pytest.TestReport) -> bool:
         and not (report.sections or report.user_properties or report.longrepr)
         and len(vars(report)) == _PLAIN_FIELDS
     )
-
-
-class _JUnitStandIn:
-    """What `record_testsuite_property` and `record_xml_attribute` find in place of the JUnit writer."""
-
-    def __init__(self, forwarder: Forwarder, family: str) -> None:
-        self._forwarder = forwarder
-        self.family = family
-
-    def add_global_property(self, name: str, value: object) -> None:
-        __tracebackhide__ = True
-        if not isinstance(name, str):
-            raise TypeError(f"name parameter needs to be a string, but {type(name).__name__} given")
-        self._forwarder.note("suite_properties", (name, str(value)))
-
-    def node_reporter(self, _: object) -> "_JUnitStandIn":
-        return self
-
-    def add_attribute(self, name: str, value: object) -> None:
-        self._forwarder.note("attributes", (str(name), str(value)))

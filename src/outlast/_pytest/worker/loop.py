@@ -1,4 +1,4 @@
-"""A worker: takes orders one at a time, runs each test through pytest's own protocol, and says why it leaves.
+"""A worker: takes tests from its queue one at a time, runs each through pytest's own protocol, and says why it leaves.
 
 pytest wants to know the next test before this one starts, to know what to tear down. A worker decides only
 once the test's own fixtures are down, so no test is ever promised to a worker that is busy with a slow one.
@@ -11,50 +11,50 @@ import signal
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import pytest
 
+from outlast._pytest.common.output import flush_streams
 from outlast._pytest.common.randomness import Randomness
-from outlast._pytest.compat import internals
+from outlast._pytest.compat import internals, interpreter
 from outlast._pytest.compat.plugins import Adapter
-from outlast._pytest.fork_server.server import flush_streams
-from outlast._pytest.ipc import channel as berth
-from outlast._pytest.ipc import messages as wire
-from outlast._pytest.ipc.channel import (
-    ATTEMPT,
-    FAILURES,
-    HALTED,
-    INDEX,
-    PHASE,
-    PID,
-    SINCE,
-    Phase,
-    Scratch,
-    WorkerEnd,
+from outlast._pytest.ipc import channel
+from outlast._pytest.ipc.channel import ATTEMPT, FAILURES, INDEX, PHASE, PID, SINCE, STOPPED, Phase, Scratch
+from outlast._pytest.ipc.messages import (
+    ExitReason,
+    NotCollected,
+    QueueEmpty,
+    StopKind,
+    StopRequest,
+    WorkerExiting,
+    WorkerSpec,
 )
-from outlast._pytest.ipc.messages import Parting
-from outlast._pytest.worker import isolation as isolate
+from outlast._pytest.worker import isolation
 from outlast._pytest.worker.forwarder import Forwarder
-from outlast._pytest.worker.memory import Gauge
+from outlast._pytest.worker.memory import MemoryMeter
+
+
+class Collected(NamedTuple):
+    """The tests, by the main process's numbers."""
+
+    items: Sequence[pytest.Item | None]  # None where a spawned worker lacks one
+    renamed: Mapping[int, str]  # the main process's ids for those that go by another one here
+    errors: str = ""
 
 
 class Worker:
     def __init__(
         self,
         session: pytest.Session,
-        items: Sequence[pytest.Item | None],
-        renamed: Mapping[int, str],
+        collected: Collected,
         scratch: Scratch,
         adapters: Sequence[Adapter],
         randomness: Randomness,
     ) -> None:
-        """Does what all workers have in common; in the template, that is once for all of them.
-
-        A spawned worker has no item for a test that it did not collect, and some that go by another id.
-        """
+        """Does what all workers have in common; in the fork server, that is once for all of them."""
         self._session, self._config = session, session.config
-        self._items, self._renamed = items, renamed
+        self._items, self._renamed, self._collection_errors = collected
         self._scratch, self._adapters, self._randomness = scratch, adapters, randomness
         self._forwarder = Forwarder(self._config)
         self._config.pluginmanager.register(self._forwarder, "outlast-forwarder")
@@ -63,60 +63,60 @@ class Worker:
         self._clock = time.monotonic  # our own reference, which freezegun and mocks do not reach
         self._item: pytest.Item | None = None
         self._provisional: pytest.Item | None = None
-        self._order = 0
+        self._entry = 0
         self._next: int | None = None
-        self._parting: Parting | None = None
+        self._exit_reason: ExitReason | None = None
         self._count = 0
         self._interrupted = self._teardown_raised = False
         self._errors: list[str] = []
 
-    def run(self, brief: wire.Brief) -> NoReturn:
+    def run(self, spec: WorkerSpec) -> NoReturn:
         # Only a fresh interpreter's C exit handlers, such as gcov's, are all its own.
-        leave: Callable[[int], NoReturn] = ctypes.PyDLL(None).exit if brief.command else os._exit
-        self._brief = brief
-        self._berth = WorkerEnd(self._scratch, brief.slot)
-        self._row = self._berth.row
-        self._forwarder.connect(self._berth, brief.max_output)
-        isolate.own_files(self._config, self._scratch, brief)
+        leave: Callable[[int], NoReturn] = ctypes.PyDLL(None).exit if spec.command else os._exit
+        self._spec = spec
+        self._channel = channel.WorkerEnd(self._scratch, spec.slot)
+        self._row = self._channel.row
+        self._forwarder.connect(self._channel, spec.max_output)
+        isolation.own_files(self._config, self._scratch, spec)
         self._randomness.enter_worker()
-        signal.signal(berth.INTERRUPT, self._on_interrupt)
+        signal.signal(channel.INTERRUPT, self._on_interrupt)
         self._row[SINCE], self._row[PHASE], self._row[PID] = self._clock(), Phase.BETWEEN, os.getpid()
 
-        with self._halting_the_run():
+        with self._stopping_the_run_on_error():
             for adapter in self._adapters:
-                adapter.worker_started(self._scratch, brief)
-            self._config.hook.pytest_outlast_worker_start(config=self._config, slot=brief.slot)
-            self._gauge = Gauge()
-            if brief.meet:
-                self._meet(*brief.meet)
-            # Without asking: the first orders may still be on their way, and asking would end their lease.
-            self._heed(self._berth.wait_and_take())
-            while self._parting is None:
+                adapter.worker_started(self._scratch, spec)
+            self._config.hook.pytest_outlast_worker_start(config=self._config, slot=spec.slot)
+            self._memory = MemoryMeter()
+            if spec.start_after:
+                self._wait_for(*spec.start_after)
+            # Without asking: the first tests may still be on their way, and asking would end their lease.
+            self._accept(self._channel.wait_and_take())
+            while self._exit_reason is None:
                 self._run_test()
 
         self._forwarder.leave_if_forked()
         self._interrupted = True
         self._row[SINCE], self._row[PHASE] = self._clock(), Phase.BETWEEN
         self._clean_up()
-        notes = {adapter.name: adapter.worker_finishing() for adapter in self._adapters}
+        data = {adapter.name: adapter.worker_finishing() for adapter in self._adapters}
         flush_streams()
-        self._berth.send(wire.Leaving(str(self._parting or Parting.FINISHED), self._errors, notes))
+        self._channel.send(WorkerExiting(self._exit_reason or ExitReason.FINISHED, self._errors, data))
         leave(0)
 
     def _run_test(self) -> None:
         assert self._next is not None
-        self._order, self._next = self._next, None
-        index = self._order >> berth.INDEX_SHIFT
+        self._entry, self._next = self._next, None
+        index = self._entry >> channel.INDEX_SHIFT
         row, session, forwarder = self._row, self._session, self._forwarder
-        if row[HALTED]:
-            self._parting = Parting.FINISHED
+        if row[STOPPED]:
+            self._exit_reason = ExitReason.FINISHED
             return
         started = self._clock()
         row[SINCE], row[PHASE], row[INDEX] = started, Phase.SETUP, index
         item = self._item = self._items[index]
         if item is None:
-            self._berth.send(([], True, started, 0.0, 0, 0, {"uncollected": True}))
-            self._take_order()
+            self._channel.send(NotCollected(self._collection_errors))
+            self._take_entry()
             return
         self._count += 1
         self._teardown_raised = False
@@ -128,25 +128,25 @@ class Worker:
         self._config.hook.pytest_runtest_protocol(item=item, nextitem=self._provisional)
 
         # A failure may have come after the choice, or a plugin's own protocol may never have asked for one.
-        self._parting = self._parting or self._outcome_parting()
+        self._exit_reason = self._exit_reason or self._exit_for_outcome()
         self._choose_next()
-        if self._parting:
+        if self._exit_reason:
             self._finish_teardown(item)
         self._item = None
         seconds = self._clock() - started - forwarder.waited
         for adapter in self._adapters:
-            if (note := adapter.test_finished()) is not None:
-                forwarder.notes[adapter.name] = note
-        reports, peaks = forwarder.take_reports(), self._gauge.peaks(seconds)
-        done = (reports, forwarder.failed, started, seconds, *peaks, forwarder.take_notes())
-        self._berth.send(done, urgent=forwarder.failed)
+            if (data := adapter.test_finished()) is not None:
+                forwarder.details.plugin_data[adapter.name] = data
+        reports, peaks = forwarder.take_reports(), self._memory.peaks(seconds)
+        done = (reports, forwarder.failed, started, seconds, *peaks, forwarder.take_details())
+        self._channel.send(done, urgent=forwarder.failed)
         row[PHASE] = Phase.BETWEEN
         internals.forget_output(item)
         if session.shouldstop:
-            self._berth.send(wire.Halt("stop", str(session.shouldstop)), urgent=True)
+            self._channel.send(StopRequest(StopKind.SHOULD_STOP, str(session.shouldstop)), urgent=True)
         elif session.shouldfail and not 0 < (self._config.option.maxfail or 0) <= session.testsfailed:
             # As for --maxfail, only the main process knows which failures are final.
-            self._berth.send(wire.Halt("fail", str(session.shouldfail)), urgent=True)
+            self._channel.send(StopRequest(StopKind.SHOULD_FAIL, str(session.shouldfail)), urgent=True)
 
     # Choosing the next test
 
@@ -170,53 +170,57 @@ class Worker:
             raise errors[0]
 
     def _choose_next(self) -> pytest.Item | None:
-        if self._parting is None and self._next is None:
+        if self._exit_reason is None and self._next is None:
             self._forwarder.leave_if_forked()
-            self._parting = self._outcome_parting() or self._limit_parting()
-            if self._parting is None:
-                self._take_order()
-        return None if self._parting or self._next is None else self._items[self._next >> berth.INDEX_SHIFT]
+            self._exit_reason = self._exit_for_outcome() or self._exit_for_limit()
+            if self._exit_reason is None:
+                self._take_entry()
+        return (
+            None
+            if self._exit_reason or self._next is None
+            else self._items[self._next >> channel.INDEX_SHIFT]
+        )
 
-    def _outcome_parting(self) -> Parting | None:
-        strict = self._brief.recycle != "never" or self._order & berth.FAILURE_ENDS_WORKER
+    def _exit_for_outcome(self) -> ExitReason | None:
+        strict = self._spec.recycling.when != "never" or self._entry & channel.FAILURE_ENDS_WORKER
         if (self._forwarder.failed or self._teardown_raised) and strict:
-            return Parting.FAILURE
-        return Parting.FINISHED if self._session.shouldfail or self._session.shouldstop else None
+            return ExitReason.FAILURE
+        return ExitReason.FINISHED if self._session.shouldfail or self._session.shouldstop else None
 
-    def _limit_parting(self) -> Parting | None:
-        brief, growth = self._brief, self._gauge.growth()
-        if brief.recycle == "always":
-            return Parting.ALWAYS
-        if self._order & berth.FRESH:
-            return Parting.FRESH
-        if brief.batch_size and self._count >= brief.batch_size:
-            return Parting.BATCH
-        return Parting.MEMORY if brief.max_rss and growth > brief.max_rss else None
+    def _exit_for_limit(self) -> ExitReason | None:
+        (when, batch_size, max_rss), growth = self._spec.recycling, self._memory.growth()
+        if when == "always":
+            return ExitReason.ALWAYS
+        if self._entry & channel.FRESH:
+            return ExitReason.FRESH
+        if batch_size and self._count >= batch_size:
+            return ExitReason.BATCH
+        return ExitReason.MEMORY if max_rss and growth > max_rss else None
 
-    def _take_order(self) -> None:
-        order = self._berth.take()
-        if order is None:
+    def _take_entry(self) -> None:
+        entry = self._channel.take()
+        if entry is None:
             row, asked = self._row, self._clock()
             phase, row[PHASE] = row[PHASE], Phase.WAITING
-            self._berth.send(wire.Dry(), urgent=True)
-            order = self._berth.wait_and_take()
+            self._channel.send(QueueEmpty(), urgent=True)
+            entry = self._channel.wait_and_take()
             waited = self._clock() - asked
             self._forwarder.waited += waited
             row[SINCE] += waited
             row[PHASE] = phase
-        self._heed(order)
+        self._accept(entry)
 
-    def _heed(self, order: int) -> None:
-        if order == berth.QUIT:
-            self._parting = Parting.FINISHED
-        elif order & berth.FRESH and self._count:
-            self._parting = Parting.FRESH
+    def _accept(self, entry: int) -> None:
+        if entry == channel.QUIT:
+            self._exit_reason = ExitReason.FINISHED
+        elif entry & channel.FRESH and self._count:
+            self._exit_reason = ExitReason.FRESH
         else:
-            self._next = order
+            self._next = entry
 
-    def _meet(self, slot: int, delay: float) -> None:
+    def _wait_for(self, slot: int, delay: float) -> None:
         other = self._scratch.row(slot)
-        while not other[PID] and not other[HALTED] and not self._row[HALTED]:
+        while not other[PID] and not other[STOPPED] and not self._row[STOPPED]:
             time.sleep(0.001)
         time.sleep(delay)
 
@@ -237,33 +241,35 @@ class Worker:
             raise KeyboardInterrupt
 
     @contextlib.contextmanager
-    def _halting_the_run(self) -> Iterator[None]:
+    def _stopping_the_run_on_error(self) -> Iterator[None]:
         try:
             yield
             return
         except pytest.exit.Exception as error:
-            halt = wire.Halt("exit", error.msg, None if error.returncode is None else int(error.returncode))
+            request = StopRequest(
+                StopKind.EXIT, error.msg, None if error.returncode is None else int(error.returncode)
+            )
         except KeyboardInterrupt as error:
-            halt = wire.Halt("interrupt", str(error))
+            request = StopRequest(StopKind.INTERRUPT, str(error))
         except pytest.Session.Failed as error:
-            halt = wire.Halt("fail", str(error))
+            request = StopRequest(StopKind.SHOULD_FAIL, str(error))
         except pytest.UsageError as error:
-            halt = wire.Halt("usage", str(error))
+            request = StopRequest(StopKind.USAGE_ERROR, str(error))
         except BaseException:
-            halt = wire.Halt("internal", traceback.format_exc())
+            request = StopRequest(StopKind.INTERNAL_ERROR, traceback.format_exc())
         self._interrupted = True
         self._forwarder.leave_if_forked()
         self._forwarder.flush()
-        self._berth.send(halt, urgent=True)
+        self._channel.send(request, urgent=True)
 
     def _clean_up(self) -> None:
         config: Any = self._config
         for step in (
             lambda: self._tear_down_to(None),
-            lambda: config.hook.pytest_outlast_worker_finish(config=config, slot=self._brief.slot),
+            lambda: config.hook.pytest_outlast_worker_finish(config=config, slot=self._spec.slot),
             lambda: internals.raise_late_errors(config),
             self._cleanups.close,
-            isolate.run_exit_handlers,
+            interpreter.run_exit_handlers,
         ):
             try:
                 step()

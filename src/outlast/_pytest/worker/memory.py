@@ -11,7 +11,7 @@ import psutil
 _QUICK = 0.005
 
 
-class Gauge:
+class MemoryMeter:
     """Counts private memory only: library pages that a fork touches again are no growth."""
 
     def __init__(self) -> None:

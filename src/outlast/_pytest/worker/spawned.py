@@ -5,7 +5,6 @@ import os
 import pickle
 import random
 import signal
-import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,15 +13,15 @@ from typing import Any, NamedTuple, NoReturn
 
 import pytest
 
-from outlast._pytest.common import loaded_files as loaded
+from outlast._pytest.common import heap, loaded_files
 from outlast._pytest.common.randomness import Randomness
-from outlast._pytest.compat import internals
-from outlast._pytest.compat import plugins as adapters
-from outlast._pytest.compat import xdist as foreign
-from outlast._pytest.ipc import messages as wire
+from outlast._pytest.compat import internals, interpreter, plugins, replaced, reporters, xdist
+from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.channel import Scratch
-from outlast._pytest.worker import isolation as isolate
-from outlast._pytest.worker.loop import Worker
+from outlast._pytest.ipc.messages import WorkerSpec
+from outlast._pytest.options import PLUGIN_NAME
+from outlast._pytest.worker import isolation
+from outlast._pytest.worker.loop import Collected, Worker
 
 # The path comes first, or outlast itself might not be found.
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from outlast._pytest.worker.spawned import main; main(sys.argv[1])"
@@ -36,15 +35,14 @@ class Invocation(NamedTuple):
     plugins: list[str]
     nodeids: list[str]
     random_state: Any
-    adapter_notes: dict[str, Any]
+    plugin_data: dict[str, Any]
 
 
 def command(config: pytest.Config, scratch: Scratch, invocation: Invocation, prefix: list[str]) -> list[str]:
     """Leaves `invocation` for the workers. Returns their command, which `start` completes."""
     (scratch.folder / "invocation").write_bytes(pickle.dumps(invocation))
     internals.append_to_log_file(config)
-    flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    return [*prefix, sys.executable, *flags, "-c", _BOOT]
+    return [*prefix, sys.executable, *interpreter.flags(), "-c", _BOOT]
 
 
 def common_hash_seed() -> dict[str, str]:
@@ -53,75 +51,74 @@ def common_hash_seed() -> dict[str, str]:
     return {"PYTHONHASHSEED": given if given.isdigit() else str(random.SystemRandom().randrange(1, 2**32))}
 
 
-def start(scratch: Scratch, brief: wire.Brief, folder: Path, path: list[str]) -> NoReturn:
-    """In a child of the template: become the wrapper or the interpreter."""
+def start(scratch: Scratch, spec: WorkerSpec, folder: Path, path: list[str]) -> NoReturn:
+    """In a child of the fork server: become the wrapper or the interpreter."""
     # A wrapper's output is kept for the report. The interpreter inside it gets the terminal back.
     terminal = (os.dup(1), os.dup(2))
     wrapper_output = os.open(
-        scratch.path(brief.slot, "wrapper"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
+        scratch.path(spec.slot, "wrapper"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
     )
     for stream, saved in enumerate(terminal, 1):
         os.set_inheritable(saved, True)
         os.dup2(wrapper_output, stream)
-    brief_file = scratch.path(brief.slot, "brief")
-    brief_file.write_bytes(wire.pack((brief, terminal)))
+    spec_file = scratch.path(spec.slot, "spec")
+    spec_file.write_bytes(pickling.pack((spec, terminal)))
     os.chdir(folder)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.execvpe(brief.command[0], [*brief.command, str(brief_file), *path], os.environ | brief.environment)
+    os.execvpe(spec.command[0], [*spec.command, str(spec_file), *path], os.environ | spec.environment)
 
 
-def main(brief_file: str) -> None:
-    folder = Path(brief_file).parent
-    brief, terminal = wire.unpack(Path(brief_file).read_bytes())
+def main(spec_file: str) -> None:
+    folder = Path(spec_file).parent
+    spec, terminal = pickling.unpack(Path(spec_file).read_bytes())
     invocation: Invocation = pickle.loads((folder / "invocation").read_bytes())
     sys.argv[:] = invocation.argv
     for stream, saved in enumerate(terminal, 1):
         with contextlib.suppress(OSError):  # the wrapper has closed it
             os.dup2(saved, stream)
             os.close(saved)
-    door = SpawnedDoor(Scratch(folder), brief, invocation)
-    sys.exit(pytest.main(invocation.arguments, plugins=[door, *invocation.plugins]) or 1)
+    plugin = SpawnedPlugin(Scratch(folder), spec, invocation)
+    sys.exit(pytest.main(invocation.arguments, plugins=[plugin, *invocation.plugins]) or 1)
 
 
-class SpawnedDoor:
-    """Takes the place of the main process's `Door`."""
+class SpawnedPlugin:
+    """Takes the place of the main process's `MainPlugin`."""
 
-    __name__ = "outlast-door"
+    __name__ = PLUGIN_NAME
 
-    def __init__(self, scratch: Scratch, brief: wire.Brief, invocation: Invocation) -> None:
-        self._scratch, self._brief, self._invocation = scratch, brief, invocation
+    def __init__(self, scratch: Scratch, spec: WorkerSpec, invocation: Invocation) -> None:
+        self._scratch, self._spec, self._invocation = scratch, spec, invocation
         self._problems: list[str] = []
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Any:
         self._config = early_config
         self._randomness = Randomness(self._invocation.random_state)
-        self._adapters = adapters.named(early_config, self._invocation.adapter_notes)
-        isolate.take_identity(early_config, self._brief)
-        foreign.prepare(early_config)
-        loaded.watch_loads(pytest.MonkeyPatch())
+        self._adapters = plugins.named(early_config, self._invocation.plugin_data)
+        isolation.take_identity(early_config, self._spec)
+        xdist.prepare(early_config)
+        loaded_files.watch_loads(pytest.MonkeyPatch())
         for adapter in self._adapters:
-            adapter.spawned(self._invocation.adapter_notes[adapter.name])
+            adapter.spawned(self._invocation.plugin_data[adapter.name])
         return (yield)
 
     def take_over(self) -> None:
         options = self._config.option
-        foreign.stand_down_xdist(options)
-        foreign.stand_down_the_rest(self._config)
+        replaced.switch_off(self._config)
         # The main process has done these, and doing them again would destroy its work.
-        vars(options).update(cacheclear=False, basetemp=self._brief.temp, log_file_mode="a", debug=None)
+        vars(options).update(cacheclear=False, basetemp=self._spec.temp, log_file_mode="a", debug=None)
         for adapter in self._adapters:
             adapter.spawned_configuring()
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self) -> None:
         # Once the session starts it is too late to keep the terminal from printing a header.
-        isolate.mute_recorders(self._config)
+        reporters.mute_all(self._config)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionstart(self) -> Any:
-        foreign.register_markers(self._config)
-        isolate.mute_recorders(self._config)
+        replaced.register_markers(self._config)
+        reporters.mute_all(self._config)
         for adapter in self._adapters:
             adapter.spawned_configured()
         return (yield)
@@ -132,13 +129,13 @@ class SpawnedDoor:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
-        items, renamed = match_items(self._invocation.nodeids, session.items)
-        if self._problems:
-            self._scratch.path(self._brief.slot, "collection").write_text("\n".join(self._problems), "utf-8")
+        collected = Collected(
+            *match_items(self._invocation.nodeids, session.items), "\n".join(self._problems)
+        )
         session.testsfailed = 0
         self._randomness.collected()
-        isolate.freeze_heap()
-        Worker(session, items, renamed, self._scratch, self._adapters, self._randomness).run(self._brief)
+        heap.freeze()
+        Worker(session, collected, self._scratch, self._adapters, self._randomness).run(self._spec)
 
 
 def match_items(

@@ -26,7 +26,7 @@ CHILDREN = """
         ("os._exit(0)", ["exit status 0"]),
         ("signal.raise_signal(signal.SIGTERM)", ["SIGTERM"]),
         ("os.closerange(3, 999)", ["exit status 1"]),
-        ("os.kill(os.getppid(), 9); time.sleep(60)", ["SIGKILL", "template"]),
+        ("os.kill(os.getppid(), 9); time.sleep(60)", ["SIGKILL", "fork server"]),
     ],
 )
 def test_a_death_fails_one_test_and_says_how(suite, death, words):
@@ -181,17 +181,17 @@ def test_a_dead_workers_children_are_gone_before_the_next_test(suite, ending):
     assert suite.unusual() == {"test_leaves": "failure"} and not suite.leftovers()
 
 
-def test_strays_are_named_and_ended(suite):
+def test_leaked_processes_are_named_and_ended(suite):
     suite.tests(CHILDREN + "    def test_leaves(): start_children()")
     ran = suite.pytest(ONE)
     assert ran.code == 0 and not suite.leftovers()
-    assert "stray process: ended sleep 600" in ran.out and "left by test_it.py::test_leaves" in ran.out
+    assert "leaked process: ended sleep 600" in ran.out and "left by test_it.py::test_leaves" in ran.out
 
 
-def test_strays_may_be_kept(suite):
+def test_leaked_processes_may_be_kept(suite):
     suite.configure("outlast_strays = keep")
     suite.tests("def test_starts(): spy.log('daemon', subprocess.Popen(['sleep', '600']).pid); os._exit(1)")
-    assert "stray process: kept sleep 600" in suite.pytest(ONE, "--outlast-retries=1").out
+    assert "leaked process: kept sleep 600" in suite.pytest(ONE, "--outlast-retries=1").out
     for pid in suite.values("daemon"):
         assert psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
         os.kill(pid, signal.SIGKILL)

@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
-from outlast._pytest.ipc import messages as wire
 from outlast._pytest.ipc.channel import Scratch
+from outlast._pytest.ipc.messages import WorkerSpec
 
 # Each adapter's module here, and the module whose presence makes it worth importing.
 _ADAPTERS = {
@@ -20,7 +20,7 @@ _ADAPTERS = {
 
 
 class Adapter:
-    """Every method is optional. A note is plain data that travels between processes."""
+    """Every method is optional. Its `data` must be plain, since it travels between processes."""
 
     name: str
 
@@ -38,17 +38,17 @@ class Adapter:
     def wants_the_machine(self, item: pytest.Item) -> bool:
         return False
 
-    def note_for_spawned(self) -> Any:
+    def data_for_spawned(self) -> Any:
         return None
 
     def reproduction_arguments(self) -> list[str]:
         return []
 
-    def receive_test(self, note: Any) -> None:
+    def receive_test(self, data: Any) -> None:
         """For the attempt that enters the results."""
 
-    def receive_worker(self, scratch: Scratch, slot: int, note: Any) -> None:
-        """For each worker that has gone. The note is None if it died."""
+    def receive_worker(self, scratch: Scratch, slot: int, data: Any) -> None:
+        """For each worker that has gone. The data is None if it died."""
 
     def finish(self, whole: bool) -> str | None:
         """Returns a line for the summary. The run is `whole` if every test ran in a worker that left in order."""
@@ -56,7 +56,7 @@ class Adapter:
 
     # In a spawned worker, before it collects
 
-    def spawned(self, note: Any) -> None:
+    def spawned(self, data: Any) -> None:
         pass
 
     def spawned_configuring(self) -> None:
@@ -67,7 +67,7 @@ class Adapter:
 
     # In any worker
 
-    def worker_started(self, scratch: Scratch, brief: wire.Brief) -> None:
+    def worker_started(self, scratch: Scratch, spec: WorkerSpec) -> None:
         pass
 
     def test_finished(self) -> Any:

@@ -19,10 +19,10 @@ class Benchmark(Adapter):
     def wants_the_machine(self, item: pytest.Item) -> bool:
         return "benchmark" in getattr(item, "fixturenames", ())
 
-    def receive_test(self, note: Any) -> None:
+    def receive_test(self, data: Any) -> None:
         from pytest_benchmark.stats import Metadata
 
-        for described, has_error, profile in note:
+        for described, has_error, profile in data:
             fields = {
                 name: described[name]
                 for name in ("name", "fullname", "group", "param", "params", "extra_info")
@@ -43,7 +43,7 @@ class Benchmark(Adapter):
 
     def test_finished(self) -> Any:
         results = self.config._benchmarksession.benchmarks
-        note = [
+        data = [
             (
                 each.as_dict(stats=False) | {"iterations": each.iterations, "data": each.stats.data},
                 each.has_error,
@@ -52,7 +52,7 @@ class Benchmark(Adapter):
             for each in results
         ]
         results.clear()
-        return note or None
+        return data or None
 
 
 ADAPTER = Benchmark

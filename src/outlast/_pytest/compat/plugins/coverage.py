@@ -7,8 +7,8 @@ import coverage
 from coverage.exceptions import CoverageException
 
 from outlast._pytest.compat.plugins import Adapter
-from outlast._pytest.ipc import messages as wire
 from outlast._pytest.ipc.channel import Scratch
+from outlast._pytest.ipc.messages import WorkerSpec
 
 
 class Coverage(Adapter):
@@ -19,11 +19,11 @@ class Coverage(Adapter):
         self._measurement: Any = coverage.Coverage.current()
         return self._measurement is not None
 
-    def note_for_spawned(self) -> Any:
+    def data_for_spawned(self) -> Any:
         return None if self.config.pluginmanager.has_plugin("_cov") else self._measurement.config
 
-    def receive_worker(self, scratch: Scratch, slot: int, note: Any) -> None:
-        self._lost += note is None
+    def receive_worker(self, scratch: Scratch, slot: int, data: Any) -> None:
+        self._lost += data is None
         # The worker's file, and those of the children that its tests forked.
         for path in scratch.folder.glob(scratch.path(slot, "coverage.*").name):
             if not path.name.endswith("-journal"):
@@ -32,7 +32,7 @@ class Coverage(Adapter):
                     theirs.read()
                     self._measurement._data.update(theirs)
                 except CoverageException:  # killed in the midst of a save
-                    self._lost += note is not None
+                    self._lost += data is not None
                 theirs.erase()
         # The main process need never import what the tests measure.
         self._measurement._warn_unimported_source = False
@@ -44,21 +44,21 @@ class Coverage(Adapter):
             f"coverage may lack the last lines run by {self._lost} worker{'s' * (self._lost > 1)} that died"
         )
 
-    def spawned(self, note: Any) -> None:
+    def spawned(self, data: Any) -> None:
         # Without this, pytest-cov would erase what the other processes have saved.
         self.config.known_args_namespace.cov_append = True
-        if note is not None:
+        if data is not None:
             measurement = coverage.Coverage(config_file=False)
-            measurement.config = note
+            measurement.config = data
             measurement.start()
 
     def spawned_configuring(self) -> None:
         if plugin := self.config.pluginmanager.get_plugin("_cov"):
             plugin._is_worker = lambda session: False  # an xdist worker would want xdist's keys
 
-    def worker_started(self, scratch: Scratch, brief: wire.Brief) -> None:
+    def worker_started(self, scratch: Scratch, spec: WorkerSpec) -> None:
         measurement: Any = coverage.Coverage.current()
-        measurement._data = coverage.CoverageData(str(scratch.path(brief.slot, "coverage")), suffix=True)
+        measurement._data = coverage.CoverageData(str(scratch.path(spec.slot, "coverage")), suffix=True)
         measurement._auto_save = False
         self._collector = measurement._collector
         self._collector.use_data(measurement._data, measurement.config.context)

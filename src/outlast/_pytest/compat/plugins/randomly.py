@@ -11,14 +11,14 @@ class Randomly(Adapter):
     def applies(self) -> bool:
         return hasattr(self.config.option, "randomly_seed")
 
-    def note_for_spawned(self) -> Any:
+    def data_for_spawned(self) -> Any:
         return self.config.option.randomly_seed
 
     def reproduction_arguments(self) -> list[str]:
         return [f"--randomly-seed={self.config.option.randomly_seed}", "--randomly-dont-reorganize"]
 
-    def spawned(self, note: Any) -> None:
-        self.config.workerinput["randomly_seed"] = note
+    def spawned(self, data: Any) -> None:
+        self.config.workerinput["randomly_seed"] = data
 
 
 ADAPTER = Randomly

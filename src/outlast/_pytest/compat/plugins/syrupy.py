@@ -27,9 +27,9 @@ class Syrupy(Adapter):
             return "this release of syrupy cannot gather results from workers"
         return None
 
-    def receive_worker(self, scratch: Scratch, slot: int, note: Any) -> None:
-        if note:
-            self._reports.append(note)
+    def receive_worker(self, scratch: Scratch, slot: int, data: Any) -> None:
+        if data:
+            self._reports.append(data)
 
     def finish(self, whole: bool) -> str | None:
         snapshots = self.config._syrupy

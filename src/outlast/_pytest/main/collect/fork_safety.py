@@ -1,4 +1,4 @@
-"""Noticing, while the suite is imported, whatever makes forking it unsafe. Runs in the main process."""
+"""Noticing, while the suite is imported, whatever makes forking it unsafe."""
 
 import contextlib
 import ctypes
@@ -19,7 +19,9 @@ _HARMLESS_READERS = ("_pytest", "outlast", "pytest_benchmark", "pytest_cov", "sy
 _CUDA_NOT_INITIALISED = 3
 
 
-class Hazards:
+class ForkSafety:
+    """Watches for threads, a CUDA driver, and reads of what differs between workers."""
+
     def __init__(self, variables: set[str]) -> None:
         """`variables` differ from worker to worker, so a value read now would be wrong in a fork."""
         self.readers: dict[str, str] = {}  # by variable
@@ -112,7 +114,7 @@ def _watching(plain: Any, variables: set[str], readers: dict[str, str]) -> type:
             if key in being_copied:
                 being_copied.remove(key)
             elif key in variables:
-                frame = sys._getframe(1)
+                frame = sys._getframe(1)  # noqa: SLF001
                 while frame.f_back and frame.f_globals.get("__name__") in (
                     "os",
                     "collections.abc",

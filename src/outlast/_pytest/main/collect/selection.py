@@ -1,11 +1,11 @@
-"""Running a part of the suite: one shard, or the named tests. Runs in the main process."""
+"""Running a part of the suite: one shard, or the named tests."""
 
 import hashlib
 from collections.abc import Sequence
 
 import pytest
 
-from outlast._pytest.main.schedule.plan import read_tests
+from outlast._pytest.main.collect.markers import read_tests
 from outlast._pytest.main.settings import Settings, Shard
 
 

@@ -1,4 +1,4 @@
-"""Session fixtures that are set up once, before forking. Runs in the main process."""
+"""Session fixtures that are set up once, before forking."""
 
 import contextlib
 import traceback
@@ -7,26 +7,25 @@ from collections.abc import Callable, Iterator, Sequence
 import pytest
 
 from outlast._pytest.compat import internals
-from outlast._pytest.main.collect.fork_safety import Hazards
+from outlast._pytest.main.collect.fork_safety import ForkSafety
+from outlast._pytest.main.events import ErrorOutsideTests, Events, Notice
 from outlast._pytest.main.interrupts import Interrupts
 
 
 @contextlib.contextmanager
-def shared_fixtures(
+def set_up(
     items: Sequence[pytest.Item],
     names: Sequence[str],
-    hazards: Hazards,
+    fork_safety: ForkSafety,
     interrupts: Interrupts,
-    report: Callable[[str, str], None],
-) -> Iterator[list[str]]:
-    """A failed teardown goes to `report`, with its subject. Yields the names that no test asks for."""
-
+    events: Events,
+) -> Iterator[None]:
     def tear_down(name: str, action: Callable[[], None]) -> None:
         try:
             with interrupts.raising():
                 action()
         except BaseException:
-            report(f"shared fixture {name}", traceback.format_exc())
+            events.emit(ErrorOutsideTests(f"shared fixture {name}", traceback.format_exc()))
 
     users = {name: _first_user(items, name) for name in names}
     with contextlib.ExitStack() as stack:
@@ -35,8 +34,12 @@ def shared_fixtures(
                 with interrupts.raising():
                     stack.callback(tear_down, name, internals.set_up_ahead(item, name))
                 internals.forget_value(item, "worker_id")  # or every worker would be "master"
-                hazards.look(f"the fixture {name}")
-        yield [name for name, item in users.items() if item is None]
+                fork_safety.look(f"the fixture {name}")
+            else:
+                events.emit(
+                    Notice(f"{name} is not shared: no test to run has it as a fixture argument", True)
+                )
+        yield
 
 
 def check_names(session: pytest.Session) -> None:

@@ -1,19 +1,19 @@
-"""Finding out by experiment why a test failed. Runs in the main process; experiments never enter the results."""
+"""Finding out by experiment why a test failed. Experiments never enter the results."""
 
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from outlast._pytest.ipc import channel as berth
-from outlast._pytest.ipc import messages as wire
-from outlast._pytest.ipc.messages import Parting
-from outlast._pytest.main.attempt import Attempt
+from outlast._pytest.ipc.channel import INDEX_SHIFT
+from outlast._pytest.ipc.messages import Recycling, StopRequest, WorkerSpec
+from outlast._pytest.main.events import AttemptEnded, Events
 from outlast._pytest.main.interrupts import Interrupts
+from outlast._pytest.main.model import Attempt, Test
 from outlast._pytest.main.schedule.controller import Controller
-from outlast._pytest.main.schedule.plan import Test
-from outlast._pytest.main.workers.launcher import Hiring
-from outlast._pytest.main.workers.pool import Crew
-from outlast._pytest.main.workers.proxy import Handle
+from outlast._pytest.main.schedule.executor import Stop
+from outlast._pytest.main.workers.executor import LocalExecutor, Policy
+from outlast._pytest.main.workers.launcher import Launcher
+from outlast._pytest.main.workers.pool import WorkerPool
 from outlast._scheduler.model import Lease, Outcome, Pool, Unit
 
 
@@ -30,10 +30,15 @@ class _OutOfTime(Exception):
 
 class Diagnosis:
     def __init__(
-        self, crew: Crew, hiring: Hiring, interrupts: Interrupts, attempts: Sequence[Attempt], budget: float
+        self,
+        pool: WorkerPool,
+        launcher: Launcher,
+        interrupts: Interrupts,
+        attempts: Sequence[Attempt],
+        budget: float,
     ) -> None:
         """`attempts` are all of the run's."""
-        self._crew, self._hiring, self._interrupts, self._attempts = crew, hiring, interrupts, attempts
+        self._pool, self._launcher, self._interrupts, self._attempts = pool, launcher, interrupts, attempts
         self._end = time.monotonic() + budget
 
     def explain(self, own: Sequence[Attempt], still_to_explain: int) -> Finding:
@@ -89,19 +94,39 @@ class Diagnosis:
 
     def _fails(self, victim: Test, *sequences: list[Test], head_start: float = 0.0) -> bool:
         """Run each sequence in a fresh worker, side by side."""
-        delays = [max(head_start, 0), max(-head_start, 0)] if len(sequences) == 2 else None
-        experiment = _Experiment(self._crew, self._hiring, self._interrupts, victim, delays, self._deadline)
-        units = [Unit(test, 0, group=side) for side, tests in enumerate(sequences) for test in tests]
-        for rank, unit in enumerate(units):
-            unit.rank = rank
-        if not experiment.stopping:
-            self._crew.end_strays()
-            Controller(
-                self._crew, experiment, Pool(len(sequences)), retry_at_once=False, fresh_retries=True
-            ).run(units)
-        if experiment.victim_failed is None and experiment.overdue:
+        failed: list[bool] = []
+        requests: list[StopRequest] = []
+
+        def note(event: AttemptEnded) -> None:
+            if event.attempt.test is victim and event.attempt.outcome is not Outcome.CANCELLED:
+                failed.append(event.attempt.failed)
+
+        def spec(lease: Lease[Test]) -> WorkerSpec:
+            delay = max(-head_start if lease.units[0].group else head_start, 0)
+            start_after = (1 - lease.slot, delay) if len(sequences) == 2 else None
+            return self._launcher.spec(lease.slot, Recycling("never"), start_after)
+
+        def must_stop() -> Stop:
+            if len(self._interrupts.received) > 1:
+                return Stop.KILL
+            return Stop.INTERRUPT if requests or self._is_overdue() else Stop.NONE
+
+        if not must_stop():
+            events = Events()
+            events.on(AttemptEnded, note)
+            events.on(StopRequest, requests.append)
+            sides = [(side, test) for side, tests in enumerate(sequences) for test in tests]
+            units = [Unit(test, rank, group=side) for rank, (side, test) in enumerate(sides)]
+            self._pool.announce_failures(0)
+            self._pool.end_leaked_processes()
+            executor = LocalExecutor(self._pool, Policy(spec, lambda test: test.index << INDEX_SHIFT, True))
+            Controller(executor, Pool(len(sequences)), events, must_stop).run(units)
+        if not failed and self._is_overdue():
             raise _OutOfTime
-        return bool(experiment.victim_failed)
+        return any(failed)
+
+    def _is_overdue(self) -> bool:
+        return time.monotonic() > self._deadline or bool(self._interrupts.received)
 
 
 def narrow(
@@ -116,60 +141,3 @@ def narrow(
             return narrow(half, fails_after, kept)
     needed = narrow(first, fails_after, [*kept, *second])
     return needed + narrow(second, fails_after, [*kept, *needed])
-
-
-class _Experiment:
-    strained = False
-
-    def __init__(
-        self,
-        crew: Crew,
-        hiring: Hiring,
-        interrupts: Interrupts,
-        victim: Test,
-        delays: list[float] | None,
-        deadline: float,
-    ) -> None:
-        self.victim_failed: bool | None = None
-        self._crew, self._hiring, self._interrupts = crew, hiring, interrupts
-        self._victim, self._delays, self._deadline = victim, delays, deadline
-        self._halted = False
-        crew.interrupted = False
-        crew.announce_failures(0)
-
-    @property
-    def overdue(self) -> bool:
-        return time.monotonic() > self._deadline or bool(self._interrupts.received)
-
-    @property
-    def stopping(self) -> bool:
-        return self._halted or self.overdue
-
-    def brief(self, lease: Lease[Test]) -> wire.Brief:
-        side = lease.units[0].group
-        meet = (1 - lease.slot, self._delays[side]) if self._delays and isinstance(side, int) else None
-        return self._hiring.brief(lease.slot, "never", meet=meet)
-
-    def order(self, test: Test) -> int:
-        return test.index << berth.INDEX_SHIFT
-
-    def attempted(self, attempt: Attempt, unit: Unit[Test]) -> Outcome:
-        if attempt.test is self._victim and attempt.outcome is not Outcome.CANCELLED:
-            self.victim_failed = attempt.failed
-        return attempt.outcome
-
-    def halted(self, halt: wire.Halt) -> None:
-        self._halted = True
-
-    def between_rounds(self) -> None:
-        if self.stopping and (not self._crew.interrupted or len(self._interrupts.received) > 1):
-            self._crew.interrupt(at_once=self._crew.interrupted)
-
-    def starting(self, lease: Lease[Test]) -> None:
-        pass
-
-    def settled(self, test: Test) -> None:
-        pass
-
-    def gone(self, worker: Handle, parting: Parting) -> None:
-        pass

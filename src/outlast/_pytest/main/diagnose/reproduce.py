@@ -1,4 +1,4 @@
-"""The summary's words on a diagnosis, with the command that shows the failure again. Runs in the main process."""
+"""The summary's words on a diagnosis, with the command that shows the failure again."""
 
 import re
 import shlex
@@ -10,13 +10,13 @@ import pytest
 
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.main.diagnose.experiments import Finding
-from outlast._pytest.main.schedule.plan import Test
+from outlast._pytest.main.model import Test
 from outlast._pytest.main.settings import Settings
 
 # Flags that choose, order, repeat or record tests: the command must not do those, nor overwrite the run's files.
 _DROPPED = re.compile(
     r"-n.*|-x|--(outlast(-(jobs|recycle|max-rss|batch-size|retries|fail-on-flaky|keep-together|resource|diagnose"
-    r"|shard|only|resume|state))?|numprocesses|dist|maxprocesses|reruns|forked|exitfirst|maxfail|lf|last-failed|ff"
+    r"|shard|only|resume|state|debug))?|numprocesses|dist|maxprocesses|reruns|forked|exitfirst|maxfail|lf|last-failed|ff"
     r"|failed-first|nf|new-first|sw|stepwise|cache-clear|junit-?xml|html|report-log|cov(-[a-z-]+)?)(=.*)?",
     re.DOTALL,
 )

@@ -1,15 +1,15 @@
-"""Keeping the ledger of a run. It is advisory: no trouble with it changes a result. Runs in the main process."""
+"""Keeping the ledger of a run. It is advisory: no trouble with it changes a result."""
 
 import contextlib
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from outlast._ledger.database import LedgerError, transaction
 from outlast._ledger.history import History, Known
-from outlast._pytest.ipc import messages as wire
-from outlast._pytest.main.attempt import Attempt
+from outlast._pytest.ipc import pickling
+from outlast._pytest.main.events import AttemptEnded, Diagnosed, ErrorOutsideTests, Events, Notice, Tick
 from outlast._pytest.main.history.resume import Resumed, Resumer, owner_name
 from outlast._scheduler.model import Outcome
 
@@ -18,11 +18,9 @@ _WORTH_REMEMBERING = Known(seconds=0.01, peak=8 << 20, failed=False)
 
 
 class Recorder:
-    def __init__(
-        self, folder: Callable[[], Path | None], resumer: Resumer, complain: Callable[[str], None]
-    ) -> None:
+    def __init__(self, folder: Callable[[], Path | None], resumer: Resumer, events: Events) -> None:
         self.known: dict[str, Known] = {}
-        self._resumer, self._complain = resumer, complain
+        self._resumer, self._events = resumer, events
         self._history: History | None = None
         self._run: int | None = None
         self._sequence = 0
@@ -30,6 +28,7 @@ class Recorder:
         self._saved: list[tuple[int, bytes]] = []
         self._stamps: list[tuple[str, str]] = []
         self._learned: dict[str, Known | None] = {}
+        self._causes: list[tuple[str, str, str | None]] = []
         self._written = 0.0
         with self._advisory():
             if (found := folder()) is not None:
@@ -47,25 +46,41 @@ class Recorder:
                 return resumed
         return Resumed("there is no ledger to resume from")
 
-    def begin(self, jobs: int, tests: int, errors: Callable[[], int]) -> None:
+    def begin(self, jobs: int, tests: int, errors: int) -> None:
+        """`errors` are those of collection."""
         self._jobs, self._tests, self._errors, self._started = jobs, tests, errors, time.time()
         if self._history:
             self._stamps += self._resumer.first_stamps()
             # From now on, waiting for another run's lock would hold up the workers.
             self._history.connection.execute("PRAGMA busy_timeout = 50")
+            self._events.on(AttemptEnded, self._add)
+            self._events.on(ErrorOutsideTests, self._add_error)
+            self._events.on(Diagnosed, self._add_cause)
+            self._events.on(Tick, self._write_if_due)
 
-    def add(self, attempt: Attempt, final: bool) -> None:
+    def _add_error(self, _: ErrorOutsideTests) -> None:
+        self._errors += 1
+        self.write()
+
+    def _add_cause(self, event: Diagnosed) -> None:
+        self._causes.append(
+            (storable(event.test.key), event.cause, event.culprit and storable(event.culprit))
+        )
+
+    def _add(self, event: AttemptEnded) -> None:
         if not self._history:
             return
-        test, notes, outcome, reason = attempt.test, attempt.notes, attempt.outcome.value, None
+        attempt, final = event
+        test, details, outcome, reason = attempt.test, attempt.details, attempt.outcome.value, None
         seconds = attempt.seconds
-        if notes or isinstance(attempt.reports, list):
+        if details:
             # The first test in a worker pays for wide fixtures, which says nothing of the test.
-            seconds -= sum(spent for _, spent in notes.get("fixtures", ()))
-            self._stamps += self._resumer.stamp_files(notes.get("files", ()))
+            seconds -= sum(spent for _, spent in details.fixtures)
+            self._stamps += self._resumer.stamp_files(details.files)
+        if details or isinstance(attempt.reports, list):
             outcome = "skipped" if outcome == "passed" and attempt.skipped else outcome
             reason = attempt.reason and storable(attempt.reason)
-            self._saved.append((self._sequence, wire.pack((attempt.reports, notes))))
+            self._saved.append((self._sequence, pickling.pack((attempt.reports, details))))
         key = test.key if test.key.isascii() else storable(test.key)
         where = (test.serial, attempt.slot, attempt.worker, attempt.place)
         measured = (attempt.started, attempt.seconds, attempt.peak)
@@ -84,32 +99,32 @@ class Recorder:
         elif past:
             self._learned[key] = None
 
-    def write_if_due(self) -> None:
+    def _write_if_due(self, _: Tick) -> None:
         if (self._rows or self._run is None) and time.monotonic() - self._written > _WRITE_EVERY:
             self.write()
 
-    def close(self, whole: bool, causes: Iterable[tuple[str, str, str | None]]) -> None:
+    def close(self, whole: bool) -> None:
         if history := self._history:
             history.connection.execute("PRAGMA busy_timeout = 2000")
-            self.write(
-                (whole, [(storable(test), cause, who and storable(who)) for test, cause, who in causes])
-            )
+            self.write(whole)
             history.connection.close()
+            self._history = None
 
-    def write(self, end: tuple[bool, list[tuple[str, str, str | None]]] | None = None) -> None:
+    def write(self, whole: bool | None = None) -> None:
+        """`whole` is known only at the run's end."""
         self._written = time.monotonic()
         if not (history := self._history):
             return
-        with self._advisory(may_try_again=not end):
+        with self._advisory(may_try_again=whole is None):
             with transaction(history.connection):
                 run = self._run or history.begin_run(
                     self._started, self._jobs, self._resumer.arguments, owner_name()
                 )
                 history.add(run, self._rows, self._saved, self._stamps)
-                history.count(run, self._tests, self._errors())
+                history.count(run, self._tests, self._errors)
                 history.remember(self._learned, time.time())
-                if end:
-                    history.end_run(run, time.time(), *end)
+                if whole is not None:
+                    history.end_run(run, time.time(), whole, self._causes)
             self._run, self._rows, self._saved, self._stamps, self._learned = run, [], [], [], {}
 
     @contextlib.contextmanager
@@ -118,7 +133,7 @@ class Recorder:
             yield
         except (LedgerError, OSError, sqlite3.Error, ValueError, TypeError) as error:
             if not (may_try_again and getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY):
-                self._complain(f"history is not being kept: {error}")
+                self._events.emit(Notice(f"history is not being kept: {error}"))
                 self._history = None
 
 

@@ -1,4 +1,4 @@
-"""Deciding whether a run that was cut short can be carried on, and what it had done. Runs in the main process."""
+"""Deciding whether a run that was cut short can be carried on, and what it had done."""
 
 import contextlib
 import hashlib
@@ -16,10 +16,9 @@ import pytest
 
 import outlast
 from outlast._ledger.history import AttemptRow, History
-from outlast._pytest.common.loaded_files import Loaded
-from outlast._pytest.ipc import messages as wire
-from outlast._pytest.main.attempt import Attempt
-from outlast._pytest.main.schedule.plan import Test
+from outlast._pytest.common.loaded_files import LoadedFiles
+from outlast._pytest.ipc import pickling
+from outlast._pytest.main.model import Attempt, Test
 from outlast._scheduler.model import Outcome
 
 Attempts = dict[Test, list[Attempt]]
@@ -50,7 +49,7 @@ class Resumer:
         self.arguments = words.encode(errors="backslashreplace").decode()
 
     def first_stamps(self) -> list[tuple[str, str]]:
-        files = Loaded(self._config).take_new()
+        files = LoadedFiles(self._config).take_new()
         # Doctests and plugins' own formats are no modules.
         files += map(str, {test.item.path for test in self._tests})
         if self._config.inipath:
@@ -106,15 +105,15 @@ class Resumer:
             if (test := by_key.get(row.test)) is None or row.outcome == Outcome.CANCELLED:
                 continue
             if row.sequence in saved or row.outcome != "passed":
-                reports, notes = wire.unpack(saved[row.sequence])
+                reports, details = pickling.unpack(saved[row.sequence])
             else:
                 start, stop = row.started, row.started + row.seconds
                 times = [(0.0, start, start), (row.seconds, start, stop), (0.0, stop, stop)]
-                reports, notes = (test.item.location, dict.fromkeys(test.item.keywords, 1), times), {}
+                reports, details = (test.item.location, dict.fromkeys(test.item.keywords, 1), times), None
             outcome = Outcome.PASSED if row.outcome == "skipped" else Outcome(row.outcome)
             where = (row.slot, row.worker, row.place)
             attempt = Attempt(
-                test, outcome, reports, *where, row.started, row.seconds, row.peak, 0, notes, row.number
+                test, outcome, reports, *where, row.started, row.seconds, row.peak, 0, details, row.number
             )
             attempts.setdefault(test, []).append(attempt)
             if row.final:

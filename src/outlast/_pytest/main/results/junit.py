@@ -1,48 +1,60 @@
-"""What outlast adds to pytest's own JUnit file. Runs in the main process."""
+"""What outlast adds to pytest's own JUnit file."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
 from xml.etree.ElementTree import Element, SubElement
 
 import pytest
 
-from outlast._pytest.compat.internals import junit_writer, xml_escape
+from outlast._pytest.compat.junit import Writer, xml_escape
+from outlast._pytest.main import events as ev
+from outlast._pytest.main.model import Test
 
 
 class JUnit:
-    """Does nothing without --junitxml."""
-
-    def __init__(self, config: pytest.Config) -> None:
-        self._writer = junit_writer(config)
+    def __init__(self, writer: Writer, events: ev.Events) -> None:
+        self._writer = writer
         self._properties: set[tuple[str, str]] = set()
+        self._next_testcase = 0
+        self._failed: dict[Test, Element] = {}
+        events.on(ev.AttemptEnded, self._add_suite_properties)
+        events.on(ev.AttemptRestored, self._add_suite_properties)
+        events.on(ev.ReplayStarted, self._add_attributes)
+        events.on(ev.FailureReplayed, self._add_earlier_attempts)
+        events.on(ev.Diagnosed, self._add_cause)
+        # Not through the hooks: other plugins are not to take these for a test's result.
+        events.on(ev.ErrorOutsideTests, lambda event: writer.add_testcase(event.report))
+        events.on(ev.TestInterrupted, self._add_interrupted)
 
-    def add_notes(self, report: pytest.TestReport, notes: Mapping[str, Any]) -> None:
-        if self._writer:
-            for name, value in notes.get("attributes", ()):
-                self._writer.node_reporter(report).add_attribute(name, value)
+    def _add_suite_properties(self, event: ev.AttemptEnded | ev.AttemptRestored) -> None:
+        for pair in event.attempt.details.junit_suite_properties if event.attempt.details else ():
+            if pair not in self._properties:  # each worker's session fixtures record the same ones again
+                self._properties.add(pair)
+                self._writer.add_suite_property(*pair)
 
-    def add_suite_properties(self, properties: Iterable[tuple[str, str]]) -> None:
-        # Each worker's session fixtures record the same ones again.
-        for name, value in properties:
-            if self._writer and (name, value) not in self._properties:
-                self._properties.add((name, value))
-                self._writer.add_global_property(name, value)
+    def _add_attributes(self, event: ev.ReplayStarted) -> None:
+        self._next_testcase = self._writer.count_testcases()
+        for pair in event.attempt.details.junit_attributes if event.attempt.details else ():
+            self._writer.add_attribute(event.first_report, *pair)
 
-    def mark(self) -> int:
-        return len(self._writer.node_reporters_ordered) if self._writer else 0
+    def _add_earlier_attempts(self, event: ev.FailureReplayed) -> None:
+        if self._next_testcase < self._writer.count_testcases():
+            testcase = self._failed[event.test] = self._writer.testcase(self._next_testcase)
+            for report, reason in event.earlier:
+                _add_earlier_attempt(
+                    testcase, "flakyFailure" if event.flaky else "rerunFailure", report, reason
+                )
 
-    def testcase_at(self, mark: int) -> Element | None:
-        """The first testcase written since `mark`."""
-        written = self._writer.node_reporters_ordered[mark:] if self._writer else []
-        return written[0].to_xml() if written else None
+    def _add_cause(self, event: ev.Diagnosed) -> None:
+        if (testcase := self._failed.get(event.test)) is not None:
+            _add_property(testcase, "outlast.cause", event.cause)
+            if event.culprit:
+                _add_property(testcase, "outlast.culprit", event.culprit)
 
-    def add_error(self, report: pytest.TestReport) -> None:
-        """A testcase that other plugins are not to take for a test's result."""
-        if self._writer:
-            self._writer.pytest_runtest_logreport(report)
+    def _add_interrupted(self, event: ev.TestInterrupted) -> None:
+        item, cause = event.test.item, "interrupted: the run was stopped while this test was in flight"
+        self._writer.add_testcase(pytest.TestReport(item.nodeid, item.location, {}, "failed", cause, "setup"))
 
 
-def add_earlier_attempt(testcase: Element, tag: str, report: pytest.TestReport, reason: str) -> None:
+def _add_earlier_attempt(testcase: Element, tag: str, report: pytest.TestReport, reason: str) -> None:
     """As Maven Surefire writes them, which is what CI servers read."""
     kind = (
         reason.partition(":")[0] if reason.partition(":")[0].replace(".", "_").isidentifier() else "failure"
@@ -55,7 +67,7 @@ def add_earlier_attempt(testcase: Element, tag: str, report: pytest.TestReport, 
     testcase.insert(sum(not child.tag.startswith("system-") for child in testcase), element)
 
 
-def add_property(testcase: Element, name: str, value: str) -> None:
+def _add_property(testcase: Element, name: str, value: str) -> None:
     if (properties := testcase.find("properties")) is None:
         testcase.insert(0, properties := Element("properties"))
     SubElement(properties, "property", name=name, value=xml_escape(value))

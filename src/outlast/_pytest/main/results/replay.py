@@ -1,4 +1,4 @@
-"""Giving a test's final attempt to pytest's hooks, as one block, as if it had just run here. Main process."""
+"""Giving a test's final attempt to pytest's hooks, as one block, as if it had just run here."""
 
 import copy
 import functools
@@ -10,46 +10,44 @@ from typing import Any, cast
 import pytest
 
 from outlast._pytest.compat.plugins import Adapter
-from outlast._pytest.ipc import messages as wire
-from outlast._pytest.main.attempt import Attempt
-from outlast._pytest.main.results.junit import JUnit
+from outlast._pytest.compat.reporters import HeldFlush, subtest_of
+from outlast._pytest.ipc.messages import PlainPass, RecordedWarning, Report
+from outlast._pytest.main.events import Events, ReplayStarted
+from outlast._pytest.main.model import Attempt
 
 
 class Replayer:
-    def __init__(self, config: pytest.Config, junit: JUnit, adapters: Sequence[Adapter]) -> None:
-        self._config, self._junit, self._adapters = config, junit, adapters
+    def __init__(self, config: pytest.Config, events: Events, adapters: Sequence[Adapter]) -> None:
+        self._config, self._emit, self._adapters = config, events.emit, adapters
         self._hooks: dict[object, Any] = {}
-        self._terminal = getattr(config.pluginmanager.get_plugin("terminalreporter"), "__dict__", {})
+        self._held_flush = HeldFlush(config)  # the console flushes once for each round of results
 
     def replay(self, attempt: Attempt) -> None:
-        item, notes = attempt.test.item, attempt.notes
+        item, details = attempt.test.item, attempt.details
         if (hook := self._hooks.get(item.parent)) is None:
             hook = self._hooks[item.parent] = item.ihook  # the conftest files that apply to it
         reports, nodeid = self._rebuild(item, attempt.reports), item.nodeid
         location = reports[0].location if reports else item.location
-        if notes and reports:
-            self._junit.add_notes(reports[0], notes)
-        # The terminal would flush after every result. The supervisor does it once for each round of them.
-        self._terminal["flush"] = _nothing
-        try:
+        if reports and (details or attempt.failed or attempt.number > 1):
+            self._emit(ReplayStarted(attempt, reports[0]))
+        with self._held_flush:
             hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
             for report in reports:
                 hook.pytest_runtest_logreport(report=report)
             hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
-        finally:
-            del self._terminal["flush"]
-        if notes:
-            for note in notes.get("warnings", ()):
-                arguments = {
-                    "warning_message": _warning(note),
-                    "nodeid": nodeid,
-                    "when": "runtest",
-                    "location": None,
-                }
-                hook.pytest_warning_recorded.call_historic(kwargs=arguments)
+        if details:
+            for warning in details.warnings:
+                hook.pytest_warning_recorded.call_historic(
+                    kwargs={
+                        "warning_message": _warning(warning),
+                        "nodeid": nodeid,
+                        "when": "runtest",
+                        "location": None,
+                    }
+                )
             for adapter in self._adapters:
-                if adapter.name in notes:
-                    adapter.receive_test(notes[adapter.name])
+                if adapter.name in details.plugin_data:
+                    adapter.receive_test(details.plugin_data[adapter.name])
 
     def first_failure(self, attempt: Attempt) -> pytest.TestReport:
         reports = self._rebuild(attempt.test.item, attempt.reports)
@@ -59,9 +57,7 @@ class Replayer:
         reports = self._rebuild(attempt.test.item, attempt.reports)
         return next((report for report in reports if report.failed and report.when == "teardown"), None)
 
-    def _rebuild(
-        self, item: pytest.Item, sent: list[wire.Report] | wire.PlainPass
-    ) -> list[pytest.TestReport]:
+    def _rebuild(self, item: pytest.Item, sent: list[Report] | PlainPass) -> list[pytest.TestReport]:
         if isinstance(sent, tuple):
             nodeid, (location, keywords, (setup, call, teardown)) = item.nodeid, sent
             return [
@@ -71,7 +67,7 @@ class Replayer:
             ]
         return [self._from_data(data) for data in sent]
 
-    def _from_data(self, data: wire.Report) -> pytest.TestReport:
+    def _from_data(self, data: Report) -> pytest.TestReport:
         cause = data["longrepr"]
         # A copy, since the hook takes a traceback apart.
         traceback = copy.deepcopy(cause) if isinstance(cause, dict) else None
@@ -79,21 +75,19 @@ class Replayer:
             config=self._config, data=data | {"longrepr": traceback}
         )
         report.longrepr = report.longrepr or cause
-        if subtest := data.get("_subtest.context"):
+        if subtest := subtest_of(data):
             report.context.kwargs.update(subtest["kwargs"])  # which the hook has quoted a second time
         return cast(pytest.TestReport, report)
 
 
-def _nothing() -> None:
-    pass
-
-
-def _warning(note: wire.WarningNote) -> warnings.WarningMessage:
-    category = _category(note.module, note.category)
+def _warning(warning: RecordedWarning) -> warnings.WarningMessage:
+    category = _category(warning.module, warning.category)
     message = category.__new__(category)
-    message.args = (note.text,)
-    source = object() if note.has_source else None
-    return warnings.WarningMessage(message, category, note.filename, note.lineno, None, note.line, source)
+    message.args = (warning.text,)
+    source = object() if warning.has_source else None
+    return warnings.WarningMessage(
+        message, category, warning.filename, warning.lineno, None, warning.line, source
+    )
 
 
 @functools.cache

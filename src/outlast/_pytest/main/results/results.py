@@ -1,97 +1,76 @@
-"""Turning attempts into results: one for each test, and the errors that belong to none. Main process."""
+"""Turning attempts into results: one for each test, and the errors that belong to none."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
-from xml.etree.ElementTree import Element
 
 import pytest
 
 from outlast._pytest.compat.plugins import Adapter
-from outlast._pytest.main.attempt import Attempt
-from outlast._pytest.main.results import junit
+from outlast._pytest.main import events as ev
+from outlast._pytest.main.model import Attempt, Test
 from outlast._pytest.main.results.replay import Replayer
-from outlast._pytest.main.schedule.plan import Test
 from outlast._scheduler.model import Outcome
 
 
-class Troubled(NamedTuple):
-    """A test that failed at first."""
-
-    attempts: list[Attempt]
-    testcase: Element | None
-
-    @property
-    def flaky(self) -> bool:
-        return self.attempts[-1].outcome is Outcome.PASSED
-
-
 class Results:
-    def __init__(self, session: pytest.Session, adapters: Sequence[Adapter]) -> None:
-        self.troubled: dict[Test, Troubled] = {}
+    def __init__(self, session: pytest.Session, events: ev.Events, adapters: Sequence[Adapter]) -> None:
+        self.failed_at_first: dict[Test, list[Attempt]] = {}
         self.interrupted: list[Test] = []
         self.reported = 0
-        self.errors = session.testsfailed  # that belong to no test: so far, those of collection
-        self._session = session
-        self._junit = junit.JUnit(session.config)
-        self._replayer = Replayer(session.config, self._junit, adapters)
+        self._session, self._emit = session, events.emit
+        self._replayer = Replayer(session.config, events, adapters)
         self._open: dict[Test, list[Attempt]] = {}
+        events.on(ev.AttemptEnded, self._add)
+        events.on(ev.AttemptRestored, self._add)
+        events.on(ev.TestSettled, self._settle)
+        events.on(ev.ErrorOutsideTests, self._add_error)
 
-    def add(self, attempt: Attempt) -> None:
+    @property
+    def flaky(self) -> dict[Test, list[Attempt]]:
+        return {test: attempts for test, attempts in self.failed_at_first.items() if not attempts[-1].failed}
+
+    def _add(self, event: ev.AttemptEnded | ev.AttemptRestored) -> None:
+        attempt = event.attempt
         self._open.setdefault(attempt.test, []).append(attempt)
-        if "suite_properties" in attempt.notes:
-            self._junit.add_suite_properties(attempt.notes["suite_properties"])
-        if attempt.outcome is Outcome.CANCELLED and "exited" not in attempt.notes:
+        if attempt.outcome is Outcome.CANCELLED and not attempt.called_exit:
             self.interrupted.append(attempt.test)
 
-    def settle(self, test: Test) -> None:
-        attempts = self._open.pop(test)
-        if attempts[0].failed:
-            self._settle_troubled(test, attempts)
-        elif attempts[0].outcome is Outcome.PASSED:
-            self._replayer.replay(attempts[0])
-            attempts[0].reports, attempts[0].notes = [], {}
+    def _settle(self, event: ev.TestSettled) -> None:
+        attempts = self._open.pop(event.test)
+        first = attempts[0]
+        if first.outcome is Outcome.PASSED:
+            self._replayer.replay(first)
+            first.reports, first.details = [], None
+        elif first.failed:
+            self._settle_failure(event.test, attempts)
+        elif not first.called_exit:
+            self._emit(ev.TestInterrupted(event.test))
+            return
+        elif isinstance(first.reports, list) and any(report["when"] != "setup" for report in first.reports):
+            self._replayer.replay(first)  # `pytest.exit` in a teardown leaves the test its result
         else:
-            self._settle_cancelled(attempts[0])
             return
         self.reported += 1
 
-    def _settle_troubled(self, test: Test, attempts: list[Attempt]) -> None:
+    def _settle_failure(self, test: Test, attempts: list[Attempt]) -> None:
         # An interrupted or skipped retry shows nothing, and must not pass for a success.
-        attempts = [
+        *earlier, last = self.failed_at_first[test] = [
             each
             for each in attempts
             if each.failed or not (each.skipped or each.outcome is Outcome.CANCELLED)
         ]
-        mark = self._junit.mark()
-        self._replayer.replay(attempts[-1])
-        troubled = self.troubled[test] = Troubled(attempts, self._junit.testcase_at(mark))
-        # The retry never set those fixtures up, so its pass does not clear their teardown.
-        for attempt in attempts if troubled.flaky else ():
-            if "others_teardown" in attempt.notes and (report := self._replayer.failed_teardown(attempt)):
-                self.add_error(f"wider fixtures, after {test.item.name}", report.longreprtext)
-        if troubled.testcase is not None:
-            tag = "flakyFailure" if troubled.flaky else "rerunFailure"
-            for attempt in attempts[:-1]:
-                report = self._replayer.first_failure(attempt)
-                junit.add_earlier_attempt(troubled.testcase, tag, report, attempt.reason or "failed")
+        self._replayer.replay(last)
+        failures = [(self._replayer.first_failure(each), each.reason or "failed") for each in earlier]
+        self._emit(ev.FailureReplayed(test, not last.failed, failures))
+        for attempt in () if last.failed else earlier:
+            # The retry never set those fixtures up, so its pass does not clear their teardown.
+            others = attempt.details and attempt.details.others_teardown
+            if others and (report := self._replayer.failed_teardown(attempt)):
+                self._emit(
+                    ev.ErrorOutsideTests(f"wider fixtures, after {test.item.name}", report.longreprtext)
+                )
 
-    def _settle_cancelled(self, attempt: Attempt) -> None:
-        assert isinstance(attempt.reports, list)
-        item = attempt.test.item
-        if "exited" not in attempt.notes:
-            cause = "interrupted: the run was stopped while this test was in flight"
-            self._junit.add_error(pytest.TestReport(item.nodeid, item.location, {}, "failed", cause, "setup"))
-        elif any(report["when"] != "setup" for report in attempt.reports):
-            self._replayer.replay(attempt)  # `pytest.exit` in a teardown leaves the test its result
-            self.reported += 1
-
-    def add_error(self, subject: str, text: str) -> None:
+    def _add_error(self, error: ev.ErrorOutsideTests) -> None:
         """Not through the hooks: `--lf` would remember for ever a test that does not exist."""
-        report = pytest.TestReport(
-            f"outlast::{subject}", ("outlast", None, subject), {}, "failed", text, "teardown"
-        )
-        self._junit.add_error(report)
         self._session.testsfailed += 1
-        self.errors += 1
         if terminal := self._session.config.pluginmanager.get_plugin("terminalreporter"):
-            terminal.stats.setdefault("error", []).append(report)
+            terminal.stats.setdefault("error", []).append(error.report)

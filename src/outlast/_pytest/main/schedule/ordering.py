@@ -1,15 +1,13 @@
-"""Starting what failed last time and what runs longest first, where nobody has chosen an order. Main process."""
+"""Starting what failed last time and what runs longest first, where nobody has chosen an order."""
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 import pytest
 
-if TYPE_CHECKING:
-    from outlast._pytest.main.schedule.plan import Test
+from outlast._pytest.main.model import Test
 
-Block = list["Test"]
+Block = list[Test]
 
 _ORDERING_MARKERS = ("order", "run", "dependency", "depends")
 

@@ -1,4 +1,4 @@
-"""Processes that tests leave behind, which have become the template's children. Runs in the main process."""
+"""Processes that tests leave behind, which have become the fork server's children."""
 
 import contextlib
 import os
@@ -7,24 +7,24 @@ from pathlib import Path
 
 import psutil
 
-from outlast._pytest.compat import xdist as foreign
-from outlast._pytest.ipc import messages as wire
-from outlast._pytest.main.schedule.plan import Test
+from outlast._pytest.compat import xdist
+from outlast._pytest.ipc.messages import WorkerSpec
+from outlast._pytest.main.model import Test
 from outlast._system import processes
 
 
-def find(template: int) -> list[psutil.Process]:
+def find(server: int) -> list[psutil.Process]:
     """Helpers such as multiprocessing's leave by themselves when their worker has, and get a moment to."""
     give_up = time.monotonic() + 0.1
-    while (found := processes.descendants(template)) and time.monotonic() < give_up:
+    while (found := processes.descendants(server)) and time.monotonic() < give_up:
         time.sleep(0.01)
     return found
 
 
-def end_all(template: int, grace: float) -> list[str]:
+def end_all(server: int, grace: float) -> list[str]:
     """Returns a line for each."""
-    described = {process: describe(process) for process in find(template)}
-    survivors = processes.end(lambda: processes.descendants(template), grace) if described else []
+    described = {process: describe(process) for process in find(server)}
+    survivors = processes.end(lambda: processes.descendants(server), grace) if described else []
     return [
         f"{'could not end' if process in survivors else 'ended'} {text}"
         for process, text in described.items()
@@ -32,37 +32,37 @@ def end_all(template: int, grace: float) -> list[str]:
 
 
 def of_worker(
-    template: int, pid: int | None, others: set[int | None], berth: Path, brief: wire.Brief, only: Test | None
+    server: int, pid: int | None, others: set[int | None], files: Path, spec: WorkerSpec, only: Test | None
 ) -> list[psutil.Process]:
     """A worker, all below it, and the orphans that came from it, or `only` from that test of it."""
-    if _has_only(template, others):
+    if _has_only(server, others):
         return []
     tree = []
     with contextlib.suppress(psutil.Error):
-        for child in psutil.Process(template).children():
-            if child.pid == pid or (child.pid not in others and _came_from(child, berth, brief, only)):
-                tree += [child, *processes.descendants(child.pid)]
+        for child in psutil.Process(server).children():
+            if child.pid == pid or (child.pid not in others and _came_from(child, files, spec, only)):
+                tree += processes.with_descendants([child])
     return list(filter(processes.is_alive, tree))
 
 
-def _has_only(template: int, workers: set[int | None]) -> bool:
+def _has_only(server: int, workers: set[int | None]) -> bool:
     """Spares most crashes psutil's walk over every process of the machine, where the kernel lists children."""
     try:
         return workers.issuperset(
-            map(int, Path(f"/proc/{template}/task/{template}/children").read_bytes().split())
+            map(int, Path(f"/proc/{server}/task/{server}/children").read_bytes().split())
         )
     except OSError:
         return False
 
 
-def _came_from(orphan: psutil.Process, berth: Path, brief: wire.Brief, only: Test | None) -> bool:
+def _came_from(orphan: psutil.Process, files: Path, spec: WorkerSpec, only: Test | None) -> bool:
     try:
         environment = orphan.environ()
         if only:
             return _test_of(environment) == only.item.nodeid
         # A child that only forked shows the main process's environment, but holds the worker's files.
-        return environment.get(foreign.WORKER) == brief.environment[foreign.WORKER] or any(
-            file.path.startswith(str(berth)) for file in orphan.open_files()
+        return environment.get(xdist.WORKER) == spec.environment[xdist.WORKER] or any(
+            file.path.startswith(str(files)) for file in orphan.open_files()
         )
     except psutil.Error:
         return False
@@ -79,17 +79,17 @@ def _test_of(environment: dict[str, str]) -> str:
     return environment.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
 
 
-def end_adopted(family: list[psutil.Process]) -> None:
-    """After the template's death: end all that has come to the main process, but not the suite's own `family`."""
+def end_adopted(suite_processes: list[psutil.Process]) -> None:
+    """After the fork server's death: end all that has come to the main process, but not the suite's own."""
 
     def adopted() -> list[psutil.Process]:
         # One walk: between two, a dying worker's child could move from below it to below us.
         everyone = processes.descendants(os.getpid())
-        own = {each for member in family for each in (member, *processes.descendants(member.pid))}
+        own = set(processes.with_descendants(suite_processes))
         return [process for process in everyone if process not in own]
 
     processes.end(adopted, grace=0)
     for child in psutil.Process().children():
-        if child not in family:
+        if child not in suite_processes:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(child.pid, os.WNOHANG)

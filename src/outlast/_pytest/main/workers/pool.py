@@ -1,4 +1,4 @@
-"""The run's live workers: starting them, hearing from them, timing them out and ending them. Main process."""
+"""The live workers: starting them, hearing from them, timing them out and ending them."""
 
 import contextlib
 import os
@@ -10,219 +10,220 @@ from typing import NamedTuple
 
 import psutil
 
-from outlast._pytest.fork_server.server import RunWorker, Template, TemplateDied
-from outlast._pytest.ipc import channel as berth
-from outlast._pytest.ipc import messages as wire
+from outlast._pytest.fork_server.server import RunWorker
+from outlast._pytest.ipc import channel
 from outlast._pytest.ipc.channel import FAILURES, PHASE, PID, SINCE, MainEnd, Phase, Scratch
-from outlast._pytest.ipc.messages import Parting
-from outlast._pytest.main.attempt import Attempt
+from outlast._pytest.ipc.messages import Exited, ExitReason, Forked, QueueEmpty, StopRequest, WorkerSpec
+from outlast._pytest.main.events import Events, ProcessLeaked
 from outlast._pytest.main.interrupts import Interrupts
+from outlast._pytest.main.model import Attempt
 from outlast._pytest.main.settings import Settings
-from outlast._pytest.main.workers import leaks as strays
-from outlast._pytest.main.workers.proxy import Ending, Handle
+from outlast._pytest.main.workers import leaks
+from outlast._pytest.main.workers.fork_client import ForkClient, ForkServerDied
+from outlast._pytest.main.workers.proxy import State, WorkerProxy
 from outlast._system import processes
-from outlast._system.processes import GRACE
+from outlast._system.processes import GRACE, Termination
 
 _ROUND = 0.1  # the longest that a result waits to be shown, or a timeout to be noticed
 _TIME_TO_DUMP = 0.15
 _LEAST_TIME_BETWEEN_TESTS = 30.0
-_SPARE_DESCRIPTORS = 6  # for the ledger, a new template and reading /proc
+_SPARE_DESCRIPTORS = 6  # for the ledger, a new fork server and reading /proc
 
 
 class Gone(NamedTuple):
-    parting: Parting
-    attempt: Attempt | None
+    reason: ExitReason
+    attempt: Attempt | None  # that its end cut short
+    errors: list[str]
 
 
-Event = Attempt | wire.Dry | wire.Halt | Gone
-
-
-class Crew:
+class WorkerPool:
     def __init__(
-        self, settings: Settings, scratch: Scratch, prepare: Callable[[], RunWorker], interrupts: Interrupts
+        self,
+        settings: Settings,
+        scratch: Scratch,
+        prepare: Callable[[], RunWorker],
+        interrupts: Interrupts,
+        events: Events,
     ) -> None:
-        self.workers: dict[int, Handle] = {}  # by slot
-        self.strays: list[str] = []
-        self.interrupted = False
+        self.workers: dict[int, WorkerProxy] = {}  # by slot
+        self._emit = events.emit
         self.scratch = scratch
         self._settings, self._prepare, self._interrupts = settings, prepare, interrupts
-        self._berths: dict[int, MainEnd] = {}
+        self._channels: dict[int, MainEnd] = {}
         self._failures = 0
         self._epoch = time.time() - time.monotonic()
         self._last_round = self._last_wake = time.monotonic()
         # Far more than this process took, and valgrind slows Python down fifty times.
         took = time.time() - psutil.Process().create_time()
         self._time_to_collect = took * (500 if settings.runner_prefix else 10)
-        self._family = processes.own_descendants()
+        self._suite_processes = processes.own_descendants()
         self._selector = selectors.PollSelector()
-        self._selector.register(scratch.bell, selectors.EVENT_READ)
-        self._make_template()
-        # Should the template die, its children come to us.
+        self._selector.register(scratch.wakeup, selectors.EVENT_READ)
+        self._start_server()
+        # Should the fork server die, its children come to us.
         processes.adopt_orphans()
 
-    def _make_template(self) -> None:
-        self._template = Template(self.scratch, self._prepare, self._family)
-        self._selector.register(self._template.socket, selectors.EVENT_READ)
+    def _start_server(self) -> None:
+        self._server = ForkClient(self._prepare, self._suite_processes, self.scratch.folder)
+        self._selector.register(self._server.socket, selectors.EVENT_READ)
 
-    def make_berths(self, slots: int) -> None:
+    def open_channels(self, slots: int) -> None:
         """All at the start, so that a lack of file descriptors shows before any test has run."""
         with contextlib.ExitStack() as spares:
             for _ in range(_SPARE_DESCRIPTORS):
-                spares.callback(os.close, os.dup(self.scratch.bell))
+                spares.callback(os.close, os.dup(self.scratch.wakeup))
             for slot in range(slots):
-                self._berths[slot] = MainEnd(self.scratch, slot)
+                self._channels[slot] = MainEnd(self.scratch, slot)
 
-    def hire(self, brief: wire.Brief) -> Handle:
-        end = self._berths[brief.slot]
+    def start(self, spec: WorkerSpec) -> WorkerProxy:
+        end = self._channels[spec.slot]
         end.clear()
         end.row[FAILURES] = self._failures
-        worker = self.workers[brief.slot] = Handle(brief, end, self._epoch)
-        self._template.hire(brief)
+        worker = self.workers[spec.slot] = WorkerProxy(spec, end, self._epoch)
+        self._server.start_worker(spec)
         return worker
 
     def announce_failures(self, count: int) -> None:
         """So that a worker knows when its own failure is the one that reaches --maxfail."""
-        self._failures = count
-        for worker in self.workers.values():
-            worker.berth.row[FAILURES] = count
+        if count != self._failures:
+            self._failures = count
+            for worker in self.workers.values():
+                worker.channel.row[FAILURES] = count
 
-    def poll(self) -> Iterator[tuple[Handle, Event]]:
+    def poll(self) -> Iterator[tuple[WorkerProxy, Attempt | QueueEmpty | StopRequest | Gone]]:
         """Wait a moment, then yield what has happened."""
-        hurried = any(worker.ending for worker in self.workers.values())
+        hurried = any(worker.terminate_at for worker in self.workers.values())
         for key, _ in self._selector.select(0.01 if hurried else _ROUND):
-            if key.fd == self.scratch.bell:
-                berth.drain(key.fd)
+            if key.fd == self.scratch.wakeup:
+                channel.drain(key.fd)
             else:
-                self._hear_template()
+                self._hear_server()
         now = time.monotonic()
         if self._interrupts.take_resumed():
             # Ctrl-Z stops the clocks of the tests too.
             for worker in self.workers.values():
-                worker.berth.row[SINCE] += now - self._last_round
+                worker.channel.row[SINCE] += now - self._last_round
                 worker.last_heard = now
         self._last_round = now
         if now - self._last_wake > 1:
             self._last_wake = now
-            self._template.wake()
+            self._server.wake()
         for worker in list(self.workers.values()):
             for event in worker.receive():
                 yield worker, event
             if self._watch(worker, now):
-                del self.workers[worker.brief.slot]
-                stopped = self.interrupted or bool(self._interrupts.received)
-                yield worker, Gone(worker.parting, worker.cut_short(stopped))
+                del self.workers[worker.spec.slot]
+                stopped = worker.state is State.INTERRUPTED or bool(self._interrupts.received)
+                errors = worker.errors(next(iter(self._settings.runner_prefix), None))
+                yield worker, Gone(worker.exit_reason, worker.cut_short(stopped), errors)
 
-    def _hear_template(self) -> None:
-        by_number = {worker.brief.number: worker for worker in self.workers.values()}
+    def _hear_server(self) -> None:
+        by_number = {worker.spec.number: worker for worker in self.workers.values()}
         try:
-            for message in self._template.receive():
+            for message in self._server.receive():
                 if worker := by_number.get(message.number):
-                    if isinstance(message, wire.Hired):
+                    if isinstance(message, Forked):
                         worker.pid = message.pid
                     else:
                         worker.exit = message
-        except TemplateDied:
-            self._selector.unregister(self._template.socket)
-            self._template.close()
-            strays.end_adopted(self._family)
+        except ForkServerDied:
+            self._selector.unregister(self._server.socket)
+            self._server.close()
+            leaks.end_adopted(self._suite_processes)
             for worker in by_number.values():
-                lost = wire.Exited(0, -signal.SIGKILL, "SIGKILL, when the template that forked it was killed")
+                lost = Exited(0, -signal.SIGKILL, "SIGKILL, when the fork server that forked it was killed")
                 worker.exit = worker.exit or lost
-            self._make_template()
+            self._start_server()
 
     # Ending workers
 
-    def _watch(self, worker: Handle, now: float) -> bool:
+    def _watch(self, worker: WorkerProxy, now: float) -> bool:
         """Returns whether the worker is gone, along with all that must go with it."""
-        if worker.exit and worker.leaving and not worker.timed_out:
+        if worker.exit and worker.exiting and not worker.timed_out:
             return True
-        if worker.exit and not (worker.ending and worker.ending.kill_at):
-            worker.ending = Ending(now)
-        elif not worker.ending and self._is_overdue(worker, now):
-            worker.time_out(now)
-            self._signal(worker, berth.DUMP_STACKS)
-            worker.ending = Ending(now + _TIME_TO_DUMP)
-        ending = worker.ending
-        if not ending or now < ending.terminate_at:
-            return False
-        if ending.kill_at is None:
-            ending.kill_at, ending.tree = now + GRACE, self._tree(worker)
-            processes.send(ending.tree, signal.SIGTERM)
-            processes.send(ending.tree, signal.SIGCONT)
-        elif now >= ending.kill_at:
-            ending.tree = list({*ending.tree, *self._tree(worker)})
-            processes.send(ending.tree, signal.SIGKILL)
-        ending.tree = list(filter(processes.is_alive, ending.tree))
-        if now > ending.kill_at + 5:
+        if not (worker.exit or worker.terminate_at) and self._is_overdue(worker, now):
+            worker.time_out()
+            self._signal(worker, channel.DUMP_STACKS)
+            worker.terminate_at = now + _TIME_TO_DUMP
+        if not worker.termination:
+            if not worker.exit and (not worker.terminate_at or now < worker.terminate_at):
+                return False
+            self._terminate(worker, GRACE)
+        assert worker.termination
+        if worker.termination.poll():
+            worker.termination = None  # or, if it has not exited, we have yet to hear its pid
+        elif worker.termination.given_up:
             # Stuck in a driver, most likely. The run's end names what is still there.
-            worker.exit = worker.exit or wire.Exited(0, -signal.SIGKILL)
+            worker.exit = worker.exit or Exited(0, -signal.SIGKILL)
             return True
-        return bool(worker.exit) and not ending.tree
+        return bool(worker.exit and not worker.termination)
 
-    def _is_overdue(self, worker: Handle, now: float) -> bool:
-        row, test = worker.berth.row, worker.in_flight
+    def _terminate(self, worker: WorkerProxy, grace: float) -> None:
+        worker.terminate_at = time.monotonic()
+        worker.termination = Termination(lambda: self._tree(worker), grace, patience=5)
+        for process in worker.termination.alive if worker.exit else ():
+            self._emit(ProcessLeaked(f"ended {leaks.describe(process)}"))
+
+    def _is_overdue(self, worker: WorkerProxy, now: float) -> bool:
+        row, test = worker.channel.row, worker.in_flight
         if test and row[PHASE] in (Phase.SETUP, Phase.CALL, Phase.TEARDOWN, Phase.OTHERS_TEARDOWN):
             # Asked again: it may have gone on to its next test meanwhile.
             return 0 < test.timeout < now - row[SINCE] and worker.in_flight is test
-        if worker.waiting or not self._settings.timeout:
+        if worker.state is State.WAITING or not self._settings.timeout:
             return False
         limit = max(self._settings.timeout, _LEAST_TIME_BETWEEN_TESTS)
         if worker.collecting:
             limit += self._time_to_collect
         return now - max(row[SINCE], worker.last_heard) > limit
 
-    def _tree(self, worker: Handle) -> list[psutil.Process]:
+    def _tree(self, worker: WorkerProxy) -> list[psutil.Process]:
         others = {other.pid for other in self.workers.values() if other is not worker}
         own = None if worker.exit else worker.pid
         if self._settings.strays == "keep" and not worker.timed_out and worker.exit:
             return []
-        test = worker.timed_out[0] if worker.timed_out and self._settings.strays == "keep" else None
-        tree = strays.of_worker(self._template.pid, own, others, worker.berth.path(""), worker.brief, test)
-        if worker.exit:
-            self.strays += [f"ended {strays.describe(process)}" for process in tree]
-        return tree
+        test = worker.timed_out.test if worker.timed_out and self._settings.strays == "keep" else None
+        return leaks.of_worker(self._server.pid, own, others, worker.channel.path(""), worker.spec, test)
 
-    def _signal(self, worker: Handle, number: int) -> None:
+    def _signal(self, worker: WorkerProxy, number: int) -> None:
         """Under a wrapper, the interpreter is not the process that we started."""
-        if worker.exit or not (pid := worker.berth.row[PID]):
+        if worker.exit or not (pid := worker.channel.row[PID]):
             return
-        # The board is in the worker's memory, where a stray write can leave any number.
-        processes.send(
-            (each for each in processes.descendants(self._template.pid) if each.pid == pid), number
-        )
+        # The status row is in the worker's memory, where a stray write can leave any number.
+        processes.send((each for each in processes.descendants(self._server.pid) if each.pid == pid), number)
 
     def interrupt(self, at_once: bool) -> None:
         """Give the workers a moment to tear down, as plain pytest does after Ctrl-C; or none."""
-        now = time.monotonic()
         for worker in self.workers.values():
-            if at_once:
-                worker.ending = Ending(now, now, worker.ending.tree if worker.ending else [])
-            elif not worker.ending:
-                worker.forbid_new_tests()
-                self._signal(worker, berth.INTERRUPT)
-                worker.ending = Ending(now + GRACE * bool(worker.berth.row[PID]))
-        self.interrupted = True
+            worker.forbid_new_tests()
+            worker.state = State.INTERRUPTED
+            if at_once and worker.termination:
+                worker.termination.hurry()
+            elif at_once:
+                self._terminate(worker, grace=0)
+            elif not worker.terminate_at:
+                self._signal(worker, channel.INTERRUPT)
+                worker.terminate_at = time.monotonic() + GRACE * bool(worker.channel.row[PID])
 
-    def end_strays(self) -> None:
-        """With no worker alive, whatever is left below the template is a stray."""
+    def end_leaked_processes(self) -> None:
+        """With no worker alive, whatever is left below the fork server has been leaked."""
         if self._settings.strays == "end":
-            self.strays += strays.end_all(
-                self._template.pid, 0 if len(self._interrupts.received) > 1 else GRACE
-            )
+            for line in leaks.end_all(self._server.pid, 0 if len(self._interrupts.received) > 1 else GRACE):
+                self._emit(ProcessLeaked(line))
 
     def close(self) -> None:
         try:
             if self.workers:  # only after an error of our own
-                processes.end(lambda: processes.descendants(self._template.pid), grace=1)
+                processes.end(lambda: processes.descendants(self._server.pid), grace=1)
             elif self._settings.strays == "keep":
-                self.strays += [f"kept {strays.describe(each)}" for each in strays.find(self._template.pid)]
+                for process in leaks.find(self._server.pid):
+                    self._emit(ProcessLeaked(f"kept {leaks.describe(process)}"))
             else:
-                self.end_strays()
+                self.end_leaked_processes()
             # Killed since the last round, it would have left its children to us.
-            if not self._template.is_alive:
-                strays.end_adopted(self._family)
+            if not processes.is_alive(self._server.process):
+                leaks.end_adopted(self._suite_processes)
         finally:
             processes.adopt_orphans(False)
-            self._template.close()
-            for end in self._berths.values():
+            self._server.close()
+            for end in self._channels.values():
                 end.close()

@@ -1,97 +1,58 @@
-"""One attempt at a test, and the reports for one that its worker did not live to make. Runs in the main process."""
+"""The reports for an attempt that its worker did not live to make."""
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import pytest
 
 from outlast._pytest.common.output import Sections
-from outlast._pytest.ipc import messages as wire
-from outlast._pytest.main.schedule.plan import Test
-from outlast._scheduler.model import Outcome
+from outlast._pytest.compat.reporters import subtest_of
+from outlast._pytest.ipc.messages import Report
 
 When = Literal["setup", "call", "teardown"]
 
 
-@dataclass(eq=False, slots=True)
-class Attempt:
-    test: Test
-    outcome: Outcome  # PASSED for a skip too; LOST for a crash; CANCELLED when the run stopped
-    reports: list[wire.Report] | wire.PlainPass
-    slot: int
-    worker: int
-    place: int  # in that worker's order, from 0
-    started: float  # seconds since the epoch
-    seconds: float
-    peak: int | None = None
-    grown: int = 0
-    notes: dict[str, Any] = field(default_factory=dict)
-    number: int = 1
-
-    @property
-    def failed(self) -> bool:
-        return self.outcome not in (Outcome.PASSED, Outcome.CANCELLED)
-
-    @property
-    def skipped(self) -> bool:
-        return isinstance(self.reports, list) and any(
-            report["outcome"] == "skipped" and "_subtest.context" not in report for report in self.reports
-        )
-
-    @property
-    def reason(self) -> str | None:
-        """One line on why it failed."""
-        for report in self.reports if isinstance(self.reports, list) else ():
-            if report["outcome"] == "failed":
-                cause = report["longrepr"]
-                if isinstance(cause, dict) and cause.get("reprcrash"):
-                    cause = cause["reprcrash"]["message"]
-                return str(cause).strip().partition("\n")[0][:200]
-        return None
-
-
-def make_report(
+def _make_report(
     item: pytest.Item,
     when: When,
     cause: str | None = None,
     sections: Iterable[tuple[str, str]] = (),
     seconds: float = 0,
-) -> wire.Report:
+) -> Report:
     outcome: Literal["passed", "failed"] = "passed" if cause is None else "failed"
     keywords: Any = dict.fromkeys(item.keywords, 1)
     now = time.time()
     report = pytest.TestReport(
         item.nodeid, item.location, keywords, outcome, cause, when, sections, seconds, now - seconds, now
     )
-    data: wire.Report = item.config.hook.pytest_report_to_serializable(config=item.config, report=report)
+    data: Report = item.config.hook.pytest_report_to_serializable(config=item.config, report=report)
     return data
 
 
 def complete_reports(
     item: pytest.Item,
-    sent: list[wire.Report],
+    sent: list[Report],
     when: When,
     cause: str | None,
     output: Sections,
     seconds: float,
-) -> list[wire.Report]:
+) -> list[Report]:
     """`sent`, with the plain passes that the worker was holding, the failure, and a closing teardown."""
-    by_phase = {report["when"]: report for report in sent if "_subtest.context" not in report}
+    by_phase = {report["when"]: report for report in sent if not subtest_of(report)}
     if when in by_phase:  # it died after this phase's report had left
         when = "call" if when == "setup" and by_phase[when]["outcome"] == "passed" else "teardown"
     reports = [report for report in sent if report["when"] != "teardown"]
     if when != "setup" and "setup" not in by_phase:
-        reports.insert(0, make_report(item, "setup"))
+        reports.insert(0, _make_report(item, "setup"))
     if when == "teardown" and "call" not in by_phase and reports[0]["outcome"] == "passed":
-        reports.append(make_report(item, "call"))
+        reports.append(_make_report(item, "call"))
     earlier: Sections = max((report["sections"] for report in by_phase.values()), key=len, default=[])
     sections = [*earlier, *((f"Captured {name} {when}", text) for name, text in output if text)]
     spent = sum(report["duration"] for report in by_phase.values())
-    reports.append(make_report(item, when, cause, sections, max(seconds - spent, 0)))
+    reports.append(_make_report(item, when, cause, sections, max(seconds - spent, 0)))
     if when != "teardown":
-        reports.append(make_report(item, "teardown", None, sections))
+        reports.append(_make_report(item, "teardown", None, sections))
     return reports
 
 

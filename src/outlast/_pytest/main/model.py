@@ -1,0 +1,73 @@
+"""A test, and one attempt at it."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+import pytest
+
+from outlast._pytest.compat.reporters import subtest_of
+from outlast._pytest.ipc.messages import Details, PlainPass, Report
+from outlast._scheduler.model import NOTHING, Outcome
+
+UNKNOWN_SECONDS = 0.002  # the ledger keeps no time for quick tests
+
+
+@dataclass(eq=False, slots=True)
+class Test:
+    __test__ = False
+
+    item: pytest.Item
+    index: int  # in `session.items`
+    key: str  # the node id, made unique
+    timeout: float
+    retries: int
+    serial: bool = False
+    fresh: bool = False
+    group: Hashable | None = None
+    needs: Mapping[str, float] = field(default_factory=lambda: NOTHING)
+    seconds: float = UNKNOWN_SECONDS  # expected
+    failed_last_time: bool = False
+
+    def __repr__(self) -> str:
+        return self.key
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    test: Test
+    outcome: Outcome  # PASSED for a skip too; LOST for a crash; CANCELLED when the run stopped
+    reports: list[Report] | PlainPass
+    slot: int
+    worker: int
+    place: int  # in that worker's order, from 0
+    started: float  # seconds since the epoch
+    seconds: float
+    peak: int | None = None
+    grown: int = 0
+    details: Details | None = None
+    number: int = 1
+    called_exit: bool = False  # it was cancelled by its own `pytest.exit`
+
+    def __repr__(self) -> str:
+        return f"<{self.test} {self.outcome} in worker {self.worker}, attempt {self.number}, {self.seconds:.3f}s>"
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome not in (Outcome.PASSED, Outcome.CANCELLED)
+
+    @property
+    def skipped(self) -> bool:
+        return isinstance(self.reports, list) and any(
+            report["outcome"] == "skipped" and not subtest_of(report) for report in self.reports
+        )
+
+    @property
+    def reason(self) -> str | None:
+        """One line on why it failed."""
+        for report in self.reports if isinstance(self.reports, list) else ():
+            if report["outcome"] == "failed":
+                cause = report["longrepr"]
+                if isinstance(cause, dict) and cause.get("reprcrash"):
+                    cause = cause["reprcrash"]["message"]
+                return str(cause).strip().partition("\n")[0][:200]
+        return None

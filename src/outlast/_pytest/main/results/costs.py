@@ -1,0 +1,46 @@
+"""What supervision cost: replaced workers, the fixtures that they set up again, and memory."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+from outlast._pytest.ipc.messages import ExitReason
+from outlast._pytest.main.events import AttemptEnded, Events, WorkerExited, WorkerStarted
+from outlast._system.quantities import format_duration, format_size
+
+
+class Costs:
+    def __init__(self, events: Events) -> None:
+        self._workers = 0
+        self._replaced: Counter[ExitReason] = Counter()
+        self._last_exit: dict[int, ExitReason] = {}  # by slot
+        self._set_up: set[Hashable] = set()
+        self._set_up_again = 0.0
+        self._most_grown = (0, "")
+        events.on(WorkerStarted, self._on_start)
+        events.on(WorkerExited, lambda event: self._last_exit.update({event.slot: event.reason}))
+        events.on(AttemptEnded, self._on_attempt)
+
+    def _on_start(self, event: WorkerStarted) -> None:
+        self._workers += 1
+        if (why := self._last_exit.get(event.slot, ExitReason.FINISHED)) is not ExitReason.FINISHED:
+            self._replaced[why] += 1
+
+    def _on_attempt(self, event: AttemptEnded) -> None:
+        attempt = event.attempt
+        if attempt.grown > self._most_grown[0]:
+            self._most_grown = (attempt.grown, attempt.test.item.nodeid)
+        for instance, seconds in attempt.details.fixtures if attempt.details else ():
+            self._set_up_again += seconds if (attempt.slot, instance) in self._set_up else 0
+            self._set_up.add((attempt.slot, instance))
+
+    def lines(self) -> list[str]:
+        reasons = ", ".join(f"{count} {why}" for why, count in self._replaced.most_common())
+        replaced = f"{self._replaced.total()} replaced ({reasons})" if reasons else "none replaced"
+        lines = [f"workers: {self._workers} started, {replaced}"]
+        if reasons or self._set_up_again >= 0.01:
+            lines.append(f"fixtures: {format_duration(self._set_up_again)} spent setting them up again")
+        if self._most_grown[0]:
+            lines.append(
+                f"peak memory: a worker grew by {format_size(self._most_grown[0])}, in {self._most_grown[1]}"
+            )
+        return lines

@@ -1,0 +1,37 @@
+"""The closing section of pytest's output."""
+
+from collections.abc import Sequence
+
+from outlast._pytest.main.events import Diagnosed, Events, ProcessLeaked
+from outlast._pytest.main.results.console import Console
+from outlast._pytest.main.results.costs import Costs
+from outlast._pytest.main.results.results import Results
+
+
+class Summary:
+    def __init__(self, events: Events) -> None:
+        self._findings: list[str] = []
+        self._leaked: list[str] = []
+        self._costs = Costs(events)
+        events.on(Diagnosed, lambda event: self._findings.extend(event.lines))
+        events.on(ProcessLeaked, lambda event: self._leaked.append(event.text))
+
+    def write(
+        self, console: Console, results: Results, not_run: int, stopped: bool, remarks: Sequence[str]
+    ) -> None:
+        say = console.close_with
+        for test, (first, *_, last) in results.flaky.items():
+            say(
+                f"FLAKY {test.item.nodeid} - passed on attempt {last.number}, after: {first.reason}",
+                yellow=True,
+            )
+        for line in self._findings:
+            say(line)
+        for test in results.interrupted:
+            say(f"INTERRUPTED {test.item.nodeid}", red=True)
+        if not_run:
+            say(f"not run: {not_run} test{'s' * (not_run > 1)}", routine=not stopped, yellow=True)
+        for line in [*(f"leaked process: {text}" for text in self._leaked), *remarks]:
+            say(line, yellow=True)
+        for line in self._costs.lines():
+            say(line, routine=True)

@@ -1,0 +1,63 @@
+"""The main process's end of the fork server."""
+
+import contextlib
+import os
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import psutil
+
+from outlast._pytest.common.output import flush_streams
+from outlast._pytest.fork_server.server import ForkServer, RunWorker, fork
+from outlast._pytest.ipc import pickling
+from outlast._pytest.ipc.messages import Exited, Forked, WorkerSpec
+from outlast._system import processes
+
+_NOT_FOR_THE_SERVER = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+
+
+class ForkServerDied(Exception):
+    pass
+
+
+class ForkClient:
+    def __init__(
+        self, prepare: Callable[[], RunWorker], suite_processes: list[psutil.Process], scratch: Path
+    ) -> None:
+        """Starts the server, in which `prepare` then runs."""
+        self.socket, theirs = socket.socketpair()
+        self.socket.setblocking(True)  # whatever default timeout the suite has set
+        theirs.setblocking(True)
+        self._inbox = pickling.Inbox()
+
+        def serve() -> None:
+            self.socket.close()
+            ForkServer(theirs, prepare(), mask).serve(suite_processes, scratch)
+
+        flush_streams()
+        with theirs, processes.blocking(_NOT_FOR_THE_SERVER) as mask:
+            self.pid = fork(serve)
+        self.process = psutil.Process(self.pid)
+
+    def start_worker(self, spec: WorkerSpec) -> None:
+        with contextlib.suppress(ConnectionError):  # `receive` finds out too
+            self.socket.sendall(pickling.frame(spec))
+
+    def receive(self) -> Iterator[Forked | Exited]:
+        with contextlib.suppress(ConnectionError):
+            if data := self.socket.recv(1 << 16):
+                return self._inbox.feed(data)
+        raise ForkServerDied
+
+    def wake(self) -> None:
+        """Somebody may have stopped it, and nothing goes on without it."""
+        os.kill(self.pid, signal.SIGCONT)
+
+    def close(self) -> None:
+        """Whatever is still below it lives on."""
+        processes.send([self.process], signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(self.pid, 0)
+        self.socket.close()

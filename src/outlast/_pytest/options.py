@@ -1,0 +1,39 @@
+"""The flags and ini keys. Runs in every pytest process, whether or not outlast is switched on."""
+
+PLUGIN_NAME = "outlast-run"  # of the plugin that is registered once outlast is switched on
+
+# name, metavar (None for a switch), help
+FLAGS = [
+    ("jobs", "N|auto", "workers at once (default: auto, as many as CPUs, memory and tests allow)"),
+    ("recycle", "failure|always|never", "when to replace a worker (default: after a failure)"),
+    ("max-rss", "SIZE", "replace a worker that has grown by this much (default: its share of free memory)"),
+    ("batch-size", "N", "replace a worker after N tests"),
+    ("timeout", "T", "limit for each attempt, set-up and teardown included; 0 means none"),
+    ("retries", "N", "run failed tests again up to N times, one at a time on an idle machine"),
+    ("fail-on-flaky", None, "exit 1 if a test passed only on a retry"),
+    ("max-output", "SIZE", "captured output kept per test (default: 10MB)"),
+    ("keep-together", "none|class|module", "run these tests in order in one worker"),
+    ("start", "auto|fork|spawn", "how workers start (default: auto, which forks unless that is unsafe)"),
+    ("runner-prefix", "CMD", "start each worker under a wrapper such as valgrind"),
+    ("resource", "NAME=AMOUNT", "a budget that running tests share, such as vram=8GiB; repeatable"),
+    ("devices", "VAR[=a,b]", "deal devices round the workers through this variable"),
+    ("share-fixture", "NAME", "set this session fixture up once, before forking; repeatable"),
+    ("diagnose", None, "find out by experiment why each failed test failed"),
+    ("shard", "I/N", "run the I-th of N parts of the suite"),
+    ("only", "NODEID", "collect as usual, then run only these tests, in this order; repeatable"),
+    ("resume", None, "carry on the last run if it was cut short"),
+    ("state", "DIR", "where the ledger is kept; write it with = (default: in pytest's cache)"),
+    ("debug", "FILE", "write every event and scheduling decision to this file; write it with ="),
+]
+REPEATABLE = ("resource", "share-fixture", "only")
+INI_ONLY = [
+    ("serial", "before|after: when serial tests run (default: after the rest)"),
+    ("strays", "end|keep: what happens to processes that tests leave behind (default: end)"),
+    ("diagnose-budget", "time allowed for all of --outlast-diagnose's experiments (default: 5m)"),
+    ("notice-after", "name a test, and estimate the run's end, after this long (default: 30s; 0: never)"),
+]
+
+
+def key_of(name: str) -> str:
+    """The ini key of a setting, which is also its attribute among the options."""
+    return "outlast_" + name.replace("-", "_")
