@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test lint chaos benchmarks
+.PHONY: demo test test-fast lint chaos benchmarks
 
 demo: $(VENV)/has-charts
 	@sh examples/demo.sh
@@ -10,6 +10,9 @@ demo: $(VENV)/has-charts
 # Twice as many workers as two cores, since many tests wait on other processes.
 test: $(VENV)/has-test
 	"$(VENV)/bin/pytest" --outlast-jobs 4 --outlast-timeout 5m
+
+test-fast: $(VENV)/has-test
+	"$(VENV)/bin/pytest" --quiet -m "not processes"
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	"$(VENV)/bin/ruff" check .

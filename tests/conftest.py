@@ -12,3 +12,9 @@ def project(tmp_path):
     project = Project(tmp_path / "project")
     yield project
     project.close()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not {"project", "suite"}.isdisjoint(item.fixturenames):
+            item.add_marker("processes")
