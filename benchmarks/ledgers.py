@@ -5,10 +5,10 @@ import json
 import time
 from pathlib import Path
 
-from outlast._campaign.campaign import Campaign
-from outlast._campaign.fingerprints import Fingerprints
-from outlast._campaign.inputs import Inputs
-from outlast._campaign.standing import count_pass
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.fingerprints import Fingerprints
+from outlast._campaign.config.inputs import Inputs
+from outlast._campaign.state.cell_state import count_pass
 from outlast._ledger.campaign.rows import Attempt, CellRow, Standing
 from outlast._ledger.campaign.writer import Writer
 

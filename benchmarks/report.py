@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import ledgers
 from benchmarks.measure import SCRIPTS, Row, medians, seconds
-from outlast._campaign.folder import DEFAULT_NAME, StateFolder
+from outlast._campaign.config.folder import DEFAULT_NAME, StateFolder
 
 CELLS, ROUNDS = 10_000, 10
 JOB = """

@@ -9,7 +9,7 @@ import pytest
 
 from campaign.support import Repository, blocks, stand_in_for_make
 from harness import REPOSITORY, SCRIPTS
-from outlast._campaign import spec
+from outlast._campaign.config import spec
 
 
 def shell(project, script, code=0):

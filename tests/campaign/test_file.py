@@ -9,11 +9,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from harness import REPOSITORY
-from outlast._campaign import spec
-from outlast._campaign.campaign import Campaign
-from outlast._campaign.errors import BadInput
-from outlast._campaign.fingerprints import Fingerprints
-from outlast._campaign.inputs import Inputs
+from outlast._campaign.config import spec
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.fingerprints import Fingerprints
+from outlast._campaign.config.inputs import Inputs
+from outlast._system.errors import BadInput
 
 JOB = "[jobs.a]\nrun = 'touch ran'\n"
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from outlast._campaign.errors import BadInput
 from outlast._report.merge import DEEPEST, merge
+from outlast._system.errors import BadInput
 
 SAMPLE = """<?xml version="1.0" encoding="utf-8"?>
 <testsuites name="pytest tests">

@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from outlast._campaign.campaign import Campaign
+from outlast._campaign.config.campaign import Campaign
 from outlast._report.campaign import plots
 from outlast._report.campaign.history import History
 from outlast._report.campaign.results import Results

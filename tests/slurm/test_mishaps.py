@@ -10,7 +10,7 @@ import time
 import pytest
 
 from outlast._campaign.backends.interface import Output, StillQueued
-from outlast._campaign.errors import CampaignError
+from outlast._system.errors import CampaignError
 from slurm.support import Runner, until
 
 DOWN = Output(1, "", "slurm_load_jobs error: Unable to contact slurm controller (connect failure)\n")

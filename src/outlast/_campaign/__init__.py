@@ -1,1 +1,1 @@
-"""The campaign door."""
+"""Campaigns: everything behind the `outlast` command but its reports."""

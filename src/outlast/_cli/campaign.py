@@ -1,15 +1,17 @@
 """The commands that work on a campaign: their arguments, and nothing else."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from outlast._campaign.errors import BadInput
+from outlast._system.errors import BadInput
 
 if TYPE_CHECKING:
-    from outlast._campaign.campaign import Campaign
+    from outlast._campaign.config.campaign import Campaign
+    from outlast._campaign.ui.console import Console
 
 DEFAULT_FILE = Path("outlast.toml")
 FILE_HELP = f"FILE is the campaign file: by default, {DEFAULT_FILE}."
@@ -35,7 +37,7 @@ _select = click.option(
 def load(file: Path, state: Path | None) -> "Campaign":
     import gc
 
-    from outlast._campaign.campaign import Campaign
+    from outlast._campaign.config.campaign import Campaign
 
     # A campaign is a great many objects that all stay: looking for cycles among them is most of its cost.
     gc.disable()
@@ -45,6 +47,16 @@ def load(file: Path, state: Path | None) -> "Campaign":
         gc.freeze()
         gc.set_threshold(50_000)
         gc.enable()
+
+
+def _console() -> "Console":
+    if sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
+        from outlast._campaign.ui.terminal import Terminal
+
+        return Terminal()
+    from outlast._campaign.ui.console import Console
+
+    return Console()
 
 
 def duration(flag: str, text: str) -> float:
@@ -64,7 +76,7 @@ def init(file: Path) -> None:
 
     try:
         with file.open("xb") as new:
-            new.write(resources.files("outlast._campaign").joinpath("starter.toml").read_bytes())
+            new.write(resources.files("outlast._campaign.config").joinpath("starter.toml").read_bytes())
     except OSError as error:
         raise BadInput(f"{file}: {error.strerror}; nothing was written") from None
     print(f"Wrote {file}. Next: outlast run{f' {file}' * (file != DEFAULT_FILE)}")
@@ -91,10 +103,9 @@ def run(
 
     Exits 0 if every cell has passed, 75 if another sweep would try some more, and 1 if it would not.
     """
-    from outlast._campaign.console import open_console
-    from outlast._campaign.run import Options, Run
+    from outlast._campaign.commands.run import Options, Run
 
-    sweeps = Run(load(file, state), Options(select, retry_failed, fresh, until_settled), open_console())
+    sweeps = Run(load(file, state), Options(select, retry_failed, fresh, until_settled), _console())
     return sweeps.dry_run() if dry_run else sweeps.run()
 
 
@@ -105,10 +116,9 @@ def run(
 @_state
 def status(file: Path, select: tuple[str, ...], as_json: bool, state: Path | None) -> None:
     """Show the state of every cell, also while a sweep runs."""
-    from outlast._campaign.console import open_console
-    from outlast._campaign.show import show_status
+    from outlast._campaign.commands.show import show_status
 
-    show_status(load(file, state), select, open_console(), as_json=as_json)
+    show_status(load(file, state), select, _console(), as_json=as_json)
 
 
 @click.command(epilog=FILE_HELP)
@@ -120,7 +130,7 @@ def logs(cell: str, file: Path, state: Path | None) -> None:
 
     CELL is its id, such as 'bench[threads=2]'.
     """
-    from outlast._campaign.show import show_log
+    from outlast._campaign.commands.show import show_log
 
     show_log(load(file, state), cell)
 
@@ -148,8 +158,7 @@ def soak(
 
     Exits 0 if all that it ran passed, and otherwise 1.
     """
-    from outlast._campaign.console import open_console
-    from outlast._campaign.soak import Options, soak
+    from outlast._campaign.commands.soak import Options, soak
 
     seconds = None if for_ is None else duration("--duration", for_)
     campaign = load(file, state)
@@ -158,7 +167,7 @@ def soak(
         publish = [sys.executable, "-P", "-m", "outlast", "report", str(file.absolute())]
         publish += [f"--state={campaign.folder.root}", f"--html={html.absolute()}"]
     options = Options(select, cells, rounds, seconds, bisect, publish)
-    return soak(campaign, options, open_console())
+    return soak(campaign, options, _console())
 
 
 @click.command(epilog=FILE_HELP)
@@ -180,10 +189,9 @@ def bisect(
 
     CELL is its id, such as 'bench[threads=2]'.
     """
-    from outlast._campaign.bisect import bisect
-    from outlast._campaign.console import open_console
+    from outlast._campaign.commands.bisect import bisect
 
-    return bisect(load(file, state), open_console(), cell, good=good, bad=bad, repeats=repeats)
+    return bisect(load(file, state), _console(), cell, good=good, bad=bad, repeats=repeats)
 
 
 @click.command(epilog=FILE_HELP)
@@ -192,10 +200,9 @@ def bisect(
 @_state
 def prune(file: Path, keep: str, state: Path | None) -> int:
     """Remove old logs, folders and checkouts, but no results."""
-    from outlast._campaign.console import open_console
-    from outlast._campaign.prune import prune
+    from outlast._campaign.commands.prune import prune
 
-    return prune(load(file, state), duration("--keep", keep), open_console())
+    return prune(load(file, state), duration("--keep", keep), _console())
 
 
 @click.command
@@ -203,6 +210,6 @@ def schema() -> None:
     """Print a JSON Schema of the campaign file, for editors."""
     import json
 
-    from outlast._campaign.spec import json_schema
+    from outlast._campaign.config.spec import json_schema
 
     print(json.dumps(json_schema(), indent=2))

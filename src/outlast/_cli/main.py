@@ -10,10 +10,10 @@ from typing import NoReturn
 import click
 
 from outlast import __version__
-from outlast._campaign.errors import CampaignError, Exit, Stop
 from outlast._cli import campaign
 from outlast._cli.merge import merge
 from outlast._cli.report import report
+from outlast._system.errors import CampaignError, Exit, Stop
 
 _COMMANDS = (
     campaign.init,

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from outlast._campaign.errors import BadInput
 from outlast._cli.campaign import DEFAULT_FILE, FILE_HELP, FOLDER, PATH, load
+from outlast._system.errors import BadInput
 
 
 @click.command(epilog=FILE_HELP)

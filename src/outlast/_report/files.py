@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from outlast._campaign.errors import BadInput, CampaignError
+from outlast._system.errors import BadInput, CampaignError
 
 PARTIAL = ".outlast-"  # then 16 hexadecimal digits
 

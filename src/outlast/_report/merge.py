@@ -12,8 +12,8 @@ from xml.parsers.expat import errors as expat_errors
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from outlast._campaign.errors import BadInput
 from outlast._report.files import write_output, writing
+from outlast._system.errors import BadInput
 
 DEEPEST = 100  # levels of elements; writing recurses
 

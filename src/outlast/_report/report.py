@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from outlast._campaign.campaign import Campaign
-from outlast._campaign.errors import BadInput
-from outlast._campaign.folder import StateFolder
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.folder import StateFolder
 from outlast._ledger.history import FILE_NAME
 from outlast._report.campaign import exports as campaign_exports
 from outlast._report.campaign import pages as campaign_pages
@@ -16,6 +15,7 @@ from outlast._report.site import INDEX, Site
 from outlast._report.suite import exports as suite_exports
 from outlast._report.suite import pages as suite_pages
 from outlast._report.suite.runs import Runs
+from outlast._system.errors import BadInput
 
 _IN_PYTESTS_CACHE = Path(".pytest_cache/d/outlast")
 

@@ -13,12 +13,12 @@ from pathlib import Path
 import jinja2
 
 from outlast import __version__
-from outlast._campaign.errors import BadInput
-from outlast._campaign.history import moved_companions
-from outlast._campaign.words import measure, number
+from outlast._campaign.state.history import moved_companions
+from outlast._campaign.state.words import measure, number
 from outlast._report import text
 from outlast._report.files import PARTIAL, replace, writing
 from outlast._report.marks import MARKS
+from outlast._system.errors import BadInput
 from outlast._system.quantities import format_duration, format_size
 
 INDEX = "index.html"

@@ -1,1 +1,1 @@
-"""Where commands run: one module per value of a partition's `scheduler`."""
+"""Where commands run: one back end for each value of a partition's `scheduler`. Runs in the campaign runner."""

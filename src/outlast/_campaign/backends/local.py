@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from outlast._campaign.backends.interface import Command, Ending, Progress
-from outlast._campaign.keepers import KeeperDied, Keepers
+from outlast._campaign.backends.supervisors import KeeperDied, Keepers
 from outlast._system.processes import describe_exit
 from outlast._system.quantities import format_duration
 

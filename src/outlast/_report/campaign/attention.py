@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from outlast._campaign.standing import State
+from outlast._campaign.state.cell_state import State
 from outlast._ledger.campaign.rows import Stage
 from outlast._report.campaign.history import History, Spell
 from outlast._report.campaign.results import Record, Results

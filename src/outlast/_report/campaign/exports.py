@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from outlast._campaign.standing import State
+from outlast._campaign.state.cell_state import State
 from outlast._report.campaign.results import Record, Results, values_of
 from outlast._report.junit import Case, Verdict, write_junit
 from outlast._report.spreadsheet import Field, as_text, write_csv

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from outlast._campaign.cells import Cell
-from outlast._campaign.history import results as concluding
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.state.history import results as concluding
 from outlast._ledger.campaign.rows import Attempt, Stage, commits_of
 from outlast._report.campaign.results import Record, Results
 from outlast._report.marks import MARKS, Mark, outcome_mark

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from outlast._campaign.standing import State
+from outlast._campaign.state.cell_state import State
 from outlast._ledger.campaign.rows import Attempt, Stage, commits_of
 from outlast._report.campaign import grids, plots
 from outlast._report.campaign.attention import concerns

@@ -4,8 +4,8 @@ import math
 import statistics
 from collections.abc import Iterator, Sequence
 
-from outlast._campaign.spec import Metric
-from outlast._campaign.words import spread
+from outlast._campaign.config.spec import Metric
+from outlast._campaign.state.words import spread
 from outlast._report.campaign.grids import MOST_PERIODS, Axes, axes_of, grouped, in_order, label_of
 from outlast._report.campaign.history import History, Period
 from outlast._report.campaign.results import Record, Results, is_noisy, values_of

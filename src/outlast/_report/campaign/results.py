@@ -7,11 +7,11 @@ from functools import cached_property
 
 import msgspec
 
-from outlast._campaign.campaign import Campaign
-from outlast._campaign.cells import Cell
-from outlast._campaign.fingerprints import digest
-from outlast._campaign.standing import State, has_passed
-from outlast._campaign.status import CellStatus, Measure, Status
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.fingerprints import digest
+from outlast._campaign.state.cell_state import State, has_passed
+from outlast._campaign.state.status import CellStatus, Measure, Status
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Bisection, Stage, commit_of
 from outlast._report.marks import MARKS, Mark, outcome_mark

@@ -5,9 +5,9 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from outlast._campaign.errors import BadInput
 from outlast._ledger.history import FILE_NAME, AttemptRow, History, RunRow
 from outlast._report.text import counted
+from outlast._system.errors import BadInput
 
 STATES = ("passed", "flaky", "failed", "crashed", "timeout", "skipped", "cancelled")
 FAILING = ("failed", "crashed", "timeout")

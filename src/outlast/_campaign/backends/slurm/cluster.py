@@ -14,8 +14,8 @@ from outlast._campaign.backends.interface import Host, Output
 from outlast._campaign.backends.slurm import dialect
 from outlast._campaign.backends.slurm.dialect import Row
 from outlast._campaign.backends.slurm.files import WRAPPER, Files
-from outlast._campaign.errors import CampaignError
 from outlast._campaign.waiting import at_most
+from outlast._system.errors import CampaignError
 
 Answer = TypeVar("Answer")
 

@@ -1,0 +1,216 @@
+"""`outlast bisect`: the first commit at which a cell fails."""
+
+import random
+import time
+from collections.abc import Awaitable, Callable
+from enum import StrEnum
+
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.fingerprints import Fingerprints, Scope
+from outlast._campaign.config.inputs import Inputs
+from outlast._campaign.engine.builder import Maker
+from outlast._campaign.engine.pipeline import Pipeline
+from outlast._campaign.engine.retire import retire
+from outlast._campaign.engine.runner import Runner, execute
+from outlast._campaign.engine.source import GitError, Sources
+from outlast._campaign.engine.work import Work
+from outlast._campaign.state.cell_state import forget_tries, start_over
+from outlast._campaign.state.history import is_telling, last_regression
+from outlast._campaign.ui.console import Console
+from outlast._ledger.campaign.rows import Bisection, Standing, commit_of, commits_of, make_revision
+from outlast._system.errors import BadInput, Exit
+
+_TRIES_WHEN_LOST = 3
+
+
+class Verdict(StrEnum):
+    GOOD = "good"
+    BAD = "bad"
+    UNTESTABLE = "untestable"
+
+
+def open_bisection(runner: Runner, cell: Cell, good: str, bad: str) -> Bisection:
+    """The unfinished one between these ends, or a new one."""
+    for row in runner.ledger.bisections():
+        if (row.cell, row.good, row.bad, row.outcome) == (cell.id, good, bad, "running"):
+            return row
+    runner.save(row := Bisection(runner.ledger.next_id("bisections"), cell.id, good, bad, time.time()))
+    return row
+
+
+class Bisector:
+    """Verdicts stay in the ledger until a bisection ends, so one that is interrupted just starts again."""
+
+    def __init__(
+        self, runner: Runner, maker: Maker, sources: Sources, tidy: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._runner = runner
+        self._maker = maker
+        self._sources = sources
+        self._tidy = tidy
+        self._judged: list[Standing] = []
+        self.revision: str | None = None  # the one being tried
+
+    async def bisect(
+        self, row: Bisection, cell: Cell, fingerprints: Fingerprints, repeats: int, rank: int
+    ) -> None:
+        """Fills in the row's outcome, candidates and message."""
+
+        async def test(commit: str) -> Verdict:
+            scope = Scope(fingerprints, make_revision(commits_of(row.bad) | {"": commit}), trial=True)
+            verdict, why = await self._test(cell, scope, repeats, rank)
+            await self._runner.committed()
+            self._runner.console.say(
+                f"{verdict:16}  {cell.id}  at {commit[:10]}{f'  {why}' * bool(why)}", verdict
+            )
+            return verdict
+
+        bad = commit_of(row.bad) or ""
+        self._runner.console.say(f"Bisecting {cell.id} between {row.good[:10]} (good) and {bad[:10]} (bad)")
+        self._judged = []
+        try:
+            if not self._runner.campaign.follows(row.bad):
+                raise _Futile("the companions are no longer those of the failing run")
+            candidates = await self._search(row.good, bad, test)
+        except (_Futile, GitError) as error:
+            row.outcome, row.message = "failed", str(error)
+        else:
+            row.candidates = " ".join(candidates)
+            if len(candidates) == 1:
+                self._runner.console.say(await self._sources.clones[""].describe(candidates[0]))
+                row.outcome, row.message = "found", f"first bad commit: {row.candidates}"
+            else:
+                row.outcome = "range"
+                row.message = f"untestable commits leave these as the first bad one: {row.candidates}"
+        # The next bisection may follow a mended machine or a rarer failure, so it judges for itself.
+        for standing in self._judged:
+            start_over(standing)
+        self._runner.save(row, *self._judged)
+
+    async def _search(self, good: str, bad: str, test: Callable[[str], Awaitable[Verdict]]) -> list[str]:
+        clone = self._sources.clones[""]
+        if good == bad:
+            raise _Futile("both ends are one commit: the cell fails only sometimes, or a companion broke it")
+        bases = await clone.merge_bases(good, bad)
+        if not bases or bases == [bad]:
+            raise _Futile(
+                "the bad end is an ancestor of the good one" if bases else "the ends share no history"
+            )
+        if (verdict := await test(bad)) is not Verdict.BAD:
+            hint = "; if it fails only sometimes, raise --repeats" * (verdict is Verdict.GOOD)
+            raise _Futile(f"the ends do not check out: the bad one is {verdict}{hint}")
+        # After a force-push or from another branch, the search starts where the two histories part.
+        goods = list(dict.fromkeys([good, *bases]))
+        for commit in goods:
+            if (verdict := await test(commit)) is not Verdict.GOOD:
+                which = "the good one" if commit == good else "their merge base"
+                raise _Futile(f"the ends do not check out: {which} is {verdict}")
+        untestable: set[str] = set()
+        while True:
+            candidates = await clone.candidates(bad, goods)
+            testable = [commit for commit in candidates if commit != bad and commit not in untestable]
+            if not testable:
+                return candidates
+            commit = testable[0]
+            if candidates[0] in untestable:
+                # Its neighbours are likely to be broken too. The seed makes a restart take the same path.
+                commit = testable[int(random.Random(len(untestable)).random() ** 2 * len(testable))]
+            verdict = await test(commit)
+            if verdict is Verdict.GOOD:
+                goods.append(commit)
+            elif verdict is Verdict.BAD:
+                bad = commit
+            else:
+                untestable.add(commit)
+
+    async def _test(self, cell: Cell, scope: Scope, repeats: int, rank: int) -> tuple[Verdict, str | None]:
+        await self._maker.await_adopted(cell, scope)
+        work = self._maker.work(cell, scope, rank)
+        standing = work.standing
+        work.repeats = repeats if cell.spec.run else 1
+        if not work.passed and (not standing.reason or standing.outcome == "lost"):
+            self.revision = scope.revision
+            try:
+                await self._sources.check_out(scope.revision)
+                await self._run(work)
+            except GitError as error:
+                return Verdict.UNTESTABLE, str(error)
+            finally:
+                self.revision = None
+            await self._tidy()
+            if scope.fingerprints.inputs.changed:
+                forget_tries(standing)
+                self._runner.save(standing)
+                raise _Futile("inputs changed during the bisection")
+        self._judged.append(standing)
+        if work.passed:
+            return Verdict.GOOD, None
+        return Verdict.BAD if is_telling(cell, standing) else Verdict.UNTESTABLE, standing.reason
+
+    async def _run(self, work: Work) -> None:
+        standing = work.standing
+        for _ in range(_TRIES_WHEN_LOST):
+            forget_tries(standing)
+            if culprit := await self._maker.provide_needs(work):
+                standing.reason = f"needs {culprit.cell.id}: {culprit.standing.reason}"
+                standing.stage, standing.outcome = None, culprit.standing.outcome
+                self._runner.save(standing)
+            else:
+                await self._maker.do(work)
+            if standing.outcome != "lost":
+                return
+
+
+class _Futile(Exception):
+    """The search cannot give an answer."""
+
+
+def bisect(
+    campaign: Campaign, console: Console, name: str, *, good: str | None, bad: str | None, repeats: int | None
+) -> int:
+    if not campaign.spec.source:
+        raise BadInput(f"{campaign.file} has no [source], so there are no commits to bisect")
+    cell = campaign.one(name)
+    fingerprints = Fingerprints(campaign, Inputs(campaign).read())
+
+    async def main(runner: Runner) -> Bisection:
+        runner.check_ready(campaign.with_needs([cell]))
+        sources = Sources(runner)
+        row = open_bisection(runner, cell, *await _ends(runner, sources, cell, good, bad))
+        pipeline = Pipeline(runner, "bisect")
+        maker = Maker(runner, pipeline)
+        in_use = {each.revision for each in pipeline.cells.values()}
+        for work, attempt in pipeline.adoptable(fingerprints):
+            if attempt.trial:
+                await maker.adopt(work, attempt).wait()
+
+        async def tidy() -> None:
+            await retire(runner, pipeline, fingerprints, lambda _, trial: trial)
+            sources.drop_checkouts(but=in_use)
+
+        await Bisector(runner, maker, sources, tidy).bisect(
+            row, cell, fingerprints, repeats or cell.spec.repeats, 0
+        )
+        await pipeline.drained()
+        return row
+
+    row = execute(campaign, console, main)
+    console.say(row.message or "")
+    return Exit.PASSED if row.outcome == "found" else Exit.FAILED
+
+
+async def _ends(
+    runner: Runner, sources: Sources, cell: Cell, good: str | None, bad: str | None
+) -> tuple[str, str]:
+    """The good commit, and the bad revision."""
+    regression = last_regression(cell, runner.ledger.latest_attempts(cell.id))
+    if regression is None and good is None:
+        raise BadInput(f"the ledger has no pass of {cell.id} that a failure follows; give --good and --bad")
+    good_revision, bad_revision = regression or ("", "")
+    if good is not None or bad is not None or not runner.campaign.follows(bad_revision):
+        newest = commits_of(await sources.newest())
+        known = commits_of(bad_revision)
+        commits = {name: known.get(name, commit) for name, commit in newest.items()}
+        bad_revision = make_revision(commits | ({"": await sources.resolve(bad)} if bad is not None else {}))
+    return commit_of(good_revision) or "" if good is None else await sources.resolve(good), bad_revision

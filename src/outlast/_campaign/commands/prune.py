@@ -1,0 +1,59 @@
+"""`outlast prune`: old logs, scratch folders and checkouts go; results never do."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.engine.retire import scratch_folders
+from outlast._campaign.engine.runner import Runner, execute
+from outlast._campaign.ui.console import Console
+from outlast._ledger.campaign.rows import commits_of
+
+
+def prune(campaign: Campaign, keep: float, console: Console) -> int:
+    if not campaign.folder.ledger.exists():
+        console.say("Nothing has run yet, so there is nothing to prune.")
+        return 0
+    return execute(campaign, console, lambda runner: _prune(runner, time.time() - keep))
+
+
+async def _prune(runner: Runner, before: float) -> int:
+    folder, ledger = runner.campaign.folder, runner.ledger
+    queued = ledger.open_attempts()  # a dead runner's Slurm jobs, which may use any folder of their revision
+    in_use = {attempt.revision for attempt in queued}
+    old_attempts: set[str] = set()
+    for attempt in ledger.attempts():
+        if attempt.outcome != "running" and attempt.started + (attempt.seconds or 0) < before:
+            old_attempts.add(str(attempt.id))
+    logs = 0
+    for shelf in filter(Path.is_dir, folder.attempts.glob("*")):
+        for entry in list(shelf.iterdir()):
+            number, _, suffix = entry.name.partition(".")
+            if number in old_attempts:
+                logs += suffix == "log"
+                if entry.is_dir():
+                    runner.discard(str(entry))
+                else:
+                    entry.unlink()
+        with contextlib.suppress(OSError):
+            shelf.rmdir()
+        await runner.committed()  # lets a signal in
+
+    # A standing that says its folder is there is not trusted without a look, so none needs changing.
+    stages = [
+        path
+        for path, standing in scratch_folders(runner.campaign, ledger)
+        if not (standing and standing.revision in in_use)
+        and (standing is None or standing.attempt is None or str(standing.attempt) in old_attempts)
+        and os.lstat(path).st_mtime < before
+    ]
+    needed = {folder.checkout(*each) for revision in in_use for each in commits_of(revision).items()}
+    checkouts = [
+        path for path in folder.checkouts.glob("*") if path not in needed and path.stat().st_mtime < before
+    ]
+    for path in (*stages, *map(str, checkouts)):
+        runner.discard(path)
+    runner.console.say(f"Removed {logs} logs, {len(stages)} scratch folders and {len(checkouts)} checkouts.")
+    return 0

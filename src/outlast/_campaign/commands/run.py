@@ -1,0 +1,213 @@
+"""`outlast run`."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from outlast._campaign.backends.supervisors import Keepers
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.fingerprints import Fingerprints, Scope
+from outlast._campaign.config.inputs import Inputs, Snapshot
+from outlast._campaign.engine.pipeline import Pipeline
+from outlast._campaign.engine.retire import retire
+from outlast._campaign.engine.runner import Runner, execute
+from outlast._campaign.engine.source import Sources, clones
+from outlast._campaign.engine.sweep import Sweep
+from outlast._campaign.state import cell_state as standings
+from outlast._campaign.state.cell_state import State
+from outlast._campaign.state.plan import Plan, load_standings, make_plan
+from outlast._campaign.state.status import assess, split_open_attempts
+from outlast._campaign.state.words import printable
+from outlast._campaign.ui.console import Console
+from outlast._ledger.campaign.reader import Reader
+from outlast._ledger.campaign.rows import Folder, Standing, commit_of, make_revision
+from outlast._system.errors import CampaignError, Exit, Stop
+
+_QUICK_INPUTS = 64 << 20  # bytes that are read before anything starts
+_MOST_FAILURES = 100
+
+
+@dataclass(frozen=True)
+class Options:
+    select: Sequence[str] = ()
+    retry_failed: bool = False
+    fresh: bool = False
+    until_settled: bool = False
+
+
+class Run:
+    def __init__(self, campaign: Campaign, options: Options, console: Console) -> None:
+        self._campaign = campaign
+        self._options = options
+        self._console = console
+        self._selected = campaign.with_needs(campaign.matching(options.select))
+        self._standings: list[Standing] = []
+        self._inputs = Inputs(campaign)
+        self._snapshots: list[Snapshot] = []
+
+    def dry_run(self) -> int:
+        campaign = self._campaign
+        campaign.check_variables(self._selected)
+        fingerprints = Fingerprints(campaign, self._inputs.read())
+        revision = asyncio.run(_peek(campaign)) if campaign.spec.source else ""
+        with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+            self._standings = load_standings(campaign, ledger, Scope(fingerprints, revision))
+            _, lost = split_open_attempts(campaign, ledger)
+        by_fingerprint = {each.fingerprint: each for each in self._standings} if lost else {}
+        for attempt in lost.values():
+            if standing := by_fingerprint.get(attempt.fingerprint):
+                standings.count_lost(standing, attempt)
+        self._forget(self._selected)
+        plan = self._plan(self._selected)
+        for cell in sorted(plan.to_do, key=lambda cell: (self._standings[cell.index].tries, cell.index)):
+            print(printable(cell.id))
+        print(f"{plan}{_at(revision)}; nothing was run")
+        return Exit.PASSED
+
+    def run(self) -> int:
+        self._snapshots.append(self._inputs.read(most=_QUICK_INPUTS))
+        try:
+            execute(self._campaign, self._console, self._sweeps)
+        except Stop:
+            if self._standings:
+                self._summarise()
+            raise
+        plan = self._summarise()
+        if paths := self._changed_inputs():
+            named = ", ".join(paths[:20]) + f" and {len(paths) - 20} more" * (len(paths) > 20)
+            raise CampaignError(f"inputs changed during the sweep: {named}; run again to use the new ones")
+        if plan.exit is Exit.FAILED:
+            self._console.say("What is missing is spent, or needs a spent cell: see --retry-failed.")
+        return plan.exit
+
+    async def _sweeps(self, runner: Runner) -> None:
+        runner.check_ready(self._selected)
+        sources = Sources(runner)
+        revision = await sources.newest()
+        pipeline = Pipeline(runner, "run")
+        scope = self._scope(runner, revision)
+        cells = self._selected
+        if slow := self._snapshots[0].unread:
+            scope, cells = await self._read_slow_inputs(runner, pipeline, sources, scope, slow)
+        self._inputs.remember()
+        runner.save(*self._forget(cells))
+        afresh = {self._standings[cell.index].fingerprint for cell in cells if self._options.fresh}
+        while True:
+            await runner.committed()
+            self._console.say(f"{self._plan(self._selected)}{_at(revision)}")
+            await self._sweep(runner, pipeline, sources, scope, cells, afresh)
+            await self._snapshots[-1].compare({cell.job for cell in self._selected})
+            if self._changed_inputs() or not (
+                self._options.until_settled and self._plan(self._selected).to_do
+            ):
+                break
+            pipeline, cells = Pipeline(runner, "run"), self._selected
+        if revision:
+            await retire(runner, pipeline, scope.fingerprints, lambda other, _: other != revision)
+            sources.drop_checkouts(but=[revision])
+
+    async def _sweep(
+        self,
+        runner: Runner,
+        pipeline: Pipeline,
+        sources: Sources,
+        scope: Scope,
+        cells: Sequence[Cell],
+        afresh: Collection[str],
+    ) -> None:
+        plan = self._plan(cells)
+        if plan.to_do or any(self._standings[cell.index].folder != Folder.GONE for cell in cells):
+            await sources.check_out(scope.revision)
+        # Others' jobs are left to a sweep that wants them, unless they hold slots that this one is to use.
+        adopted = pipeline.adoptable(scope.fingerprints, afresh)
+        if adopted:
+            chosen = set(cells)
+            used = {name for cell in plan.to_do for name in (cell.partition, cell.build_partition)}
+            adopted = [
+                (work, each) for work, each in adopted if work.cell in chosen or each.partition in used
+            ]
+        Sweep(runner, pipeline, scope, self._standings).begin(plan, cells, adopted)
+        await pipeline.drained()
+
+    async def _read_slow_inputs(
+        self, runner: Runner, pipeline: Pipeline, sources: Sources, scope: Scope, slow: set[str]
+    ) -> tuple[Scope, list[Cell]]:
+        """Cells that have nothing to do with those jobs start meanwhile. Returns the rest, and their scope."""
+        waiting = self._campaign.connected(slow)
+        early = [cell for cell in self._selected if cell.job not in waiting]
+        if runner.ledger.open_attempts():  # which cells those are cannot be told yet
+            early = []
+        self._console.say(f"Reading the inputs of {', '.join(sorted(slow))}")
+        begun = self._standings
+        if early:
+            runner.save(*self._forget(early))
+            await sources.check_out(scope.revision)
+            Sweep(runner, pipeline, scope, begun).begin(self._plan(early), early, ())
+        self._snapshots.append(await asyncio.to_thread(self._inputs.read))
+        scope = self._scope(runner, scope.revision)
+        for cell in early:
+            self._standings[cell.index] = begun[cell.index]
+        return scope, [cell for cell in self._selected if cell.job in waiting] if early else self._selected
+
+    def _scope(self, runner: Runner, revision: str) -> Scope:
+        scope = Scope(Fingerprints(self._campaign, self._snapshots[-1]), revision)
+        self._standings = load_standings(self._campaign, runner.ledger, scope)
+        return scope
+
+    def _plan(self, cells: Sequence[Cell]) -> Plan:
+        return make_plan(self._campaign, cells, self._standings)
+
+    def _forget(self, cells: Sequence[Cell]) -> list[Standing]:
+        """Apply --fresh and --retry-failed. Returns the standings that changed."""
+        changed = []
+        for standing in (self._standings[cell.index] for cell in cells):
+            if self._options.fresh and (standing.attempt or standing.folder != Folder.GONE):
+                standings.start_over(standing)
+                changed.append(standing)
+            elif self._options.retry_failed and standing.reason:
+                standings.forget_tries(standing)
+                changed.append(standing)
+        return changed
+
+    def _changed_inputs(self) -> list[str]:
+        return sorted({path for each in self._snapshots for paths in each.changed.values() for path in paths})
+
+    def _summarise(self) -> Plan:
+        console = self._console
+        statuses = assess(
+            sorted(self._selected, key=lambda cell: cell.index), self._selected, self._standings
+        )
+        failures = [status for status in statuses if status.state in (State.FAILED, State.SPENT)]
+        if not console.table(statuses) and failures:
+            console.say("")
+        for status in failures[:_MOST_FAILURES]:
+            console.say(f"{status.state:8}  {status.cell.id}  {status.note}", status.state)
+            if attempt := status.standing.attempt:
+                for log in (self._campaign.folder.log(attempt), self._campaign.folder.check_log(attempt)):
+                    if Path(log).exists():
+                        console.say(f"{'':10}{log}")
+        if len(failures) > _MOST_FAILURES:
+            console.say(f"and {len(failures) - _MOST_FAILURES} more, which `outlast status` lists")
+        plan = self._plan(self._selected)
+        failed = sum(status.state is State.FAILED for status in failures)
+        console.say(f"{plan}{f' ({failed} failed, with tries left)' * bool(failed)}")
+        return plan
+
+
+def _at(revision: str) -> str:
+    return f", at commit {commit[:10]}" if (commit := commit_of(revision)) else ""
+
+
+async def _peek(campaign: Campaign) -> str:
+    with Path(os.devnull).open() as no_lock:
+        keepers = Keepers(str(campaign.home), no_lock.fileno())
+        try:
+            return make_revision(
+                {name: await each.peek() for name, each in clones(campaign, keepers).items()}
+            )
+        finally:
+            await keepers.close()

@@ -1,0 +1,102 @@
+"""`outlast status` and `outlast logs`."""
+
+import contextlib
+import itertools
+import shutil
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.state.history import Stint, moved_companions, stints
+from outlast._campaign.state.status import CellStatus, Status, cell_json
+from outlast._campaign.state.words import measure, on_rung, printable
+from outlast._campaign.ui.console import Console
+from outlast._ledger.campaign.reader import Reader
+from outlast._ledger.campaign.rows import Attempt, Stage, commit_of
+from outlast._system.errors import BadInput
+
+_RECENT_COMMITS = 5
+_RECENT_ATTEMPTS = 200
+
+
+def show_status(campaign: Campaign, globs: Sequence[str], console: Console, *, as_json: bool) -> None:
+    chosen = campaign.matching(globs)
+    with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+        status = Status(campaign, ledger)
+        cells = [status.cells[cell.index] for cell in chosen]
+        if as_json:
+            _write_json(status, cells)
+            return
+        with_history = bool(campaign.spec.source or ledger.place())
+        if with_history or not console.table(cells):
+            for each in cells:
+                print(_line(each))
+                if with_history:
+                    sys.stdout.writelines(f"{'':10}{line}\n" for line in _history(status, each))
+        for bisection in {each.cell: each for each in ledger.bisections()}.values():
+            console.say(f"bisection of {bisection.cell}: {bisection.message or 'unfinished'}")
+        console.say(", ".join(f"{count} {state}" for state, count in status.counts(cells).items() if count))
+
+
+def _write_json(status: Status, cells: Sequence[CellStatus]) -> None:
+    attempts: dict[str, list[Attempt]] = defaultdict(list)
+    for attempt in status.attempts():
+        attempts[attempt.cell].append(attempt)
+    encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
+    write(b'{"format":1,"counts":%s,"cells":[' % encode(status.counts(cells)))
+    for index, each in enumerate(cells):
+        write(b",\n" if index else b"\n")
+        write(encode(cell_json(each, attempts.pop(each.cell.id, ()), status.campaign)))
+    write(b"\n]}\n")
+
+
+def _line(status: CellStatus) -> str:
+    measures = [f"{name} {measure(each.median, each.unit, each.cv)}" for name, each in status.metrics.items()]
+    return printable("  ".join(filter(None, [f"{status.state:8}", status.cell.id, *measures, status.note])))
+
+
+def _history(status: Status, shown: CellStatus) -> Iterator[str]:
+    recent = itertools.islice(status.latest_attempts(shown.cell), _RECENT_ATTEMPTS)
+    pairs = itertools.pairwise(itertools.chain(stints(shown.cell, recent), [None]))
+    for stint, earlier in itertools.islice(pairs, _RECENT_COMMITS):
+        assert stint
+        commit = commit_of(stint.revision) or "lately"
+        moved = moved_companions(earlier.revision if earlier else "", stint.revision)
+        news = "".join(f", with {name} now at {new[:10]}" for name, _, new in moved)
+        yield f"{commit:10.10}  {_describe(stint, len(shown.cell.spec.ladder))}{news}"
+
+
+def _describe(stint: Stint, rungs: int) -> str:
+    last = stint.last
+    text = on_rung(last.outcome, last.rung, rungs) if last.stage == Stage.RUN else f"build {last.outcome}"
+    if stint.passes + stint.failures > 1:
+        text += f" ({stint.passes} passed, {stint.failures} failed)"
+    return text
+
+
+def show_log(campaign: Campaign, name: str) -> None:
+    cell = campaign.one(name)
+    with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+        own = (
+            each for each in ledger.latest_attempts(cell.id) if each.stage != Stage.CLEANUP and not each.trial
+        )
+        attempt = next(own, None)
+    if attempt is None:
+        raise BadInput(f"{cell.id} has not been built or run yet")
+    try:
+        with Path(campaign.folder.log(attempt.id)).open("rb") as log:
+            shutil.copyfileobj(log, sys.stdout.buffer)
+        if attempt.final and Path(check := campaign.folder.check_log(attempt.id)).exists():
+            sys.stdout.flush()
+            print("outlast: its check failed, and said:", file=sys.stderr, flush=True)
+            with Path(check).open("rb") as log:
+                shutil.copyfileobj(log, sys.stderr.buffer)
+            sys.stderr.flush()
+    except FileNotFoundError:
+        raise BadInput(
+            f"the last {attempt.stage} of {cell.id} has no log: it never started, or was pruned"
+        ) from None

@@ -1,0 +1,298 @@
+"""`outlast soak`: round and round the cells, each turn on the newest commit."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Coroutine, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from outlast._campaign.commands.bisect import Bisector, open_bisection
+from outlast._campaign.commands.publish import Publisher
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.fingerprints import Fingerprints, Scope, digest
+from outlast._campaign.config.inputs import Inputs
+from outlast._campaign.engine.builder import Maker
+from outlast._campaign.engine.pipeline import Pipeline
+from outlast._campaign.engine.retire import clean_up, retire
+from outlast._campaign.engine.rotation import Rotation
+from outlast._campaign.engine.runner import Runner, execute
+from outlast._campaign.engine.source import GitError, Sources
+from outlast._campaign.engine.work import Work
+from outlast._campaign.state.cell_state import forget_passes
+from outlast._campaign.state.history import is_telling, last_regression
+from outlast._campaign.ui.console import Console
+from outlast._campaign.waiting import at_most
+from outlast._ledger.campaign.rows import Bisection, Folder, commit_of
+from outlast._system.errors import BadInput, Exit
+from outlast._system.quantities import format_duration
+
+_AT_ONCE = 10.0  # seconds; a turn that fails sooner has failed at once
+_FIRST_PAUSE = 0.5
+_LONGEST_PAUSE = 60.0
+
+
+@dataclass(frozen=True)
+class Options:
+    select: Sequence[str] = ()
+    cells: int | None = None
+    rounds: int | None = None
+    duration: float | None = None
+    bisect: bool = False
+    publish: Sequence[str] = ()  # a command to run whenever there are new results
+
+
+def soak(campaign: Campaign, options: Options, console: Console) -> int:
+    if options.bisect and not campaign.spec.source:
+        raise BadInput(f"--bisect: {campaign.file} has no [source], so there are no commits to bisect")
+    cells = [cell for cell in campaign.matching(options.select) if cell.job not in campaign.needed_jobs]
+    if not cells:
+        raise BadInput("soak goes round the jobs that no other job needs, and --select picks none of those")
+    inputs = Inputs(campaign)
+    fingerprints = Fingerprints(campaign, inputs.read())
+    tally: Counter[str] = Counter()
+
+    async def main(runner: Runner) -> None:
+        runner.check_ready(campaign.with_needs(cells))
+        inputs.remember()
+        await Soak(runner, options, cells, inputs, fingerprints, tally).run()
+
+    try:
+        execute(campaign, console, main)
+    finally:
+        if tally:
+            counts = ", ".join(f"{count} {outcome}" for outcome, count in tally.most_common())
+            console.say(f"{tally.total()} turn{'s' * (tally.total() != 1)}: {counts}")
+    return Exit.PASSED if tally.total() == tally["passed"] else Exit.FAILED
+
+
+class Soak:
+    def __init__(
+        self,
+        runner: Runner,
+        options: Options,
+        cells: Sequence[Cell],
+        inputs: Inputs,
+        fingerprints: Fingerprints,
+        tally: Counter[str],
+    ) -> None:
+        self._runner = runner
+        self._options = options
+        self._cells = cells
+        self._inputs = inputs
+        self._fingerprints = fingerprints
+        self._tally = tally
+        self._pipeline = Pipeline(runner, "soak")
+        self._maker = Maker(runner, self._pipeline)
+        self._sources = Sources(runner)
+        self._publisher = Publisher(runner, options.publish)
+        self._rotation_id = int(digest(runner.campaign.file.name, *sorted(options.select))[:12], 16)
+        self._rotation = Rotation(
+            cells,
+            runner.ledger.place(self._rotation_id),
+            self._pipeline.pools,
+            self._begin,
+            turns=options.cells,
+            rounds=options.rounds,
+        )
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._closed = asyncio.Event()
+        self._quick_failures: Counter[Cell] = Counter()  # since the last pass of any cell
+
+        self._newest: str | None = None
+        self._in_use: Counter[str] = Counter()  # revisions, by the number of turns on each
+        self._tidied_for: set[str | None] = set()
+        self._tidying = asyncio.Lock()
+
+        self._bisector = Bisector(runner, self._maker, self._sources, lambda: self._tidy(force=True))
+        self._adopted_trials: list[str] = []  # their revisions
+        self._bisecting = asyncio.Lock()
+        self._considered: dict[Cell, str] = {}  # the revision of each cell's last failure
+
+    async def run(self) -> None:
+        if self._options.duration is not None:
+            asyncio.get_running_loop().call_later(self._options.duration, self._close)
+        busy = self._adopt()
+        if self._options.bisect:
+            cells = {cell.id: cell for cell in self._runner.campaign.with_needs(self._cells)}
+            for row in self._runner.ledger.bisections():
+                if row.outcome == "running" and (cell := cells.get(row.cell)):
+                    resting = cell in self._cells and cell not in busy
+                    self._spawn(self._bisect(cell, row, 0, then=[cell] * resting))
+                    busy.add(cell)
+        if self._options.cells is None:  # the first result may be a day away
+            self._publisher.wake()
+        self._rotation.offer(cell for cell in self._cells if cell not in busy)
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+        await self._pipeline.drained()
+        await self._publisher.finish()
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := self._runner.spawn(coroutine))
+        task.add_done_callback(self._tasks.discard)
+
+    def _close(self) -> None:
+        self._rotation.closed = True
+        self._closed.set()
+
+    def _adopt(self) -> set[Cell]:
+        """Returns the cells whose turns a dead runner began."""
+
+        async def finish(work: Work, ended: asyncio.Event, is_turn: bool) -> None:
+            with self._using(work.scope.revision):
+                await ended.wait()
+                if work.scope.trial:
+                    self._adopted_trials.remove(work.scope.revision)
+                if is_turn:
+                    await self._conclude(work, None)
+            if is_turn:
+                self._rotation.vacate(work.cell, again=True)
+
+        busy = set()
+        for work, attempt in self._pipeline.adoptable(self._fingerprints):
+            if is_turn := work.cell in self._cells and not attempt.trial and work.cell not in busy:
+                busy.add(work.cell)
+                self._rotation.occupy(work.cell)
+            self._adopted_trials += [attempt.revision] * bool(attempt.trial)
+            self._spawn(finish(work, self._maker.adopt(work, attempt), is_turn))
+        return busy
+
+    # Turns
+
+    def _begin(self, cell: Cell, rank: int) -> None:
+        self._spawn(self._turn(cell, rank))
+        if self._rotation.closed:
+            self._closed.set()
+
+    async def _turn(self, cell: Cell, rank: int) -> None:
+        while self._pipeline.retrying:  # a quiet retry waits for an empty machine
+            await asyncio.sleep(0.25)
+        await self._reread_inputs()
+        revision = self._newest = await self._sources.newest()
+        if self._runner.stopping:
+            return
+        start = time.monotonic()
+        row = self._pipeline.row(cell)
+        row.round += 1
+        self._runner.save(row, self._rotation.place(self._rotation_id))
+        with self._using(revision):
+            culprit = await self._make(cell, Scope(self._fingerprints, revision, round=row.round), rank)
+        pause = self._pause(cell, failed=culprit is not None, seconds=time.monotonic() - start)
+        bisection = self._bisection_for(culprit) if culprit and self._options.bisect else None
+        self._rotation.vacate(cell, again=not pause and not bisection)
+        await self._tidy()
+        if culprit and bisection:
+            await self._bisect(culprit.cell, bisection, rank, then=[cell])
+        elif pause:
+            await at_most(pause, self._closed)
+            self._rotation.offer([cell])
+
+    async def _make(self, cell: Cell, scope: Scope, rank: int) -> Work | None:
+        """Returns the work that failed the turn: the cell's own, or a need's."""
+        work = self._maker.work(cell, scope, rank)
+        work.turn_passes = 0
+        work.standing.tries, work.standing.folder, work.standing.next_rung = 0, Folder.GONE, 1
+        try:
+            await self._sources.check_out(scope.revision)
+        except GitError as error:
+            work.standing.reason, work.standing.stage, work.standing.attempt = str(error), None, None
+            culprit: Work | None = work
+        else:
+            if (culprit := await self._maker.provide_needs(work)) is None:
+                await self._maker.do(work)
+        await self._conclude(work, culprit)
+        return None if work.passed else culprit or work
+
+    async def _conclude(self, work: Work, blocker: Work | None) -> None:
+        if blocker:
+            forget_passes(work.standing)
+            self._pipeline.note(work)
+            await self._runner.committed()
+            cause = work.standing.reason if blocker is work else f"needs {blocker.cell.id}"
+            at = f"at {commit[:10]}  " if (commit := commit_of(work.scope.revision)) else ""
+            self._runner.console.say(f"{'blocked':16}  {work.cell.id}  {at}{cause}", "blocked")
+        missed = "blocked" if blocker else "cancelled" if work.outdated else "failed"
+        self._tally["passed" if work.passed else missed] += 1
+        if work.passed:
+            await clean_up(self._pipeline, work)
+        self._publisher.wake()
+
+    def _pause(self, cell: Cell, *, failed: bool, seconds: float) -> float:
+        """How long the cell rests, so that a campaign in which everything fails at once does not spin."""
+        if not failed:
+            self._quick_failures.clear()
+        if not failed or seconds > _AT_ONCE or not self._rotation.has_turns_left(cell):
+            return 0
+        self._quick_failures[cell] += 1
+        if (streak := self._quick_failures[cell]) < 2:
+            return 0
+        longest = max(_LONGEST_PAUSE, len(self._cells))
+        pause: float = min(_FIRST_PAUSE * 2 ** min(streak - 2, 30), longest)
+        if cell is next(iter(self._quick_failures)) and pause >= 1:
+            self._runner.warn(
+                f"cells keep failing at once, so each waits {format_duration(pause)} for its turn"
+            )
+        return pause
+
+    async def _reread_inputs(self) -> None:
+        snapshot = self._fingerprints.inputs
+        await snapshot.compare(self._inputs.jobs)
+        if snapshot.changed:
+            fresh = await asyncio.to_thread(self._inputs.read, strict=False)
+            if self._fingerprints.inputs is snapshot:
+                self._runner.warn(f"inputs have changed, such as {min(map(min, snapshot.changed.values()))}")
+                self._fingerprints = Fingerprints(self._runner.campaign, fresh)
+
+    # Old revisions
+
+    @contextlib.contextmanager
+    def _using(self, revision: str) -> Iterator[None]:
+        self._in_use[revision] += 1
+        try:
+            yield
+        finally:
+            self._in_use -= Counter([revision])
+
+    def _live(self) -> set[str | None]:
+        return {*self._in_use, self._newest, self._bisector.revision}
+
+    async def _tidy(self, force: bool = False) -> None:
+        def stale(revision: str, trial: bool) -> bool:
+            if trial:
+                return revision != self._bisector.revision and revision not in self._adopted_trials
+            return self._newest is not None and revision != self._newest and revision not in self._in_use
+
+        async with self._tidying:
+            if self._sources.clones and (force or self._tidied_for != self._live()):
+                self._tidied_for = self._live()
+                await retire(self._runner, self._pipeline, self._fingerprints, stale)
+                if self._newest:
+                    self._sources.drop_checkouts(but=list(filter(None, self._live() | self._tidied_for)))
+
+    # Bisection
+
+    def _bisection_for(self, failed: Work) -> Bisection | None:
+        """One, if the cell has turned red and nobody has bisected that."""
+        cell, revision = failed.cell, failed.scope.revision
+        if self._considered.get(cell) == revision or not is_telling(cell, failed.standing):
+            return None
+        self._considered[cell] = revision
+        ledger = self._runner.ledger
+        self._runner.commit()
+        last_good, bad = last_regression(cell, ledger.latest_attempts(cell.id)) or ("", "")
+        good = commit_of(last_good)
+        if good is None or any(
+            (row.cell, row.good, row.bad) == (cell.id, good, bad) for row in ledger.bisections()
+        ):
+            return None
+        return open_bisection(self._runner, cell, good, bad)
+
+    async def _bisect(self, cell: Cell, row: Bisection, rank: int, then: Sequence[Cell]) -> None:
+        async with self._bisecting:
+            await self._bisector.bisect(row, cell, self._fingerprints, cell.spec.repeats, rank)
+        self._runner.console.say(f"{cell.id}: {row.message}")
+        self._publisher.wake()
+        self._rotation.offer(then)

@@ -1,0 +1,187 @@
+"""A loaded campaign: its file checked, its cells expanded, joined and placed on partitions."""
+
+import fnmatch
+import os
+import re
+import string
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from outlast._campaign.config import rules
+from outlast._campaign.config.cells import Cell, expand, join
+from outlast._campaign.config.folder import DEFAULT_NAME, StateFolder
+from outlast._campaign.config.parse import Mistake, nearest, read_spec
+from outlast._campaign.config.spec import Job, Partition, variable_suffix
+from outlast._ledger.campaign.rows import commits_of
+from outlast._system.errors import BadInput
+
+_ALWAYS_SET = ("OUTLAST_CELL", "OUTLAST_STAGE", "OUTLAST_OUTPUT", "OUTLAST_REPEAT", "OUTLAST_RUNG")
+
+
+def fill(text: str, variables: Mapping[str, str]) -> str:
+    """Expand `$name` and `${name}`; `$$` is a dollar sign."""
+    return string.Template(text).substitute(variables) if "$" in text else text
+
+
+class Campaign:
+    def __init__(self, file: Path, state: Path | None = None) -> None:
+        self.file = file
+        self.home = Path(os.path.realpath(file.parent))
+        self.folder = StateFolder(Path(os.path.realpath(state)) if state else self.home / DEFAULT_NAME)
+        for path in (self.home / file.name, self.folder.root):
+            if re.search("[\ud800-\udfff]", str(path)):
+                raise BadInput(f"{path}: the path is not UTF-8, which the ledger and JSON require; rename it")
+        if self.folder.root.exists() and not self.folder.root.is_dir():
+            raise BadInput(f"{self.folder.root} is not a folder, so it cannot hold the campaign's state")
+        try:
+            self.spec = read_spec(file)
+            order = rules.check(self.spec)
+            self.partitions = {"local": Partition()} | self.spec.partitions
+            by_job = {name: expand(name, job) for name, job in self.spec.jobs.items()}
+            for name, job in self.spec.jobs.items():
+                self._place(f"jobs.{name}", job, by_job[name])
+                for need in job.needed:
+                    join(by_job[name], need, by_job)
+        except Mistake as mistake:
+            raise self.bad_input(mistake) from None
+        self.cells = [cell for cells in by_job.values() for cell in cells]
+        for index, cell in enumerate(self.cells):
+            cell.index = index
+        self.needs_first = [cell for name in order for cell in by_job[name]]
+        self.needed_jobs = {need.job for job in self.spec.jobs.values() for need in job.needed}
+
+    def bad_input(self, mistake: Mistake) -> BadInput:
+        return BadInput(f"{self.file}: {mistake}")
+
+    def is_local(self, partition: str) -> bool:
+        return self.partitions[partition].scheduler == "local"
+
+    def follows(self, revision: str) -> bool:
+        """Whether it has a commit for the source and for each companion of today's file, and no other."""
+        source = self.spec.source
+        return commits_of(revision).keys() == ({"", *source.companions} if source else set())
+
+    def matching(self, globs: Sequence[str]) -> list[Cell]:
+        """The cells that `--select` picks, in file order. With no globs, all."""
+        picked: set[Cell] = set()
+        for glob in globs:
+            matches = re.compile(fnmatch.translate(glob.replace("[", "[[]"))).match
+            found = [cell for cell in self.cells if cell.job == glob or matches(cell.id)]
+            if not found:
+                raise BadInput(f"no cell of {self.file} matches `{glob}`{self._nearest(glob)}")
+            picked.update(found)
+        return [cell for cell in self.cells if cell in picked] if globs else self.cells
+
+    def one(self, name: str) -> Cell:
+        """The cell with this id, or the only one that it matches as a glob."""
+        found = [cell for cell in self.cells if cell.id == name] or self.matching([name])
+        if len(found) > 1:
+            raise BadInput(f"`{name}` matches {len(found)} cells, such as {found[0].id}; name one")
+        return found[0]
+
+    def with_needs(self, cells: Collection[Cell]) -> list[Cell]:
+        """These cells and all that they need, each after its needs."""
+        if len(cells) == len(self.cells):
+            return self.needs_first
+        wanted, seen = set(cells), set()
+        for cell in reversed(self.needs_first):
+            for group in cell.needs if cell in wanted else ():
+                if group not in seen:
+                    seen.add(group)
+                    wanted.update(group.cells)
+        return [cell for cell in self.needs_first if cell in wanted]
+
+    def connected(self, jobs: Iterable[str]) -> set[str]:
+        """These jobs, and all that `needs` joins to them in either direction."""
+        neighbours = defaultdict(list)
+        for name, job in self.spec.jobs.items():
+            for need in job.needed:
+                neighbours[name].append(need.job)
+                neighbours[need.job].append(name)
+        found = list(jobs)
+        for name in found:
+            found += neighbours.pop(name, ())
+        return set(found)
+
+    def check_variables(self, cells: Iterable[Cell]) -> None:
+        """Refuse a `$name` that will have no value. Only commands that run cells need the environment."""
+        shapes = {(cell.job, cell.partition, cell.build_partition, *cell.params): cell for cell in cells}
+        try:
+            for cell in shapes.values():
+                known = {*os.environ, *cell.params, *self._own_variables(cell.spec)}
+                for key, text in _env_templates(cell):
+                    _check_template(key, text, known)
+                for key, text in self._other_templates(cell):
+                    _check_template(key, text, known.union(cell.spec.env))
+        except Mistake as mistake:
+            raise self.bad_input(mistake) from None
+
+    def _nearest(self, glob: str) -> str:
+        return nearest(glob, [cell.id for cell in self.cells] if "[" in glob else self.spec.jobs)
+
+    def _own_variables(self, job: Job) -> Iterator[str]:
+        yield from _ALWAYS_SET
+        yield from (f"OUTLAST_STAGE_{variable_suffix(need.job)}" for need in job.needed)
+        if self.spec.source:
+            for suffix in ("", *(f"_{variable_suffix(name)}" for name in self.spec.source.companions)):
+                yield from (f"OUTLAST_COMMIT{suffix}", f"OUTLAST_CHECKOUT{suffix}")
+
+    def _other_templates(self, cell: Cell) -> Iterator[tuple[str, str]]:
+        job = cell.spec
+        yield f"jobs.{cell.job}.workdir", job.workdir
+        for command, partition, key in (
+            (job.run, cell.partition, "options"),
+            (job.build, cell.build_partition, "build_options"),
+        ):
+            if command and not self.is_local(partition):
+                for text in self.partitions[partition].options:
+                    yield f"partitions.{partition}.options", text
+            yield from ((f"jobs.{cell.job}.{key}", text) for text in getattr(job, key))
+
+    def _place(self, key: str, job: Job, cells: Sequence[Cell]) -> None:
+        for attribute in ("partition", "build_partition"):
+            text = name = getattr(job, attribute)
+            if text == "local":
+                continue
+            outside = {name: os.environ[name] for name in _names(text) if name in os.environ}
+            for cell in cells:
+                if "$" in text:
+                    variables = outside | cell.texts
+                    _check_template(f"{key}.{attribute}", text, variables)
+                    name = fill(text, variables)
+                if name not in self.partitions:
+                    raise Mistake(
+                        f"{key}.{attribute}", f"unknown partition `{name}`{nearest(name, self.partitions)}"
+                    )
+                setattr(cell, attribute, name)
+        for name in {cell.main_partition for cell in cells} if job.uses else ():
+            resources = self.partitions[name].resources
+            for resource, amount in job.uses.items():
+                if resource not in resources:
+                    cause = f"partitions.{name}.resources has no `{resource}`{nearest(resource, resources)}"
+                    raise Mistake(f"{key}.uses.{resource}", cause)
+                if amount > resources[resource]:
+                    raise Mistake(f"{key}.uses.{resource}", f"is more than partitions.{name}.resources holds")
+
+
+def _env_templates(cell: Cell) -> Iterator[tuple[str, str]]:
+    yield from ((f"jobs.{cell.job}.env.{name}", value.text) for name, value in cell.spec.env.items())
+    for index, rung in enumerate(cell.spec.ladder):
+        yield from (
+            (f"jobs.{cell.job}.ladder[{index}].env.{name}", value.text) for name, value in rung.env.items()
+        )
+
+
+def _names(text: str) -> list[str]:
+    return string.Template(text).get_identifiers()
+
+
+def _check_template(key: str, text: str, known: Collection[str]) -> None:
+    if not string.Template(text).is_valid():
+        raise Mistake(
+            key, f"{text!r}: only $name and ${{name}} are expanded here; write $$ for a dollar sign"
+        )
+    for name in _names(text):
+        if name not in known:
+            raise Mistake(key, f"${name} is no axis, no variable of outlast's, and not in the environment")

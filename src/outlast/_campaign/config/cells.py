@@ -1,0 +1,123 @@
+"""Expanding jobs into cells, and joining each cell to those that it needs."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from outlast._campaign.config.parse import Mistake, nearest
+from outlast._campaign.config.spec import Job, Need, Values
+from outlast._ledger.campaign.rows import Stage
+
+
+class Cell(Struct, eq=False):
+    """One combination of the values of a job's axes."""
+
+    id: str
+    job: str
+    spec: Job
+    params: Values
+    index: int = 0  # its place in the file's order
+    partition: str = "local"
+    build_partition: str = "local"
+    needs: tuple["Group", ...] = ()
+
+    def __repr__(self) -> str:
+        return self.id
+
+    @property
+    def main_stage(self) -> Stage:
+        """The stage whose passes are the cell's."""
+        return Stage.RUN if self.spec.run else Stage.BUILD
+
+    @property
+    def main_partition(self) -> str:
+        return self.partition if self.spec.run else self.build_partition
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return {axis: value.text for axis, value in self.params.items()}
+
+    @property
+    def plain_params(self) -> dict[str, str | bool | int | float]:
+        return {axis: value.plain for axis, value in self.params.items()}
+
+
+class Group(Struct, eq=False):
+    """The cells of one job that some cells need. They share it, so that joins take linear time."""
+
+    job: str
+    cells: Sequence[Cell]
+
+
+def expand(name: str, job: Job) -> list[Cell]:
+    cells: dict[str, Cell] = {}
+    for params in itertools.chain(_product(job), job.include):
+        pairs = ",".join([f"{axis}={params[axis].text}" for axis in sorted(params)])
+        cell = Cell(f"{name}[{pairs}]" if pairs else name, name, job, params)
+        if cells.setdefault(cell.id, cell) is not cell:
+            key = "include" if any(params is extra for extra in job.include) else "matrix"
+            raise Mistake(f"jobs.{name}.{key}", f"duplicate cell {cell.id}")
+    if not cells:
+        raise Mistake(f"jobs.{name}.exclude", "leaves no cells")
+    return list(cells.values())
+
+
+def _product(job: Job) -> Iterator[Values]:
+    if job.include and not job.matrix:
+        return
+    excluded: dict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
+    for match in job.exclude:
+        axes = tuple(sorted(match))
+        excluded[axes].add(_key(match, axes))
+    for values in itertools.product(*job.matrix.values()):
+        params = dict(zip(job.matrix, values, strict=True))
+        if not excluded or not any(_key(params, axes) in keys for axes, keys in excluded.items()):
+            yield params
+
+
+def _key(params: Values, axes: Sequence[str]) -> tuple[str, ...]:
+    return tuple([params[axis].text for axis in axes])
+
+
+def join(cells: Sequence[Cell], need: Need, by_job: Mapping[str, Sequence[Cell]]) -> None:
+    """Give each of `cells`, which are one job's, its group of `need.job`."""
+    key = f"jobs.{cells[0].job}.needs"
+    known = dict.fromkeys(axis for cell in by_job[need.job] for axis in cell.params)
+    for axis in need.where:
+        if axis not in known:
+            raise Mistake(key, f"`{need.job}` has no axis `{axis}`{nearest(axis, known)}")
+    candidates = _Candidates(by_job[need.job], need.where)
+    joined = [axis for axis in known if axis not in need.where]
+    groups: dict[tuple[tuple[str, ...], tuple[str, ...]], Group] = {}
+    for cell in cells:
+        shared = tuple([axis for axis in joined if axis in cell.params])
+        values = _key(cell.params, shared)
+        if (group := groups.get((shared, values))) is None:
+            group = groups[shared, values] = Group(need.job, candidates.agreeing(cell.params, shared))
+            if not group.cells:
+                raise Mistake(key, f"no cell of `{need.job}` matches {cell.id}")
+        cell.needs += (group,)
+
+
+class _Candidates:
+    """A job's cells, indexed by whichever axes are asked for. `include` may give them different axes."""
+
+    def __init__(self, cells: Sequence[Cell], where: Values) -> None:
+        self._by_axes: dict[frozenset[str], list[Cell]] = defaultdict(list)
+        self._indexes: dict[tuple[frozenset[str], tuple[str, ...]], dict[tuple[str, ...], list[Cell]]] = {}
+        for cell in cells:
+            if all(axis in cell.params and cell.params[axis].text == where[axis].text for axis in where):
+                self._by_axes[frozenset(cell.params)].append(cell)
+
+    def agreeing(self, params: Values, axes: Sequence[str]) -> list[Cell]:
+        found: list[Cell] = []
+        for own, cells in self._by_axes.items():
+            shared = tuple([axis for axis in axes if axis in own])
+            if (index := self._indexes.get((own, shared))) is None:
+                index = self._indexes[own, shared] = defaultdict(list)
+                for cell in cells:
+                    index[_key(cell.params, shared)].append(cell)
+            found += index.get(_key(params, shared), ())
+        return found

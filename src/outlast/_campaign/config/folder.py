@@ -1,0 +1,50 @@
+"""Where things are in a campaign's state folder. No name here is made from free text."""
+
+from pathlib import Path
+
+from outlast._ledger.campaign.locks import WRITER
+from outlast._system.errors import BadInput
+
+DEFAULT_NAME = ".outlast"
+
+
+class StateFolder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.ledger = root / "ledger.sqlite"
+        self.digests = root / "digests.json"
+        self.attempts = root / "attempts"
+        self.stages = root / "stages"
+        self.clones = root / "clones"
+        self.checkouts = root / "checkouts"
+        self.ballast = root / "ballast"
+        self.trash = root / "trash"
+        self._root = str(root)
+
+    def claim(self) -> None:
+        """Make the folder. One that is not outlast's yet must hold nothing that outlast would remove."""
+        if not self.root.exists():
+            self.root.mkdir(parents=True, exist_ok=True)
+            (self.root / ".gitignore").write_text("*\n")
+        elif not self.ledger.exists() and not (self.root / WRITER).exists():
+            for own in (self.attempts, self.stages, self.clones, self.checkouts, self.trash, self.ballast):
+                if own.exists():
+                    raise BadInput(f"{own} is in the way; give --state a folder of its own")
+
+    # These are strings, since a `Path` for each would be a tenth of what a trivial cell costs.
+
+    def output(self, attempt: int) -> str:
+        return f"{self._root}/attempts/{attempt // 1000}/{attempt}"
+
+    def log(self, attempt: int) -> str:
+        return f"{self.output(attempt)}.log"
+
+    def check_log(self, attempt: int) -> str:
+        return f"{self.output(attempt)}.check.log"
+
+    def stage(self, job: str, fingerprint: str) -> str:
+        return f"{self._root}/stages/{job}-{fingerprint}"
+
+    def checkout(self, repository: str, commit: str) -> Path:
+        """`repository` is a companion's name, or empty for the source itself."""
+        return self.checkouts / (f"{repository}-{commit}" if repository else commit)

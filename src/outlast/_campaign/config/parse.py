@@ -1,0 +1,135 @@
+"""From the bytes of a campaign file to a `Spec`, or to a mistake that names its key."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from outlast._campaign.config import spec
+from outlast._campaign.config.spec import Number, Spec
+
+LARGEST_FILE = 10_000_000
+
+# The kind of table that each key holds, for suggesting what an unknown key was meant to be.
+_TABLES: dict[str, type[spec.Table]] = {
+    "jobs": spec.Job,
+    "partitions": spec.Partition,
+    "source": spec.Source,
+    "companions": spec.Repository,
+    "metrics": spec.Metric,
+    "ladder": spec.Rung,
+    "breaker": spec.Breaker,
+    "needs": spec.Need,
+}
+
+
+class Mistake(Exception):
+    """Something wrong in the file. `key` is empty if it concerns the file as a whole."""
+
+    def __init__(self, key: str, cause: str) -> None:
+        super().__init__(f"{key}: {cause}" if key else cause)
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A clause to end a message with."""
+    names = list(known)
+    if close := difflib.get_close_matches(word[:200], names[:2000], n=1):
+        return f"; did you mean `{close[0]}`?"
+    return f"; there are: {', '.join(names[:40])}" if names else ""
+
+
+def read_spec(path: Path) -> Spec:
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_FILE + 1)
+    except FileNotFoundError:
+        raise Mistake("", "no such file; `outlast init` writes a starter campaign") from None
+    except OSError as error:
+        raise Mistake("", error.strerror or str(error)) from None
+    if len(content) > LARGEST_FILE:
+        raise Mistake("", "a campaign file may hold at most 10 MB")
+    try:
+        document = tomllib.loads(content.decode("utf-8-sig"), parse_float=Number.parse)
+        _check_texts(document, "")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise Mistake("", f"line {line} is not UTF-8, which TOML requires; save the file as UTF-8") from None
+    except ValueError as error:
+        raise Mistake("", f"not valid TOML: {error}{_quoted_line(content, str(error))}") from None
+    except RecursionError:
+        raise Mistake("", "not valid TOML: nested too deeply") from None
+    try:
+        return _convert(document)
+    except msgspec.ValidationError as error:
+        raise _locate(document, str(error)) from None
+
+
+def _quoted_line(content: bytes, message: str) -> str:
+    """With escapes for what the eye would miss, such as a no-break space pasted from a web page."""
+    found = re.search(r"\(at line (\d+), column \d+\)$", message)
+    line = content.decode("utf-8-sig").split("\n")[int(found[1]) - 1] if found else ""
+    return f": {line.strip()[:200]!r}" if line else ""
+
+
+def _convert(document: dict[str, Any]) -> Spec:
+    return msgspec.convert(document, Spec, dec_hook=spec.decode_custom)
+
+
+def _check_texts(node: object, key: str) -> None:
+    if isinstance(node, dict):
+        for name, child in node.items():
+            _check_texts(child, f"{key}.{name}" if key else name)
+    elif isinstance(node, list):
+        for child in node:
+            _check_texts(child, key)
+    elif isinstance(node, str) and "\0" in node:
+        raise Mistake(key, "holds a NUL character, which no command or variable can")
+    elif isinstance(node, str):
+        try:
+            os.fsencode(node)
+        except UnicodeEncodeError as error:
+            raise Mistake(key, f"cannot be written as {error.encoding}; use a UTF-8 locale") from None
+
+
+def _locate(document: dict[str, Any], message: str) -> Mistake:
+    """msgspec writes `[...]` for a name that the user chose. Find those names, spoiling the document."""
+    found = re.fullmatch(r"(.*) - at `\$([\w.\[\]]*)`", message, re.DOTALL)
+    cause, path = found.groups() if found else (message, "")
+    node: Any = document
+    key = ""
+    table: type[spec.Table] = Spec
+    for name, index in re.findall(r"\.(\w+)|\[(\d+|\.\.\.)\]", path):
+        table = _TABLES.get(name, table)
+        if index.isdigit():
+            key, node = f"{key}[{index}]", node[int(index)]
+        else:
+            name = name or _culprit(document, node, message)
+            key, node = f"{key}.{name}", node[name]
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
+        key, cause = f"{key}.{unknown[1]}", f"unknown key{nearest(unknown[1], table.__struct_fields__)}"
+    elif missing := re.fullmatch(r"Object missing required field `(.*)`", cause):
+        key, cause = f"{key}.{missing[1]}", "is missing"
+    elif invalid := re.fullmatch(r"Invalid enum value (.*)", cause, re.DOTALL):
+        cause = f"{invalid[1]} is neither 'local' nor 'slurm'"
+    elif cause.startswith("Expected"):
+        cause = "e" + cause[1:].replace(" | null", "").replace("object", "table").replace("Number", "float")
+    return Mistake(key.removeprefix("."), cause)
+
+
+def _culprit(document: dict[str, Any], table: dict[str, Any], message: str) -> str:
+    """Halve `table` until only the entry that gives `message` is left."""
+    while len(table) > 1:
+        later = [table.popitem() for _ in range(len(table) // 2)]
+        try:
+            _convert(document)
+        except msgspec.ValidationError as error:
+            if str(error) == message:
+                continue
+        table.clear()
+        table.update(reversed(later))
+    return next(iter(table))

@@ -1,0 +1,142 @@
+"""What types cannot say about a campaign file: names, patterns, and keys that need each other."""
+
+import functools
+import graphlib
+import math
+import re
+import shlex
+import warnings
+from collections.abc import Iterable
+
+from outlast._campaign.config.parse import Mistake, nearest
+from outlast._campaign.config.spec import Job, Metric, Spec, listed, variable_suffix
+
+MOST_CELLS = 1_000_000
+
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
+_TAKES_SCRIPT = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*")
+_split = functools.cache(shlex.split)
+
+
+def check(spec: Spec) -> list[str]:
+    """Returns the jobs' names, each after those that it needs."""
+    _check_names("jobs", spec.jobs)
+    if spec.source:
+        _check_names("source.companions", spec.source.companions)
+    if "local" in spec.partitions and spec.partitions["local"].scheduler != "local":
+        raise Mistake("partitions.local.scheduler", "`local` is this machine; give the cluster another name")
+    cells = 0
+    for name, job in spec.jobs.items():
+        _check_job(f"jobs.{name}", job)
+        cells += math.prod(map(len, job.matrix.values())) if job.matrix or not job.include else 0
+        cells += len(job.include)
+        if cells > MOST_CELLS:
+            raise Mistake(f"jobs.{name}.matrix", f"a campaign may have at most {MOST_CELLS:,} cells")
+        for need in job.needed:
+            if need.job not in spec.jobs:
+                raise Mistake(f"jobs.{name}.needs", f"unknown job `{need.job}`{nearest(need.job, spec.jobs)}")
+    graph = {name: [need.job for need in job.needed] for name, job in spec.jobs.items()}
+    try:
+        return list(graphlib.TopologicalSorter(graph).static_order())
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        raise Mistake(f"jobs.{cycle[0]}.needs", f"a cycle: {' needs '.join(cycle)}") from None
+
+
+def shell_words(job: Job) -> list[str]:
+    """What goes before the script. `bash -l` and `python3` get the flag that they lack."""
+    words = _split(job.shell) if isinstance(job.shell, str) else job.shell
+    if not words or _TAKES_SCRIPT.fullmatch(words[-1]):
+        return words
+    if is_posix_shell(words):
+        return [*words, "-ec"]
+    return [*words, "-c"] if len(words) == 1 else words
+
+
+def is_posix_shell(words: Iterable[str]) -> bool:
+    return any(word.rpartition("/")[2] in _SHELLS for word in words)
+
+
+def _check_names(key: str, names: Iterable[str]) -> None:
+    spelled: dict[str, str] = {}
+    for name in names:
+        if not _NAME.fullmatch(name):
+            raise Mistake(f"{key}.{name}", "a name is up to 100 ASCII letters, digits, `_` and `-`")
+        if (other := spelled.setdefault(variable_suffix(name), name)) != name:
+            raise Mistake(f"{key}.{name}", f"would share its variables with `{other}`; rename one")
+
+
+def _check_job(key: str, job: Job) -> None:
+    if not job.build and not job.run:
+        raise Mistake(key, "a job has `build`, `run` or both")
+    for name in ("check", "expect", "reject", "metrics", "ladder"):
+        if getattr(job, name) and not job.run:
+            raise Mistake(f"{key}.{name}", "applies to `run`, which this job lacks")
+    try:
+        if not shell_words(job):
+            raise ValueError("is empty")
+    except ValueError as error:
+        raise Mistake(f"{key}.shell", str(error)) from None
+    _check_axes(key, job)
+    _check_variables(f"{key}.env", job.env)
+    for index, rung in enumerate(job.ladder):
+        _check_variables(f"{key}.ladder[{index}].env", rung.env)
+        if index + 1 < len(job.ladder) and not (rung.timeout or job.timeout):
+            raise Mistake(f"{key}.ladder[{index}]", "has no timeout, so the next rung could never run")
+    for name in ("expect", "reject"):
+        for pattern in listed(getattr(job, name)):
+            _compile(f"{key}.{name}", pattern)
+    for name, metric in job.metrics.items():
+        _check_metric(f"{key}.metrics.{name}", metric)
+
+
+def _check_axes(key: str, job: Job) -> None:
+    _check_variables(f"{key}.matrix", job.matrix)
+    for axis, values in job.matrix.items():
+        if not values:
+            raise Mistake(f"{key}.matrix.{axis}", "an axis needs at least one value")
+    for index, extra in enumerate(job.include):
+        _check_variables(f"{key}.include[{index}]", extra)
+    for index, match in enumerate(job.exclude):
+        if not match:
+            raise Mistake(f"{key}.exclude[{index}]", "is empty, and would match every cell")
+        for axis in match:
+            if axis not in job.matrix:
+                raise Mistake(f"{key}.exclude[{index}]", f"unknown axis `{axis}`{nearest(axis, job.matrix)}")
+    axes = dict.fromkeys([*job.matrix, *(axis for extra in job.include for axis in extra)])
+    if job.breaker and (axis := job.breaker.axis) not in axes:
+        raise Mistake(f"{key}.breaker.axis", f"unknown axis `{axis}`{nearest(axis, axes)}")
+
+
+def _check_variables(key: str, names: Iterable[str]) -> None:
+    for name in names:
+        if not _VARIABLE.fullmatch(name):
+            raise Mistake(
+                f"{key}.{name}", "is no variable name: use ASCII letters, digits and `_`, no digit first"
+            )
+        if name.startswith("OUTLAST_"):
+            raise Mistake(f"{key}.{name}", "names that start with OUTLAST_ are outlast's own")
+
+
+def _check_metric(key: str, metric: Metric) -> None:
+    if not _compile(f"{key}.pattern", metric.pattern).groups:
+        raise Mistake(f"{key}.pattern", r"needs a group around the number, as in 'ops=(\S+)'")
+    if metric.reference is None and (metric.lower is not None or metric.upper is not None):
+        raise Mistake(key, "`lower` and `upper` are fractions of `reference`, which is missing")
+    if (metric.lower or 0) > 0:
+        raise Mistake(f"{key}.lower", "is at most 0: -0.1 allows 10% below the reference")
+    if (metric.upper or 0) < 0:
+        raise Mistake(f"{key}.upper", "is at least 0: 0.1 allows 10% above the reference")
+
+
+def _compile(key: str, pattern: str) -> re.Pattern[str]:
+    if "\b" in pattern:
+        raise Mistake(key, r"in double quotes TOML reads \b as a backspace; put the pattern in single quotes")
+    try:
+        # Python warns of `[[:digit:]]`, and then matches something else.
+        with warnings.catch_warnings(action="error"):
+            return re.compile(pattern)
+    except (re.error, Warning, OverflowError, RecursionError) as error:
+        raise Mistake(key, f"{pattern!r} is not a Python regular expression: {error}") from None

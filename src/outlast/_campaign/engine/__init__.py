@@ -1,0 +1,1 @@
+"""Takes cells through their stages, and emits events. Runs in the campaign runner."""

@@ -1,0 +1,302 @@
+"""One attempt, from its commit to its outcome."""
+
+# ruff: noqa: PTH102, PTH103, PTH110 (see StateFolder)
+
+import asyncio
+import contextlib
+import errno
+import math
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+import psutil
+
+from outlast._campaign.backends.interface import Backend, Command, Ending, Progress, StillQueued
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.spec import listed
+from outlast._campaign.engine.runner import Runner
+from outlast._campaign.engine.work import Work, command_for
+from outlast._campaign.supervisor import judge
+from outlast._ledger.campaign.rows import Attempt, CellRow, Folder, Stage
+from outlast._system.errors import Exit
+from outlast._system.quantities import format_duration
+
+_BEING_CANCELLED = "being cancelled"
+_QUICK_JUDGEMENT = 0.25  # seconds
+_IDLE_WINDOW = 0.5
+_IDLE_TIMEOUT = 3600.0
+_FULL = 16 * 1024  # free bytes
+
+
+class Slot(Protocol):
+    """The attempt's leave to run."""
+
+    def release(self) -> None: ...
+
+    async def exchange_for_local(self) -> None: ...
+
+
+class Attempts:
+    def __init__(self, runner: Runner, cells: dict[str, CellRow]) -> None:
+        self._runner = runner
+        self._campaign = runner.campaign
+        self._cells = cells
+        self._commands: dict[asyncio.Task[None] | None, tuple[Backend, str, Attempt]] = {}
+
+    def row(self, cell: Cell) -> CellRow:
+        if (row := self._cells.get(cell.id)) is None:
+            params = msgspec.json.encode(cell.plain_params).decode()
+            row = self._cells[cell.id] = CellRow(cell.id, cell.job, params, "")
+            self._runner.save(row)
+        return row
+
+    def note(self, work: Work) -> None:
+        """Have `status` show the cell at this work's revision."""
+        row, scope = self.row(work.cell), work.scope
+        if not scope.trial and row.revision != scope.revision:
+            row.revision = scope.revision
+            self._runner.save(row)
+        self._runner.save(work.standing)
+
+    async def make(self, work: Work, stage: Stage, rung: int, slot: Slot) -> tuple[Attempt, dict[str, float]]:
+        """Returns the attempt with its outcome set, and its metrics. Saving that is the caller's job."""
+        cell, standing = work.cell, work.standing
+        partition = {Stage.BUILD: cell.build_partition, Stage.RUN: cell.partition}.get(stage, "local")
+        if stage is Stage.RUN and cell.spec.idle is not None and self._campaign.is_local(partition):
+            await self._wait_until_idle(work, cell.spec.idle)
+        begins_empty = stage is Stage.BUILD or (stage is Stage.RUN and standing.folder != Folder.READY)
+        attempt = self._open(work, stage, rung, partition)
+        backend = self._runner.backend(partition)
+        submitted = False
+        try:
+            with self._runner.console.running(attempt, cell):
+                await self._runner.committed()
+                self._make_folders(work, attempt, begins_empty)
+                submitted = True
+                ending = await self._execute(backend, command_for(self._campaign, work, attempt), attempt)
+                return attempt, await self._judge(work, attempt, ending, slot)
+        except BaseException:
+            # A job that outlives the runner stays open, and the next sweep learns its result.
+            if not (submitted and backend.outlives_runner):
+                attempt.outcome = "cancelled"
+                self._runner.save(attempt)
+            raise
+
+    async def adopt(self, work: Work, attempt: Attempt, slot: Slot) -> tuple[Attempt, dict[str, float]]:
+        backend = self._runner.backend(attempt.partition)
+        command = command_for(self._campaign, work, attempt)
+        self._runner.console.queued(attempt, "adopted")
+        with self._runner.console.running(attempt, work.cell):
+            self._make_folders(work, attempt, empty=False)
+            ending = await self._execute(backend, command, attempt, adopt=True)
+            return attempt, await self._judge(work, attempt, ending, slot)
+
+    async def abandon(self, attempt: Attempt, scheduler: str, why: str) -> None:
+        """Cancel a dead runner's job whose result nobody could judge or use."""
+        backend = self._runner.scheduler(scheduler)
+        token = attempt.token or ""
+        command = Command(
+            token, [], {}, str(self._campaign.home), Path(self._campaign.folder.log(attempt.id)), None
+        )
+        asyncio.get_running_loop().call_soon(backend.cancel, token)
+        await self._execute(backend, command, attempt, adopt=True)
+        attempt.outcome, attempt.reason, attempt.waiting = "cancelled", why, None
+        self._runner.save(attempt)
+        self._runner.warn(f"cancelled job {attempt.job_id or token} of {attempt.cell}: {why}")
+
+    def interrupt(self, task: asyncio.Task[None]) -> None:
+        """A command is cancelled through its back end, which waits for it to be gone."""
+        if task not in self._commands:
+            task.cancel()
+            return
+        backend, token, attempt = self._commands[task]
+        if backend.outlives_runner:
+            attempt.reason = _BEING_CANCELLED
+            self._runner.save(attempt)
+        backend.cancel(token)
+
+    def _open(self, work: Work, stage: Stage, rung: int, partition: str) -> Attempt:
+        runner, scope, standing = self._runner, work.scope, work.standing
+        definition, keys = scope.fingerprints.definition(work.cell)
+        runner.ledger.define(definition, keys)
+        attempt = Attempt(
+            id=self._next_id(),
+            cell=work.cell.id,
+            fingerprint=standing.fingerprint,
+            definition=definition,
+            revision=scope.revision,
+            sweep=runner.sweep,
+            round=scope.round,
+            trial=scope.trial,
+            stage=stage.value,
+            repeat=work.passes + 1 if stage is Stage.RUN else 1,
+            rung=rung,
+            partition=partition,
+            started=time.time(),
+            token=f"outlast-{uuid.uuid4().hex}" if runner.backend(partition).outlives_runner else None,
+        )
+        standing.folder = {Stage.BUILD: Folder.OPEN, Stage.RUN: Folder.READY}.get(stage, Folder.CLEANING)
+        if stage is Stage.CLEANUP:
+            runner.save(standing)  # it may be of a revision that the cell has left behind
+        else:
+            self.note(work)
+        runner.save(attempt)
+        return attempt
+
+    def _next_id(self) -> int:
+        """One that has no files: a ledger that was deleted, or restored from a backup, knows fewer attempts."""
+        while os.path.exists(self._campaign.folder.output(number := self._runner.ledger.next_id("attempts"))):
+            pass
+        return number
+
+    def _make_folders(self, work: Work, attempt: Attempt, empty: bool) -> None:
+        folder = self._campaign.folder
+        stage = folder.stage(work.cell.job, work.standing.fingerprint)
+        for path, must_be_empty in ((stage, empty), (folder.output(attempt.id), False)):
+            try:
+                os.mkdir(path)
+            except FileNotFoundError:
+                os.makedirs(path)
+            except FileExistsError:
+                if must_be_empty:
+                    self._runner.discard(path)
+                    os.mkdir(path)
+
+    async def _execute(
+        self, backend: Backend, command: Command, attempt: Attempt, adopt: bool = False
+    ) -> Ending:
+        def report(progress: Progress) -> None:
+            news = attempt.job_id != progress.job_id
+            attempt.job_id, attempt.waiting = progress.job_id, progress.waiting
+            self._runner.save(attempt)
+            if news:
+                self._runner.console.queued(attempt, "queued")
+
+        task = asyncio.current_task()
+        self._commands[task] = (backend, command.token, attempt)
+        try:
+            if adopt:
+                ending = await backend.adopt(command, report, attempt.job_id, attempt.started)
+            else:
+                ending = await backend.run(command, report)
+        except StillQueued:
+            job = attempt.job_id or attempt.token
+            self._runner.warn(f"could not cancel job {job} of {attempt.cell}; the next sweep adopts it")
+            raise asyncio.CancelledError from None
+        finally:
+            del self._commands[task]
+        # A service manager signals every process at once, so commands may die of the stop itself.
+        died_of_stop = self._runner.stopping and not backend.outlives_runner and ending.outcome == "failed"
+        was_cancelled = ending.outcome == "lost" and (
+            attempt.reason == _BEING_CANCELLED or self._runner.stopping
+        )
+        return Ending("cancelled", None, ending.seconds) if died_of_stop or was_cancelled else ending
+
+    async def _judge(self, work: Work, attempt: Attempt, ending: Ending, slot: Slot) -> dict[str, float]:
+        job = work.cell.spec
+        outcome, reason = ending.outcome, ending.reason
+        values: dict[str, float] = {}
+        attempt.seconds = ending.seconds and round(ending.seconds, 4)
+        self._refuse_full_disk()
+        if outcome == "passed" and attempt.stage == Stage.RUN:
+            if job.expect or job.reject or job.metrics:
+                reason, values = await self._scan(work, attempt, slot)
+            if job.check and not reason:
+                reason = await self._check(work, attempt, slot)
+            outcome = "failed" if reason else "passed"
+        if job.inputs and attempt.stage != Stage.CLEANUP and outcome != "cancelled":
+            with _at_most_briefly(slot):
+                if doubt := await _doubt(work, attempt):
+                    outcome, reason = "cancelled", doubt
+        reason = reason and reason.encode(errors="backslashreplace").decode()  # a path may be any bytes
+        attempt.outcome, attempt.reason, attempt.waiting = outcome, reason, None
+        if outcome != "passed" or not values:
+            return {}
+        attempt.metrics = msgspec.json.encode(values).decode()
+        return values
+
+    async def _scan(self, work: Work, attempt: Attempt, slot: Slot) -> tuple[str | None, dict[str, float]]:
+        job = work.cell.spec
+        metrics = {name: (metric.pattern, *metric.bounds) for name, metric in job.metrics.items()}
+        log = self._campaign.folder.log(attempt.id)
+        patterns = (listed(job.expect), listed(job.reject), metrics)
+        try:
+            with _at_most_briefly(slot):
+                return await self._runner.keepers.call(judge.judge, log, *patterns)
+        except FileNotFoundError:
+            return "its log has gone", {}
+
+    async def _check(self, work: Work, attempt: Attempt, slot: Slot) -> str | None:
+        if self._runner.stopping:
+            raise asyncio.CancelledError
+        await slot.exchange_for_local()
+        command = command_for(self._campaign, work, attempt, check=True)
+        ending = await self._execute(self._runner.backend("local"), command, attempt)
+        if ending.outcome == "cancelled":
+            raise asyncio.CancelledError
+        if ending.outcome == "passed":
+            return None
+        self._refuse_full_disk()
+        said = ending.outcome == "failed" and judge.last_line(str(command.log))
+        return said or f"check: {ending.reason}"
+
+    def _refuse_full_disk(self) -> None:
+        """On a full disk a failure is not the cell's fault, and a pass may rest on half a log."""
+        disk = os.statvfs(self._campaign.folder.root)
+        free = disk.f_bavail if os.geteuid() else disk.f_bfree
+        if disk.f_blocks and free * disk.f_frsize < _FULL:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._campaign.folder.root))
+
+    async def _wait_until_idle(self, work: Work, most: float) -> None:
+        job = work.cell.spec
+        patience = _IDLE_TIMEOUT if job.idle_timeout is None else job.idle_timeout
+        start, told = time.monotonic(), False
+        while (busy := await _busy_cores()) > most:
+            if time.monotonic() - start >= patience:
+                found = f"{busy:.1f} cores are still busy after {format_duration(patience)}"
+                wanted = f"{work.cell.id} wants an idle machine (at most {most:g})"
+                self._runner.stop(Exit.TRY_AGAIN, f"{found}, and {wanted}")
+                raise asyncio.CancelledError
+            if not told:
+                self._runner.console.say(
+                    f"{work.cell.id} waits for an idle machine: {busy:.1f} cores are busy"
+                )
+                told = True
+
+
+@contextlib.contextmanager
+def _at_most_briefly(slot: Slot) -> Iterator[None]:
+    """Quick judging keeps the slot, so that cells go in their order. Slow judging holds nobody up."""
+    too_slow = asyncio.get_running_loop().call_later(_QUICK_JUDGEMENT, slot.release)
+    try:
+        yield
+    finally:
+        too_slow.cancel()
+
+
+async def _doubt(work: Work, attempt: Attempt) -> str | None:
+    """Why the attempt may have read other inputs than those in its fingerprint."""
+    inputs = work.scope.fingerprints.inputs
+    await inputs.compare([work.cell.job])
+    if work.outdated:
+        return "its inputs have changed"
+    # It may have been changed and changed back. If that happens twice, the campaign does it itself.
+    if not work.doubted and (path := inputs.written_since(work.cell.job, attempt.started)):
+        work.doubted = True
+        return f"{path} was written meanwhile, so it starts again"
+    return None
+
+
+async def _busy_cores() -> float:
+    def busy_seconds() -> float:
+        times = psutil.cpu_times()
+        return math.fsum(getattr(times, kind, 0.0) for kind in ("user", "nice", "system", "irq", "softirq"))
+
+    before, start = busy_seconds(), time.monotonic()
+    await asyncio.sleep(_IDLE_WINDOW)
+    return round((busy_seconds() - before) / (time.monotonic() - start), 1)

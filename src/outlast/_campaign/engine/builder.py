@@ -1,0 +1,100 @@
+"""Making one cell at one revision, needs first. `soak` and `bisect` work this way, a cell at a time."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.fingerprints import Scope
+from outlast._campaign.engine.pipeline import Pipeline
+from outlast._campaign.engine.runner import Runner
+from outlast._campaign.engine.work import Work
+from outlast._campaign.state.cell_state import forget_passes, has_folder
+from outlast._ledger.campaign.rows import Attempt, Standing
+
+_SECOND_CHANCE = 300.0  # seconds before a need that failed at a commit is tried there again
+
+
+@dataclass
+class _Failure:
+    """A need that failed. Each of its dependants is blocked once before any tries it again."""
+
+    culprit: Work
+    at: float = field(default_factory=time.monotonic)
+    blocked: set[Cell] = field(default_factory=set)
+
+
+class Maker:
+    def __init__(self, runner: Runner, pipeline: Pipeline) -> None:
+        self._runner = runner
+        self._pipeline = pipeline
+        self._under_way: dict[str, asyncio.Event] = {}  # by fingerprint
+        self._failures: dict[Cell, _Failure] = {}
+
+    def work(self, cell: Cell, scope: Scope, rank: int) -> Work:
+        fingerprint = scope.fingerprint(cell)
+        standing = self._runner.ledger.standings([fingerprint]).get(fingerprint)
+        return Work(cell, scope, standing or Standing(fingerprint, cell.id, scope.revision), rank=rank)
+
+    def adopt(self, work: Work, attempt: Attempt) -> asyncio.Event:
+        """The event is set when the work has ended."""
+        fingerprint = work.standing.fingerprint
+        ended = self._under_way[fingerprint] = asyncio.Event()
+        work.on_end = lambda _: self._under_way.pop(fingerprint).set()
+        self._pipeline.adopt(work, attempt, go_on=not work.scope.trial)
+        return ended
+
+    async def await_adopted(self, cell: Cell, scope: Scope) -> None:
+        if ended := self._under_way.get(scope.fingerprint(cell)):
+            await ended.wait()
+
+    async def provide_needs(self, work: Work) -> Work | None:
+        """Returns a need that failed, if any did."""
+        return await self._needs_of(work, work.cell)
+
+    async def do(self, work: Work) -> None:
+        ended = asyncio.Event()
+        work.on_end = lambda _: ended.set()
+        self._pipeline.start([work])
+        await ended.wait()
+
+    async def _needs_of(self, work: Work, asker: Cell) -> Work | None:
+        cells = dict.fromkeys(cell for group in work.cell.needs for cell in group.cells)
+        culprits = await asyncio.gather(*(self._provide(cell, work, asker) for cell in cells))
+        return next(filter(None, culprits), None)
+
+    async def _provide(self, cell: Cell, dependant: Work, asker: Cell) -> Work | None:
+        scope = dependant.scope
+        fingerprint = scope.fingerprint(cell)
+        waited = False
+        while ended := self._under_way.get(fingerprint):
+            waited = True
+            await ended.wait()
+        work = self.work(cell, scope, dependant.rank)
+        if work.passed and has_folder(self._runner.campaign, cell, work.standing):
+            return None
+        if failure := self._standing_failure(work, asker, just_failed=waited):
+            return failure.culprit
+        self._under_way[fingerprint] = asyncio.Event()
+        try:
+            if culprit := await self._needs_of(work, asker):
+                self._pipeline.note(work)
+                return culprit
+            forget_passes(work.standing)
+            await self.do(work)
+            if work.standing.reason and not scope.trial:
+                self._failures[cell] = _Failure(work, blocked={asker})
+            return None if work.passed else work
+        finally:
+            self._under_way.pop(fingerprint).set()
+
+    def _standing_failure(self, work: Work, asker: Cell, just_failed: bool) -> _Failure | None:
+        failure = self._failures.get(work.cell)
+        if failure is None or failure.culprit.standing.fingerprint != work.standing.fingerprint:
+            return None
+        # A failure may be the machine's, and without a source no new commit will ever come to mend it.
+        age = time.monotonic() - failure.at
+        if asker in failure.blocked and not just_failed and (age > _SECOND_CHANCE or not work.scope.revision):
+            return None
+        failure.blocked.add(asker)
+        return failure

@@ -1,0 +1,277 @@
+"""Takes cells whose needs are met through their stages. The core decides what starts, and when to retry.
+
+Each stage is one unit, made when the stage before it passes. What follows from a result is added to the core
+before the slot is released, so that it competes for that slot by its rank.
+"""
+
+import asyncio
+import resource
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.fingerprints import Fingerprints, Scope
+from outlast._campaign.engine.attempts import Attempts
+from outlast._campaign.engine.runner import Runner
+from outlast._campaign.engine.work import Work
+from outlast._campaign.state import cell_state as standings
+from outlast._ledger.campaign.rows import Attempt, Folder, Stage
+from outlast._scheduler import model as core
+from outlast._scheduler.scheduler import Scheduler
+from outlast._system.machine import usable_cpus
+
+_FIRST = -1  # the rank of checks and cleanups, which finish what has been begun
+_SLURM_JOBS = 8
+_OWN_FILES = 32
+
+
+@dataclass(slots=True)
+class _Step:
+    work: Work
+    stage: Stage
+    adopted: Attempt | None = None
+    last: bool = False  # its cell goes no further in this sweep
+    replaced: bool = False  # by a new unit for the same stage
+    then: Callable[[], None] | None = None  # after a cleanup
+
+
+_Payload = _Step | asyncio.Future[core.Lease["_Payload"]]  # a check waits for its lease in its run's task
+_Unit = core.Unit[_Payload]
+
+
+def pools(campaign: Campaign) -> dict[str, core.Pool]:
+    local = [name for name in campaign.partitions if campaign.is_local(name)]
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    most = max(1, (files - _OWN_FILES) // len(local)) if files > 0 else 1 << 30  # a socket for each slot
+    return {
+        name: core.Pool(min(partition.max_jobs or usable_cpus(), most), partition.resources)
+        if name in local
+        else core.Pool(partition.max_jobs or _SLURM_JOBS, partition.resources, machine=name)
+        for name, partition in campaign.partitions.items()
+    }
+
+
+class Pipeline:
+    def __init__(self, runner: Runner, kind: str) -> None:
+        self._runner = runner
+        self._campaign = runner.campaign
+        self.cells = runner.ledger.cells()
+        self.pools = pools(self._campaign)
+        self.retrying = 0  # cells that wait for, or are in, a quiet retry
+        self._attempts = Attempts(runner, self.cells)
+        self._scheduler: Scheduler[_Payload] = Scheduler(self.pools)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.note, self.row = self._attempts.note, self._attempts.row
+        runner.sweep = runner.ledger.begin_sweep(kind, self._campaign.file.name)
+        runner.on_stop = self._stop
+        for name, pool in self.pools.items():
+            if pool.slots < (self._campaign.partitions[name].max_jobs or 0):
+                runner.warn(f"the limit on open files (ulimit -n) leaves `{name}` {pool.slots} slots")
+
+    def start(self, works: Iterable[Work]) -> None:
+        """Take each on from where its standing says it is."""
+        if units := [self._unit(work, self._next_stage(work)) for work in works]:
+            self.handle(core.Added(units))
+
+    def adopt(self, work: Work, attempt: Attempt, *, go_on: bool) -> None:
+        unit = self._unit(work, Stage(attempt.stage))
+        unit.payload = _Step(work, Stage(attempt.stage), attempt, last=not go_on)
+        unit.rung = attempt.rung
+        if not go_on:
+            unit.rungs, unit.retries = attempt.rung, 0
+        self.handle(core.Adopted(unit))
+
+    def adoptable(
+        self, fingerprints: Fingerprints, afresh: Collection[str] = ()
+    ) -> list[tuple[Work, Attempt]]:
+        """A dead runner's jobs, each with its work. Those that fit no cell of today's file are cancelled."""
+        ledger = self._runner.ledger
+        attempts = [
+            each for each in ledger.open_attempts() if each.token and each.sweep != self._runner.sweep
+        ]
+        cells = {cell.id: cell for cell in self._campaign.cells} if attempts else {}
+        found = []
+        for attempt in attempts:
+            cell = cells.get(attempt.cell)
+            scope = Scope(fingerprints, attempt.revision, bool(attempt.trial), attempt.round)
+            keys = "partition" if attempt.stage == Stage.RUN else "build_partition"
+            if cell is None or scope.fingerprint(cell) != attempt.fingerprint:
+                if ledger.file_of(attempt.sweep) != self._campaign.file.name:
+                    continue  # another campaign in this folder knows it
+                why = "its definition has changed"
+            elif attempt.rung > max(len(cell.spec.ladder), 1):
+                why = "its ladder has changed"
+            elif attempt.fingerprint in afresh:
+                why = "it is to be done afresh"
+            else:
+                self._campaign.check_variables([cell])  # it may not be selected
+                standing = ledger.standings([attempt.fingerprint])[attempt.fingerprint]
+                passes = None if attempt.round is None else attempt.repeat - 1
+                found.append((Work(cell, scope, standing, rank=cell.index, turn_passes=passes), attempt))
+                continue
+            scheduler = ledger.definitions()[attempt.definition][keys]["scheduler"]
+            self._track(self._runner.spawn(self._attempts.abandon(attempt, scheduler, why)))
+        return found
+
+    def clean(self, work: Work, then: Callable[[], None]) -> None:
+        """Run the cell's cleanup if it has one, and remove its folder unless that fails or it is kept."""
+        job = work.cell.spec
+        if work.standing.folder != Folder.GONE:
+            if job.cleanup:
+                step = _Step(work, Stage.CLEANUP, then=then)
+                self.handle(core.Added([core.Unit(step, _FIRST, "local")]))
+                return
+            if not job.keep:
+                self._let_go(work)
+        then()
+
+    async def drained(self) -> None:
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+        await self._runner.committed()
+
+    # The core
+
+    def handle(self, event: core.Event[_Payload]) -> None:
+        if self._runner.stopping:
+            return  # nothing starts any more, and results are in their standings already
+        for command in self._scheduler.handle(event):
+            if isinstance(command, core.Start):
+                payload = command.lease.units[0].payload
+                if isinstance(payload, _Step):
+                    self._track(self._runner.spawn(self._serve(command.lease, payload)))
+                elif not payload.done():
+                    payload.set_result(command.lease)
+            elif isinstance(command, core.Settled) and isinstance(step := command.unit.payload, _Step):
+                self.retrying -= bool(command.unit.failures and command.unit.retries)
+                if command.verdict is not core.Verdict.PASSED and not (step.then or step.replaced):
+                    step.work.end()
+            elif isinstance(command, core.Tripped):
+                after, key = command.breaker.after, command.breaker.key
+                self._runner.warn(
+                    f"breaker: {after} cells of {key} failed in a row; the rest wait for the next sweep"
+                )
+
+    def _track(self, task: asyncio.Task[None]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _stop(self) -> Iterable[asyncio.Task[None]]:
+        for task in self._tasks:
+            self._attempts.interrupt(task)
+        return self._tasks
+
+    def _next_stage(self, work: Work) -> Stage:
+        job = work.cell.spec
+        if job.build and not (job.run and standings.has_folder(self._campaign, work.cell, work.standing)):
+            return Stage.BUILD
+        return Stage.RUN
+
+    def _unit(self, work: Work, stage: Stage) -> _Unit:
+        cell, job, standing = work.cell, work.cell.spec, work.standing
+        pool = cell.partition if stage is Stage.RUN else cell.build_partition
+        unit: _Unit = core.Unit(_Step(work, stage), work.rank, pool)
+        main = stage is cell.main_stage
+        if main and job.uses:
+            unit.needs = job.uses
+        alone = bool(standing.alone) and work.scope.uses_tries
+        unit.exclusive = ((main and job.exclusive) or alone) and self._campaign.is_local(pool)
+        if stage is Stage.RUN and job.ladder:
+            unit.rungs = len(job.ladder)
+            unit.rung = min(standing.next_rung, unit.rungs)
+        if job.retries and not work.scope.trial:
+            unit.retries = job.retries - work.retries_used
+            if work.scope.uses_tries:
+                unit.retries = max(0, min(unit.retries, job.max_tries - standing.tries - 1))
+        if job.breaker and work.scope.uses_tries and (value := cell.params.get(job.breaker.axis)):
+            completes = main and work.passes + 1 >= work.passes_wanted
+            key = f"{cell.job}[{job.breaker.axis}={value.text}]"
+            unit.breaker = core.Breaker(key, job.breaker.after, cell.id, completes)
+        return unit
+
+    # Attempts
+
+    async def _serve(self, lease: core.Lease[_Payload], step: _Step) -> None:
+        unit, work, slot = lease.units[0], step.work, _Slot(self, lease)
+        adopted, step.adopted = step.adopted, None
+        if adopted:
+            attempt, values = await self._attempts.adopt(work, adopted, slot)
+        elif work.outdated and step.stage is not Stage.CLEANUP:
+            self.handle(core.Finished(unit, core.Outcome.CANCELLED))
+            slot.release()
+            return
+        else:
+            attempt, values = await self._attempts.make(work, step.stage, unit.rung, slot)
+        self._runner.save(attempt, work.standing)
+        self._runner.after_commit(
+            partial(self._runner.console.result, attempt, work.cell, work.passes_wanted)
+        )
+        if step.then:
+            self._cleaned(work, attempt)
+            step.then()
+        elif attempt.outcome == "passed":
+            self._passed(step, unit, attempt, values)
+        elif (
+            attempt.outcome == "timeout"
+            and attempt.rung < len(work.cell.spec.ladder)
+            and step.stage is Stage.RUN
+        ):
+            work.standing.next_rung = attempt.rung + 1
+        elif attempt.outcome != "cancelled":
+            standings.count_failure(work.standing, attempt, use_try=work.scope.uses_tries)
+            self.retrying += bool(unit.retries and not unit.failures)
+        elif not step.last and not work.outdated:  # by the last runner, or because an input was written
+            step.replaced = True
+            self.start([work])
+        self.handle(core.Finished(unit, core.Outcome(attempt.outcome)))
+        slot.release()
+
+    def _passed(self, step: _Step, unit: _Unit, attempt: Attempt, values: dict[str, float]) -> None:
+        work = step.work
+        work.retries_used += unit.failures
+        work.standing.folder = Folder.READY
+        if step.stage is work.cell.main_stage:
+            standings.count_pass(work.standing, attempt, values)
+            if work.turn_passes is not None:
+                work.turn_passes = attempt.repeat
+        if work.passed or step.last:
+            work.end()
+        else:
+            self.handle(core.Added([self._unit(work, Stage.RUN)]))
+
+    def _cleaned(self, work: Work, attempt: Attempt) -> None:
+        if attempt.outcome == "passed":
+            self._let_go(work)
+        elif attempt.outcome != "cancelled":
+            kept = self._campaign.folder.stage(work.cell.job, work.standing.fingerprint)
+            self._runner.warn(f"the cleanup of {work.cell.id} failed ({attempt.reason}), so {kept} stays")
+
+    def _let_go(self, work: Work) -> None:
+        work.standing.folder = Folder.GONE
+        self._runner.save(work.standing)
+        if not work.cell.spec.keep or work.scope.trial:
+            # Only after the commit: a ledger that lacks a dependant's pass will want this folder again.
+            path = self._campaign.folder.stage(work.cell.job, work.standing.fingerprint)
+            self._runner.after_commit(partial(self._runner.discard, path))
+
+
+class _Slot:
+    def __init__(self, pipeline: Pipeline, lease: core.Lease[_Payload]) -> None:
+        self._pipeline = pipeline
+        self._lease: core.Lease[_Payload] | None = lease
+        self._check: _Unit | None = None
+
+    def release(self) -> None:
+        lease, self._lease = self._lease, None
+        if lease is not None:
+            if lease.units[0] is self._check:
+                self._pipeline.handle(core.Finished(lease.units[0], core.Outcome.PASSED))
+            self._pipeline.handle(core.Released(lease))
+
+    async def exchange_for_local(self) -> None:
+        granted: asyncio.Future[core.Lease[_Payload]] = asyncio.get_running_loop().create_future()
+        self._check = core.Unit(granted, _FIRST, "local")
+        self._pipeline.handle(core.Added([self._check]))
+        self.release()
+        self._lease = await granted

@@ -1,0 +1,73 @@
+"""Removing what was built for commits that have been left behind."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.fingerprints import Fingerprints, Scope
+from outlast._campaign.engine.pipeline import Pipeline
+from outlast._campaign.engine.runner import Runner
+from outlast._campaign.engine.work import Work
+from outlast._campaign.state.cell_state import has_passed
+from outlast._ledger.campaign.reader import Reader
+from outlast._ledger.campaign.rows import Folder, Standing, commits_of
+from outlast._system.errors import BadInput
+
+
+def scratch_folders(campaign: Campaign, ledger: Reader) -> Iterator[tuple[str, Standing | None]]:
+    """Each scratch folder on disk, and whose it is."""
+    paths = {path.name.rpartition("-")[2]: str(path) for path in campaign.folder.stages.glob("*")}
+    standings = ledger.standings(list(paths))
+    return ((path, standings.get(fingerprint)) for fingerprint, path in paths.items())
+
+
+def _file_of(ledger: Reader, standing: Standing) -> str | None:
+    """The campaign file whose attempt last used the folder."""
+    attempts = ledger.latest_attempts(standing.cell)
+    sweep = next((each.sweep for each in attempts if each.fingerprint == standing.fingerprint), 0)
+    return ledger.file_of(sweep)
+
+
+async def clean_up(pipeline: Pipeline, work: Work) -> None:
+    done = asyncio.Event()
+    pipeline.clean(work, done.set)
+    await done.wait()
+
+
+async def retire(
+    runner: Runner, pipeline: Pipeline, fingerprints: Fingerprints, stale: Callable[[str, bool], bool]
+) -> None:
+    """Clean up and remove the folders that are `stale`, given their revision and whether a trial made them.
+
+    The folder of a cell's latest failure stays for inspection, and so do those of jobs that say `keep`.
+    """
+    campaign = runner.campaign
+    found = [
+        (path, each) for path, each in scratch_folders(campaign, runner.ledger) if each and each.revision
+    ]
+    in_use = {(attempt.revision, bool(attempt.trial)) for attempt in runner.open_attempts()}
+    wanted = {standing.cell for _, standing in found}
+    cells = {cell.id: cell for cell in campaign.needs_first if cell.id in wanted}
+    # Dependants first, since a cleanup may use the folders of its cell's needs.
+    order = {name: position for position, name in enumerate(reversed(cells))}
+    for path, standing in sorted(found, key=lambda each: order.get(each[1].cell, -1)):
+        cell, row, revision = cells.get(standing.cell), pipeline.cells.get(standing.cell), standing.revision
+        trial = cell is not None and fingerprints.of(cell, revision, trial=True) == standing.fingerprint
+        latest_failure = standing.reason and row and row.revision == revision and not trial
+        if latest_failure or (revision, trial) in in_use or not stale(revision, trial):
+            continue
+        scope = Scope(fingerprints, revision, trial)
+        current = cell is not None and scope.fingerprint(cell) == standing.fingerprint
+        if not current and _file_of(runner.ledger, standing) != campaign.file.name:
+            continue  # another campaign in this folder made it
+        checked_out = all(campaign.folder.checkout(*each).exists() for each in commits_of(revision).items())
+        if cell and current and checked_out and has_passed(cell, standing):
+            try:
+                campaign.check_variables([cell])
+            except BadInput:
+                continue  # it is not selected, and waits for a sweep that has its environment
+            await clean_up(pipeline, Work(cell, scope, standing))
+            if standing.folder == Folder.CLEANING:
+                continue  # it failed, and the folder has until the next commit to be looked at
+        if trial or not (cell and cell.spec.keep):
+            runner.discard(path)

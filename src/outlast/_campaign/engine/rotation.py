@@ -1,0 +1,94 @@
+"""Whose turn it is in `soak`. The core deals out turns, under the same limits as it does commands.
+
+The cell that has gone longest without a turn is next, so cells go round in order, and one that is still busy
+or whose partition is full holds nobody up.
+"""
+
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import count
+
+from outlast._campaign.config.cells import Cell
+from outlast._ledger.campaign.rows import Place
+from outlast._scheduler import model as core
+from outlast._scheduler.scheduler import Scheduler
+
+
+class Rotation:
+    def __init__(
+        self,
+        cells: Sequence[Cell],
+        place: Place | None,
+        pools: Mapping[str, core.Pool],
+        begin: Callable[[Cell, int], None],
+        *,
+        turns: int | None,
+        rounds: int | None,
+    ) -> None:
+        """`begin` is called with each cell whose turn has come, and a number that grows with each turn."""
+        self._cells = cells
+        self._positions = {cell: position for position, cell in enumerate(cells)}
+        self._pools = pools
+        self._begin = begin
+        self._turns_left = turns
+        self._rounds = rounds
+        self._turns: Counter[Cell] = Counter()
+        self._clock = count()
+        first = _resume(cells, place)
+        self._ranks = OrderedDict((cell, next(self._clock)) for cell in (*cells[first:], *cells[:first]))
+        self._scheduler: Scheduler[Cell] = Scheduler(pools)
+        self._leases: dict[Cell, core.Lease[Cell]] = {}
+        self.closed = False
+
+    def place(self, rotation: int) -> Place:
+        waiting = next((cell for cell in self._ranks if cell not in self._leases), next(iter(self._ranks)))
+        position = self._positions[waiting]
+        return Place(rotation, self._cells[position - 1].id, waiting.id, position)
+
+    def has_turns_left(self, cell: Cell) -> bool:
+        return not self.closed and (self._rounds is None or self._turns[cell] < self._rounds)
+
+    def offer(self, cells: Iterable[Cell]) -> None:
+        """These are ready for a turn."""
+        self._handle(core.Added([self._unit(cell) for cell in cells if self.has_turns_left(cell)]))
+
+    def occupy(self, cell: Cell) -> None:
+        """The cell is in a turn that a dead runner began."""
+        self._ranks.move_to_end(cell)
+        self._ranks[cell] = next(self._clock)
+        for command in self._scheduler.handle(core.Adopted(self._unit(cell))):
+            if isinstance(command, core.Start):
+                self._leases[cell] = command.lease
+
+    def vacate(self, cell: Cell, *, again: bool) -> None:
+        lease = self._leases.pop(cell)
+        self._handle(core.Finished(lease.units[0], core.Outcome.PASSED))
+        self.offer([cell] * again)
+        self._handle(core.Released(lease))
+
+    def _unit(self, cell: Cell) -> core.Unit[Cell]:
+        pool = cell.main_partition
+        exclusive = cell.spec.exclusive and not self._pools[pool].machine
+        return core.Unit(cell, self._ranks[cell], pool, cell.spec.uses, exclusive)
+
+    def _handle(self, event: core.Event[Cell]) -> None:
+        for command in () if self.closed else self._scheduler.handle(event):
+            if isinstance(command, core.Start) and not self.closed:
+                cell = command.lease.units[0].payload
+                self._leases[cell] = command.lease
+                self._turns[cell] += 1
+                self._ranks.move_to_end(cell)
+                self._ranks[cell] = next(self._clock)
+                if self._turns_left is not None:
+                    self._turns_left -= 1
+                    self.closed = not self._turns_left
+                self._begin(cell, self._ranks[cell])
+
+
+def _resume(cells: Sequence[Cell], place: Place | None) -> int:
+    if place is None:
+        return 0
+    positions = {cell.id: position for position, cell in enumerate(cells)}
+    if place.last in positions:
+        return (positions[place.last] + 1) % len(cells)
+    return positions.get(place.next, max(place.position - 1, 0) % len(cells))

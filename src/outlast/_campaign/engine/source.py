@@ -1,0 +1,248 @@
+"""`[source]`: outlast's own clones, and a checkout for each commit in use. All through the `git` program."""
+
+import asyncio
+import math
+import os
+import re
+import shutil
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from outlast._campaign.backends.interface import Output
+from outlast._campaign.backends.supervisors import Keepers
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.fingerprints import digest
+from outlast._campaign.config.spec import Repository
+from outlast._campaign.engine.runner import Runner
+from outlast._ledger.campaign.rows import commits_of, make_revision
+from outlast._system.errors import BadInput, CampaignError
+
+_TIP = "refs/outlast/tip"
+_FETCH_LIMIT = 600.0
+_CLONE_LIMIT = 6 * 3600.0
+
+# Set when outlast is started from a git hook, where they would point git at the user's repository.
+_FOREIGN = re.compile(
+    r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|\w*OBJECT_DIRECTOR\w+|QUARANTINE_PATH)"
+)
+_NO_PROMPTS = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",
+    "GCM_INTERACTIVE": "never",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "SSH_ASKPASS": "",
+    "LC_ALL": "C",
+}
+_SETTINGS = (
+    "gc.autoDetach=false",  # a keeper would end a detached one half-way
+    "maintenance.autoDetach=false",
+    "gc.pruneExpire=never",  # commits that were force-pushed away are still in the ledger, and in checkouts
+    "http.lowSpeedLimit=1",
+    "http.lowSpeedTime=60",
+    "safe.bareRepository=all",
+)
+
+
+class GitError(CampaignError):
+    pass
+
+
+class Clone:
+    """A bare clone of one repository. `name` is a companion's, or empty for the source."""
+
+    def __init__(self, name: str, repository: Repository, campaign: Campaign, keepers: Keepers) -> None:
+        self.name = name
+        self._keepers = keepers
+        self._folder = campaign.folder
+        self._branch = repository.branch
+        self._ref = f"refs/heads/{repository.branch}" if repository.branch else "HEAD"
+        self._is_path = not re.match(r"[^/]+:", repository.repo)  # git's own rule
+        path = os.path.expanduser(repository.repo)  # noqa: PTH111 (pathlib's raises for an unknown user)
+        self._url = str(campaign.home / path) if self._is_path else repository.repo
+        self._shown = re.sub(r"://[^/]*@", "://", repository.repo)  # without credentials
+        self._path = campaign.folder.clones / f"{name or 'source'}-{digest(repository.repo)[:8]}.git"
+        self._tip = f"{_TIP}-{digest(self._ref)[:8]}"
+        self._opened = False
+
+    async def fetch(self) -> str:
+        """Returns the branch's newest commit."""
+        done = await self._fetch(
+            f"+{self._ref}:{self._tip}", limit=_CLONE_LIMIT if await self._open() else _FETCH_LIMIT
+        )
+        if done.status != 0:
+            raise GitError(await self._why_not(done))
+        return (await self.git("rev-parse", "--verify", self._tip)).strip()
+
+    async def tip(self) -> str | None:
+        return await self._commit(self._tip)
+
+    async def peek(self) -> str:
+        """The branch's newest commit, without writing anything."""
+        done = await self._try("ls-remote", "--exit-code", "--", self._url, self._ref, here=True)
+        if commit := done.stdout.split()[0] if done.status == 0 else await self.tip():
+            return commit
+        raise GitError(await self._why_not(done))
+
+    async def resolve(self, revision: str) -> str:
+        """What the user's repository means by `revision`, such as `v1.2` or `main~3`."""
+        await self._open()
+        if not re.fullmatch(r"[0-9a-f]{40,64}", revision) or not await self._commit(revision):
+            await self._fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", limit=_CLONE_LIMIT)
+        if commit := await self._commit(re.sub(r"^HEAD\b", self._tip, revision)):
+            return commit
+        raise BadInput(f"`{revision}` is no commit of {self._shown}")
+
+    async def merge_bases(self, good: str, bad: str) -> list[str]:
+        done = await self._try("merge-base", "--all", good, bad)
+        if done.status not in (0, 1):
+            raise GitError(f"git failed on {self._shown}: {_complaint(done)}")
+        return done.stdout.split()
+
+    async def candidates(self, bad: str, goods: Collection[str]) -> list[str]:
+        """The commits that may be the first bad one, those that would halve the rest best coming first."""
+        lines = await self.git("rev-list", "--bisect-all", bad, "--not", *goods, "--")
+        return [line.split()[0] for line in lines.splitlines()]
+
+    async def describe(self, commit: str) -> str:
+        return (
+            await self.git("log", "-1", "--no-show-signature", "--format=%s (%an, %as)", commit, "--")
+        ).strip()
+
+    async def check_out(self, commit: str) -> None:
+        """It is made beside its place and then moved there, so one that exists is whole."""
+        final = self._folder.checkout(self.name, commit)
+        partial = str(self.unfinished(commit))
+        await self.git(
+            "clone", "--quiet", "--shared", "--no-checkout", "--", str(self._path), partial, here=True
+        )
+        if (shallow := self._path / "shallow").exists():  # as in a CI checkout; git then ignores --shared
+            Path(partial, ".git/objects/info/alternates").write_bytes(bytes(self._path / "objects"))
+            shutil.copy(shallow, Path(partial, ".git"))
+        # Submodules' relative URLs start from the origin's.
+        await self.git("-C", partial, "config", "remote.origin.url", self._url, here=True)
+        await self.git("-C", partial, "checkout", "--quiet", "--detach", commit, here=True)
+        if Path(partial, ".gitmodules").exists():
+            # Only a repository that is itself a local path is trusted to name others.
+            local = ("-c", "protocol.file.allow=always") * (self._is_path or self._url.startswith("file:"))
+            await self.git(
+                "-C", partial, *local, "submodule", "update", "--quiet", "--init", "--recursive", here=True
+            )
+        Path(partial).rename(final)
+
+    def unfinished(self, commit: str) -> Path:
+        return self._folder.checkout(self.name, commit).with_suffix(".partial")
+
+    async def git(self, *arguments: str, here: bool = False) -> str:
+        done = await self._try(*arguments, here=here, limit=_CLONE_LIMIT)
+        if done.status != 0:
+            raise GitError(f"git failed on {self._shown}: {_complaint(done)}")
+        return done.stdout
+
+    async def _fetch(self, *refspecs: str, limit: float) -> Output:
+        options = ("--quiet", "--force", "--prune", "--update-shallow")
+        return await self._try("fetch", *options, "--", self._url, *refspecs, limit=limit)
+
+    async def _open(self) -> bool:
+        """Returns whether the clone has yet to get its first commit."""
+        if not self._opened:
+            # Only the ledger's one writer comes here, so a lock is one that a killed git has left.
+            for stale in (*self._path.glob("*.lock"), *self._path.glob("refs/**/*.lock")):
+                stale.unlink()
+            if not (self._path / "outlast-ready").exists():
+                await self.git("init", "--quiet", "--bare", "--", str(self._path), here=True)
+                (self._path / "outlast-ready").touch()
+            self._opened = await self.tip() is not None
+        return not self._opened
+
+    async def _commit(self, revision: str) -> str | None:
+        done = await self._try(
+            "rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}"
+        )
+        return done.stdout.strip() if done.status == 0 else None
+
+    async def _why_not(self, failure: Output) -> str:
+        if failure.status == 2 or "couldn't find remote ref" in failure.stderr:
+            heads = await self._try("ls-remote", "--heads", "--", self._url, here=True)
+            branches = re.findall(r"refs/heads/(\S+)", heads.stdout)[:10]
+            there = f"its branches are: {', '.join(branches)}" if branches else "it has no commits"
+            return f"{self._shown} has no branch `{self._branch or 'HEAD'}`; {there}"
+        return f"could not fetch {self._shown}: {_complaint(failure)}"
+
+    async def _try(self, *arguments: str, here: bool = False, limit: float = _FETCH_LIMIT) -> Output:
+        """In the clone, unless `here`. It has no terminal and no input, so nothing can wait at a prompt."""
+        env = {
+            name: value for name, value in os.environ.items() if not _FOREIGN.fullmatch(name)
+        } | _NO_PROMPTS
+        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+        where = [] if here else ["--git-dir", str(self._path)]
+        return await self._keepers.capture(["git", *settings, *where, *arguments], env=env, timeout=limit)
+
+
+def _complaint(done: Output) -> str:
+    lines = [line.strip() for line in done.stderr.splitlines() if line.strip()]
+    return " ".join(lines[:3]) or (
+        "it took too long" if done.status is None else f"exit status {done.status}"
+    )
+
+
+def clones(campaign: Campaign, keepers: Keepers) -> dict[str, Clone]:
+    source = campaign.spec.source
+    repositories: dict[str, Repository] = {"": source, **source.companions} if source else {}
+    return {name: Clone(name, repository, campaign, keepers) for name, repository in repositories.items()}
+
+
+class Sources:
+    """The source and its companions. Without `[source]` there are none, and the revision is empty."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self.clones = clones(runner.campaign, runner.keepers)
+        self._complaints: dict[str, str] = {}
+        self._fetching = asyncio.Lock()
+        self._fetched_at, self._revision = -math.inf, ""
+        self._checking_out = asyncio.Lock()
+
+    async def newest(self) -> str:
+        asked = time.monotonic()
+        async with self._fetching:
+            if self._fetched_at <= asked:  # cells that start together share a fetch
+                start = time.monotonic()
+                commits = {name: await self._newest(clone) for name, clone in self.clones.items()}
+                self._fetched_at, self._revision = start, make_revision(commits)
+            return self._revision
+
+    async def resolve(self, revision: str) -> str:
+        async with self._fetching:
+            return await self.clones[""].resolve(revision)
+
+    async def check_out(self, revision: str) -> None:
+        for name, commit in commits_of(revision).items():
+            final = self._runner.campaign.folder.checkout(name, commit)
+            if not final.exists():
+                async with self._checking_out:
+                    if not final.exists():
+                        self._runner.discard(str(self.clones[name].unfinished(commit)))
+                        await self.clones[name].check_out(commit)
+
+    def drop_checkouts(self, but: Collection[str]) -> None:
+        """Remove the checkouts of all revisions but these, and those of open attempts."""
+        folder = self._runner.campaign.folder
+        but = [*but, *(attempt.revision for attempt in self._runner.open_attempts())]
+        wanted = {folder.checkout(*each) for revision in but for each in commits_of(revision).items()}
+        for checkout in folder.checkouts.glob("*"):
+            if checkout.with_suffix("") not in wanted:
+                self._runner.discard(str(checkout))
+
+    async def _newest(self, clone: Clone) -> str:
+        try:
+            commit = await clone.fetch()
+        except GitError as error:
+            if (last := commits_of(self._revision).get(clone.name) or await clone.tip()) is None:
+                raise
+            if self._complaints.get(clone.name) != str(error):  # once, not for each cell of an outage
+                self._complaints[clone.name] = str(error)
+                self._runner.warn(f"{error}; going on with {last[:10]}, the last commit fetched")
+            return last
+        self._complaints.pop(clone.name, None)
+        return commit

@@ -1,0 +1,133 @@
+"""A cell at one revision, on its way through its stages, and the commands for those."""
+
+import os
+import shlex
+from collections import ChainMap
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from outlast._campaign.backends.interface import Command
+from outlast._campaign.config.campaign import Campaign, fill
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.fingerprints import Scope
+from outlast._campaign.config.folder import StateFolder
+from outlast._campaign.config.rules import is_posix_shell, shell_words
+from outlast._campaign.config.spec import Rung, variable_suffix
+from outlast._ledger.campaign.rows import Attempt, Stage, Standing, commits_of
+
+_NO_RUNG = Rung()
+_LONGEST_VARIABLE = 128 * 1024 - 200  # Linux's limit, less the name
+
+
+class Work(Struct, eq=False):
+    cell: Cell
+    scope: Scope
+    standing: Standing
+    on_end: Callable[["Work"], None] | None = None  # called once it has passed or been set aside
+    rank: int = 0
+    repeats: int | None = None  # instead of the job's
+    retries_used: int = 0
+    turn_passes: int | None = (
+        None  # in `soak`; the standing also has an earlier turn's, until those are replaced
+    )
+    doubted: bool = False  # an attempt was made again because an input was written while it ran
+
+    @property
+    def passes_wanted(self) -> int:
+        return self.cell.spec.passes_wanted if self.repeats is None else self.repeats
+
+    @property
+    def passed(self) -> bool:
+        return self.passes >= self.passes_wanted
+
+    @property
+    def passes(self) -> int:
+        return self.standing.passes if self.turn_passes is None else self.turn_passes
+
+    @property
+    def outdated(self) -> bool:
+        """Its inputs are no longer those in its fingerprint."""
+        return self.cell.job in self.scope.fingerprints.inputs.changed
+
+    def end(self) -> None:
+        if self.on_end:
+            self.on_end(self)
+
+
+def command_for(campaign: Campaign, work: Work, attempt: Attempt, *, check: bool = False) -> Command:
+    """The attempt's command, or the one that checks it."""
+    cell, job, folder = work.cell, work.cell.spec, campaign.folder
+    env = _variables(campaign, work, attempt)
+    rung = job.ladder[attempt.rung - 1] if attempt.stage == Stage.RUN and job.ladder else _NO_RUNG
+    if job.env or rung.env:
+        known = ChainMap(env, os.environ)
+        env = env | {name: fill(value.text, known) for name, value in (job.env | rung.env).items()}
+
+    log = folder.log(attempt.id)
+    if check:
+        env["OUTLAST_LOG"], log = log, folder.check_log(attempt.id)
+        script, timeout, options = job.check, rung.timeout or job.timeout, []
+    elif attempt.stage == Stage.RUN:
+        script, timeout, options = job.run, rung.timeout or job.timeout, job.options
+    elif attempt.stage == Stage.BUILD:
+        script, timeout, options = job.build, job.build_timeout, job.build_options
+    else:
+        script, timeout, options = job.cleanup, job.build_timeout or job.timeout, []
+
+    partition = campaign.partitions["local" if check else attempt.partition]
+    known = ChainMap(env, os.environ)
+    options = [] if partition.scheduler == "local" else [*partition.options, *options]
+    shell, prepare = shell_words(job), partition.prepare
+    if prepare and is_posix_shell(shell):
+        prepare = [
+            "{ :",
+            *prepare,
+            "}",
+        ]  # so that a line left open is an error, and cannot swallow the command
+    lines = [*_spill(env, attempt, folder), *prepare, script or ""]
+    return Command(
+        token=attempt.token or str(attempt.id),
+        argv=[*shell, "\n\n".join(lines)],  # a stray backslash joins its line only to a blank one
+        env=env,
+        workdir=str(campaign.home if job.workdir == "." else campaign.home / fill(job.workdir, known)),
+        log=Path(log),
+        timeout=float(timeout) if timeout else None,
+        exclusive=job.exclusive and attempt.stage == cell.main_stage,
+        options=[filled for option in options if (filled := fill(option, known))],
+        max_pending=partition.max_pending or None,
+    )
+
+
+def _spill(env: dict[str, str], attempt: Attempt, folder: StateFolder) -> Iterator[str]:
+    """A list of folders that is too long for the environment goes into a file, which the shell reads."""
+    for name in [name for name in env if name.startswith("OUTLAST_STAGE_")]:
+        if len(content := os.fsencode(env[name])) > _LONGEST_VARIABLE:
+            file = Path(f"{folder.output(attempt.id)}.{name}")
+            if not file.exists():
+                file.write_bytes(content)
+            del env[name]
+            yield f"{name}=$(cat {shlex.quote(str(file))})"
+
+
+def _variables(campaign: Campaign, work: Work, attempt: Attempt) -> dict[str, str]:
+    cell, folder = work.cell, campaign.folder
+    env = cell.texts | {
+        "OUTLAST_CELL": cell.id,
+        "OUTLAST_STAGE": folder.stage(cell.job, work.standing.fingerprint),
+        "OUTLAST_OUTPUT": folder.output(attempt.id),
+        "OUTLAST_REPEAT": str(attempt.repeat),
+        "OUTLAST_RUNG": str(attempt.rung),
+    }
+    needed: dict[str, dict[Cell, None]] = {}  # a job may be needed twice, with different `where`s
+    for group in cell.needs:
+        needed.setdefault(group.job, {}).update(dict.fromkeys(group.cells))
+    for job, cells in needed.items():
+        stages = [folder.stage(job, work.scope.fingerprint(each)) for each in cells]
+        env[f"OUTLAST_STAGE_{variable_suffix(job)}"] = "\n".join(stages)
+    for name, commit in commits_of(work.scope.revision).items():
+        suffix = f"_{variable_suffix(name)}" if name else ""
+        env[f"OUTLAST_COMMIT{suffix}"] = commit
+        env[f"OUTLAST_CHECKOUT{suffix}"] = str(folder.checkout(name, commit))
+    return env

@@ -1,0 +1,66 @@
+"""A cell's results by commit."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from outlast._campaign.config.cells import Cell
+from outlast._ledger.campaign.rows import Attempt, Stage, Standing, commits_of
+
+
+@dataclass
+class Stint:
+    """A cell's consecutive results at one revision."""
+
+    revision: str
+    last: Attempt
+    passes: int = 0
+    failures: int = 0
+
+
+def results(cell: Cell, attempts: Iterable[Attempt]) -> Iterator[Attempt]:
+    """The attempts that passed or failed the cell, bisections aside."""
+    for attempt in attempts:
+        passed = attempt.outcome == "passed" and attempt.stage == cell.main_stage
+        if not attempt.trial and attempt.stage != Stage.CLEANUP and (passed or attempt.final):
+            yield attempt
+
+
+def stints(cell: Cell, newest_first: Iterable[Attempt]) -> Iterator[Stint]:
+    stint = None
+    for attempt in results(cell, newest_first):
+        if stint and stint.revision != attempt.revision:
+            yield stint
+            stint = None
+        stint = stint or Stint(attempt.revision, attempt)
+        if attempt.final:
+            stint.failures += 1
+        else:
+            stint.passes += 1
+    if stint:
+        yield stint
+
+
+def moved_companions(before: str, after: str) -> list[tuple[str, str, str]]:
+    """Each companion whose commit differs between two revisions, with its old commit and its new one."""
+    old = commits_of(before)
+    return [
+        (name, old[name], new)
+        for name, new in commits_of(after).items()
+        if name and old.get(name, new) != new
+    ]
+
+
+def is_telling(cell: Cell, result: Attempt | Standing) -> bool:
+    """A lost attempt, or the build of a cell that has a run, does not say whether a commit is good."""
+    return result.outcome != "lost" and result.stage == cell.main_stage
+
+
+def last_regression(cell: Cell, newest_first: Iterable[Attempt]) -> tuple[str, str] | None:
+    """The last revision at which the cell only passed, and the next at which it failed."""
+    bad = None
+    for stint in stints(cell, (each for each in newest_first if is_telling(cell, each))):
+        if stint.failures:
+            bad = stint.revision
+        elif bad and stint.revision:
+            return stint.revision, bad
+    return None

@@ -1,0 +1,69 @@
+"""What a sweep has to do: whatever the ledger lacks, unless the cell or something it needs is spent."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.cells import Cell, Group
+from outlast._campaign.config.fingerprints import Scope
+from outlast._campaign.state.cell_state import blockers, has_folder, has_passed, is_spent
+from outlast._ledger.campaign.reader import Reader
+from outlast._ledger.campaign.rows import Standing
+from outlast._system.errors import Exit
+
+
+class Plan(NamedTuple):
+    to_do: list[Cell]  # each after its needs
+    done: int
+    spent: int
+    blocked: int  # by a spent cell
+
+    @property
+    def exit(self) -> Exit:
+        return Exit.TRY_AGAIN if self.to_do else Exit.FAILED if self.spent or self.blocked else Exit.PASSED
+
+    def __str__(self) -> str:
+        total = len(self.to_do) + self.done + self.spent + self.blocked
+        blocked = f", {self.blocked} blocked by those" if self.blocked else ""
+        cells = "1 cell" if total == 1 else f"{total} cells"
+        return f"{cells}: {self.done} done, {self.spent} spent{blocked}, {len(self.to_do)} to do"
+
+
+def load_standings(campaign: Campaign, ledger: Reader, scope: Scope) -> list[Standing]:
+    """One for each cell, by its index."""
+    fingerprints = [scope.fingerprint(cell) for cell in campaign.cells]
+    known = ledger.standings(fingerprints)
+    return [
+        known.get(fingerprint) or Standing(fingerprint, cell.id, scope.revision)
+        for cell, fingerprint in zip(campaign.cells, fingerprints, strict=True)
+    ]
+
+
+def make_plan(campaign: Campaign, selected: Sequence[Cell], standings: Sequence[Standing]) -> Plan:
+    """`selected` lists each cell after its needs. A passed cell is to do if its folder is gone but wanted."""
+
+    def spent(cell: Cell) -> bool:
+        return is_spent(cell, standings[cell.index])
+
+    def serves(cell: Cell) -> bool:
+        return has_passed(cell, standings[cell.index]) and has_folder(campaign, cell, standings[cell.index])
+
+    hopeless = blockers(selected, spent, serves)
+    to_do: list[Cell] = []
+    done = spent_cells = blocked = 0
+    wanted: set[Cell] = set()
+    seen: set[Group] = set()
+    for cell in reversed(selected):
+        if has_passed(cell, standings[cell.index]) and (cell not in wanted or serves(cell)):
+            done += 1
+        elif spent(cell):
+            spent_cells += 1
+        elif cell in hopeless:
+            blocked += 1
+        else:
+            to_do.append(cell)
+            for group in cell.needs:
+                if group not in seen:
+                    seen.add(group)
+                    wanted.update(group.cells)
+    return Plan(to_do[::-1], done, spent_cells, blocked)

@@ -1,0 +1,204 @@
+"""The state of every cell, as `status`, the end of a sweep and reports show it. Reading changes nothing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.fingerprints import Fingerprints
+from outlast._campaign.config.inputs import Inputs
+from outlast._campaign.state.cell_state import State, blockers, count_lost, has_passed, is_spent, samples_of
+from outlast._campaign.state.words import describe_job, on_rung, spread
+from outlast._ledger.campaign import locks
+from outlast._ledger.campaign.reader import Reader
+from outlast._ledger.campaign.rows import Attempt, Folder, Stage, Standing, commit_of
+
+
+class Measure(Struct):
+    unit: str
+    samples: list[float]
+    median: float
+    cv: float | None  # the samples' standard deviation over their mean; None for a single one
+
+
+class CellStatus(Struct):
+    cell: Cell
+    state: State
+    standing: Standing
+    running: Attempt | None = None
+    blocker: Cell | None = None
+
+    @property
+    def reason(self) -> str | None:
+        if self.state is State.BLOCKED and self.blocker:
+            return f"needs {self.blocker.id}"
+        if self.state is State.RUNNING and self.running:
+            return self.running.waiting
+        return self.standing.reason if self.state in (State.FAILED, State.SPENT) else None
+
+    @property
+    def metrics(self) -> dict[str, Measure]:
+        return {
+            name: Measure(self.cell.spec.metrics[name].unit, samples, _median(samples), spread(samples))
+            for name, samples in samples_of(self.standing).items()
+        }
+
+    @property
+    def note(self) -> str:
+        """What a person wants to know besides the state."""
+        job, standing = self.cell.spec, self.standing
+        if self.state is State.PASSED and not job.ladder:
+            return ""
+        notes = []
+        if self.running and self.state is State.RUNNING:
+            rung = self.running.stage == Stage.RUN and len(job.ladder) > 1
+            notes += [on_rung(self.running.stage, self.running.rung, 1 + rung), describe_job(self.running)]
+        elif self.state in (State.PASSED, State.FAILED, State.SPENT):
+            if standing.stage == Stage.RUN and len(job.ladder) > 1:
+                notes.append(on_rung(standing.outcome or "", standing.rung, len(job.ladder)))
+            elif standing.stage == Stage.BUILD and job.run:
+                notes.append("build")
+        if self.state is not State.RUNNING and self.reason:
+            notes = [": ".join([*notes, self.reason])]
+        if standing.tries and self.state is not State.PASSED:
+            notes.append(f"{standing.tries} of {job.max_tries} tries used")
+        if 0 < standing.passes < job.passes_wanted:
+            notes.append(f"{standing.passes} of {job.passes_wanted} repeats")
+        return "; ".join(filter(None, notes))
+
+
+def _median(samples: Sequence[float]) -> float:
+    ordered, middle = sorted(samples), len(samples) // 2
+    # Unlike `statistics.median`, this cannot overflow.
+    return ordered[middle] if len(ordered) % 2 else ordered[middle - 1] / 2 + ordered[middle] / 2
+
+
+def assess(
+    cells: Sequence[Cell],
+    needs_first: Sequence[Cell],
+    standings: Sequence[Standing] | dict[int, Standing],
+    running: Iterable[Attempt] = (),
+) -> list[CellStatus]:
+    """The status of `cells` at one revision. `needs_first` holds them and their needs."""
+    open_attempts = {attempt.fingerprint: attempt for attempt in running if attempt.stage != Stage.CLEANUP}
+
+    def failed(cell: Cell) -> bool:
+        standing = standings[cell.index]
+        return (
+            bool(standing.reason)
+            and not has_passed(cell, standing)
+            and standing.fingerprint not in open_attempts
+        )
+
+    def serves(cell: Cell) -> bool:
+        return has_passed(cell, standings[cell.index]) and standings[cell.index].folder == Folder.READY
+
+    blocked = blockers(needs_first, failed, serves)
+    statuses = []
+    for cell in cells:
+        standing = standings[cell.index]
+        attempt = open_attempts.get(standing.fingerprint)
+        if attempt:
+            state = State.RUNNING
+        elif has_passed(cell, standing):
+            state = State.PASSED
+        elif is_spent(cell, standing):
+            state = State.SPENT
+        elif cell in blocked:
+            state = State.BLOCKED
+        else:
+            state = State.FAILED if standing.reason else State.PENDING
+        statuses.append(CellStatus(cell, state, standing, attempt, blocked.get(cell)))
+    return statuses
+
+
+class Status:
+    """The campaign as its ledger has it now. A dead runner's local attempts show as lost."""
+
+    def __init__(self, campaign: Campaign, ledger: Reader, fingerprints: Fingerprints | None = None) -> None:
+        self.campaign = campaign
+        self.ledger = ledger
+        self.fingerprints = fingerprints or Fingerprints(campaign, Inputs(campaign).read())
+        self.running, self.lost = split_open_attempts(campaign, ledger)
+        by_revision: dict[str, list[Cell]] = defaultdict(list)
+        rows = ledger.cells() if campaign.spec.source else {}
+        for cell in campaign.cells:
+            by_revision[row.revision if (row := rows.get(cell.id)) else ""].append(cell)
+        self.cells = [status for each in by_revision.items() for status in self._at(*each)]
+        self.cells.sort(key=lambda status: status.cell.index)
+
+    def counts(self, cells: Iterable[CellStatus] | None = None) -> dict[str, int]:
+        counted = Counter(status.state for status in (self.cells if cells is None else cells))
+        return {state.value: counted[state] for state in State}
+
+    def attempts(self) -> Iterator[Attempt]:
+        """Every attempt in the ledger, oldest first, of whatever definition and commit."""
+        return (self.lost.get(attempt.id, attempt) for attempt in self.ledger.attempts())
+
+    def latest_attempts(self, cell: Cell) -> Iterator[Attempt]:
+        return (self.lost.get(attempt.id, attempt) for attempt in self.ledger.latest_attempts(cell.id))
+
+    def _at(self, revision: str, cells: Sequence[Cell]) -> list[CellStatus]:
+        needs_first = self.campaign.with_needs(cells)
+        fingerprints = [self.fingerprints.of(cell, revision) for cell in needs_first]
+        # A pass from before the source or a companion was added says nothing of today's campaign.
+        known = self.ledger.standings(fingerprints) if self.campaign.follows(revision) else {}
+        for attempt in self.lost.values():
+            if attempt.fingerprint in known:
+                count_lost(known[attempt.fingerprint], attempt)
+        standings = {
+            cell.index: known.get(fingerprint) or Standing(fingerprint, cell.id, revision)
+            for cell, fingerprint in zip(needs_first, fingerprints, strict=True)
+        }
+        return assess(cells, needs_first, standings, self.running)
+
+
+def split_open_attempts(campaign: Campaign, ledger: Reader) -> tuple[list[Attempt], dict[int, Attempt]]:
+    """Those that may be running, and by id those that died with their runner."""
+    # Asked before and after, since a runner may come or go in between.
+    alive = locks.commands_alive(campaign.folder.root)
+    attempts = ledger.open_attempts()
+    if alive or locks.commands_alive(campaign.folder.root):
+        return attempts, {}
+    lost = {attempt.id: attempt for attempt in attempts if attempt.token is None}
+    for attempt in lost.values():
+        count_lost(Standing(attempt.fingerprint, attempt.cell, attempt.revision), attempt)
+    queued = [attempt for attempt in attempts if attempt.token]
+    for attempt in queued:
+        attempt.waiting = attempt.waiting and f"{attempt.waiting}, when a sweep last looked"
+    return queued, lost
+
+
+def cell_json(status: CellStatus, attempts: Iterable[Attempt], campaign: Campaign) -> dict[str, Any]:
+    return {
+        "id": status.cell.id,
+        "job": status.cell.job,
+        "params": status.cell.plain_params,
+        "state": status.state,
+        "tries": status.standing.tries,
+        "reason": status.reason,
+        "commit": commit_of(status.standing.revision),
+        "metrics": status.metrics,
+        "attempts": [
+            {
+                "stage": attempt.stage,
+                "repeat": attempt.repeat,
+                "rung": attempt.rung,
+                "outcome": attempt.outcome,
+                "reason": attempt.reason or attempt.waiting,
+                "commit": commit_of(attempt.revision),
+                "seconds": attempt.seconds,
+                "log": campaign.folder.log(attempt.id),
+                "started": attempt.started,
+                "sweep": attempt.sweep,
+                "round": attempt.round,
+                "bisect": bool(attempt.trial),
+                "partition": attempt.partition,
+                "job_id": attempt.job_id,
+            }
+            for attempt in attempts
+        ],
+    }

@@ -1,0 +1,44 @@
+"""How results are put into words, the same in a sweep and in `status`."""
+
+import re
+import statistics
+from collections.abc import Sequence
+
+from outlast._ledger.campaign.rows import Attempt
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def printable(text: str) -> str:
+    """Users' text, kept from starting a new line or steering the terminal."""
+    if text.isprintable():
+        return text
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], _COLOURS.sub("", text))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def spread(samples: Sequence[float]) -> float | None:
+    """The coefficient of variation, where there is one."""
+    if len(samples) < 2 or not (scale := max(map(abs, samples))):
+        return None
+    scaled = [sample / scale for sample in samples]  # so that no sum overflows
+    mean = statistics.fmean(scaled)
+    deviation = (sum((each - mean) ** 2 for each in scaled) / (len(scaled) - 1)) ** 0.5
+    return deviation / abs(mean) if mean else None
+
+
+def measure(value: float, unit: str, cv: float | None = None) -> str:
+    return f"{number(value)}{f' {unit}' * bool(unit)}{'' if cv is None else f' ±{cv:.0%}'}"
+
+
+def on_rung(outcome: str, rung: int, rungs: int) -> str:
+    return f"{outcome} on rung {rung}" if rungs > 1 or rung > 1 else outcome
+
+
+def describe_job(attempt: Attempt) -> str:
+    words = [attempt.job_id and f"job {attempt.job_id}", attempt.waiting and f"pending: {attempt.waiting}"]
+    return ", ".join(filter(None, words))

@@ -1,0 +1,172 @@
+"""The keeper: a small process that runs one command at a time for the runner, and leaves nothing behind.
+
+It is a child subreaper, so whatever a command starts stays below it, however that detaches. It enforces the
+timeout itself, and ends everything when its socket closes, which even SIGKILL of the runner does.
+
+Requests and replies are marshalled tuples. This file imports little: there is one keeper for each slot.
+"""
+
+import contextlib
+import importlib
+import marshal
+import os
+import select
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from outlast._campaign.supervisor.output import logged_to
+from outlast._system import processes
+
+HEADER = 4
+CANCEL = ("cancel",)
+
+_LONGEST_WAIT = 86400.0  # `select` refuses absurd timeouts
+
+
+def frame(message: Any) -> bytes:
+    body = marshal.dumps(message)
+    return len(body).to_bytes(HEADER) + body
+
+
+class Keeper:
+    def __init__(self, runner: int, socket: int) -> None:
+        self._runner = runner
+        self._socket = os.dup(socket)  # to a number that is low enough for `select`
+        os.close(socket)
+        self._environment = dict(os.environ)
+        self._wakeup, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._leave)
+        for number in (signal.SIGQUIT, signal.SIGTSTP):
+            signal.signal(number, signal.SIG_DFL)  # whoever started the runner may have ignored them
+        # SIGCONT wakes even a keeper that somebody has stopped.
+        signal.signal(signal.SIGCONT, self._leave_if_orphaned)
+        processes.signal_on_parent_death(signal.SIGCONT)
+        processes.adopt_orphans()
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # commands inherit the mask
+
+    def serve(self) -> NoReturn:
+        try:
+            while True:
+                kind, *arguments = self._receive()
+                if (kind,) == CANCEL:  # it crossed the reply
+                    continue
+                try:
+                    reply = frame((None, getattr(self, kind)(*arguments)))
+                except OSError as error:
+                    reply = frame(((error.errno, error.strerror, str(error.filename)), None))
+                with contextlib.suppress(ConnectionError):
+                    while reply:
+                        reply = reply[os.write(self._socket, reply) :]
+        except Exception:
+            sys.excepthook(*sys.exc_info())
+        self._leave()
+
+    # Requests
+
+    def run(
+        self, argv: Sequence[str], env: dict[str, str], workdir: str, log: str, timeout: float | None
+    ) -> tuple[str, Any, float | None, list[str]]:
+        """Returns what ended it, the exit code or a message, its seconds, and what would not die."""
+        with logged_to(log) as output:
+            try:
+                os.chdir(workdir)
+                start = time.monotonic()
+                pid = processes.start_session(argv, env=self._environment | env, stdout=output, stderr=output)
+            except OSError as error:
+                return "unstarted", f"could not start: {error.filename}: {error.strerror}", None, []
+            return *self._wait(pid, start, timeout), _end_the_rest()
+
+    def capture(
+        self, argv: Sequence[str], env: dict[str, str], workdir: str, timeout: float | None
+    ) -> tuple[int | None, str, str]:
+        import tempfile
+
+        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+            try:
+                os.chdir(workdir)
+                start = time.monotonic()
+                pid = processes.start_session(argv, env=env, stdout=stdout, stderr=stderr)
+            except OSError as error:
+                return 127, "", f"{error.filename}: {error.strerror}"
+            _, code, _ = self._wait(pid, start, timeout)
+            _end_the_rest()
+            stdout.seek(0)
+            stderr.seek(0)
+            said = stdout.read().decode(errors="replace"), stderr.read().decode(errors="replace")
+        return None if code is None or code < 0 else code, *said
+
+    def call(self, module: str, function: str, arguments: Sequence[Any]) -> Any:
+        return getattr(importlib.import_module(module), function)(*arguments)
+
+    # Waiting
+
+    def _wait(self, pid: int, start: float, timeout: float | None) -> tuple[str, int | None, float]:
+        """`start` is from before the spawn: on a busy machine the command may be over when that returns."""
+        while True:
+            left = min(start + timeout - time.monotonic(), _LONGEST_WAIT) if timeout else None
+            ready, _, _ = select.select([self._wakeup, self._socket], [], [], left and max(left, 0))
+            seconds = time.monotonic() - start
+            if self._wakeup in ready:
+                os.read(self._wakeup, 4096)
+            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                if reaped[0] == pid:
+                    return "exited", os.waitstatus_to_exitcode(reaped[1]), time.monotonic() - start
+            if self._socket in ready:
+                self._receive()
+                return "cancelled", None, seconds
+            if timeout and seconds >= timeout:
+                return "timeout", None, seconds
+
+    def _receive(self) -> Any:
+        return marshal.loads(self._read(int.from_bytes(self._read(HEADER))))
+
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            try:
+                data += os.read(self._socket, size - len(data)) or self._leave()
+            except ConnectionError:
+                self._leave()
+        return data
+
+    def _leave_if_orphaned(self, *_: object) -> None:
+        if os.getppid() != self._runner:
+            self._leave()
+
+    def _leave(self, *_: object) -> NoReturn:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            _end_the_rest()
+        finally:
+            os._exit(0)
+
+
+def _end_the_rest() -> list[str]:
+    """Returns the processes that would not die."""
+    # A listing can miss a process that forks and exits meanwhile, but the kernel knows if children are left.
+    for grace in (processes.GRACE, 0, 0, 0):
+        if not _has_children():
+            break
+        if survivors := processes.end_descendants(grace):
+            return [processes.describe(process) for process in survivors]
+    return []
+
+
+def _has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+if __name__ == "__main__":
+    Keeper(*map(int, sys.argv[1:])).serve()

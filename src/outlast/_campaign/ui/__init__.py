@@ -1,0 +1,1 @@
+"""Shows events and results. Runs in the campaign runner, and in `status`."""

@@ -1,0 +1,222 @@
+"""The console on a terminal: coloured results above a progress bar and the running cells."""
+
+import asyncio
+import contextlib
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+import rich.console
+from rich import box
+from rich.cells import cell_len
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.engine.work import Work
+from outlast._campaign.state.status import CellStatus
+from outlast._campaign.state.words import describe_job, measure, printable
+from outlast._campaign.ui.console import Console, describe_stage, unheard
+from outlast._campaign.waiting import at_most
+from outlast._ledger.campaign.rows import Attempt, Folder, Stage
+from outlast._system.quantities import format_duration
+
+_STYLES = {
+    "passed": "green",
+    "failed": "red",
+    "timeout": "red",
+    "lost": "red",
+    "spent": "bold red",
+    "blocked": "yellow",
+    "cancelled": "yellow",
+    "warning": "yellow",
+    "running": "cyan",
+    "good": "green",
+    "bad": "red",
+    "untestable": "yellow",
+    "pending": "dim",
+}
+_MOST_RUNNING = 8
+_MOST_ROWS = 200
+_QUICKEST_FRAME = 0.1
+_SLOWEST_FRAME = 2.0
+
+
+class _Quiet(rich.console.Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rather than exit
+
+
+class Terminal(Console):
+    def __init__(self) -> None:
+        self._rich = _Quiet(highlight=False)
+        self._live: Live | None = None
+        self._lines: list[Text] = []
+        self._changed = asyncio.Event()
+        self._animated = False
+        self._running: dict[int, tuple[Attempt, Cell]] = {}
+        self._begin()
+
+    def _begin(self) -> None:
+        self._started = time.monotonic()
+        self._attempts_left: dict[str, int] = {}  # by cell
+        self._cells = self._attempts_to_go = self._attempts_made = self._failures = 0
+
+    def say(self, line: str, style: str = "") -> None:
+        text = Text(_fold(printable(line), self._rich.width))
+        text.stylize(_STYLES.get(style, ""), 0, len(line.partition(" ")[0]))
+        self._lines.append(text)
+        self._changed.set()
+        if not self._animated:
+            self._draw()
+
+    def warn(self, message: str) -> None:
+        self.say(f"warning: {message}", "warning")
+
+    def queued(self, attempt: Attempt, how: str) -> None:
+        if how != "queued":  # the frame shows those
+            super().queued(attempt, how)
+        self._changed.set()
+
+    def result(self, attempt: Attempt, cell: Cell, repeats: int) -> None:
+        super().result(attempt, cell, repeats)
+        self._failures += attempt.final
+        self._attempts_made += attempt.stage != Stage.CLEANUP
+        if attempt.outcome == "passed" and self._attempts_left.get(cell.id):
+            self._attempts_left[cell.id] -= 1
+            self._attempts_to_go -= 1
+
+    def expect(self, works: Iterable[Work]) -> None:
+        if not self._attempts_left:
+            self._begin()
+        for work in works:
+            self._cells += 1
+            job, standing = work.cell.spec, work.standing
+            build = bool(job.build and job.run) and standing.folder != Folder.READY
+            self._attempts_left[work.cell.id] = build + work.passes_wanted - standing.passes
+        self._attempts_to_go = sum(self._attempts_left.values())
+
+    def ended(self, work: Work) -> None:
+        self._attempts_to_go -= self._attempts_left.pop(work.cell.id, 0)
+
+    @contextlib.contextmanager
+    def running(self, attempt: Attempt, cell: Cell) -> Iterator[None]:
+        self._running[attempt.id] = (attempt, cell)
+        self._changed.set()
+        try:
+            yield
+        finally:
+            del self._running[attempt.id]
+
+    async def animate(self) -> None:
+        """Draws when something has changed, and seldom otherwise: a waiting runner should cost nothing."""
+        self._animated = True
+        try:
+            while True:
+                self._changed.clear()
+                self._draw()
+                await asyncio.sleep(_QUICKEST_FRAME)
+                await at_most(_SLOWEST_FRAME - _QUICKEST_FRAME, self._changed)
+        finally:
+            self._animated = False
+
+    def _draw(self) -> None:
+        lines, self._lines = self._lines, []
+        with unheard(sys.stdout):
+            if self._animated and (self._running or self._attempts_left):
+                if self._live is None:
+                    self._live = Live(
+                        console=self._rich, auto_refresh=False, transient=True, redirect_stdout=False
+                    )
+                    self._live.start()
+                    self._rich.show_cursor(True)  # it would stay hidden after Ctrl-Z or SIGKILL
+                self._live.update(self._frame(), refresh=True)
+            elif self._live is not None:
+                live, self._live = self._live, None
+                live.stop()
+            if lines:
+                self._rich.print(Text("\n").join(lines), soft_wrap=True)
+
+    def close(self) -> None:
+        self._animated = False
+        self._draw()
+
+    def table(self, cells: Sequence[CellStatus]) -> bool:
+        if len(cells) > _MOST_ROWS:
+            return False
+        by_job: dict[str, list[CellStatus]] = {}
+        for status in cells:
+            by_job.setdefault(status.cell.job, []).append(status)
+        self._draw()
+        with unheard(sys.stdout):
+            for job, statuses in by_job.items():
+                self._rich.line()
+                self._rich.print(_job_table(job, statuses))
+            self._rich.line()
+        return True
+
+    def _frame(self) -> rich.console.Group:
+        elapsed = time.monotonic() - self._started
+        notes = [f"{self._failures} failed"] * bool(self._failures) + [format_duration(int(elapsed))]
+        header = Table.grid(padding=(0, 1))
+        if self._cells:
+            total = self._attempts_made + self._attempts_to_go
+            eta = self._attempts_made and elapsed / self._attempts_made * self._attempts_to_go
+            notes.append(f"ETA {format_duration(max(1, round(eta))) if self._attempts_made else '?'}")
+            header.add_row(
+                ProgressBar(total or 1, self._attempts_made, width=min(40, self._rich.width // 3)),
+                f"{self._cells - len(self._attempts_left)}/{self._cells} cells, {', '.join(notes)}",
+            )
+        else:
+            header.add_row(f"{self._attempts_made} attempts, {', '.join(notes)}")
+        rows = []
+        for attempt, cell in list(self._running.values())[:_MOST_RUNNING]:
+            age = format_duration(max(0, int(time.time() - attempt.started)))
+            parts = (cell.id, describe_job(attempt), describe_stage(attempt, cell, cell.spec.repeats))
+            state = "queued" if attempt.waiting else "running"
+            rest = printable("  ".join(filter(None, parts)))
+            rows.append(
+                Text.assemble((f"{state:9}", "cyan"), f" {age:>6}  {rest}", no_wrap=True, overflow="ellipsis")
+            )
+        if (more := len(self._running) - len(rows)) > 0:
+            rows.append(Text(f"{'':18}and {more} more", "dim"))
+        return rich.console.Group(header, *rows)
+
+
+def _fold(line: str, width: int) -> str:
+    """Break a long line between its fields, which two spaces part, so that no number or path is split."""
+    first, *fields = re.split(r"(?<=\S)  (?=\S)", line)
+    rows = [first]
+    for field in fields:
+        if cell_len(joined := f"{rows[-1]}  {field}") <= width:
+            rows[-1] = joined
+        else:
+            rows.append(f"{'':18}{field}")
+    return "\n".join(rows)
+
+
+def _job_table(job: str, statuses: list[CellStatus]) -> Table:
+    axes = list(dict.fromkeys(axis for status in statuses for axis in status.cell.params))
+    metrics = statuses[0].cell.spec.metrics
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    table.add_column(Text(job), min_width=7)
+    for axis in axes:
+        table.add_column(Text(axis), overflow="fold")
+    for name, metric in metrics.items():
+        unit = f" ({metric.unit})" * bool(metric.unit)
+        table.add_column(Text(printable(name + unit)), justify="right", overflow="fold")
+    notes = [status.note for status in statuses]
+    if any(notes):
+        table.add_column(overflow="fold")
+    for status, note in zip(statuses, notes, strict=True):
+        texts, measured = status.cell.texts, status.metrics
+        row = [texts.get(axis, "") for axis in axes]
+        row += [
+            measure(each.median, "", each.cv) if (each := measured.get(name)) else "-" for name in metrics
+        ]
+        row += [note] * any(notes)
+        table.add_row(Text(status.state, _STYLES[status.state]), *(Text(printable(text)) for text in row))
+    return table
