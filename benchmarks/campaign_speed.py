@@ -1,4 +1,4 @@
-"""What the campaign door costs: for each cell, for a large campaign, to start, and while it waits."""
+"""What the campaign runner costs: for each cell, for a large campaign, to start, and while it waits."""
 
 import os
 import pty
@@ -108,5 +108,8 @@ def _waiting(folder: Path, on_terminal: bool) -> Row:
     os.close(screen)
     os.close(terminal)
     return Row(
-        f"A waiting runner and its keepers{', on a terminal' * on_terminal}", 100 * share, "% of a core", 1
+        f"A waiting runner and its supervisors{', on a terminal' * on_terminal}",
+        100 * share,
+        "% of a core",
+        1,
     )

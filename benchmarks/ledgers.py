@@ -9,7 +9,7 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.config.inputs import Inputs
 from outlast._campaign.state.cell_state import count_pass
-from outlast._ledger.campaign.rows import Attempt, CellRow, Standing
+from outlast._ledger.campaign.rows import Attempt, CellRow, CellState
 from outlast._ledger.campaign.writer import Writer
 
 
@@ -25,14 +25,14 @@ def fill(file: Path, rounds: int) -> None:
             for cell in campaign.cells:
                 definition, keys = fingerprints.definition(cell)
                 ledger.define(definition, keys)
-                standing = Standing(fingerprints.of(cell, revision), cell.id, revision)
-                place = (cell.id, standing.fingerprint, definition, revision, sweep, round, False)
+                state = CellState(fingerprints.of(cell, revision), cell.id, revision)
+                place = (cell.id, state.fingerprint, definition, revision, sweep, round, False)
                 attempt = Attempt(ledger.next_id("attempts"), *place, "run", 1, 1, "local", time.time())
                 values = dict.fromkeys(cell.spec.metrics, 1.5)
                 attempt.outcome, attempt.seconds, attempt.metrics = "passed", 1.0, json.dumps(values)
-                count_pass(standing, attempt, values)
+                count_pass(state, attempt, values)
                 row = CellRow(cell.id, cell.job, json.dumps(cell.plain_params), revision, round)
-                for each in (attempt, standing, row):
+                for each in (attempt, state, row):
                     ledger.save(each)
             if round % 500 == 0 or round == rounds:
                 ledger.commit()

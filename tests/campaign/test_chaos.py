@@ -61,13 +61,13 @@ CAMPAIGN = """
 
 def strike(runner, dice):
     """Returns whether a signal was sent."""
-    number, kind = dice.choice(SIGNALS), dice.choices(["runner", "keeper", "command"], [1, 2, 2])[0]
+    number, kind = dice.choice(SIGNALS), dice.choices(["runner", "supervisor", "command"], [1, 2, 2])[0]
     with contextlib.suppress(psutil.NoSuchProcess):
         victims = [main := psutil.Process(runner.pid)]
         if kind != "runner":
             victims = main.children()
         if kind == "command":
-            victims = [each for keeper in victims for each in keeper.children(recursive=True)]
+            victims = [each for supervisor in victims for each in supervisor.children(recursive=True)]
         if not victims:
             return False
         victim = dice.choice(victims)
@@ -76,19 +76,21 @@ def strike(runner, dice):
         if kind == "runner" and number == signal.SIGSTOP:
             time.sleep(dice.uniform(0, 0.3))
             victim.resume()
-        # A command whose keeper and runner die together has nobody left to end it, so one goes at a time.
+        # A command whose supervisor and runner die together has nobody left to end it, so one goes at a time.
         elif kind == "runner" and number in (signal.SIGKILL, signal.SIGUSR1):
             runner.wait(PATIENCE)
-        elif kind == "keeper" and number != signal.SIGSTOP:
+        elif kind == "supervisor" and number != signal.SIGSTOP:
             wait_until(lambda: runner.poll() is not None or has_settled(main, victim))
         return True
     return False
 
 
-def has_settled(runner, keeper):
+def has_settled(runner, supervisor):
     with contextlib.suppress(psutil.NoSuchProcess):
         children = runner.children()
-        return keeper not in children and all("keeper" in " ".join(each.cmdline()) for each in children)
+        return supervisor not in children and all(
+            "supervisor" in " ".join(each.cmdline()) for each in children
+        )
 
 
 def withstand(project, command, faults, dice):

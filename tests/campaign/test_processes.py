@@ -91,13 +91,13 @@ def test_nohup_is_respected(project):
     assert project.finish(runner).code == 0
 
 
-def test_a_killed_keeper_loses_its_attempt_and_leaves_nothing(project):
+def test_a_killed_supervisor_loses_its_attempt_and_leaves_nothing(project):
     project.campaign(f"jobs.a.run = '''{BROOD}\nkill -KILL $PPID; wait'''\n{NOTHING_LEFT}", slots=1)
     project.sweep(75)
     assert [outcomes(cell) for cell in project.cells().values()] == [["lost"], ["passed"]]
 
 
-def test_a_stopped_keeper_or_command_still_times_out(project):
+def test_a_stopped_supervisor_or_command_still_times_out(project):
     project.campaign("[jobs.a]\ntimeout = 0.5\nrun = 'kill -STOP $PPID $$'")
     project.sweep(75)
     assert outcomes(project.cells()["a"]) == ["timeout"]

@@ -117,7 +117,7 @@ def test_a_kill_in_the_middle_of_gits_work_spoils_nothing(project, upstream):
     for _ in range(12):
         commit = upstream.commit(quality="good")
         daemon = project.start_outlast("soak")
-        wait_until(psutil.Process(daemon.pid).children)  # the keeper of its first git command
+        wait_until(psutil.Process(daemon.pid).children)  # the supervisor of its first git command
         time.sleep(dice.uniform(0.03, 0.25))
         assert "warning: could not" not in project.stop(daemon).out
     project.expect(0, "soak", "--rounds", "1")

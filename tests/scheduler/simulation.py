@@ -1,4 +1,4 @@
-"""A simulated executor that takes random steps and checks the core's invariants after each."""
+"""A simulated executor that takes random steps and checks the scheduler's invariants after each."""
 
 from collections import Counter, deque
 

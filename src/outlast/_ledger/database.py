@@ -1,4 +1,4 @@
-"""Opening a ledger: an SQLite file that says which door wrote it, and in which format."""
+"""Opening a ledger: an SQLite file that says whether it is pytest's or a campaign's, and in which format."""
 
 import contextlib
 import os

@@ -84,7 +84,7 @@ class Gallery:
         self.room = MOST_CHARTS if self.available else 0
         self._undrawn: dict[str, Chart] = {}
 
-    def hang(self, charts: list[Chart]) -> list[Figure]:
+    def add(self, charts: list[Chart]) -> list[Figure]:
         """As many of them as there is room for. Their files exist after `draw`."""
         figures = []
         for chart in charts[: self.room]:

@@ -58,7 +58,7 @@ class Host(Protocol):
         """Run a program with exactly this environment and no input. It never outlives the runner.
 
         Cancelling the call ends the program. A back end starts processes in no other way: the runner
-        takes a child that it does not know for a stray, and ends it.
+        takes a child that it does not know for a leaked process, and ends it.
         """
 
     def warn(self, message: str) -> None: ...

@@ -1,10 +1,10 @@
-"""Commands on this machine, each under a keeper."""
+"""Commands on this machine, each under a supervisor."""
 
 from collections.abc import Callable
 from typing import ClassVar
 
 from outlast._campaign.backends.interface import Command, Ending, Progress
-from outlast._campaign.backends.supervisors import KeeperDied, Keepers
+from outlast._campaign.backends.supervisors import SupervisorDied, Supervisors
 from outlast._system.processes import describe_exit
 from outlast._system.quantities import format_duration
 
@@ -12,8 +12,8 @@ from outlast._system.quantities import format_duration
 class LocalBackend:
     outlives_runner: ClassVar[bool] = False
 
-    def __init__(self, keepers: Keepers, warn: Callable[[str], None]) -> None:
-        self._keepers = keepers
+    def __init__(self, supervisors: Supervisors, warn: Callable[[str], None]) -> None:
+        self._supervisors = supervisors
         self._warn = warn
 
     def missing(self) -> str | None:
@@ -23,8 +23,8 @@ class LocalBackend:
         timeout = float(command.timeout) if command.timeout else None
         request = (command.argv, command.env, command.workdir, str(command.log), timeout)
         try:
-            end, detail, seconds, survivors = await self._keepers.run(command.token, *request)
-        except KeeperDied:
+            end, detail, seconds, survivors = await self._supervisors.run(command.token, *request)
+        except SupervisorDied:
             return Ending("lost", "the process that watched it was killed")
         for survivor in survivors:
             self._warn(f"could not end {survivor}")
@@ -44,7 +44,7 @@ class LocalBackend:
         return Ending("lost", "its runner died")
 
     def cancel(self, token: str) -> None:
-        self._keepers.cancel(token)
+        self._supervisors.cancel(token)
 
     async def close(self) -> None:
         pass

@@ -9,16 +9,16 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.config.inputs import Inputs
-from outlast._campaign.engine.builder import Maker
+from outlast._campaign.engine.builder import OnDemandBuilder
 from outlast._campaign.engine.pipeline import Pipeline
 from outlast._campaign.engine.retire import retire
 from outlast._campaign.engine.runner import Runner, execute
 from outlast._campaign.engine.source import GitError, Sources
 from outlast._campaign.engine.work import Work
 from outlast._campaign.state.cell_state import forget_tries, start_over
-from outlast._campaign.state.history import is_telling, last_regression
+from outlast._campaign.state.history import is_conclusive, last_regression
 from outlast._campaign.ui.console import Console
-from outlast._ledger.campaign.rows import Bisection, Standing, commit_of, commits_of, make_revision
+from outlast._ledger.campaign.rows import Bisection, CellState, commit_of, commits_of, make_revision
 from outlast._system.errors import BadInput, Exit
 
 _TRIES_WHEN_LOST = 3
@@ -43,13 +43,13 @@ class Bisector:
     """Verdicts stay in the ledger until a bisection ends, so one that is interrupted just starts again."""
 
     def __init__(
-        self, runner: Runner, maker: Maker, sources: Sources, tidy: Callable[[], Awaitable[None]]
+        self, runner: Runner, builder: OnDemandBuilder, sources: Sources, tidy: Callable[[], Awaitable[None]]
     ) -> None:
         self._runner = runner
-        self._maker = maker
+        self._builder = builder
         self._sources = sources
         self._tidy = tidy
-        self._judged: list[Standing] = []
+        self._judged: list[CellState] = []
         self.revision: str | None = None  # the one being tried
 
     async def bisect(
@@ -71,9 +71,9 @@ class Bisector:
         self._judged = []
         try:
             if not self._runner.campaign.follows(row.bad):
-                raise _Futile("the companions are no longer those of the failing run")
+                raise _Inconclusive("the companions are no longer those of the failing run")
             candidates = await self._search(row.good, bad, test)
-        except (_Futile, GitError) as error:
+        except (_Inconclusive, GitError) as error:
             row.outcome, row.message = "failed", str(error)
         else:
             row.candidates = " ".join(candidates)
@@ -84,28 +84,30 @@ class Bisector:
                 row.outcome = "range"
                 row.message = f"untestable commits leave these as the first bad one: {row.candidates}"
         # The next bisection may follow a mended machine or a rarer failure, so it judges for itself.
-        for standing in self._judged:
-            start_over(standing)
+        for state in self._judged:
+            start_over(state)
         self._runner.save(row, *self._judged)
 
     async def _search(self, good: str, bad: str, test: Callable[[str], Awaitable[Verdict]]) -> list[str]:
         clone = self._sources.clones[""]
         if good == bad:
-            raise _Futile("both ends are one commit: the cell fails only sometimes, or a companion broke it")
+            raise _Inconclusive(
+                "both ends are one commit: the cell fails only sometimes, or a companion broke it"
+            )
         bases = await clone.merge_bases(good, bad)
         if not bases or bases == [bad]:
-            raise _Futile(
+            raise _Inconclusive(
                 "the bad end is an ancestor of the good one" if bases else "the ends share no history"
             )
         if (verdict := await test(bad)) is not Verdict.BAD:
             hint = "; if it fails only sometimes, raise --repeats" * (verdict is Verdict.GOOD)
-            raise _Futile(f"the ends do not check out: the bad one is {verdict}{hint}")
+            raise _Inconclusive(f"the ends do not check out: the bad one is {verdict}{hint}")
         # After a force-push or from another branch, the search starts where the two histories part.
         goods = list(dict.fromkeys([good, *bases]))
         for commit in goods:
             if (verdict := await test(commit)) is not Verdict.GOOD:
                 which = "the good one" if commit == good else "their merge base"
-                raise _Futile(f"the ends do not check out: {which} is {verdict}")
+                raise _Inconclusive(f"the ends do not check out: {which} is {verdict}")
         untestable: set[str] = set()
         while True:
             candidates = await clone.candidates(bad, goods)
@@ -125,11 +127,11 @@ class Bisector:
                 untestable.add(commit)
 
     async def _test(self, cell: Cell, scope: Scope, repeats: int, rank: int) -> tuple[Verdict, str | None]:
-        await self._maker.await_adopted(cell, scope)
-        work = self._maker.work(cell, scope, rank)
-        standing = work.standing
+        await self._builder.await_adopted(cell, scope)
+        work = self._builder.work(cell, scope, rank)
+        state = work.state
         work.repeats = repeats if cell.spec.run else 1
-        if not work.passed and (not standing.reason or standing.outcome == "lost"):
+        if not work.passed and (not state.reason or state.outcome == "lost"):
             self.revision = scope.revision
             try:
                 await self._sources.check_out(scope.revision)
@@ -140,29 +142,29 @@ class Bisector:
                 self.revision = None
             await self._tidy()
             if scope.fingerprints.inputs.changed:
-                forget_tries(standing)
-                self._runner.save(standing)
-                raise _Futile("inputs changed during the bisection")
-        self._judged.append(standing)
+                forget_tries(state)
+                self._runner.save(state)
+                raise _Inconclusive("inputs changed during the bisection")
+        self._judged.append(state)
         if work.passed:
             return Verdict.GOOD, None
-        return Verdict.BAD if is_telling(cell, standing) else Verdict.UNTESTABLE, standing.reason
+        return Verdict.BAD if is_conclusive(cell, state) else Verdict.UNTESTABLE, state.reason
 
     async def _run(self, work: Work) -> None:
-        standing = work.standing
+        state = work.state
         for _ in range(_TRIES_WHEN_LOST):
-            forget_tries(standing)
-            if culprit := await self._maker.provide_needs(work):
-                standing.reason = f"needs {culprit.cell.id}: {culprit.standing.reason}"
-                standing.stage, standing.outcome = None, culprit.standing.outcome
-                self._runner.save(standing)
+            forget_tries(state)
+            if culprit := await self._builder.provide_needs(work):
+                state.reason = f"needs {culprit.cell.id}: {culprit.state.reason}"
+                state.stage, state.outcome = None, culprit.state.outcome
+                self._runner.save(state)
             else:
-                await self._maker.do(work)
-            if standing.outcome != "lost":
+                await self._builder.do(work)
+            if state.outcome != "lost":
                 return
 
 
-class _Futile(Exception):
+class _Inconclusive(Exception):
     """The search cannot give an answer."""
 
 
@@ -179,17 +181,17 @@ def bisect(
         sources = Sources(runner)
         row = open_bisection(runner, cell, *await _ends(runner, sources, cell, good, bad))
         pipeline = Pipeline(runner, "bisect")
-        maker = Maker(runner, pipeline)
+        builder = OnDemandBuilder(runner, pipeline)
         in_use = {each.revision for each in pipeline.cells.values()}
         for work, attempt in pipeline.adoptable(fingerprints):
             if attempt.trial:
-                await maker.adopt(work, attempt).wait()
+                await builder.adopt(work, attempt).wait()
 
         async def tidy() -> None:
             await retire(runner, pipeline, fingerprints, lambda _, trial: trial)
             sources.drop_checkouts(but=in_use)
 
-        await Bisector(runner, maker, sources, tidy).bisect(
+        await Bisector(runner, builder, sources, tidy).bisect(
             row, cell, fingerprints, repeats or cell.spec.repeats, 0
         )
         await pipeline.drained()

@@ -41,12 +41,12 @@ async def _prune(runner: Runner, before: float) -> int:
             shelf.rmdir()
         await runner.committed()  # lets a signal in
 
-    # A standing that says its folder is there is not trusted without a look, so none needs changing.
+    # A state that says its folder is there is not trusted without a look, so none needs changing.
     stages = [
         path
-        for path, standing in scratch_folders(runner.campaign, ledger)
-        if not (standing and standing.revision in in_use)
-        and (standing is None or standing.attempt is None or str(standing.attempt) in old_attempts)
+        for path, state in scratch_folders(runner.campaign, ledger)
+        if not (state and state.revision in in_use)
+        and (state is None or state.attempt is None or str(state.attempt) in old_attempts)
         and os.lstat(path).st_mtime < before
     ]
     needed = {folder.checkout(*each) for revision in in_use for each in commits_of(revision).items()}

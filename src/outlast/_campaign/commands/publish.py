@@ -37,7 +37,7 @@ class Publisher:
             self._stale = False
             await self._runner.committed()
             start = time.monotonic()
-            done = await self._runner.keepers.capture(self._command, env=os.environ, timeout=None)
+            done = await self._runner.supervisors.capture(self._command, env=os.environ, timeout=None)
             if done.status != 0:
                 self._runner.warn(f"could not write the pages: {done.stderr.strip()[-500:]}")
             await at_most(_REST * (time.monotonic() - start), self._finishing)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from outlast._campaign.backends.supervisors import Keepers
+from outlast._campaign.backends.supervisors import Supervisors
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints, Scope
@@ -17,14 +17,14 @@ from outlast._campaign.engine.retire import retire
 from outlast._campaign.engine.runner import Runner, execute
 from outlast._campaign.engine.source import Sources, clones
 from outlast._campaign.engine.sweep import Sweep
-from outlast._campaign.state import cell_state as standings
+from outlast._campaign.state import cell_state
 from outlast._campaign.state.cell_state import State
-from outlast._campaign.state.plan import Plan, load_standings, make_plan
+from outlast._campaign.state.plan import Plan, load_states, make_plan
 from outlast._campaign.state.status import assess, split_open_attempts
 from outlast._campaign.state.words import printable
 from outlast._campaign.ui.console import Console
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Folder, Standing, commit_of, make_revision
+from outlast._ledger.campaign.rows import CellState, Folder, commit_of, make_revision
 from outlast._system.errors import CampaignError, Exit, Stop
 
 _QUICK_INPUTS = 64 << 20  # bytes that are read before anything starts
@@ -45,7 +45,7 @@ class Run:
         self._options = options
         self._console = console
         self._selected = campaign.with_needs(campaign.matching(options.select))
-        self._standings: list[Standing] = []
+        self._states: list[CellState] = []
         self._inputs = Inputs(campaign)
         self._snapshots: list[Snapshot] = []
 
@@ -55,15 +55,15 @@ class Run:
         fingerprints = Fingerprints(campaign, self._inputs.read())
         revision = asyncio.run(_peek(campaign)) if campaign.spec.source else ""
         with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
-            self._standings = load_standings(campaign, ledger, Scope(fingerprints, revision))
+            self._states = load_states(campaign, ledger, Scope(fingerprints, revision))
             _, lost = split_open_attempts(campaign, ledger)
-        by_fingerprint = {each.fingerprint: each for each in self._standings} if lost else {}
+        by_fingerprint = {each.fingerprint: each for each in self._states} if lost else {}
         for attempt in lost.values():
-            if standing := by_fingerprint.get(attempt.fingerprint):
-                standings.count_lost(standing, attempt)
+            if state := by_fingerprint.get(attempt.fingerprint):
+                cell_state.count_lost(state, attempt)
         self._forget(self._selected)
         plan = self._plan(self._selected)
-        for cell in sorted(plan.to_do, key=lambda cell: (self._standings[cell.index].tries, cell.index)):
+        for cell in sorted(plan.to_do, key=lambda cell: (self._states[cell.index].tries, cell.index)):
             print(printable(cell.id))
         print(f"{plan}{_at(revision)}; nothing was run")
         return Exit.PASSED
@@ -73,7 +73,7 @@ class Run:
         try:
             execute(self._campaign, self._console, self._sweeps)
         except Stop:
-            if self._standings:
+            if self._states:
                 self._summarise()
             raise
         plan = self._summarise()
@@ -95,7 +95,7 @@ class Run:
             scope, cells = await self._read_slow_inputs(runner, pipeline, sources, scope, slow)
         self._inputs.remember()
         runner.save(*self._forget(cells))
-        afresh = {self._standings[cell.index].fingerprint for cell in cells if self._options.fresh}
+        afresh = {self._states[cell.index].fingerprint for cell in cells if self._options.fresh}
         while True:
             await runner.committed()
             self._console.say(f"{self._plan(self._selected)}{_at(revision)}")
@@ -120,7 +120,7 @@ class Run:
         afresh: Collection[str],
     ) -> None:
         plan = self._plan(cells)
-        if plan.to_do or any(self._standings[cell.index].folder != Folder.GONE for cell in cells):
+        if plan.to_do or any(self._states[cell.index].folder != Folder.GONE for cell in cells):
             await sources.check_out(scope.revision)
         # Others' jobs are left to a sweep that wants them, unless they hold slots that this one is to use.
         adopted = pipeline.adoptable(scope.fingerprints, afresh)
@@ -130,7 +130,7 @@ class Run:
             adopted = [
                 (work, each) for work, each in adopted if work.cell in chosen or each.partition in used
             ]
-        Sweep(runner, pipeline, scope, self._standings).begin(plan, cells, adopted)
+        Sweep(runner, pipeline, scope, self._states).begin(plan, cells, adopted)
         await pipeline.drained()
 
     async def _read_slow_inputs(
@@ -142,7 +142,7 @@ class Run:
         if runner.ledger.open_attempts():  # which cells those are cannot be told yet
             early = []
         self._console.say(f"Reading the inputs of {', '.join(sorted(slow))}")
-        begun = self._standings
+        begun = self._states
         if early:
             runner.save(*self._forget(early))
             await sources.check_out(scope.revision)
@@ -150,27 +150,27 @@ class Run:
         self._snapshots.append(await asyncio.to_thread(self._inputs.read))
         scope = self._scope(runner, scope.revision)
         for cell in early:
-            self._standings[cell.index] = begun[cell.index]
+            self._states[cell.index] = begun[cell.index]
         return scope, [cell for cell in self._selected if cell.job in waiting] if early else self._selected
 
     def _scope(self, runner: Runner, revision: str) -> Scope:
         scope = Scope(Fingerprints(self._campaign, self._snapshots[-1]), revision)
-        self._standings = load_standings(self._campaign, runner.ledger, scope)
+        self._states = load_states(self._campaign, runner.ledger, scope)
         return scope
 
     def _plan(self, cells: Sequence[Cell]) -> Plan:
-        return make_plan(self._campaign, cells, self._standings)
+        return make_plan(self._campaign, cells, self._states)
 
-    def _forget(self, cells: Sequence[Cell]) -> list[Standing]:
-        """Apply --fresh and --retry-failed. Returns the standings that changed."""
+    def _forget(self, cells: Sequence[Cell]) -> list[CellState]:
+        """Apply --fresh and --retry-failed. Returns the states that changed."""
         changed = []
-        for standing in (self._standings[cell.index] for cell in cells):
-            if self._options.fresh and (standing.attempt or standing.folder != Folder.GONE):
-                standings.start_over(standing)
-                changed.append(standing)
-            elif self._options.retry_failed and standing.reason:
-                standings.forget_tries(standing)
-                changed.append(standing)
+        for state in (self._states[cell.index] for cell in cells):
+            if self._options.fresh and (state.attempt or state.folder != Folder.GONE):
+                cell_state.start_over(state)
+                changed.append(state)
+            elif self._options.retry_failed and state.reason:
+                cell_state.forget_tries(state)
+                changed.append(state)
         return changed
 
     def _changed_inputs(self) -> list[str]:
@@ -178,15 +178,13 @@ class Run:
 
     def _summarise(self) -> Plan:
         console = self._console
-        statuses = assess(
-            sorted(self._selected, key=lambda cell: cell.index), self._selected, self._standings
-        )
+        statuses = assess(sorted(self._selected, key=lambda cell: cell.index), self._selected, self._states)
         failures = [status for status in statuses if status.state in (State.FAILED, State.SPENT)]
         if not console.table(statuses) and failures:
             console.say("")
         for status in failures[:_MOST_FAILURES]:
             console.say(f"{status.state:8}  {status.cell.id}  {status.note}", status.state)
-            if attempt := status.standing.attempt:
+            if attempt := status.stored.attempt:
                 for log in (self._campaign.folder.log(attempt), self._campaign.folder.check_log(attempt)):
                     if Path(log).exists():
                         console.say(f"{'':10}{log}")
@@ -204,10 +202,10 @@ def _at(revision: str) -> str:
 
 async def _peek(campaign: Campaign) -> str:
     with Path(os.devnull).open() as no_lock:
-        keepers = Keepers(str(campaign.home), no_lock.fileno())
+        supervisors = Supervisors(str(campaign.home), no_lock.fileno())
         try:
             return make_revision(
-                {name: await each.peek() for name, each in clones(campaign, keepers).items()}
+                {name: await each.peek() for name, each in clones(campaign, supervisors).items()}
             )
         finally:
-            await keepers.close()
+            await supervisors.close()

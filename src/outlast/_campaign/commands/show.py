@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from outlast._campaign.config.campaign import Campaign
-from outlast._campaign.state.history import Stint, moved_companions, stints
+from outlast._campaign.state.history import Streak, moved_companions, streaks
 from outlast._campaign.state.status import CellStatus, Status, cell_json
 from outlast._campaign.state.words import measure, on_rung, printable
 from outlast._campaign.ui.console import Console
@@ -61,20 +61,20 @@ def _line(status: CellStatus) -> str:
 
 def _history(status: Status, shown: CellStatus) -> Iterator[str]:
     recent = itertools.islice(status.latest_attempts(shown.cell), _RECENT_ATTEMPTS)
-    pairs = itertools.pairwise(itertools.chain(stints(shown.cell, recent), [None]))
-    for stint, earlier in itertools.islice(pairs, _RECENT_COMMITS):
-        assert stint
-        commit = commit_of(stint.revision) or "lately"
-        moved = moved_companions(earlier.revision if earlier else "", stint.revision)
+    pairs = itertools.pairwise(itertools.chain(streaks(shown.cell, recent), [None]))
+    for streak, earlier in itertools.islice(pairs, _RECENT_COMMITS):
+        assert streak
+        commit = commit_of(streak.revision) or "lately"
+        moved = moved_companions(earlier.revision if earlier else "", streak.revision)
         news = "".join(f", with {name} now at {new[:10]}" for name, _, new in moved)
-        yield f"{commit:10.10}  {_describe(stint, len(shown.cell.spec.ladder))}{news}"
+        yield f"{commit:10.10}  {_describe(streak, len(shown.cell.spec.ladder))}{news}"
 
 
-def _describe(stint: Stint, rungs: int) -> str:
-    last = stint.last
+def _describe(streak: Streak, rungs: int) -> str:
+    last = streak.last
     text = on_rung(last.outcome, last.rung, rungs) if last.stage == Stage.RUN else f"build {last.outcome}"
-    if stint.passes + stint.failures > 1:
-        text += f" ({stint.passes} passed, {stint.failures} failed)"
+    if streak.passes + streak.failures > 1:
+        text += f" ({streak.passes} passed, {streak.failures} failed)"
     return text
 
 

@@ -14,7 +14,7 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints, Scope, digest
 from outlast._campaign.config.inputs import Inputs
-from outlast._campaign.engine.builder import Maker
+from outlast._campaign.engine.builder import OnDemandBuilder
 from outlast._campaign.engine.pipeline import Pipeline
 from outlast._campaign.engine.retire import clean_up, retire
 from outlast._campaign.engine.rotation import Rotation
@@ -22,7 +22,7 @@ from outlast._campaign.engine.runner import Runner, execute
 from outlast._campaign.engine.source import GitError, Sources
 from outlast._campaign.engine.work import Work
 from outlast._campaign.state.cell_state import forget_passes
-from outlast._campaign.state.history import is_telling, last_regression
+from outlast._campaign.state.history import is_conclusive, last_regression
 from outlast._campaign.ui.console import Console
 from outlast._campaign.waiting import at_most
 from outlast._ledger.campaign.rows import Bisection, Folder, commit_of
@@ -85,7 +85,7 @@ class Soak:
         self._fingerprints = fingerprints
         self._tally = tally
         self._pipeline = Pipeline(runner, "soak")
-        self._maker = Maker(runner, self._pipeline)
+        self._builder = OnDemandBuilder(runner, self._pipeline)
         self._sources = Sources(runner)
         self._publisher = Publisher(runner, options.publish)
         self._rotation_id = int(digest(runner.campaign.file.name, *sorted(options.select))[:12], 16)
@@ -106,7 +106,7 @@ class Soak:
         self._tidied_for: set[str | None] = set()
         self._tidying = asyncio.Lock()
 
-        self._bisector = Bisector(runner, self._maker, self._sources, lambda: self._tidy(force=True))
+        self._bisector = Bisector(runner, self._builder, self._sources, lambda: self._tidy(force=True))
         self._adopted_trials: list[str] = []  # their revisions
         self._bisecting = asyncio.Lock()
         self._considered: dict[Cell, str] = {}  # the revision of each cell's last failure
@@ -157,7 +157,7 @@ class Soak:
                 busy.add(work.cell)
                 self._rotation.occupy(work.cell)
             self._adopted_trials += [attempt.revision] * bool(attempt.trial)
-            self._spawn(finish(work, self._maker.adopt(work, attempt), is_turn))
+            self._spawn(finish(work, self._builder.adopt(work, attempt), is_turn))
         return busy
 
     # Turns
@@ -192,26 +192,26 @@ class Soak:
 
     async def _make(self, cell: Cell, scope: Scope, rank: int) -> Work | None:
         """Returns the work that failed the turn: the cell's own, or a need's."""
-        work = self._maker.work(cell, scope, rank)
+        work = self._builder.work(cell, scope, rank)
         work.turn_passes = 0
-        work.standing.tries, work.standing.folder, work.standing.next_rung = 0, Folder.GONE, 1
+        work.state.tries, work.state.folder, work.state.next_rung = 0, Folder.GONE, 1
         try:
             await self._sources.check_out(scope.revision)
         except GitError as error:
-            work.standing.reason, work.standing.stage, work.standing.attempt = str(error), None, None
+            work.state.reason, work.state.stage, work.state.attempt = str(error), None, None
             culprit: Work | None = work
         else:
-            if (culprit := await self._maker.provide_needs(work)) is None:
-                await self._maker.do(work)
+            if (culprit := await self._builder.provide_needs(work)) is None:
+                await self._builder.do(work)
         await self._conclude(work, culprit)
         return None if work.passed else culprit or work
 
     async def _conclude(self, work: Work, blocker: Work | None) -> None:
         if blocker:
-            forget_passes(work.standing)
+            forget_passes(work.state)
             self._pipeline.note(work)
             await self._runner.committed()
-            cause = work.standing.reason if blocker is work else f"needs {blocker.cell.id}"
+            cause = work.state.reason if blocker is work else f"needs {blocker.cell.id}"
             at = f"at {commit[:10]}  " if (commit := commit_of(work.scope.revision)) else ""
             self._runner.console.say(f"{'blocked':16}  {work.cell.id}  {at}{cause}", "blocked")
         missed = "blocked" if blocker else "cancelled" if work.outdated else "failed"
@@ -277,7 +277,7 @@ class Soak:
     def _bisection_for(self, failed: Work) -> Bisection | None:
         """One, if the cell has turned red and nobody has bisected that."""
         cell, revision = failed.cell, failed.scope.revision
-        if self._considered.get(cell) == revision or not is_telling(cell, failed.standing):
+        if self._considered.get(cell) == revision or not is_conclusive(cell, failed.state):
             return None
         self._considered[cell] = revision
         ledger = self._runner.ledger

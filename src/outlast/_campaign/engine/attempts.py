@@ -61,15 +61,15 @@ class Attempts:
         if not scope.trial and row.revision != scope.revision:
             row.revision = scope.revision
             self._runner.save(row)
-        self._runner.save(work.standing)
+        self._runner.save(work.state)
 
     async def make(self, work: Work, stage: Stage, rung: int, slot: Slot) -> tuple[Attempt, dict[str, float]]:
         """Returns the attempt with its outcome set, and its metrics. Saving that is the caller's job."""
-        cell, standing = work.cell, work.standing
+        cell, state = work.cell, work.state
         partition = {Stage.BUILD: cell.build_partition, Stage.RUN: cell.partition}.get(stage, "local")
         if stage is Stage.RUN and cell.spec.idle is not None and self._campaign.is_local(partition):
             await self._wait_until_idle(work, cell.spec.idle)
-        begins_empty = stage is Stage.BUILD or (stage is Stage.RUN and standing.folder != Folder.READY)
+        begins_empty = stage is Stage.BUILD or (stage is Stage.RUN and state.folder != Folder.READY)
         attempt = self._open(work, stage, rung, partition)
         backend = self._runner.backend(partition)
         submitted = False
@@ -121,13 +121,13 @@ class Attempts:
         backend.cancel(token)
 
     def _open(self, work: Work, stage: Stage, rung: int, partition: str) -> Attempt:
-        runner, scope, standing = self._runner, work.scope, work.standing
+        runner, scope, state = self._runner, work.scope, work.state
         definition, keys = scope.fingerprints.definition(work.cell)
         runner.ledger.define(definition, keys)
         attempt = Attempt(
             id=self._next_id(),
             cell=work.cell.id,
-            fingerprint=standing.fingerprint,
+            fingerprint=state.fingerprint,
             definition=definition,
             revision=scope.revision,
             sweep=runner.sweep,
@@ -140,9 +140,9 @@ class Attempts:
             started=time.time(),
             token=f"outlast-{uuid.uuid4().hex}" if runner.backend(partition).outlives_runner else None,
         )
-        standing.folder = {Stage.BUILD: Folder.OPEN, Stage.RUN: Folder.READY}.get(stage, Folder.CLEANING)
+        state.folder = {Stage.BUILD: Folder.OPEN, Stage.RUN: Folder.READY}.get(stage, Folder.CLEANING)
         if stage is Stage.CLEANUP:
-            runner.save(standing)  # it may be of a revision that the cell has left behind
+            runner.save(state)  # it may be of a revision that the cell has left behind
         else:
             self.note(work)
         runner.save(attempt)
@@ -156,7 +156,7 @@ class Attempts:
 
     def _make_folders(self, work: Work, attempt: Attempt, empty: bool) -> None:
         folder = self._campaign.folder
-        stage = folder.stage(work.cell.job, work.standing.fingerprint)
+        stage = folder.stage(work.cell.job, work.state.fingerprint)
         for path, must_be_empty in ((stage, empty), (folder.output(attempt.id), False)):
             try:
                 os.mkdir(path)
@@ -211,8 +211,8 @@ class Attempts:
             outcome = "failed" if reason else "passed"
         if job.inputs and attempt.stage != Stage.CLEANUP and outcome != "cancelled":
             with _at_most_briefly(slot):
-                if doubt := await _doubt(work, attempt):
-                    outcome, reason = "cancelled", doubt
+                if change := await _input_change(work, attempt):
+                    outcome, reason = "cancelled", change
         reason = reason and reason.encode(errors="backslashreplace").decode()  # a path may be any bytes
         attempt.outcome, attempt.reason, attempt.waiting = outcome, reason, None
         if outcome != "passed" or not values:
@@ -227,7 +227,7 @@ class Attempts:
         patterns = (listed(job.expect), listed(job.reject), metrics)
         try:
             with _at_most_briefly(slot):
-                return await self._runner.keepers.call(judge.judge, log, *patterns)
+                return await self._runner.supervisors.call(judge.judge, log, *patterns)
         except FileNotFoundError:
             return "its log has gone", {}
 
@@ -279,15 +279,15 @@ def _at_most_briefly(slot: Slot) -> Iterator[None]:
         too_slow.cancel()
 
 
-async def _doubt(work: Work, attempt: Attempt) -> str | None:
+async def _input_change(work: Work, attempt: Attempt) -> str | None:
     """Why the attempt may have read other inputs than those in its fingerprint."""
     inputs = work.scope.fingerprints.inputs
     await inputs.compare([work.cell.job])
     if work.outdated:
         return "its inputs have changed"
     # It may have been changed and changed back. If that happens twice, the campaign does it itself.
-    if not work.doubted and (path := inputs.written_since(work.cell.job, attempt.started)):
-        work.doubted = True
+    if not work.restarted and (path := inputs.written_since(work.cell.job, attempt.started)):
+        work.restarted = True
         return f"{path} was written meanwhile, so it starts again"
     return None
 

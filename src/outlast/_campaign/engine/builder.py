@@ -1,4 +1,4 @@
-"""Making one cell at one revision, needs first. `soak` and `bisect` work this way, a cell at a time."""
+"""Building one cell at one revision, needs first. `soak` and `bisect` work this way, a cell at a time."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from outlast._campaign.engine.pipeline import Pipeline
 from outlast._campaign.engine.runner import Runner
 from outlast._campaign.engine.work import Work
 from outlast._campaign.state.cell_state import forget_passes, has_folder
-from outlast._ledger.campaign.rows import Attempt, Standing
+from outlast._ledger.campaign.rows import Attempt, CellState
 
 _SECOND_CHANCE = 300.0  # seconds before a need that failed at a commit is tried there again
 
@@ -24,7 +24,7 @@ class _Failure:
     blocked: set[Cell] = field(default_factory=set)
 
 
-class Maker:
+class OnDemandBuilder:
     def __init__(self, runner: Runner, pipeline: Pipeline) -> None:
         self._runner = runner
         self._pipeline = pipeline
@@ -33,12 +33,12 @@ class Maker:
 
     def work(self, cell: Cell, scope: Scope, rank: int) -> Work:
         fingerprint = scope.fingerprint(cell)
-        standing = self._runner.ledger.standings([fingerprint]).get(fingerprint)
-        return Work(cell, scope, standing or Standing(fingerprint, cell.id, scope.revision), rank=rank)
+        state = self._runner.ledger.cell_states([fingerprint]).get(fingerprint)
+        return Work(cell, scope, state or CellState(fingerprint, cell.id, scope.revision), rank=rank)
 
     def adopt(self, work: Work, attempt: Attempt) -> asyncio.Event:
         """The event is set when the work has ended."""
-        fingerprint = work.standing.fingerprint
+        fingerprint = work.state.fingerprint
         ended = self._under_way[fingerprint] = asyncio.Event()
         work.on_end = lambda _: self._under_way.pop(fingerprint).set()
         self._pipeline.adopt(work, attempt, go_on=not work.scope.trial)
@@ -71,26 +71,26 @@ class Maker:
             waited = True
             await ended.wait()
         work = self.work(cell, scope, dependant.rank)
-        if work.passed and has_folder(self._runner.campaign, cell, work.standing):
+        if work.passed and has_folder(self._runner.campaign, cell, work.state):
             return None
-        if failure := self._standing_failure(work, asker, just_failed=waited):
+        if failure := self._known_failure(work, asker, just_failed=waited):
             return failure.culprit
         self._under_way[fingerprint] = asyncio.Event()
         try:
             if culprit := await self._needs_of(work, asker):
                 self._pipeline.note(work)
                 return culprit
-            forget_passes(work.standing)
+            forget_passes(work.state)
             await self.do(work)
-            if work.standing.reason and not scope.trial:
+            if work.state.reason and not scope.trial:
                 self._failures[cell] = _Failure(work, blocked={asker})
             return None if work.passed else work
         finally:
             self._under_way.pop(fingerprint).set()
 
-    def _standing_failure(self, work: Work, asker: Cell, just_failed: bool) -> _Failure | None:
+    def _known_failure(self, work: Work, asker: Cell, just_failed: bool) -> _Failure | None:
         failure = self._failures.get(work.cell)
-        if failure is None or failure.culprit.standing.fingerprint != work.standing.fingerprint:
+        if failure is None or failure.culprit.state.fingerprint != work.state.fingerprint:
             return None
         # A failure may be the machine's, and without a source no new commit will ever come to mend it.
         age = time.monotonic() - failure.at

@@ -1,6 +1,6 @@
-"""Takes cells whose needs are met through their stages. The core decides what starts, and when to retry.
+"""Takes cells whose needs are met through their stages. The scheduler decides what starts, and when to retry.
 
-Each stage is one unit, made when the stage before it passes. What follows from a result is added to the core
+Each stage is one unit, made when the stage before it passes. What follows from a result is added to the scheduler
 before the slot is released, so that it competes for that slot by its rank.
 """
 
@@ -15,9 +15,9 @@ from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.engine.attempts import Attempts
 from outlast._campaign.engine.runner import Runner
 from outlast._campaign.engine.work import Work
-from outlast._campaign.state import cell_state as standings
+from outlast._campaign.state import cell_state
 from outlast._ledger.campaign.rows import Attempt, Folder, Stage
-from outlast._scheduler import model as core
+from outlast._scheduler import model
 from outlast._scheduler.scheduler import Scheduler
 from outlast._system.machine import usable_cpus
 
@@ -36,18 +36,18 @@ class _Step:
     then: Callable[[], None] | None = None  # after a cleanup
 
 
-_Payload = _Step | asyncio.Future[core.Lease["_Payload"]]  # a check waits for its lease in its run's task
-_Unit = core.Unit[_Payload]
+_Payload = _Step | asyncio.Future[model.Lease["_Payload"]]  # a check waits for its lease in its run's task
+_Unit = model.Unit[_Payload]
 
 
-def pools(campaign: Campaign) -> dict[str, core.Pool]:
+def pools(campaign: Campaign) -> dict[str, model.Pool]:
     local = [name for name in campaign.partitions if campaign.is_local(name)]
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     most = max(1, (files - _OWN_FILES) // len(local)) if files > 0 else 1 << 30  # a socket for each slot
     return {
-        name: core.Pool(min(partition.max_jobs or usable_cpus(), most), partition.resources)
+        name: model.Pool(min(partition.max_jobs or usable_cpus(), most), partition.resources)
         if name in local
-        else core.Pool(partition.max_jobs or _SLURM_JOBS, partition.resources, machine=name)
+        else model.Pool(partition.max_jobs or _SLURM_JOBS, partition.resources, machine=name)
         for name, partition in campaign.partitions.items()
     }
 
@@ -70,9 +70,9 @@ class Pipeline:
                 runner.warn(f"the limit on open files (ulimit -n) leaves `{name}` {pool.slots} slots")
 
     def start(self, works: Iterable[Work]) -> None:
-        """Take each on from where its standing says it is."""
+        """Take each on from where its state says it is."""
         if units := [self._unit(work, self._next_stage(work)) for work in works]:
-            self.handle(core.Added(units))
+            self.handle(model.Added(units))
 
     def adopt(self, work: Work, attempt: Attempt, *, go_on: bool) -> None:
         unit = self._unit(work, Stage(attempt.stage))
@@ -80,7 +80,7 @@ class Pipeline:
         unit.rung = attempt.rung
         if not go_on:
             unit.rungs, unit.retries = attempt.rung, 0
-        self.handle(core.Adopted(unit))
+        self.handle(model.Adopted(unit))
 
     def adoptable(
         self, fingerprints: Fingerprints, afresh: Collection[str] = ()
@@ -106,9 +106,9 @@ class Pipeline:
                 why = "it is to be done afresh"
             else:
                 self._campaign.check_variables([cell])  # it may not be selected
-                standing = ledger.standings([attempt.fingerprint])[attempt.fingerprint]
+                state = ledger.cell_states([attempt.fingerprint])[attempt.fingerprint]
                 passes = None if attempt.round is None else attempt.repeat - 1
-                found.append((Work(cell, scope, standing, rank=cell.index, turn_passes=passes), attempt))
+                found.append((Work(cell, scope, state, rank=cell.index, turn_passes=passes), attempt))
                 continue
             scheduler = ledger.definitions()[attempt.definition][keys]["scheduler"]
             self._track(self._runner.spawn(self._attempts.abandon(attempt, scheduler, why)))
@@ -117,10 +117,10 @@ class Pipeline:
     def clean(self, work: Work, then: Callable[[], None]) -> None:
         """Run the cell's cleanup if it has one, and remove its folder unless that fails or it is kept."""
         job = work.cell.spec
-        if work.standing.folder != Folder.GONE:
+        if work.state.folder != Folder.GONE:
             if job.cleanup:
                 step = _Step(work, Stage.CLEANUP, then=then)
-                self.handle(core.Added([core.Unit(step, _FIRST, "local")]))
+                self.handle(model.Added([model.Unit(step, _FIRST, "local")]))
                 return
             if not job.keep:
                 self._let_go(work)
@@ -131,23 +131,23 @@ class Pipeline:
             await asyncio.wait(self._tasks)
         await self._runner.committed()
 
-    # The core
+    # The scheduler
 
-    def handle(self, event: core.Event[_Payload]) -> None:
+    def handle(self, event: model.Event[_Payload]) -> None:
         if self._runner.stopping:
-            return  # nothing starts any more, and results are in their standings already
+            return  # nothing starts any more, and results are in their states already
         for command in self._scheduler.handle(event):
-            if isinstance(command, core.Start):
+            if isinstance(command, model.Start):
                 payload = command.lease.units[0].payload
                 if isinstance(payload, _Step):
                     self._track(self._runner.spawn(self._serve(command.lease, payload)))
                 elif not payload.done():
                     payload.set_result(command.lease)
-            elif isinstance(command, core.Settled) and isinstance(step := command.unit.payload, _Step):
+            elif isinstance(command, model.Settled) and isinstance(step := command.unit.payload, _Step):
                 self.retrying -= bool(command.unit.failures and command.unit.retries)
-                if command.verdict is not core.Verdict.PASSED and not (step.then or step.replaced):
+                if command.verdict is not model.Verdict.PASSED and not (step.then or step.replaced):
                     step.work.end()
-            elif isinstance(command, core.Tripped):
+            elif isinstance(command, model.Tripped):
                 after, key = command.breaker.after, command.breaker.key
                 self._runner.warn(
                     f"breaker: {after} cells of {key} failed in a row; the rest wait for the next sweep"
@@ -164,46 +164,46 @@ class Pipeline:
 
     def _next_stage(self, work: Work) -> Stage:
         job = work.cell.spec
-        if job.build and not (job.run and standings.has_folder(self._campaign, work.cell, work.standing)):
+        if job.build and not (job.run and cell_state.has_folder(self._campaign, work.cell, work.state)):
             return Stage.BUILD
         return Stage.RUN
 
     def _unit(self, work: Work, stage: Stage) -> _Unit:
-        cell, job, standing = work.cell, work.cell.spec, work.standing
+        cell, job, state = work.cell, work.cell.spec, work.state
         pool = cell.partition if stage is Stage.RUN else cell.build_partition
-        unit: _Unit = core.Unit(_Step(work, stage), work.rank, pool)
+        unit: _Unit = model.Unit(_Step(work, stage), work.rank, pool)
         main = stage is cell.main_stage
         if main and job.uses:
             unit.needs = job.uses
-        alone = bool(standing.alone) and work.scope.uses_tries
+        alone = bool(state.alone) and work.scope.uses_tries
         unit.exclusive = ((main and job.exclusive) or alone) and self._campaign.is_local(pool)
         if stage is Stage.RUN and job.ladder:
             unit.rungs = len(job.ladder)
-            unit.rung = min(standing.next_rung, unit.rungs)
+            unit.rung = min(state.next_rung, unit.rungs)
         if job.retries and not work.scope.trial:
             unit.retries = job.retries - work.retries_used
             if work.scope.uses_tries:
-                unit.retries = max(0, min(unit.retries, job.max_tries - standing.tries - 1))
+                unit.retries = max(0, min(unit.retries, job.max_tries - state.tries - 1))
         if job.breaker and work.scope.uses_tries and (value := cell.params.get(job.breaker.axis)):
             completes = main and work.passes + 1 >= work.passes_wanted
             key = f"{cell.job}[{job.breaker.axis}={value.text}]"
-            unit.breaker = core.Breaker(key, job.breaker.after, cell.id, completes)
+            unit.breaker = model.Breaker(key, job.breaker.after, cell.id, completes)
         return unit
 
     # Attempts
 
-    async def _serve(self, lease: core.Lease[_Payload], step: _Step) -> None:
+    async def _serve(self, lease: model.Lease[_Payload], step: _Step) -> None:
         unit, work, slot = lease.units[0], step.work, _Slot(self, lease)
         adopted, step.adopted = step.adopted, None
         if adopted:
             attempt, values = await self._attempts.adopt(work, adopted, slot)
         elif work.outdated and step.stage is not Stage.CLEANUP:
-            self.handle(core.Finished(unit, core.Outcome.CANCELLED))
+            self.handle(model.Finished(unit, model.Outcome.CANCELLED))
             slot.release()
             return
         else:
             attempt, values = await self._attempts.make(work, step.stage, unit.rung, slot)
-        self._runner.save(attempt, work.standing)
+        self._runner.save(attempt, work.state)
         self._runner.after_commit(
             partial(self._runner.console.result, attempt, work.cell, work.passes_wanted)
         )
@@ -217,61 +217,61 @@ class Pipeline:
             and attempt.rung < len(work.cell.spec.ladder)
             and step.stage is Stage.RUN
         ):
-            work.standing.next_rung = attempt.rung + 1
+            work.state.next_rung = attempt.rung + 1
         elif attempt.outcome != "cancelled":
-            standings.count_failure(work.standing, attempt, use_try=work.scope.uses_tries)
+            cell_state.count_failure(work.state, attempt, use_try=work.scope.uses_tries)
             self.retrying += bool(unit.retries and not unit.failures)
         elif not step.last and not work.outdated:  # by the last runner, or because an input was written
             step.replaced = True
             self.start([work])
-        self.handle(core.Finished(unit, core.Outcome(attempt.outcome)))
+        self.handle(model.Finished(unit, model.Outcome(attempt.outcome)))
         slot.release()
 
     def _passed(self, step: _Step, unit: _Unit, attempt: Attempt, values: dict[str, float]) -> None:
         work = step.work
         work.retries_used += unit.failures
-        work.standing.folder = Folder.READY
+        work.state.folder = Folder.READY
         if step.stage is work.cell.main_stage:
-            standings.count_pass(work.standing, attempt, values)
+            cell_state.count_pass(work.state, attempt, values)
             if work.turn_passes is not None:
                 work.turn_passes = attempt.repeat
         if work.passed or step.last:
             work.end()
         else:
-            self.handle(core.Added([self._unit(work, Stage.RUN)]))
+            self.handle(model.Added([self._unit(work, Stage.RUN)]))
 
     def _cleaned(self, work: Work, attempt: Attempt) -> None:
         if attempt.outcome == "passed":
             self._let_go(work)
         elif attempt.outcome != "cancelled":
-            kept = self._campaign.folder.stage(work.cell.job, work.standing.fingerprint)
+            kept = self._campaign.folder.stage(work.cell.job, work.state.fingerprint)
             self._runner.warn(f"the cleanup of {work.cell.id} failed ({attempt.reason}), so {kept} stays")
 
     def _let_go(self, work: Work) -> None:
-        work.standing.folder = Folder.GONE
-        self._runner.save(work.standing)
+        work.state.folder = Folder.GONE
+        self._runner.save(work.state)
         if not work.cell.spec.keep or work.scope.trial:
             # Only after the commit: a ledger that lacks a dependant's pass will want this folder again.
-            path = self._campaign.folder.stage(work.cell.job, work.standing.fingerprint)
+            path = self._campaign.folder.stage(work.cell.job, work.state.fingerprint)
             self._runner.after_commit(partial(self._runner.discard, path))
 
 
 class _Slot:
-    def __init__(self, pipeline: Pipeline, lease: core.Lease[_Payload]) -> None:
+    def __init__(self, pipeline: Pipeline, lease: model.Lease[_Payload]) -> None:
         self._pipeline = pipeline
-        self._lease: core.Lease[_Payload] | None = lease
+        self._lease: model.Lease[_Payload] | None = lease
         self._check: _Unit | None = None
 
     def release(self) -> None:
         lease, self._lease = self._lease, None
         if lease is not None:
             if lease.units[0] is self._check:
-                self._pipeline.handle(core.Finished(lease.units[0], core.Outcome.PASSED))
-            self._pipeline.handle(core.Released(lease))
+                self._pipeline.handle(model.Finished(lease.units[0], model.Outcome.PASSED))
+            self._pipeline.handle(model.Released(lease))
 
     async def exchange_for_local(self) -> None:
-        granted: asyncio.Future[core.Lease[_Payload]] = asyncio.get_running_loop().create_future()
-        self._check = core.Unit(granted, _FIRST, "local")
-        self._pipeline.handle(core.Added([self._check]))
+        granted: asyncio.Future[model.Lease[_Payload]] = asyncio.get_running_loop().create_future()
+        self._check = model.Unit(granted, _FIRST, "local")
+        self._pipeline.handle(model.Added([self._check]))
         self.release()
         self._lease = await granted

@@ -10,21 +10,21 @@ from outlast._campaign.engine.runner import Runner
 from outlast._campaign.engine.work import Work
 from outlast._campaign.state.cell_state import has_passed
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Folder, Standing, commits_of
+from outlast._ledger.campaign.rows import CellState, Folder, commits_of
 from outlast._system.errors import BadInput
 
 
-def scratch_folders(campaign: Campaign, ledger: Reader) -> Iterator[tuple[str, Standing | None]]:
+def scratch_folders(campaign: Campaign, ledger: Reader) -> Iterator[tuple[str, CellState | None]]:
     """Each scratch folder on disk, and whose it is."""
     paths = {path.name.rpartition("-")[2]: str(path) for path in campaign.folder.stages.glob("*")}
-    standings = ledger.standings(list(paths))
-    return ((path, standings.get(fingerprint)) for fingerprint, path in paths.items())
+    states = ledger.cell_states(list(paths))
+    return ((path, states.get(fingerprint)) for fingerprint, path in paths.items())
 
 
-def _file_of(ledger: Reader, standing: Standing) -> str | None:
+def _file_of(ledger: Reader, state: CellState) -> str | None:
     """The campaign file whose attempt last used the folder."""
-    attempts = ledger.latest_attempts(standing.cell)
-    sweep = next((each.sweep for each in attempts if each.fingerprint == standing.fingerprint), 0)
+    attempts = ledger.latest_attempts(state.cell)
+    sweep = next((each.sweep for each in attempts if each.fingerprint == state.fingerprint), 0)
     return ledger.file_of(sweep)
 
 
@@ -46,28 +46,28 @@ async def retire(
         (path, each) for path, each in scratch_folders(campaign, runner.ledger) if each and each.revision
     ]
     in_use = {(attempt.revision, bool(attempt.trial)) for attempt in runner.open_attempts()}
-    wanted = {standing.cell for _, standing in found}
+    wanted = {state.cell for _, state in found}
     cells = {cell.id: cell for cell in campaign.needs_first if cell.id in wanted}
     # Dependants first, since a cleanup may use the folders of its cell's needs.
     order = {name: position for position, name in enumerate(reversed(cells))}
-    for path, standing in sorted(found, key=lambda each: order.get(each[1].cell, -1)):
-        cell, row, revision = cells.get(standing.cell), pipeline.cells.get(standing.cell), standing.revision
-        trial = cell is not None and fingerprints.of(cell, revision, trial=True) == standing.fingerprint
-        latest_failure = standing.reason and row and row.revision == revision and not trial
+    for path, state in sorted(found, key=lambda each: order.get(each[1].cell, -1)):
+        cell, row, revision = cells.get(state.cell), pipeline.cells.get(state.cell), state.revision
+        trial = cell is not None and fingerprints.of(cell, revision, trial=True) == state.fingerprint
+        latest_failure = state.reason and row and row.revision == revision and not trial
         if latest_failure or (revision, trial) in in_use or not stale(revision, trial):
             continue
         scope = Scope(fingerprints, revision, trial)
-        current = cell is not None and scope.fingerprint(cell) == standing.fingerprint
-        if not current and _file_of(runner.ledger, standing) != campaign.file.name:
+        current = cell is not None and scope.fingerprint(cell) == state.fingerprint
+        if not current and _file_of(runner.ledger, state) != campaign.file.name:
             continue  # another campaign in this folder made it
         checked_out = all(campaign.folder.checkout(*each).exists() for each in commits_of(revision).items())
-        if cell and current and checked_out and has_passed(cell, standing):
+        if cell and current and checked_out and has_passed(cell, state):
             try:
                 campaign.check_variables([cell])
             except BadInput:
                 continue  # it is not selected, and waits for a sweep that has its environment
-            await clean_up(pipeline, Work(cell, scope, standing))
-            if standing.folder == Folder.CLEANING:
+            await clean_up(pipeline, Work(cell, scope, state))
+            if state.folder == Folder.CLEANING:
                 continue  # it failed, and the folder has until the next commit to be looked at
         if trial or not (cell and cell.spec.keep):
             runner.discard(path)

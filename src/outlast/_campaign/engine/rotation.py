@@ -1,4 +1,4 @@
-"""Whose turn it is in `soak`. The core deals out turns, under the same limits as it does commands.
+"""Whose turn it is in `soak`. The scheduler deals out turns, under the same limits as it does commands.
 
 The cell that has gone longest without a turn is next, so cells go round in order, and one that is still busy
 or whose partition is full holds nobody up.
@@ -10,7 +10,7 @@ from itertools import count
 
 from outlast._campaign.config.cells import Cell
 from outlast._ledger.campaign.rows import Place
-from outlast._scheduler import model as core
+from outlast._scheduler import model
 from outlast._scheduler.scheduler import Scheduler
 
 
@@ -19,7 +19,7 @@ class Rotation:
         self,
         cells: Sequence[Cell],
         place: Place | None,
-        pools: Mapping[str, core.Pool],
+        pools: Mapping[str, model.Pool],
         begin: Callable[[Cell, int], None],
         *,
         turns: int | None,
@@ -37,7 +37,7 @@ class Rotation:
         first = _resume(cells, place)
         self._ranks = OrderedDict((cell, next(self._clock)) for cell in (*cells[first:], *cells[:first]))
         self._scheduler: Scheduler[Cell] = Scheduler(pools)
-        self._leases: dict[Cell, core.Lease[Cell]] = {}
+        self._leases: dict[Cell, model.Lease[Cell]] = {}
         self.closed = False
 
     def place(self, rotation: int) -> Place:
@@ -50,30 +50,30 @@ class Rotation:
 
     def offer(self, cells: Iterable[Cell]) -> None:
         """These are ready for a turn."""
-        self._handle(core.Added([self._unit(cell) for cell in cells if self.has_turns_left(cell)]))
+        self._handle(model.Added([self._unit(cell) for cell in cells if self.has_turns_left(cell)]))
 
     def occupy(self, cell: Cell) -> None:
         """The cell is in a turn that a dead runner began."""
         self._ranks.move_to_end(cell)
         self._ranks[cell] = next(self._clock)
-        for command in self._scheduler.handle(core.Adopted(self._unit(cell))):
-            if isinstance(command, core.Start):
+        for command in self._scheduler.handle(model.Adopted(self._unit(cell))):
+            if isinstance(command, model.Start):
                 self._leases[cell] = command.lease
 
     def vacate(self, cell: Cell, *, again: bool) -> None:
         lease = self._leases.pop(cell)
-        self._handle(core.Finished(lease.units[0], core.Outcome.PASSED))
+        self._handle(model.Finished(lease.units[0], model.Outcome.PASSED))
         self.offer([cell] * again)
-        self._handle(core.Released(lease))
+        self._handle(model.Released(lease))
 
-    def _unit(self, cell: Cell) -> core.Unit[Cell]:
+    def _unit(self, cell: Cell) -> model.Unit[Cell]:
         pool = cell.main_partition
         exclusive = cell.spec.exclusive and not self._pools[pool].machine
-        return core.Unit(cell, self._ranks[cell], pool, cell.spec.uses, exclusive)
+        return model.Unit(cell, self._ranks[cell], pool, cell.spec.uses, exclusive)
 
-    def _handle(self, event: core.Event[Cell]) -> None:
+    def _handle(self, event: model.Event[Cell]) -> None:
         for command in () if self.closed else self._scheduler.handle(event):
-            if isinstance(command, core.Start) and not self.closed:
+            if isinstance(command, model.Start) and not self.closed:
                 cell = command.lease.units[0].payload
                 self._leases[cell] = command.lease
                 self._turns[cell] += 1

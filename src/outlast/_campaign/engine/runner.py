@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from outlast._campaign.backends.interface import Backend, Output
 from outlast._campaign.backends.local import LocalBackend
-from outlast._campaign.backends.supervisors import Keepers
+from outlast._campaign.backends.supervisors import Supervisors
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.state.cell_state import count_lost
@@ -39,7 +39,7 @@ class Runner:
         self.campaign = campaign
         self.console = console
         self.ledger = ledger
-        self.keepers = Keepers(str(campaign.home), lock)
+        self.supervisors = Supervisors(str(campaign.home), lock)
         self.sweep = 0
         self.on_stop: Callable[[], Iterable[asyncio.Task[None]]] = tuple  # returns the tasks to wait for
         self.warn = console.warn
@@ -64,7 +64,7 @@ class Runner:
 
                 self._backends[name] = SlurmBackend(self)
             else:
-                self._backends[name] = LocalBackend(self.keepers, self.warn)
+                self._backends[name] = LocalBackend(self.supervisors, self.warn)
         return self._backends[name]
 
     def check_ready(self, cells: Sequence[Cell]) -> None:
@@ -82,7 +82,7 @@ class Runner:
                     )
 
     async def capture(self, argv: Sequence[str], *, env: Mapping[str, str], timeout: float) -> Output:
-        return await self.keepers.capture(argv, env=env, timeout=timeout)
+        return await self.supervisors.capture(argv, env=env, timeout=timeout)
 
     # The ledger
 
@@ -144,7 +144,7 @@ class Runner:
 
         async def chore() -> None:
             try:
-                await self.keepers.call(remove, path)
+                await self.supervisors.call(remove, path)
             except OSError as error:
                 self.warn(f"could not remove {path}: {error.strerror}")
 
@@ -226,7 +226,7 @@ class Runner:
             for backend in self._backends.values():
                 await backend.close()
         finally:
-            await self.keepers.close()
+            await self.supervisors.close()
 
 
 def execute(campaign: Campaign, console: Console, main: Callable[[Runner], Coroutine[Any, Any, R]]) -> R:
@@ -270,11 +270,11 @@ async def _first(*futures: asyncio.Future[Any]) -> None:
 
 def _mark_lost(ledger: Writer, console: Console) -> None:
     lost = [attempt for attempt in ledger.open_attempts() if attempt.token is None]
-    standings = ledger.standings([attempt.fingerprint for attempt in lost])
+    states = ledger.cell_states([attempt.fingerprint for attempt in lost])
     for attempt in lost:
-        count_lost(standing := standings[attempt.fingerprint], attempt)
+        count_lost(state := states[attempt.fingerprint], attempt)
         ledger.save(attempt)
-        ledger.save(standing)
+        ledger.save(state)
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(attempt.started))
         console.warn(f"lost {attempt.cell}: the runner died during the {attempt.stage} that began {when}")
     ledger.commit()

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from outlast._campaign.backends.interface import Output
-from outlast._campaign.backends.supervisors import Keepers
+from outlast._campaign.backends.supervisors import Supervisors
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import digest
 from outlast._campaign.config.spec import Repository
@@ -35,7 +35,7 @@ _NO_PROMPTS = {
     "LC_ALL": "C",
 }
 _SETTINGS = (
-    "gc.autoDetach=false",  # a keeper would end a detached one half-way
+    "gc.autoDetach=false",  # a supervisor would end a detached one half-way
     "maintenance.autoDetach=false",
     "gc.pruneExpire=never",  # commits that were force-pushed away are still in the ledger, and in checkouts
     "http.lowSpeedLimit=1",
@@ -51,9 +51,11 @@ class GitError(CampaignError):
 class Clone:
     """A bare clone of one repository. `name` is a companion's, or empty for the source."""
 
-    def __init__(self, name: str, repository: Repository, campaign: Campaign, keepers: Keepers) -> None:
+    def __init__(
+        self, name: str, repository: Repository, campaign: Campaign, supervisors: Supervisors
+    ) -> None:
         self.name = name
-        self._keepers = keepers
+        self._supervisors = supervisors
         self._folder = campaign.folder
         self._branch = repository.branch
         self._ref = f"refs/heads/{repository.branch}" if repository.branch else "HEAD"
@@ -176,7 +178,7 @@ class Clone:
         } | _NO_PROMPTS
         settings = [word for setting in _SETTINGS for word in ("-c", setting)]
         where = [] if here else ["--git-dir", str(self._path)]
-        return await self._keepers.capture(["git", *settings, *where, *arguments], env=env, timeout=limit)
+        return await self._supervisors.capture(["git", *settings, *where, *arguments], env=env, timeout=limit)
 
 
 def _complaint(done: Output) -> str:
@@ -186,10 +188,10 @@ def _complaint(done: Output) -> str:
     )
 
 
-def clones(campaign: Campaign, keepers: Keepers) -> dict[str, Clone]:
+def clones(campaign: Campaign, supervisors: Supervisors) -> dict[str, Clone]:
     source = campaign.spec.source
     repositories: dict[str, Repository] = {"": source, **source.companions} if source else {}
-    return {name: Clone(name, repository, campaign, keepers) for name, repository in repositories.items()}
+    return {name: Clone(name, repository, campaign, supervisors) for name, repository in repositories.items()}
 
 
 class Sources:
@@ -197,7 +199,7 @@ class Sources:
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self.clones = clones(runner.campaign, runner.keepers)
+        self.clones = clones(runner.campaign, runner.supervisors)
         self._complaints: dict[str, str] = {}
         self._fetching = asyncio.Lock()
         self._fetched_at, self._revision = -math.inf, ""

@@ -11,17 +11,15 @@ from outlast._campaign.engine.runner import Runner
 from outlast._campaign.engine.work import Work
 from outlast._campaign.state.cell_state import forget_passes, has_passed
 from outlast._campaign.state.plan import Plan
-from outlast._ledger.campaign.rows import Attempt, Folder, Standing
+from outlast._ledger.campaign.rows import Attempt, CellState, Folder
 
 
 class Sweep:
-    def __init__(
-        self, runner: Runner, pipeline: Pipeline, scope: Scope, standings: Sequence[Standing]
-    ) -> None:
+    def __init__(self, runner: Runner, pipeline: Pipeline, scope: Scope, states: Sequence[CellState]) -> None:
         self._runner = runner
         self._pipeline = pipeline
         self._scope = scope
-        self._standings = standings
+        self._states = states
         self._cells = runner.campaign.cells
         self._groups_of: dict[Cell, list[Group]] = defaultdict(list)
         # For starting: the members of each group that are still to pass, and who waits for it.
@@ -38,11 +36,11 @@ class Sweep:
         works = {cell: self._work(cell) for cell in plan.to_do}
         for work in works.values():
             if work.passed:
-                forget_passes(work.standing)
-                self._runner.save(work.standing)
+                forget_passes(work.state)
+                self._runner.save(work.state)
         if queued := {attempt.fingerprint for attempt in self._runner.open_attempts()}:
             self._still_running = {
-                cell for cell in self._cells if self._standings[cell.index].fingerprint in queued
+                cell for cell in self._cells if self._states[cell.index].fingerprint in queued
             }.difference(works)
         self._count_users(selected)
         passed = [cell for cell in selected if self._passed(cell) and self._has_folder(cell)]
@@ -52,7 +50,7 @@ class Sweep:
         extra = self._still_running.intersection(selected)
         for found, attempt in adopted:
             if found.scope.fingerprint(found.cell) == self._scope.fingerprint(found.cell):
-                found.standing = self._standings[found.cell.index]
+                found.state = self._states[found.cell.index]
                 if own := works.pop(found.cell, None):
                     self._pipeline.adopt(own, attempt, go_on=True)
                     continue
@@ -64,14 +62,14 @@ class Sweep:
             self._clean_if_unused(cell)
 
     def _work(self, cell: Cell) -> Work:
-        standing = self._standings[cell.index]
-        return Work(cell, self._scope, standing, self._ended, standing.tries * len(self._cells) + cell.index)
+        state = self._states[cell.index]
+        return Work(cell, self._scope, state, self._ended, state.tries * len(self._cells) + cell.index)
 
     def _passed(self, cell: Cell) -> bool:
-        return has_passed(cell, self._standings[cell.index]) and cell not in self._still_running
+        return has_passed(cell, self._states[cell.index]) and cell not in self._still_running
 
     def _has_folder(self, cell: Cell) -> bool:
-        return self._standings[cell.index].folder != Folder.GONE
+        return self._states[cell.index].folder != Folder.GONE
 
     def _count_users(self, selected: Sequence[Cell]) -> None:
         chosen = set(selected)
@@ -128,7 +126,7 @@ class Sweep:
                     if self._groups_left.pop(waiter, 0):
                         dropped.append(waiter)
                         self._runner.console.ended(waiter)
-                        if self._scope.revision and work.standing.reason:
+                        if self._scope.revision and work.state.reason:
                             self._pipeline.note(waiter)
 
     def _clean_if_unused(self, cell: Cell) -> bool:

@@ -15,24 +15,24 @@ from outlast._campaign.config.fingerprints import Scope
 from outlast._campaign.config.folder import StateFolder
 from outlast._campaign.config.rules import is_posix_shell, shell_words
 from outlast._campaign.config.spec import Rung, variable_suffix
-from outlast._ledger.campaign.rows import Attempt, Stage, Standing, commits_of
+from outlast._ledger.campaign.rows import Attempt, CellState, Stage, commits_of
 
 _NO_RUNG = Rung()
 _LONGEST_VARIABLE = 128 * 1024 - 200  # Linux's limit, less the name
 
 
 class Work(Struct, eq=False):
+    """A cell that is being taken through its stages."""
+
     cell: Cell
     scope: Scope
-    standing: Standing
+    state: CellState
     on_end: Callable[["Work"], None] | None = None  # called once it has passed or been set aside
     rank: int = 0
     repeats: int | None = None  # instead of the job's
     retries_used: int = 0
-    turn_passes: int | None = (
-        None  # in `soak`; the standing also has an earlier turn's, until those are replaced
-    )
-    doubted: bool = False  # an attempt was made again because an input was written while it ran
+    turn_passes: int | None = None  # in `soak`, where `state` also has an earlier turn's
+    restarted: bool = False  # an attempt was made again because an input was written while it ran
 
     @property
     def passes_wanted(self) -> int:
@@ -44,7 +44,7 @@ class Work(Struct, eq=False):
 
     @property
     def passes(self) -> int:
-        return self.standing.passes if self.turn_passes is None else self.turn_passes
+        return self.state.passes if self.turn_passes is None else self.turn_passes
 
     @property
     def outdated(self) -> bool:
@@ -115,7 +115,7 @@ def _variables(campaign: Campaign, work: Work, attempt: Attempt) -> dict[str, st
     cell, folder = work.cell, campaign.folder
     env = cell.texts | {
         "OUTLAST_CELL": cell.id,
-        "OUTLAST_STAGE": folder.stage(cell.job, work.standing.fingerprint),
+        "OUTLAST_STAGE": folder.stage(cell.job, work.state.fingerprint),
         "OUTLAST_OUTPUT": folder.output(attempt.id),
         "OUTLAST_REPEAT": str(attempt.repeat),
         "OUTLAST_RUNG": str(attempt.rung),

@@ -1,4 +1,4 @@
-"""How attempts change a cell's standing, and what a standing means."""
+"""How attempts change a cell's state in the ledger, and what that state means."""
 
 from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
@@ -8,12 +8,14 @@ import msgspec
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell, Group
-from outlast._ledger.campaign.rows import Attempt, Folder, Stage, Standing
+from outlast._ledger.campaign.rows import Attempt, CellState, Folder, Stage
 
 _SAMPLES = msgspec.json.Decoder(dict[str, list[float]])
 
 
 class State(StrEnum):
+    """A cell's state in one word, as `status` shows it."""
+
     PASSED = "passed"
     FAILED = "failed"
     SPENT = "spent"
@@ -22,76 +24,76 @@ class State(StrEnum):
     RUNNING = "running"
 
 
-def samples_of(standing: Standing) -> dict[str, list[float]]:
-    return _SAMPLES.decode(standing.samples) if standing.samples else {}
+def samples_of(state: CellState) -> dict[str, list[float]]:
+    return _SAMPLES.decode(state.samples) if state.samples else {}
 
 
-def count_pass(standing: Standing, attempt: Attempt, values: dict[str, float]) -> None:
+def count_pass(state: CellState, attempt: Attempt, values: dict[str, float]) -> None:
     """Of a run, or of the build of a job that has no run."""
-    _conclude(standing, attempt)
+    _conclude(state, attempt)
     # In `soak` it replaces that repeat of the turn before, so a turn that is cancelled takes no pass away.
-    standing.passes = max(standing.passes, attempt.repeat)
-    samples = samples_of(standing)
+    state.passes = max(state.passes, attempt.repeat)
+    samples = samples_of(state)
     for name, value in values.items():
         samples.setdefault(name, [])[attempt.repeat - 1 : attempt.repeat] = [value]
-    _set_samples(standing, samples)
-    standing.tries, standing.reason = 0, None
+    _set_samples(state, samples)
+    state.tries, state.reason = 0, None
 
 
-def count_failure(standing: Standing, attempt: Attempt, *, use_try: bool = True) -> None:
-    _conclude(standing, attempt)
+def count_failure(state: CellState, attempt: Attempt, *, use_try: bool = True) -> None:
+    _conclude(state, attempt)
     attempt.final = True
     if attempt.stage == Stage.RUN or attempt.round:
-        kept = standing.passes = min(standing.passes, attempt.repeat - 1)
-        _set_samples(standing, {name: each[:kept] for name, each in samples_of(standing).items() if kept})
-    standing.tries += use_try
-    standing.reason = attempt.reason or attempt.outcome
+        kept = state.passes = min(state.passes, attempt.repeat - 1)
+        _set_samples(state, {name: each[:kept] for name, each in samples_of(state).items() if kept})
+    state.tries += use_try
+    state.reason = attempt.reason or attempt.outcome
 
 
-def count_lost(standing: Standing, attempt: Attempt) -> None:
+def count_lost(state: CellState, attempt: Attempt) -> None:
     """A local attempt that a dead runner left open. It may be what took the machine down."""
     attempt.outcome, attempt.reason = "lost", "the runner died while it ran"
     if attempt.stage != Stage.CLEANUP and not attempt.trial:
-        count_failure(standing, attempt)
-        standing.alone = True
+        count_failure(state, attempt)
+        state.alone = True
 
 
-def _set_samples(standing: Standing, samples: dict[str, list[float]]) -> None:
-    standing.samples = msgspec.json.encode(samples).decode() if samples else None
+def _set_samples(state: CellState, samples: dict[str, list[float]]) -> None:
+    state.samples = msgspec.json.encode(samples).decode() if samples else None
 
 
-def _conclude(standing: Standing, attempt: Attempt) -> None:
-    standing.attempt, standing.stage = attempt.id, attempt.stage
-    standing.outcome, standing.rung = attempt.outcome, attempt.rung
-    standing.next_rung, standing.alone = 1, False
+def _conclude(state: CellState, attempt: Attempt) -> None:
+    state.attempt, state.stage = attempt.id, attempt.stage
+    state.outcome, state.rung = attempt.outcome, attempt.rung
+    state.next_rung, state.alone = 1, False
 
 
-def forget_tries(standing: Standing) -> None:
-    standing.tries, standing.reason = 0, None
+def forget_tries(state: CellState) -> None:
+    state.tries, state.reason = 0, None
 
 
-def forget_passes(standing: Standing) -> None:
+def forget_passes(state: CellState) -> None:
     """The cell is to be made again, from an empty folder."""
-    standing.passes, standing.samples = 0, None
-    standing.folder, standing.next_rung = Folder.GONE, 1
+    state.passes, state.samples = 0, None
+    state.folder, state.next_rung = Folder.GONE, 1
 
 
-def start_over(standing: Standing) -> None:
-    forget_tries(standing)
-    forget_passes(standing)
+def start_over(state: CellState) -> None:
+    forget_tries(state)
+    forget_passes(state)
 
 
-def has_passed(cell: Cell, standing: Standing) -> bool:
-    return standing.passes >= cell.spec.passes_wanted
+def has_passed(cell: Cell, state: CellState) -> bool:
+    return state.passes >= cell.spec.passes_wanted
 
 
-def is_spent(cell: Cell, standing: Standing) -> bool:
-    return standing.tries >= cell.spec.max_tries and not has_passed(cell, standing)
+def is_spent(cell: Cell, state: CellState) -> bool:
+    return state.tries >= cell.spec.max_tries and not has_passed(cell, state)
 
 
-def has_folder(campaign: Campaign, cell: Cell, standing: Standing) -> bool:
-    folder = Path(campaign.folder.stage(cell.job, standing.fingerprint))
-    return standing.folder == Folder.READY and folder.is_dir()
+def has_folder(campaign: Campaign, cell: Cell, state: CellState) -> bool:
+    folder = Path(campaign.folder.stage(cell.job, state.fingerprint))
+    return state.folder == Folder.READY and folder.is_dir()
 
 
 def blockers(

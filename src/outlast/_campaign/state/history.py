@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from outlast._campaign.config.cells import Cell
-from outlast._ledger.campaign.rows import Attempt, Stage, Standing, commits_of
+from outlast._ledger.campaign.rows import Attempt, CellState, Stage, commits_of
 
 
 @dataclass
-class Stint:
+class Streak:
     """A cell's consecutive results at one revision."""
 
     revision: str
@@ -25,19 +25,19 @@ def results(cell: Cell, attempts: Iterable[Attempt]) -> Iterator[Attempt]:
             yield attempt
 
 
-def stints(cell: Cell, newest_first: Iterable[Attempt]) -> Iterator[Stint]:
-    stint = None
+def streaks(cell: Cell, newest_first: Iterable[Attempt]) -> Iterator[Streak]:
+    streak = None
     for attempt in results(cell, newest_first):
-        if stint and stint.revision != attempt.revision:
-            yield stint
-            stint = None
-        stint = stint or Stint(attempt.revision, attempt)
+        if streak and streak.revision != attempt.revision:
+            yield streak
+            streak = None
+        streak = streak or Streak(attempt.revision, attempt)
         if attempt.final:
-            stint.failures += 1
+            streak.failures += 1
         else:
-            stint.passes += 1
-    if stint:
-        yield stint
+            streak.passes += 1
+    if streak:
+        yield streak
 
 
 def moved_companions(before: str, after: str) -> list[tuple[str, str, str]]:
@@ -50,7 +50,7 @@ def moved_companions(before: str, after: str) -> list[tuple[str, str, str]]:
     ]
 
 
-def is_telling(cell: Cell, result: Attempt | Standing) -> bool:
+def is_conclusive(cell: Cell, result: Attempt | CellState) -> bool:
     """A lost attempt, or the build of a cell that has a run, does not say whether a commit is good."""
     return result.outcome != "lost" and result.stage == cell.main_stage
 
@@ -58,9 +58,9 @@ def is_telling(cell: Cell, result: Attempt | Standing) -> bool:
 def last_regression(cell: Cell, newest_first: Iterable[Attempt]) -> tuple[str, str] | None:
     """The last revision at which the cell only passed, and the next at which it failed."""
     bad = None
-    for stint in stints(cell, (each for each in newest_first if is_telling(cell, each))):
-        if stint.failures:
-            bad = stint.revision
-        elif bad and stint.revision:
-            return stint.revision, bad
+    for streak in streaks(cell, (each for each in newest_first if is_conclusive(cell, each))):
+        if streak.failures:
+            bad = streak.revision
+        elif bad and streak.revision:
+            return streak.revision, bad
     return None

@@ -8,7 +8,7 @@ from outlast._campaign.config.cells import Cell, Group
 from outlast._campaign.config.fingerprints import Scope
 from outlast._campaign.state.cell_state import blockers, has_folder, has_passed, is_spent
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Standing
+from outlast._ledger.campaign.rows import CellState
 from outlast._system.errors import Exit
 
 
@@ -29,24 +29,24 @@ class Plan(NamedTuple):
         return f"{cells}: {self.done} done, {self.spent} spent{blocked}, {len(self.to_do)} to do"
 
 
-def load_standings(campaign: Campaign, ledger: Reader, scope: Scope) -> list[Standing]:
+def load_states(campaign: Campaign, ledger: Reader, scope: Scope) -> list[CellState]:
     """One for each cell, by its index."""
     fingerprints = [scope.fingerprint(cell) for cell in campaign.cells]
-    known = ledger.standings(fingerprints)
+    known = ledger.cell_states(fingerprints)
     return [
-        known.get(fingerprint) or Standing(fingerprint, cell.id, scope.revision)
+        known.get(fingerprint) or CellState(fingerprint, cell.id, scope.revision)
         for cell, fingerprint in zip(campaign.cells, fingerprints, strict=True)
     ]
 
 
-def make_plan(campaign: Campaign, selected: Sequence[Cell], standings: Sequence[Standing]) -> Plan:
+def make_plan(campaign: Campaign, selected: Sequence[Cell], states: Sequence[CellState]) -> Plan:
     """`selected` lists each cell after its needs. A passed cell is to do if its folder is gone but wanted."""
 
     def spent(cell: Cell) -> bool:
-        return is_spent(cell, standings[cell.index])
+        return is_spent(cell, states[cell.index])
 
     def serves(cell: Cell) -> bool:
-        return has_passed(cell, standings[cell.index]) and has_folder(campaign, cell, standings[cell.index])
+        return has_passed(cell, states[cell.index]) and has_folder(campaign, cell, states[cell.index])
 
     hopeless = blockers(selected, spent, serves)
     to_do: list[Cell] = []
@@ -54,7 +54,7 @@ def make_plan(campaign: Campaign, selected: Sequence[Cell], standings: Sequence[
     wanted: set[Cell] = set()
     seen: set[Group] = set()
     for cell in reversed(selected):
-        if has_passed(cell, standings[cell.index]) and (cell not in wanted or serves(cell)):
+        if has_passed(cell, states[cell.index]) and (cell not in wanted or serves(cell)):
             done += 1
         elif spent(cell):
             spent_cells += 1

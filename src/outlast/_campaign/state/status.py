@@ -14,7 +14,7 @@ from outlast._campaign.state.cell_state import State, blockers, count_lost, has_
 from outlast._campaign.state.words import describe_job, on_rung, spread
 from outlast._ledger.campaign import locks
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Attempt, Folder, Stage, Standing, commit_of
+from outlast._ledger.campaign.rows import Attempt, CellState, Folder, Stage, commit_of
 
 
 class Measure(Struct):
@@ -27,7 +27,7 @@ class Measure(Struct):
 class CellStatus(Struct):
     cell: Cell
     state: State
-    standing: Standing
+    stored: CellState
     running: Attempt | None = None
     blocker: Cell | None = None
 
@@ -37,19 +37,19 @@ class CellStatus(Struct):
             return f"needs {self.blocker.id}"
         if self.state is State.RUNNING and self.running:
             return self.running.waiting
-        return self.standing.reason if self.state in (State.FAILED, State.SPENT) else None
+        return self.stored.reason if self.state in (State.FAILED, State.SPENT) else None
 
     @property
     def metrics(self) -> dict[str, Measure]:
         return {
             name: Measure(self.cell.spec.metrics[name].unit, samples, _median(samples), spread(samples))
-            for name, samples in samples_of(self.standing).items()
+            for name, samples in samples_of(self.stored).items()
         }
 
     @property
     def note(self) -> str:
         """What a person wants to know besides the state."""
-        job, standing = self.cell.spec, self.standing
+        job, stored = self.cell.spec, self.stored
         if self.state is State.PASSED and not job.ladder:
             return ""
         notes = []
@@ -57,16 +57,16 @@ class CellStatus(Struct):
             rung = self.running.stage == Stage.RUN and len(job.ladder) > 1
             notes += [on_rung(self.running.stage, self.running.rung, 1 + rung), describe_job(self.running)]
         elif self.state in (State.PASSED, State.FAILED, State.SPENT):
-            if standing.stage == Stage.RUN and len(job.ladder) > 1:
-                notes.append(on_rung(standing.outcome or "", standing.rung, len(job.ladder)))
-            elif standing.stage == Stage.BUILD and job.run:
+            if stored.stage == Stage.RUN and len(job.ladder) > 1:
+                notes.append(on_rung(stored.outcome or "", stored.rung, len(job.ladder)))
+            elif stored.stage == Stage.BUILD and job.run:
                 notes.append("build")
         if self.state is not State.RUNNING and self.reason:
             notes = [": ".join([*notes, self.reason])]
-        if standing.tries and self.state is not State.PASSED:
-            notes.append(f"{standing.tries} of {job.max_tries} tries used")
-        if 0 < standing.passes < job.passes_wanted:
-            notes.append(f"{standing.passes} of {job.passes_wanted} repeats")
+        if stored.tries and self.state is not State.PASSED:
+            notes.append(f"{stored.tries} of {job.max_tries} tries used")
+        if 0 < stored.passes < job.passes_wanted:
+            notes.append(f"{stored.passes} of {job.passes_wanted} repeats")
         return "; ".join(filter(None, notes))
 
 
@@ -79,39 +79,39 @@ def _median(samples: Sequence[float]) -> float:
 def assess(
     cells: Sequence[Cell],
     needs_first: Sequence[Cell],
-    standings: Sequence[Standing] | dict[int, Standing],
+    stored_states: Sequence[CellState] | dict[int, CellState],
     running: Iterable[Attempt] = (),
 ) -> list[CellStatus]:
     """The status of `cells` at one revision. `needs_first` holds them and their needs."""
     open_attempts = {attempt.fingerprint: attempt for attempt in running if attempt.stage != Stage.CLEANUP}
 
     def failed(cell: Cell) -> bool:
-        standing = standings[cell.index]
+        stored = stored_states[cell.index]
         return (
-            bool(standing.reason)
-            and not has_passed(cell, standing)
-            and standing.fingerprint not in open_attempts
+            bool(stored.reason) and not has_passed(cell, stored) and stored.fingerprint not in open_attempts
         )
 
     def serves(cell: Cell) -> bool:
-        return has_passed(cell, standings[cell.index]) and standings[cell.index].folder == Folder.READY
+        return (
+            has_passed(cell, stored_states[cell.index]) and stored_states[cell.index].folder == Folder.READY
+        )
 
     blocked = blockers(needs_first, failed, serves)
     statuses = []
     for cell in cells:
-        standing = standings[cell.index]
-        attempt = open_attempts.get(standing.fingerprint)
+        stored = stored_states[cell.index]
+        attempt = open_attempts.get(stored.fingerprint)
         if attempt:
             state = State.RUNNING
-        elif has_passed(cell, standing):
+        elif has_passed(cell, stored):
             state = State.PASSED
-        elif is_spent(cell, standing):
+        elif is_spent(cell, stored):
             state = State.SPENT
         elif cell in blocked:
             state = State.BLOCKED
         else:
-            state = State.FAILED if standing.reason else State.PENDING
-        statuses.append(CellStatus(cell, state, standing, attempt, blocked.get(cell)))
+            state = State.FAILED if stored.reason else State.PENDING
+        statuses.append(CellStatus(cell, state, stored, attempt, blocked.get(cell)))
     return statuses
 
 
@@ -145,15 +145,15 @@ class Status:
         needs_first = self.campaign.with_needs(cells)
         fingerprints = [self.fingerprints.of(cell, revision) for cell in needs_first]
         # A pass from before the source or a companion was added says nothing of today's campaign.
-        known = self.ledger.standings(fingerprints) if self.campaign.follows(revision) else {}
+        known = self.ledger.cell_states(fingerprints) if self.campaign.follows(revision) else {}
         for attempt in self.lost.values():
             if attempt.fingerprint in known:
                 count_lost(known[attempt.fingerprint], attempt)
-        standings = {
-            cell.index: known.get(fingerprint) or Standing(fingerprint, cell.id, revision)
+        stored_states = {
+            cell.index: known.get(fingerprint) or CellState(fingerprint, cell.id, revision)
             for cell, fingerprint in zip(needs_first, fingerprints, strict=True)
         }
-        return assess(cells, needs_first, standings, self.running)
+        return assess(cells, needs_first, stored_states, self.running)
 
 
 def split_open_attempts(campaign: Campaign, ledger: Reader) -> tuple[list[Attempt], dict[int, Attempt]]:
@@ -165,7 +165,7 @@ def split_open_attempts(campaign: Campaign, ledger: Reader) -> tuple[list[Attemp
         return attempts, {}
     lost = {attempt.id: attempt for attempt in attempts if attempt.token is None}
     for attempt in lost.values():
-        count_lost(Standing(attempt.fingerprint, attempt.cell, attempt.revision), attempt)
+        count_lost(CellState(attempt.fingerprint, attempt.cell, attempt.revision), attempt)
     queued = [attempt for attempt in attempts if attempt.token]
     for attempt in queued:
         attempt.waiting = attempt.waiting and f"{attempt.waiting}, when a sweep last looked"
@@ -178,9 +178,9 @@ def cell_json(status: CellStatus, attempts: Iterable[Attempt], campaign: Campaig
         "job": status.cell.job,
         "params": status.cell.plain_params,
         "state": status.state,
-        "tries": status.standing.tries,
+        "tries": status.stored.tries,
         "reason": status.reason,
-        "commit": commit_of(status.standing.revision),
+        "commit": commit_of(status.stored.revision),
         "metrics": status.metrics,
         "attempts": [
             {

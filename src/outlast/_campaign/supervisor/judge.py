@@ -1,6 +1,6 @@
-"""Judging a run's output. This runs in a keeper, where a huge log or a slow pattern holds nobody up."""
+"""Judging a run's output. This runs in a supervisor, where a huge log or a slow pattern holds nobody up."""
 
-# ruff: noqa: PTH123 (a keeper does not load pathlib)
+# ruff: noqa: PTH123 (a supervisor does not load pathlib)
 
 import math
 import re

@@ -1,9 +1,9 @@
-"""The keeper: a small process that runs one command at a time for the runner, and leaves nothing behind.
+"""The supervisor: a small process that runs one command at a time for the runner, and leaves nothing behind.
 
 It is a child subreaper, so whatever a command starts stays below it, however that detaches. It enforces the
 timeout itself, and ends everything when its socket closes, which even SIGKILL of the runner does.
 
-Requests and replies are marshalled tuples. This file imports little: there is one keeper for each slot.
+Requests and replies are marshalled tuples. This file imports little: there is one supervisor for each slot.
 """
 
 import contextlib
@@ -31,7 +31,7 @@ def frame(message: Any) -> bytes:
     return len(body).to_bytes(HEADER) + body
 
 
-class Keeper:
+class Supervisor:
     def __init__(self, runner: int, socket: int) -> None:
         self._runner = runner
         self._socket = os.dup(socket)  # to a number that is low enough for `select`
@@ -45,7 +45,7 @@ class Keeper:
             signal.signal(number, self._leave)
         for number in (signal.SIGQUIT, signal.SIGTSTP):
             signal.signal(number, signal.SIG_DFL)  # whoever started the runner may have ignored them
-        # SIGCONT wakes even a keeper that somebody has stopped.
+        # SIGCONT wakes even a supervisor that somebody has stopped.
         signal.signal(signal.SIGCONT, self._leave_if_orphaned)
         processes.signal_on_parent_death(signal.SIGCONT)
         processes.adopt_orphans()
@@ -169,4 +169,4 @@ def _has_children() -> bool:
 
 
 if __name__ == "__main__":
-    Keeper(*map(int, sys.argv[1:])).serve()
+    Supervisor(*map(int, sys.argv[1:])).serve()

@@ -1,4 +1,4 @@
-"""A command's output, on its way to its log. This runs in a keeper.
+"""A command's output, on its way to its log. This runs in a supervisor.
 
 It goes through a pipe. Were the command given the file, `echo > /dev/stderr` would open that afresh and empty it.
 """
@@ -11,8 +11,8 @@ import threading
 from collections.abc import Iterator
 
 _LARGEST_PIPE = 1 << 20
-# A keeper that is leaving blocks these, and must not get them through this thread.
-_KEEPERS_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCONT)
+# A supervisor that is leaving blocks these, and must not get them through this thread.
+_SUPERVISORS_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCONT)
 
 
 @contextlib.contextmanager
@@ -21,7 +21,7 @@ def logged_to(path: str) -> Iterator[int]:
     errors: list[OSError] = []
 
     def copy() -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, _KEEPERS_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_BLOCK, _SUPERVISORS_SIGNALS)
         try:
             with open(source, "rb", buffering=0), log:  # noqa: PTH123 (closed early, the pipe stops the command)
                 # A process that would not die may hold the pipe open, so there need never be an end of file.
@@ -34,7 +34,7 @@ def logged_to(path: str) -> Iterator[int]:
         except OSError as error:
             errors.append(OSError(error.errno, error.strerror, path))
 
-    log = open(path, "wb")  # noqa: PTH123, SIM115 (a keeper does not load pathlib; `copy` closes it)
+    log = open(path, "wb")  # noqa: PTH123, SIM115 (a supervisor does not load pathlib; `copy` closes it)
     (source, sink), (left, leave) = os.pipe(), os.pipe()
     os.set_blocking(source, False)
     # In a thread, so that a slow disk holds up no timeout, and a command's last words are heard as it is ended.

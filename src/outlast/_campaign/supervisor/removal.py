@@ -1,6 +1,6 @@
-"""Removing a folder. This runs in a keeper, since it may take minutes."""
+"""Removing a folder. This runs in a supervisor, since it may take minutes."""
 
-# ruff: noqa: PTH101, PTH108, PTH110, PTH113, PTH114, PTH118 (a keeper does not load pathlib)
+# ruff: noqa: PTH101, PTH108, PTH110, PTH113, PTH114, PTH118 (a supervisor does not load pathlib)
 
 import os
 import shutil

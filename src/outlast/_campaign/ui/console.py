@@ -74,13 +74,13 @@ class Console:
         """Take the progress bar away. Lines may still follow."""
 
     def _write(self, stream: TextIO, line: str) -> None:
-        with unheard(stream):
+        with ignoring_write_errors(stream):
             stream.write(f"{line}\n")
             stream.flush()
 
 
 @contextlib.contextmanager
-def unheard(stream: TextIO) -> Iterator[None]:
+def ignoring_write_errors(stream: TextIO) -> Iterator[None]:
     """A campaign goes on when nobody reads its output any more: the ledger has the results."""
     try:
         yield

@@ -19,7 +19,7 @@ from outlast._campaign.config.cells import Cell
 from outlast._campaign.engine.work import Work
 from outlast._campaign.state.status import CellStatus
 from outlast._campaign.state.words import describe_job, measure, printable
-from outlast._campaign.ui.console import Console, describe_stage, unheard
+from outlast._campaign.ui.console import Console, describe_stage, ignoring_write_errors
 from outlast._campaign.waiting import at_most
 from outlast._ledger.campaign.rows import Attempt, Folder, Stage
 from outlast._system.quantities import format_duration
@@ -94,9 +94,9 @@ class Terminal(Console):
             self._begin()
         for work in works:
             self._cells += 1
-            job, standing = work.cell.spec, work.standing
-            build = bool(job.build and job.run) and standing.folder != Folder.READY
-            self._attempts_left[work.cell.id] = build + work.passes_wanted - standing.passes
+            job, state = work.cell.spec, work.state
+            build = bool(job.build and job.run) and state.folder != Folder.READY
+            self._attempts_left[work.cell.id] = build + work.passes_wanted - state.passes
         self._attempts_to_go = sum(self._attempts_left.values())
 
     def ended(self, work: Work) -> None:
@@ -125,7 +125,7 @@ class Terminal(Console):
 
     def _draw(self) -> None:
         lines, self._lines = self._lines, []
-        with unheard(sys.stdout):
+        with ignoring_write_errors(sys.stdout):
             if self._animated and (self._running or self._attempts_left):
                 if self._live is None:
                     self._live = Live(
@@ -151,7 +151,7 @@ class Terminal(Console):
         for status in cells:
             by_job.setdefault(status.cell.job, []).append(status)
         self._draw()
-        with unheard(sys.stdout):
+        with ignoring_write_errors(sys.stdout):
             for job, statuses in by_job.items():
                 self._rich.line()
                 self._rich.print(_job_table(job, statuses))

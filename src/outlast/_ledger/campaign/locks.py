@@ -1,7 +1,7 @@
 """Two locks that die with their holders: one for the right to write, one that says commands may be alive.
 
 They are apart so that asking whether a sweep is alive can never turn a starting sweep away. Both are plain
-`flock`s, since the second is inherited by keepers, which a lock library takes care to prevent.
+`flock`s, since the second is inherited by supervisors, which a lock library takes care to prevent.
 """
 
 import fcntl
@@ -19,7 +19,7 @@ def become_writer(folder: Path) -> int | None:
 
 
 def hold_commands(folder: Path, patience: float) -> int:
-    """Wait for a dead runner's keepers to end its commands, then hold the lock for this runner's."""
+    """Wait for a dead runner's supervisors to end its commands, then hold the lock for this runner's."""
     while (descriptor := _acquire(folder / _COMMANDS, patience)) is None:
         (folder / _COMMANDS).unlink()  # whatever still holds it is stuck in the kernel
     return descriptor

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from outlast._ledger.campaign.rows import FORMAT, Attempt, Bisection, CellRow, Place, Standing, SweepRow
+from outlast._ledger.campaign.rows import FORMAT, Attempt, Bisection, CellRow, CellState, Place, SweepRow
 from outlast._ledger.database import LedgerError, is_damage, open_ledger
 
 _PAGE = 5000
@@ -50,13 +50,13 @@ class Reader:
     def cells(self) -> dict[str, CellRow]:
         return {row[0]: CellRow(*row) for row in self._rows("SELECT * FROM cells")}
 
-    def standings(self, fingerprints: Sequence[str]) -> dict[str, Standing]:
+    def cell_states(self, fingerprints: Sequence[str]) -> dict[str, CellState]:
         found = {}
         for start in range(0, len(fingerprints), _KEYS_AT_ONCE):
             keys = fingerprints[start : start + _KEYS_AT_ONCE]
             query = f"SELECT * FROM standings WHERE fingerprint IN ({','.join('?' * len(keys))})"
             for row in self._rows(query, *keys):
-                found[row[0]] = Standing(*row)
+                found[row[0]] = CellState(*row)
         return found
 
     def attempts(self) -> Iterator[Attempt]:

@@ -91,7 +91,7 @@ class CellRow(Struct, gc=False):
     round: int = 0  # how many turns `soak` has given it
 
 
-class Standing(Struct, gc=False):
+class CellState(Struct, gc=False):
     """What its attempts have made of a cell with one fingerprint. Resuming reads only this."""
 
     fingerprint: str

@@ -12,10 +12,10 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import FORMAT, Attempt, Bisection, CellRow, Place, Standing, SweepRow
+from outlast._ledger.campaign.rows import FORMAT, Attempt, Bisection, CellRow, CellState, Place, SweepRow
 from outlast._ledger.database import open_ledger, transaction
 
-Row = Attempt | Bisection | CellRow | Place | Standing | SweepRow
+Row = Attempt | Bisection | CellRow | Place | CellState | SweepRow
 
 _QUICK_TO_CHECK = 16 << 20  # bytes; in a larger ledger, damage is found when a query meets it
 _PATIENCE = 600  # seconds; a reader that was stopped in mid-query is no reason to give a campaign up
@@ -34,13 +34,13 @@ _STATEMENTS: dict[type[Row], str] = {
     Bisection: _upsert("bisections", Bisection),
     CellRow: _upsert("cells", CellRow),
     Place: _upsert("rotation", Place),
-    Standing: _upsert("standings", Standing),
+    CellState: _upsert("standings", CellState),
     SweepRow: _upsert("sweeps", SweepRow),
 }
 
 
 class Writer(Reader):
-    """Its queries, `standings` aside, see only what has been committed."""
+    """Its queries, `cell_states` aside, see only what has been committed."""
 
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         super().__init__(connection, path)
@@ -56,10 +56,10 @@ class Writer(Reader):
                 reader.check()
         return cls(open_ledger(path, FORMAT, write=True, patience=_PATIENCE), path)
 
-    def standings(self, fingerprints: Sequence[str]) -> dict[str, Standing]:
-        found = super().standings(fingerprints)
+    def cell_states(self, fingerprints: Sequence[str]) -> dict[str, CellState]:
+        found = super().cell_states(fingerprints)
         for fingerprint in fingerprints if self._changed else ():
-            if isinstance(unsaved := self._changed.get((Standing, fingerprint)), Standing):
+            if isinstance(unsaved := self._changed.get((CellState, fingerprint)), CellState):
                 found[fingerprint] = unsaved
         return found
 
@@ -76,7 +76,7 @@ class Writer(Reader):
 
     def save(self, row: Row) -> None:
         """The next commit writes the row as it is by then."""
-        self._changed[type(row), row.fingerprint if isinstance(row, Standing) else row.id] = row
+        self._changed[type(row), row.fingerprint if isinstance(row, CellState) else row.id] = row
 
     def define(self, digest: str, keys: str) -> None:
         if digest not in self._definitions:

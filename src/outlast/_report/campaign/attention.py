@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from outlast._campaign.state.cell_state import State
 from outlast._ledger.campaign.rows import Stage
-from outlast._report.campaign.history import History, Spell
+from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.results import Record, Results
 from outlast._report.marks import MARKS, Mark
 from outlast._report.text import counted
@@ -17,7 +17,7 @@ class Concern(NamedTuple):
     record: Record
     mark: Mark
     why: str
-    turn: tuple[Spell | None, Spell] | None = None  # its last pass, and the failure after that
+    turn: tuple[Entry | None, Entry] | None = None  # its last pass, and the failure after that
     blocks: int = 0
 
 
@@ -37,24 +37,24 @@ def _rank(mark: Mark) -> int:
 
 
 def _concern(record: Record, history: History, blocks: int) -> Concern | None:
-    state, spells = record.status.state, history.spells[record]
+    state, entries = record.status.state, history.entries[record]
     if state in (State.FAILED, State.SPENT) or blocks:
         return Concern(record, record.mark, record.note, history.turn(record), blocks)
     if state is not State.PASSED:
         # In a soak, a broken cell is running again much of the time.
         turn = history.turn(record)
         if state is State.RUNNING and turn:
-            last = next(spell for spell in reversed(spells) if spell.failed)
+            last = next(entry for entry in reversed(entries) if entry.failed)
             return Concern(record, record.mark, f"last time: {last.attempt.reason or last.mark.words}", turn)
         return None
-    fingerprint = record.status.standing.fingerprint
+    fingerprint = record.status.stored.fingerprint
     own = [each for each in record.attempts if each.fingerprint == fingerprint]
     if failures := [each for each in own if each.final]:
         why = (
             f"passed after {counted(len(failures), 'failure')}: {failures[-1].reason or failures[-1].outcome}"
         )
         return Concern(record, MARKS["flaky"], why)
-    if (rung := record.status.standing.rung) > 1:
+    if (rung := record.status.stored.rung) > 1:
         return Concern(
             record, Mark("late", f"✓{rung}", f"passed on rung {rung}"), f"timeout on rung {rung - 1}"
         )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from outlast._report.campaign.history import History, Period, Spell
+from outlast._report.campaign.history import Entry, History, Period
 from outlast._report.campaign.results import Record
 from outlast._report.marks import Mark
 
@@ -86,7 +86,7 @@ def matrix(records: Sequence[Record]) -> Matrix:
 class Strip(NamedTuple):
     record: Record
     label: str
-    spells: list[Spell | None]  # one for each period
+    entries: list[Entry | None]  # one for each period
 
 
 class Timetable(NamedTuple):
@@ -110,11 +110,11 @@ def timetable(records: Sequence[Record], history: History, most_marks: int) -> T
     periods = every[-MOST_PERIODS:]
 
     def untroubled(record: Record) -> bool:
-        recent = (spell for spell in history.spells[record] if spell.period.index >= periods[0].index)
-        return all(spell.mark.style in ("passed", "stale") for spell in recent)
+        recent = (entry for entry in history.entries[record] if entry.period.index >= periods[0].index)
+        return all(entry.mark.style in ("passed", "stale") for entry in recent)
 
     axes = axes_of(records)
-    records = [record for record in records if history.spells[record]]
+    records = [record for record in records if history.entries[record]]
     chosen = in_order(sorted(records, key=untroubled)[: max(1, most_marks // (len(periods) + 4))], axes)
     varying = [axis for axis, values in axes.items() if len(values) > 1] or list(axes)
     shared, own = (varying[:1], varying[1:]) if len(varying) > 1 else ([], varying)
@@ -123,10 +123,10 @@ def timetable(records: Sequence[Record], history: History, most_marks: int) -> T
     for group in grouped(chosen, shared):
         strips = []
         for record in group:
-            by_period = {spell.period: spell for spell in history.spells[record]}
-            spells = [by_period.get(period) for period in periods]
-            legend.update(spell.mark for spell in spells if spell)
-            strips.append(Strip(record, label_of(record, own) or record.cell.id, spells))
+            by_period = {entry.period: entry for entry in history.entries[record]}
+            entries = [by_period.get(period) for period in periods]
+            legend.update(entry.mark for entry in entries if entry)
+            strips.append(Strip(record, label_of(record, own) or record.cell.id, entries))
         groups.append((label_of(group[0], shared), strips))
     marks = sorted(legend, key=lambda mark: (not mark.words.startswith("passed"), mark.words))
     return Timetable(periods, groups, marks, len(every) - len(periods), len(records) - len(chosen))

@@ -22,7 +22,7 @@ class Period:
     title: str
 
 
-class Spell(NamedTuple):
+class Entry(NamedTuple):
     """What became of one cell in one period."""
 
     period: Period
@@ -58,33 +58,33 @@ class History:
         for attempt in results.attempts:
             if _counts(attempt) and (key := _key(attempt)) not in self._periods:
                 self._periods[key] = _period(len(self._periods), *key, attempt.started)
-        self.spells = {record: self._spells(record) for record in results.records}
+        self.entries = {record: self._entries(record) for record in results.records}
 
     def periods(self, records: Sequence[Record]) -> list[Period]:
         """Those in which any of these cells ran."""
-        found = {spell.period for record in records for spell in self.spells[record]}
+        found = {entry.period for record in records for entry in self.entries[record]}
         return sorted(found, key=lambda period: period.index)
 
-    def turn(self, record: Record) -> tuple[Spell | None, Spell] | None:
+    def turn(self, record: Record) -> tuple[Entry | None, Entry] | None:
         """Of a cell whose last result is a failure: its last pass if it had one, and the failure after that."""
         first = None
-        for spell in reversed(self.spells[record]):
-            if spell.passed:
-                return (spell, first) if first else None
-            if spell.failed:
-                first = spell
-                if spell.complete:
-                    return spell, spell
+        for entry in reversed(self.entries[record]):
+            if entry.passed:
+                return (entry, first) if first else None
+            if entry.failed:
+                first = entry
+                if entry.complete:
+                    return entry, entry
         return (None, first) if first else None
 
-    def _spells(self, record: Record) -> list[Spell]:
+    def _entries(self, record: Record) -> list[Entry]:
         by_period: dict[Period, list[Attempt]] = defaultdict(list)
         for attempt in filter(_counts, record.attempts):
             by_period[self._periods[_key(attempt)]].append(attempt)
-        spells = [self._spell(record.cell, period, attempts) for period, attempts in by_period.items()]
-        return sorted(spells, key=lambda spell: spell.period.index)
+        entries = [self._entry(record.cell, period, attempts) for period, attempts in by_period.items()]
+        return sorted(entries, key=lambda entry: entry.period.index)
 
-    def _spell(self, cell: Cell, period: Period, attempts: list[Attempt]) -> Spell:
+    def _entry(self, cell: Cell, period: Period, attempts: list[Attempt]) -> Entry:
         last = attempts[-1]
         stale = not self._results.is_current(cell, last)
         concluded = list(
@@ -109,7 +109,7 @@ class History:
         else:
             telling = max(reversed(passes), key=lambda each: each.rung)
             mark = attempt_mark(cell, telling)
-        return Spell(period, mark, telling, passes, len(failures), complete, stale)
+        return Entry(period, mark, telling, passes, len(failures), complete, stale)
 
 
 def attempt_mark(cell: Cell, attempt: Attempt) -> Mark:

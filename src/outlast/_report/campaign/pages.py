@@ -144,7 +144,7 @@ class _Pages:
             found = list(itertools.islice((chart for chart in kind if chart.drawable), panels + 1))
             charts += found[:panels]
             job.more_charts |= len(found) > panels
-        job.figures = self._gallery.hang(charts[:share])
+        job.figures = self._gallery.add(charts[:share])
         job.more_charts |= len(job.figures) < len(charts)
 
     def _chart_cells(self) -> None:
@@ -159,7 +159,7 @@ class _Pages:
                 for chart in plots.over_time([record], name, self._results, self._history)
                 if chart.drawable
             ]
-            self._cell_figures[record] = self._gallery.hang(charts)
+            self._cell_figures[record] = self._gallery.add(charts)
 
     def _job(self, job: JobView) -> None:
         timetable = grids.timetable(job.records, self._history, _MARKS_ON_JOB)
@@ -200,9 +200,9 @@ class _Pages:
     def _cell(self, record: Record) -> None:
         results, cell = self._results, record.cell
         timetable = grids.timetable([record], self._history, _MARKS_ON_JOB)
-        linked = {spell.attempt.id for spell in self._history.spells[record][-grids.MOST_PERIODS :]}
+        linked = {entry.attempt.id for entry in self._history.entries[record][-grids.MOST_PERIODS :]}
         turn = self._history.turn(record)
-        linked.update(spell.attempt.id for spell in turn or () if spell)
+        linked.update(entry.attempt.id for entry in turn or () if entry)
         attempts = [
             attempt
             for age, attempt in enumerate(reversed(record.attempts))

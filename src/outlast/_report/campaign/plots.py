@@ -70,13 +70,13 @@ def _past(
     record: Record, name: str, places: dict[Period, float], results: Results, history: History
 ) -> Iterator[Point]:
     unit = record.cell.spec.metrics[name].unit
-    for spell in history.spells[record]:
-        if spell.period not in places or not (spell.passed or spell.failed):
+    for entry in history.entries[record]:
+        if entry.period not in places or not (entry.passed or entry.failed):
             continue
-        then = results.definitions[spell.attempt.definition].get("metrics", {}).get(name, {})
-        comparable = spell.passed and then.get("unit") == unit
-        samples = [values[name] for values in map(values_of, spell.passes) if comparable and name in values]
-        yield _point(places[spell.period], samples, spell.stale)
+        then = results.definitions[entry.attempt.definition].get("metrics", {}).get(name, {})
+        comparable = entry.passed and then.get("unit") == unit
+        samples = [values[name] for values in map(values_of, entry.passes) if comparable and name in values]
+        yield _point(places[entry.period], samples, entry.stale)
 
 
 def _point(x: float, samples: Sequence[float], stale: bool = False) -> Point:

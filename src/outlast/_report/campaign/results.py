@@ -49,11 +49,11 @@ class Record:
     @cached_property
     def mark(self) -> Mark:
         """Of its state."""
-        state, standing = self.status.state, self.status.standing
+        state, stored = self.status.state, self.status.stored
         if state is State.PASSED and self.behind:
             return Mark("behind", "(✓)", "passed on an older commit")
-        if state is State.PASSED and standing.rung > 1:
-            return outcome_mark("passed", standing.rung, len(self.cell.spec.ladder))
+        if state is State.PASSED and stored.rung > 1:
+            return outcome_mark("passed", stored.rung, len(self.cell.spec.ladder))
         return MARKS[state]
 
     @cached_property
@@ -63,13 +63,13 @@ class Record:
             return ""  # its mark names the rung
         if status.state is State.PENDING and not status.note:
             own = [each for each in self.attempts if not each.trial and each.stage != Stage.CLEANUP]
-            if own and own[-1].fingerprint != status.standing.fingerprint:
+            if own and own[-1].fingerprint != status.stored.fingerprint:
                 return "its results are of an earlier definition or commit"
         return status.note
 
     @property
     def commit(self) -> str:
-        return commit_of(self.status.standing.revision) or ""
+        return commit_of(self.status.stored.revision) or ""
 
     @property
     def culprits(self) -> set[str]:
@@ -84,7 +84,7 @@ class Record:
     @cached_property
     def metrics(self) -> dict[str, Measure]:
         """None of a cell that has not passed: half of its repeats would look like a result."""
-        return self.status.metrics if has_passed(self.cell, self.status.standing) else {}
+        return self.status.metrics if has_passed(self.cell, self.status.stored) else {}
 
     @property
     def noisy(self) -> list[str]:
@@ -95,7 +95,7 @@ class Record:
         """The attempt that its state rests on."""
         if self.status.state in (State.PENDING, State.BLOCKED, State.RUNNING):
             return None
-        wanted = self.status.standing.attempt
+        wanted = self.status.stored.attempt
         return next((each for each in reversed(self.attempts) if each.id == wanted), None)
 
     @property
@@ -135,7 +135,7 @@ class Results:
                 each,
                 by_cell[each.cell.id],
                 bisected[each.cell.id],
-                each.state is State.PASSED and each.standing.revision != self.revision,
+                each.state is State.PASSED and each.stored.revision != self.revision,
             )
             for each in status.cells
         ]
@@ -153,6 +153,6 @@ class Results:
 
 def _newest_revision(attempts: list[Attempt], status: Status) -> str:
     """Of those that some cell is at, since a branch can go back to a commit that it had left."""
-    in_use = {each.standing.revision for each in status.cells}
+    in_use = {each.stored.revision for each in status.cells}
     seen = dict.fromkeys(each.revision for each in attempts if not each.trial and each.revision in in_use)
     return next(reversed(seen), "")

@@ -55,7 +55,7 @@ class Cluster:
         self._states: set[tuple[str, str]] | None = None  # at the last poll; None before the first answer
         self._pause = 0.0
         self._due = math.inf
-        self._stirred = asyncio.Event()
+        self._woken = asyncio.Event()
 
         # Jobs with the same options count against the same quota: one of them finds out for all.
         self.turns: defaultdict[tuple[str, ...], asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -67,7 +67,7 @@ class Cluster:
         self._cancel_pending = _Batch(lambda ids: self._scancel(["--state=PENDING", *ids]), self._spawn)
 
         self._spawn(self._keep_polling())
-        self._spawn(self._keep_glancing())
+        self._spawn(self._keep_watching_files())
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -90,7 +90,7 @@ class Cluster:
         answer: asyncio.Future[list[Row]] = asyncio.get_running_loop().create_future()
         self._asking.append((name, answer))
         self._due = min(self._due, time.monotonic() + within)
-        self._stirred.set()
+        self._woken.set()
         return await answer
 
     async def accounts(self, job_id: str) -> list[Row] | None:
@@ -138,14 +138,14 @@ class Cluster:
 
     async def _rest(self, last_poll: float, took: float) -> None:
         while True:
-            self._stirred.clear()
+            self._woken.clear()
             # However much is going on, a slow controller or a long listing is asked for less often.
             polite = min(max(4 * took, len(self._watched) / 200), self.pace.slowest_poll / 3)
             planned = min(last_poll + max(self._pause, polite), self._due)
             left = max(planned, last_poll + self.pace.quickest_poll) - time.monotonic()
             if self._asking and left <= 0:
                 return
-            await at_most(left if self._asking else None, self._stirred)
+            await at_most(left if self._asking else None, self._woken)
 
     async def _squeue(self) -> dict[str, list[Row]] | None:
         output = await self._call([*dialect.SQUEUE, *self._where])
@@ -167,7 +167,7 @@ class Cluster:
             self._pause = min(self._pause, 2 * self.pace.quickest_poll)
         return listed
 
-    async def _keep_glancing(self) -> None:
+    async def _keep_watching_files(self) -> None:
         while True:
             await asyncio.sleep(max(self.pace.quickest_poll / 3, self._pause / 10, len(self._watched) / 200))
             if not self._watched:
@@ -176,7 +176,7 @@ class Cluster:
                 if self._watched.get(files, signs) != signs:
                     self._watched[files] = signs
                     self._pause = 0.0
-                    self._stirred.set()
+                    self._woken.set()
 
     async def _sacct(self, ids: list[str]) -> list[Row] | None:
         argv = [*dialect.SACCT, *self._where, f"--jobs={','.join(ids)}"]

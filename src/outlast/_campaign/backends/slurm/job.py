@@ -78,7 +78,7 @@ class Job:
             while True:
                 rows = await self._cluster.rows(self._name, within)
                 if live := self._live(rows):
-                    within = await self._mind(live)
+                    within = await self._follow(live)
                     continue
                 self._over_since = self._over_since or time.monotonic()
                 waited = time.monotonic() - self._over_since
@@ -96,13 +96,13 @@ class Job:
         # A refusal in words that we do not know may be a hiccup, or hide a success. So look, and ask again.
         for _ in range(2):
             async with turn:
-                refusal = await self._insist()
+                refusal = await self._submit_until_answered()
             if refusal is None or await self._is_there():
                 self._pending_since = time.monotonic()
                 return None
         return refusal
 
-    async def _insist(self) -> str | None:
+    async def _submit_until_answered(self) -> str | None:
         """Submit until Slurm either has the job or refuses it."""
         pause = self._pace.first_resubmission
         while True:
@@ -138,7 +138,7 @@ class Job:
         live = [row for row in rows if row.state not in dialect.FINAL]
         return max(live, key=lambda row: row.state in dialect.STARTED, default=None)
 
-    async def _mind(self, row: Row) -> float:
+    async def _follow(self, row: Row) -> float:
         """Deal with a job that has not ended. Returns how soon it must be looked at again."""
         now = time.monotonic()
         self._over_since = self._final = None
@@ -211,7 +211,7 @@ class Job:
         record = None
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._pace.cancel):
-                await self._hear_sbatch_out()
+                await self._wait_for_sbatch()
                 # Before asking how it stands: a struggling controller may not answer twice in the time.
                 cancelled = await self._scancel()
                 while True:
@@ -234,7 +234,7 @@ class Job:
             return _CANCELLED
         raise StillQueued(f"Slurm job {self._id or self._name}")
 
-    async def _hear_sbatch_out(self) -> None:
+    async def _wait_for_sbatch(self) -> None:
         if self._sbatch and self._id is None:
             await asyncio.wait([self._sbatch], timeout=self._pace.cancel / 3)
             if not self._sbatch.cancel():
