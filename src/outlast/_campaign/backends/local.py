@@ -5,7 +5,6 @@ from typing import ClassVar
 
 from outlast._campaign.backends.interface import Command, Ending, Progress
 from outlast._campaign.backends.supervisors import SupervisorDied, Supervisors
-from outlast._system.processes import describe_exit
 from outlast._system.quantities import format_duration
 
 
@@ -20,23 +19,16 @@ class LocalBackend:
         return None
 
     async def run(self, command: Command, report: Callable[[Progress], None]) -> Ending:
-        timeout = float(command.timeout) if command.timeout else None
-        request = (command.argv, command.env, command.workdir, str(command.log), timeout)
+        request = (command.argv, command.env, command.workdir, str(command.log), command.timeout)
         try:
-            end, detail, seconds, survivors = await self._supervisors.run(command.token, *request)
+            outcome, reason, seconds, survivors = await self._supervisors.run(command.token, *request)
         except SupervisorDied:
             return Ending("lost", "the process that watched it was killed")
         for survivor in survivors:
             self._warn(f"could not end {survivor}")
-        if end == "cancelled":
-            return Ending("cancelled", None, seconds)
-        if end == "timeout":
-            return Ending("timeout", f"timeout after {format_duration(timeout or 0)}", seconds)
-        if end == "unstarted":
-            return Ending("failed", detail)
-        if detail:
-            return Ending("failed", f"{'killed by ' * (detail < 0)}{describe_exit(detail)}", seconds)
-        return Ending("passed", None, seconds)
+        if outcome == "timeout":
+            reason = f"timeout after {format_duration(command.timeout or 0)}"
+        return Ending(outcome, reason, seconds)
 
     async def adopt(
         self, command: Command, report: Callable[[Progress], None], job_id: str | None, since: float

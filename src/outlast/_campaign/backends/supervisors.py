@@ -17,8 +17,9 @@ import psutil
 
 from outlast._campaign.backends.interface import Output
 from outlast._campaign.supervisor import main as supervisor
-from outlast._system import processes
+from outlast._system import framing, processes
 from outlast._system.errors import CampaignError
+from outlast._system.reaper import reap
 
 R = TypeVar("R")
 
@@ -32,6 +33,8 @@ class SupervisorDied(Exception):
 
 @dataclass(eq=False, slots=True)
 class _Child:
+    """One supervisor, and the socket to it."""
+
     pid: int
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
@@ -53,7 +56,7 @@ class Supervisors:
         processes.adopt_orphans()
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
-    async def run(self, token: str, *arguments: Any) -> tuple[str, Any, float | None, list[str]]:
+    async def run(self, token: str, *arguments: Any) -> Any:
         """See `Supervisor.run`."""
         self._busy[token] = None
         child = await self._take()
@@ -62,13 +65,13 @@ class Supervisors:
             return "cancelled", None, None, []
         self._busy[token] = child
         try:
-            return await self._ask(child, ("run", *arguments))  # type: ignore[no-any-return]
+            return await self._ask(child, ("run", *arguments))
         finally:
             self._busy.pop(token, None)
 
     def cancel(self, token: str) -> None:
         if child := self._busy.pop(token, None):
-            child.writer.write(supervisor.frame(supervisor.CANCEL))
+            child.writer.write(supervisor.pack(supervisor.CANCEL))
 
     async def capture(self, argv: Sequence[str], *, env: Mapping[str, str], timeout: float | None) -> Output:
         try:
@@ -118,8 +121,8 @@ class Supervisors:
 
     async def _ask(self, child: _Child, request: tuple[Any, ...]) -> Any:
         try:
-            child.writer.write(supervisor.frame(request))
-            size = int.from_bytes(await child.reader.readexactly(supervisor.HEADER))
+            child.writer.write(supervisor.pack(request))
+            size = framing.body_size(await child.reader.readexactly(framing.HEADER))
             error, result = marshal.loads(await child.reader.readexactly(size))
         except (asyncio.IncompleteReadError, ConnectionError):
             child.writer.close()
@@ -144,13 +147,7 @@ class Supervisors:
 
     def _reap(self) -> bool:
         """Returns whether any child is left."""
-        try:
-            while (changed := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
-                pid, status = changed
-                if os.WIFSTOPPED(status):
-                    os.kill(pid, signal.SIGCONT)  # a stopped supervisor would enforce no timeout
-                elif reaped := self._alive.pop(pid, None):
-                    reaped.set()
-        except ChildProcessError:
-            return False
-        return True
+        codes, children_left = reap(continue_stopped=True)  # a stopped supervisor would enforce no timeout
+        for pid in codes.keys() & self._alive.keys():
+            self._alive.pop(pid).set()
+        return children_left

@@ -1,4 +1,4 @@
-"""The supervisor: a small process that runs one command at a time for the runner, and leaves nothing behind.
+"""The command supervisor: it runs one command at a time for the runner, and leaves nothing behind.
 
 It is a child subreaper, so whatever a command starts stays below it, however that detaches. It enforces the
 timeout itself, and ends everything when its socket closes, which even SIGKILL of the runner does.
@@ -18,17 +18,16 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from outlast._campaign.supervisor.output import logged_to
-from outlast._system import processes
+from outlast._system import framing, processes
+from outlast._system.reaper import Reaper, reap
 
-HEADER = 4
 CANCEL = ("cancel",)
 
 _LONGEST_WAIT = 86400.0  # `select` refuses absurd timeouts
 
 
-def frame(message: Any) -> bytes:
-    body = marshal.dumps(message)
-    return len(body).to_bytes(HEADER) + body
+def pack(message: Any) -> bytes:
+    return framing.frame(marshal.dumps(message))
 
 
 class Supervisor:
@@ -37,10 +36,7 @@ class Supervisor:
         self._socket = os.dup(socket)  # to a number that is low enough for `select`
         os.close(socket)
         self._environment = dict(os.environ)
-        self._wakeup, wake = os.pipe()
-        os.set_blocking(wake, False)
-        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+        self._reaper = Reaper()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._leave)
         for number in (signal.SIGQUIT, signal.SIGTSTP):
@@ -48,7 +44,6 @@ class Supervisor:
         # SIGCONT wakes even a supervisor that somebody has stopped.
         signal.signal(signal.SIGCONT, self._leave_if_orphaned)
         processes.signal_on_parent_death(signal.SIGCONT)
-        processes.adopt_orphans()
         signal.pthread_sigmask(signal.SIG_SETMASK, [])  # commands inherit the mask
 
     def serve(self) -> NoReturn:
@@ -58,9 +53,9 @@ class Supervisor:
                 if (kind,) == CANCEL:  # it crossed the reply
                     continue
                 try:
-                    reply = frame((None, getattr(self, kind)(*arguments)))
+                    reply = pack((None, getattr(self, kind)(*arguments)))
                 except OSError as error:
-                    reply = frame(((error.errno, error.strerror, str(error.filename)), None))
+                    reply = pack(((error.errno, error.strerror, str(error.filename)), None))
                 with contextlib.suppress(ConnectionError):
                     while reply:
                         reply = reply[os.write(self._socket, reply) :]
@@ -72,16 +67,18 @@ class Supervisor:
 
     def run(
         self, argv: Sequence[str], env: dict[str, str], workdir: str, log: str, timeout: float | None
-    ) -> tuple[str, Any, float | None, list[str]]:
-        """Returns what ended it, the exit code or a message, its seconds, and what would not die."""
+    ) -> tuple[str, str | None, float | None, list[str]]:
+        """Returns its outcome, the reason for a failure, its seconds, and what would not die."""
         with logged_to(log) as output:
             try:
                 os.chdir(workdir)
                 start = time.monotonic()
                 pid = processes.start_session(argv, env=self._environment | env, stdout=output, stderr=output)
             except OSError as error:
-                return "unstarted", f"could not start: {error.filename}: {error.strerror}", None, []
-            return *self._wait(pid, start, timeout), _end_the_rest()
+                return "failed", f"could not start: {error.filename}: {error.strerror}", None, []
+            outcome, code, seconds = self._wait(pid, start, timeout)
+            reason = f"{'killed by ' * (code < 0)}{processes.describe_exit(code)}" if code else None
+            return outcome, reason, seconds, _end_the_rest()
 
     def capture(
         self, argv: Sequence[str], env: dict[str, str], workdir: str, timeout: float | None
@@ -111,13 +108,10 @@ class Supervisor:
         """`start` is from before the spawn: on a busy machine the command may be over when that returns."""
         while True:
             left = min(start + timeout - time.monotonic(), _LONGEST_WAIT) if timeout else None
-            ready, _, _ = select.select([self._wakeup, self._socket], [], [], left and max(left, 0))
+            ready, _, _ = select.select([self._reaper.fileno(), self._socket], [], [], left and max(left, 0))
             seconds = time.monotonic() - start
-            if self._wakeup in ready:
-                os.read(self._wakeup, 4096)
-            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-                if reaped[0] == pid:
-                    return "exited", os.waitstatus_to_exitcode(reaped[1]), time.monotonic() - start
+            if (code := self._reaper.reap().codes.get(pid)) is not None:
+                return "failed" if code else "passed", code, time.monotonic() - start
             if self._socket in ready:
                 self._receive()
                 return "cancelled", None, seconds
@@ -125,7 +119,7 @@ class Supervisor:
                 return "timeout", None, seconds
 
     def _receive(self) -> Any:
-        return marshal.loads(self._read(int.from_bytes(self._read(HEADER))))
+        return marshal.loads(self._read(framing.body_size(self._read(framing.HEADER))))
 
     def _read(self, size: int) -> bytes:
         data = b""
@@ -152,20 +146,11 @@ def _end_the_rest() -> list[str]:
     """Returns the processes that would not die."""
     # A listing can miss a process that forks and exits meanwhile, but the kernel knows if children are left.
     for grace in (processes.GRACE, 0, 0, 0):
-        if not _has_children():
+        if not reap().children_left:
             break
         if survivors := processes.end_descendants(grace):
             return [processes.describe(process) for process in survivors]
     return []
-
-
-def _has_children() -> bool:
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        return False
-    return True
 
 
 if __name__ == "__main__":
