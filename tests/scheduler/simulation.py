@@ -13,7 +13,6 @@ from outlast._scheduler.model import (
     Start,
     Stopped,
     Strained,
-    Verdict,
 )
 from outlast._scheduler.scheduler import Scheduler
 
@@ -95,7 +94,6 @@ class Simulation:
         pool = self.pools[lease.pool]
         for unit in lease.units:
             assert unit not in leased and unit not in self.settled
-            assert all(self.settled.get(earlier) is Verdict.PASSED for earlier in unit.after)
             assert lease.quiet == bool(unit.failures)
             oversized = any(amount > pool.budget.get(name, amount) for name, amount in unit.needs.items())
             assert lease.exclusive == (unit.exclusive or oversized or lease.quiet)

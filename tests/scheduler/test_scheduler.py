@@ -46,7 +46,6 @@ def workloads(draw):
             unit.pool = draw(st.sampled_from("ab"))
             unit.needs = draw(amounts)
             unit.exclusive = draw(st.integers(0, 5)) == 0
-            unit.after = draw(st.lists(st.sampled_from(units), max_size=2)) if units else ()
             unit.rungs, unit.retries = draw(st.integers(1, 2)), draw(st.integers(0, 2))
             unit.breaker = draw(st.none() | st.just(Breaker("engine", 2, rank)))
         units.append(unit)
@@ -156,15 +155,6 @@ def test_the_breaker_counts_distinct_members_in_a_row():
     assert units[5].verdict is Verdict.DEFERRED and scheduler.done
 
 
-def test_a_failure_blocks_a_chain_of_any_length():
-    units = [Unit(0, 0)]
-    for rank in range(1, 5000):
-        units.append(Unit(rank, rank, after=[units[-1]]))
-    scheduler = Scheduler({"": Pool(2)})
-    complete(scheduler, *leases(scheduler.handle(Added(units))), Outcome.FAILED)
-    assert {unit.verdict for unit in units[1:]} == {Verdict.BLOCKED} and scheduler.done
-
-
 def test_adopted_units_count_against_the_limit():
     scheduler = Scheduler({"": Pool(1)})
     adopted = [leases(scheduler.handle(Adopted(Unit(name, 0))))[0] for name in "ab"]
@@ -182,7 +172,7 @@ def test_a_strained_machine_runs_one_unit_at_a_time():
 
 def test_waiting_for_ever_is_an_error():
     with pytest.raises(Stalled):
-        Scheduler({"": Pool(1)}).handle(Added([Unit("a", 0, after=[Unit("never added", 1)])]))
+        Scheduler({"": Pool(0)}).handle(Added([Unit("a", 0)]))
 
 
 def test_the_scheduler_says_whether_and_why_an_attempt_was_not_the_last():

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from types import MappingProxyType
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -26,7 +26,6 @@ class Verdict(StrEnum):
 
     PASSED = "passed"
     FAILED = "failed"
-    BLOCKED = "blocked"  # something it comes after has failed
     DEFERRED = "deferred"  # cancelled or held back, through no fault of its own
 
 
@@ -66,7 +65,6 @@ class Unit(Generic[T]):
     pool: str = ""
     needs: Mapping[str, float] = field(default_factory=lambda: NOTHING)
     exclusive: bool = False
-    after: Sequence["Unit[Any]"] = ()
     group: Hashable | None = None  # a lease never ends between neighbours of one group
     cost: float = 1.0  # expected time, in any unit common to the pool
     rungs: int = 1
@@ -78,8 +76,6 @@ class Unit(Generic[T]):
     verdict: Verdict | None = None
 
     # The scheduler keeps no table of units, so that a caller which forgets settled ones has flat memory.
-    _unmet: int = 0
-    _dependants: list["Unit[T]"] | None = None
     _lease: "Lease[T] | None" = None
 
 
@@ -95,8 +91,7 @@ class Lease(Generic[T]):
     quiet: bool = False  # a retry: nothing else runs in any pool
 
     _unfinished: int = 0
-    _recalled: bool = False
-    _emptied: bool = False
+    _recall: "Recall[T] | None" = None  # the last that was sent
 
 
 # Events: what has happened.
@@ -104,7 +99,7 @@ class Lease(Generic[T]):
 
 @dataclass(slots=True)
 class Added(Generic[T]):
-    """New units, each listed after those it comes after."""
+    """New units. The scheduler knows no dependencies: add a unit once it is ready."""
 
     units: Sequence[Unit[T]]
 

@@ -11,7 +11,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic
 
-from outlast._scheduler import graph
 from outlast._scheduler.attempts import Breakers, weigh
 from outlast._scheduler.budget import Budget
 from outlast._scheduler.lanes import Lane, Lanes
@@ -120,7 +119,9 @@ class Scheduler(Generic[T]):
             case Returned():
                 self._take_back(event.lease, event.units)
             case Added():
-                self._add(event.units)
+                self._unsettled += len(event.units)
+                for unit in event.units:
+                    self._enqueue(unit)
             case Adopted():
                 self._unsettled += 1
                 self._grant([event.unit], self._budgets[event.unit.pool].share(event.unit.needs), False)
@@ -134,14 +135,6 @@ class Scheduler(Generic[T]):
 
     # Applying events
 
-    def _add(self, units: Sequence[Unit[T]]) -> None:
-        self._unsettled += len(units)
-        for unit in units:
-            if unit.after and (fallen := graph.link(unit)):
-                self._settle(unit, fallen)
-            elif not unit._unmet:
-                self._enqueue(unit)
-
     def _finish(self, unit: Unit[T], outcome: Outcome, retryable: bool) -> bool:
         """Returns whether this could let anything start."""
         lease, unit._lease = unit._lease, None
@@ -149,7 +142,6 @@ class Scheduler(Generic[T]):
             raise ValueError(f"{unit.payload!r} finished without a lease")
         lease._unfinished -= 1
         self._leased -= 1
-        plain_pass = outcome is Outcome.PASSED and not unit._dependants
         failures = unit.failures
         result = weigh(unit, outcome, retryable and self._retries_left > 0)
         if unit.breaker and outcome is Outcome.PASSED:
@@ -162,7 +154,7 @@ class Scheduler(Generic[T]):
             self._enqueue(unit)
         else:
             self._settle(unit, result)
-        return not plain_pass or lease not in self._leases
+        return outcome is not Outcome.PASSED or lease not in self._leases
 
     def _release(self, lease: Lease[T]) -> None:
         del self._leases[lease]
@@ -189,13 +181,9 @@ class Scheduler(Generic[T]):
             self._ready.push(unit, budget.share(unit.needs), unit.exclusive or oversized)
 
     def _settle(self, unit: Unit[T], verdict: Verdict) -> None:
-        settled, ready = graph.settle(unit, verdict)
-        self._unsettled -= len(settled)
-        for each in settled:
-            assert each.verdict is not None
-            self._commands.append(Settled(each, each.verdict))
-        for each in ready:
-            self._enqueue(each)
+        unit.verdict = verdict
+        self._unsettled -= 1
+        self._commands.append(Settled(unit, verdict))
 
     # Admission
 
@@ -277,17 +265,17 @@ class Scheduler(Generic[T]):
                 for lease in self._leases
                 if lease.pool == name
                 and lease._unfinished > 1
-                and not lease._recalled
+                and not lease._recall
                 and not lease.exclusive
                 and budget.fits(lease.holds, reserved[name])
             ]
             if worthwhile:
                 longest = max(worthwhile, key=lambda lease: lease._unfinished)
-                longest._recalled = True
-                self._commands.append(Recall(longest, everything=False))
+                longest._recall = Recall(longest, everything=False)
+                self._commands.append(longest._recall)
 
     def _recall_all(self) -> None:
         for lease in self._leases:
-            if len(lease.units) > 1 and not lease._emptied:
-                lease._emptied = lease._recalled = True
-                self._commands.append(Recall(lease, everything=True))
+            if len(lease.units) > 1 and not (lease._recall and lease._recall.everything):
+                lease._recall = Recall(lease, everything=True)
+                self._commands.append(lease._recall)

@@ -130,7 +130,7 @@ class Run:
             adopted = [
                 (work, each) for work, each in adopted if work.cell in chosen or each.partition in used
             ]
-        Sweep(runner, pipeline, scope, self._states).begin(plan, cells, adopted)
+        Sweep(runner, pipeline, scope, self._states, plan).begin(cells, adopted)
         await pipeline.drained()
 
     async def _read_slow_inputs(
@@ -146,7 +146,7 @@ class Run:
         if early:
             runner.save(*self._forget(early))
             await sources.check_out(scope.revision)
-            Sweep(runner, pipeline, scope, begun).begin(self._plan(early), early, ())
+            Sweep(runner, pipeline, scope, begun, self._plan(early)).begin(early, ())
         self._snapshots.append(await asyncio.to_thread(self._inputs.read))
         scope = self._scope(runner, scope.revision)
         for cell in early:

@@ -11,6 +11,7 @@ from pathlib import Path
 from outlast._campaign.config import rules
 from outlast._campaign.config.cells import Cell, expand, join
 from outlast._campaign.config.folder import DEFAULT_NAME, StateFolder
+from outlast._campaign.config.needs import pick
 from outlast._campaign.config.parse import Mistake, nearest, read_spec
 from outlast._campaign.config.spec import Job, Partition, variable_suffix
 from outlast._ledger.campaign.rows import commits_of
@@ -84,13 +85,8 @@ class Campaign:
         """These cells and all that they need, each after its needs."""
         if len(cells) == len(self.cells):
             return self.needs_first
-        wanted, seen = set(cells), set()
-        for cell in reversed(self.needs_first):
-            for group in cell.needs if cell in wanted else ():
-                if group not in seen:
-                    seen.add(group)
-                    wanted.update(group.cells)
-        return [cell for cell in self.needs_first if cell in wanted]
+        chosen = set(cells)
+        return pick(self.needs_first, lambda cell, needed: needed or cell in chosen)
 
     def connected(self, jobs: Iterable[str]) -> set[str]:
         """These jobs, and all that `needs` joins to them in either direction."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Scope
+from outlast._campaign.config.needs import needed_by
 from outlast._campaign.engine.pipeline import Pipeline
 from outlast._campaign.engine.runner import Runner
 from outlast._campaign.engine.work import Work
@@ -59,8 +60,7 @@ class OnDemandBuilder:
         await ended.wait()
 
     async def _needs_of(self, work: Work, asker: Cell) -> Work | None:
-        cells = dict.fromkeys(cell for group in work.cell.needs for cell in group.cells)
-        culprits = await asyncio.gather(*(self._provide(cell, work, asker) for cell in cells))
+        culprits = await asyncio.gather(*(self._provide(cell, work, asker) for cell in needed_by(work.cell)))
         return next(filter(None, culprits), None)
 
     async def _provide(self, cell: Cell, dependant: Work, asker: Cell) -> Work | None:

@@ -1,11 +1,12 @@
 """One sweep: cells start once their needs have passed, and are cleaned up once their dependants have."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 
 from outlast._campaign.config.cells import Cell, Group
 from outlast._campaign.config.fingerprints import Scope
+from outlast._campaign.config.needs import Waiting, memberships
 from outlast._campaign.engine.pipeline import Pipeline
 from outlast._campaign.engine.runner import Runner
 from outlast._campaign.engine.work import Work
@@ -15,25 +16,25 @@ from outlast._ledger.campaign.rows import Attempt, CellState, Folder
 
 
 class Sweep:
-    def __init__(self, runner: Runner, pipeline: Pipeline, scope: Scope, states: Sequence[CellState]) -> None:
+    def __init__(
+        self, runner: Runner, pipeline: Pipeline, scope: Scope, states: Sequence[CellState], plan: Plan
+    ) -> None:
         self._runner = runner
         self._pipeline = pipeline
         self._scope = scope
         self._states = states
         self._cells = runner.campaign.cells
-        self._groups_of: dict[Cell, list[Group]] = defaultdict(list)
-        # For starting: the members of each group that are still to pass, and who waits for it.
-        self._members_left: Counter[Group] = Counter()
-        self._waiting: dict[Group, list[Work]] = defaultdict(list)
-        self._groups_left: Counter[Work] = Counter()
+        self._works = {cell: self._work(cell) for cell in plan.to_do}
+        self._groups_of = memberships(self._cells)
+        self._waiting = Waiting(plan.to_do, self._groups_of)
         # For cleaning up: the cells, selected or not, that may still use each group's folders.
         self._users_left: Counter[Group] = Counter()
         self._users: set[Cell] = set()
         self._cleaning: set[Cell] = set()
         self._still_running: set[Cell] = set()  # not to do, but a dead runner's job runs them once more
 
-    def begin(self, plan: Plan, selected: Sequence[Cell], adopted: Iterable[tuple[Work, Attempt]]) -> None:
-        works = {cell: self._work(cell) for cell in plan.to_do}
+    def begin(self, selected: Sequence[Cell], adopted: Iterable[tuple[Work, Attempt]]) -> None:
+        works = self._works
         for work in works.values():
             if work.passed:
                 forget_passes(work.state)
@@ -42,11 +43,11 @@ class Sweep:
             self._still_running = {
                 cell for cell in self._cells if self._states[cell.index].fingerprint in queued
             }.difference(works)
-        self._count_users(selected)
+        self._users = {cell for cell in self._cells if cell.needs and not self._passed(cell)}
+        self._users_left.update(group for cell in self._users for group in cell.needs)
         passed = [cell for cell in selected if self._passed(cell) and self._has_folder(cell)]
         self._runner.console.expect(works.values())
 
-        self._members_left.update(group for cell in works for group in self._groups_of.get(cell, ()))
         extra = self._still_running.intersection(selected)
         for found, attempt in adopted:
             if found.scope.fingerprint(found.cell) == self._scope.fingerprint(found.cell):
@@ -57,7 +58,7 @@ class Sweep:
                 if found.cell in extra:
                     found.on_end = self._ended_again
             self._pipeline.adopt(found, attempt, go_on=False)
-        self._pipeline.start([work for work in works.values() if not self._must_wait(work)])
+        self._pipeline.start([works.pop(cell) for cell in list(works) if not self._waiting.hold(cell)])
         for cell in reversed(passed):
             self._clean_if_unused(cell)
 
@@ -71,63 +72,26 @@ class Sweep:
     def _has_folder(self, cell: Cell) -> bool:
         return self._states[cell.index].folder != Folder.GONE
 
-    def _count_users(self, selected: Sequence[Cell]) -> None:
-        chosen = set(selected)
-        seen: set[Group] = set()
-        for cell in self._cells:
-            if not cell.needs:
-                continue
-            if not self._passed(cell):
-                self._users.add(cell)
-                self._users_left.update(cell.needs)
-            for group in cell.needs:
-                if group not in seen:
-                    seen.add(group)
-                    for member in group.cells:
-                        if member in chosen:
-                            self._groups_of[member].append(group)
-
-    def _must_wait(self, work: Work) -> bool:
-        for group in work.cell.needs:
-            if self._members_left[group]:
-                self._waiting[group].append(work)
-                self._groups_left[work] += 1
-        return work in self._groups_left
-
     def _ended(self, work: Work) -> None:
         self._runner.console.ended(work)
-        if not work.passed:
-            self._drop_dependants(work)
+        if work.passed:
+            self._pipeline.start([self._works.pop(cell) for cell in self._waiting.passed(work.cell)])
+            self._wind_down(work.cell)
             return
-        ready = []
-        for group in self._groups_of.get(work.cell, ()):
-            self._members_left[group] -= 1
-            for waiter in () if self._members_left[group] else self._waiting.pop(group, ()):
-                if waiter in self._groups_left:
-                    self._groups_left[waiter] -= 1
-                    if not self._groups_left[waiter]:
-                        del self._groups_left[waiter]
-                        ready.append(waiter)
-        self._pipeline.start(ready)
-        # Where it can, a cell is cleaned up before its needs, whose folders its cleanup may use.
-        if not self._clean_if_unused(work.cell):
-            self._done_using(work.cell)
+        for dependant in map(self._works.pop, self._waiting.failed(work.cell)):
+            self._runner.console.ended(dependant)
+            if self._scope.revision and work.state.reason:
+                self._pipeline.note(dependant)
 
     def _ended_again(self, work: Work) -> None:
         self._still_running.discard(work.cell)
-        if self._passed(work.cell) and not self._clean_if_unused(work.cell):
-            self._done_using(work.cell)
+        if self._passed(work.cell):
+            self._wind_down(work.cell)
 
-    def _drop_dependants(self, work: Work) -> None:
-        dropped = [work]
-        for each in dropped:
-            for group in self._groups_of.get(each.cell, ()):
-                for waiter in self._waiting.pop(group, ()):
-                    if self._groups_left.pop(waiter, 0):
-                        dropped.append(waiter)
-                        self._runner.console.ended(waiter)
-                        if self._scope.revision and work.state.reason:
-                            self._pipeline.note(waiter)
+    def _wind_down(self, cell: Cell) -> None:
+        # Where it can, a cell is cleaned up before its needs, whose folders its cleanup may use.
+        if not self._clean_if_unused(cell):
+            self._done_using(cell)
 
     def _clean_if_unused(self, cell: Cell) -> bool:
         if cell in self._cleaning or any(self._users_left[group] for group in self._groups_of.get(cell, ())):

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from outlast._campaign.config.campaign import Campaign, fill
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Scope
 from outlast._campaign.config.folder import StateFolder
+from outlast._campaign.config.needs import needed_by
 from outlast._campaign.config.rules import is_posix_shell, shell_words
 from outlast._campaign.config.spec import Rung, variable_suffix
 from outlast._ledger.campaign.rows import Attempt, CellState, Stage, commits_of
@@ -120,12 +121,11 @@ def _variables(campaign: Campaign, work: Work, attempt: Attempt) -> dict[str, st
         "OUTLAST_REPEAT": str(attempt.repeat),
         "OUTLAST_RUNG": str(attempt.rung),
     }
-    needed: dict[str, dict[Cell, None]] = {}  # a job may be needed twice, with different `where`s
-    for group in cell.needs:
-        needed.setdefault(group.job, {}).update(dict.fromkeys(group.cells))
-    for job, cells in needed.items():
-        stages = [folder.stage(job, work.scope.fingerprint(each)) for each in cells]
-        env[f"OUTLAST_STAGE_{variable_suffix(job)}"] = "\n".join(stages)
+    stages = defaultdict(list)
+    for need in needed_by(cell):
+        stages[need.job].append(folder.stage(need.job, work.scope.fingerprint(need)))
+    for job, paths in stages.items():
+        env[f"OUTLAST_STAGE_{variable_suffix(job)}"] = "\n".join(paths)
     for name, commit in commits_of(work.scope.revision).items():
         suffix = f"_{variable_suffix(name)}" if name else ""
         env[f"OUTLAST_COMMIT{suffix}"] = commit

@@ -1,13 +1,12 @@
 """How attempts change a cell's state in the ledger, and what that state means."""
 
-from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
 
 import msgspec
 
 from outlast._campaign.config.campaign import Campaign
-from outlast._campaign.config.cells import Cell, Group
+from outlast._campaign.config.cells import Cell
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder, Stage
 
 _SAMPLES = msgspec.json.Decoder(dict[str, list[float]])
@@ -94,28 +93,3 @@ def is_spent(cell: Cell, state: CellState) -> bool:
 def has_folder(campaign: Campaign, cell: Cell, state: CellState) -> bool:
     folder = Path(campaign.folder.stage(cell.job, state.fingerprint))
     return state.folder == Folder.READY and folder.is_dir()
-
-
-def blockers(
-    needs_first: Iterable[Cell], stops: Callable[[Cell], bool], serves: Callable[[Cell], bool]
-) -> dict[Cell, Cell]:
-    """For each cell, a cell among its needs, or theirs, that `stops` it. One that `serves` needs no more."""
-    found: dict[Cell, Cell] = {}
-    by_group: dict[Group, Cell | None] = {}
-
-    def in_group(cells: Sequence[Cell]) -> Cell | None:
-        for cell in cells:
-            if stops(cell):
-                return cell
-            if cell in found and not serves(cell):
-                return found[cell]
-        return None
-
-    for cell in needs_first:
-        for group in cell.needs:
-            if group not in by_group:
-                by_group[group] = in_group(group.cells)
-            if (blocker := by_group[group]) is not None:
-                found[cell] = blocker
-                break
-    return found

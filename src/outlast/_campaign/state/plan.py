@@ -1,12 +1,14 @@
 """What a sweep has to do: whatever the ledger lacks, unless the cell or something it needs is spent."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from outlast._campaign.config.campaign import Campaign
-from outlast._campaign.config.cells import Cell, Group
+from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Scope
-from outlast._campaign.state.cell_state import blockers, has_folder, has_passed, is_spent
+from outlast._campaign.config.needs import blockers, pick
+from outlast._campaign.state.cell_state import State, has_folder, has_passed, is_spent
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import CellState
 from outlast._system.errors import Exit
@@ -49,21 +51,18 @@ def make_plan(campaign: Campaign, selected: Sequence[Cell], states: Sequence[Cel
         return has_passed(cell, states[cell.index]) and has_folder(campaign, cell, states[cell.index])
 
     hopeless = blockers(selected, spent, serves)
-    to_do: list[Cell] = []
-    done = spent_cells = blocked = 0
-    wanted: set[Cell] = set()
-    seen: set[Group] = set()
-    for cell in reversed(selected):
-        if has_passed(cell, states[cell.index]) and (cell not in wanted or serves(cell)):
-            done += 1
+    left_out: Counter[State] = Counter()
+
+    def is_to_do(cell: Cell, needed: bool) -> bool:
+        if has_passed(cell, states[cell.index]) and (not needed or serves(cell)):
+            left_out[State.PASSED] += 1
         elif spent(cell):
-            spent_cells += 1
+            left_out[State.SPENT] += 1
         elif cell in hopeless:
-            blocked += 1
+            left_out[State.BLOCKED] += 1
         else:
-            to_do.append(cell)
-            for group in cell.needs:
-                if group not in seen:
-                    seen.add(group)
-                    wanted.update(group.cells)
-    return Plan(to_do[::-1], done, spent_cells, blocked)
+            return True
+        return False
+
+    to_do = pick(selected, is_to_do)
+    return Plan(to_do, left_out[State.PASSED], left_out[State.SPENT], left_out[State.BLOCKED])

@@ -10,7 +10,8 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.config.inputs import Inputs
-from outlast._campaign.state.cell_state import State, blockers, count_lost, has_passed, is_spent, samples_of
+from outlast._campaign.config.needs import blockers
+from outlast._campaign.state.cell_state import State, count_lost, has_passed, is_spent, samples_of
 from outlast._campaign.state.words import describe_job, on_rung, spread
 from outlast._ledger.campaign import locks
 from outlast._ledger.campaign.reader import Reader

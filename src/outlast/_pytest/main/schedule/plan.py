@@ -50,7 +50,7 @@ def make_plan(
         blocks.sort(key=lambda block: block[0].serial != (settings.serial == "before"))
     ordered = (test for block in blocks for test in block)
     units = [
-        Unit(test, rank, "", test.needs, test.serial, (), test.group, test.seconds, retries=test.retries)
+        Unit(test, rank, "", test.needs, test.serial, test.group, test.seconds, retries=test.retries)
         for rank, test in enumerate(ordered)
     ]
     return Plan(units, Pool(jobs, budget, longest_lease=QUEUE_SIZE), settings.max_rss or available // jobs)
