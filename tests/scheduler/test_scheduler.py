@@ -198,6 +198,18 @@ def test_a_failure_that_is_not_retryable_is_final():
     ]
 
 
+@pytest.mark.parametrize(
+    ("outcome", "verdict", "rung"),
+    [(Outcome.TIMEOUT, Verdict.DEFERRED, 2), (Outcome.FAILED, Verdict.FAILED, 1)],
+)
+def test_a_last_attempt_is_weighed_but_not_followed(outcome, verdict, rung):
+    unit = Unit("a", 0, rungs=2, retries=3)
+    scheduler = Scheduler({"": Pool(1)})
+    scheduler.handle(Added([unit]))
+    assert scheduler.handle(Finished(unit, outcome, last=True)) == [Settled(unit, verdict)]
+    assert unit.rung == rung
+
+
 def test_retries_run_out_for_all_units_together():
     units = [Unit(rank, rank, retries=1) for rank in range(3)]
     scheduler = Scheduler({"": Pool(3)}, retries_in_all=2)

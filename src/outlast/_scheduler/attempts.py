@@ -6,7 +6,7 @@ from typing import Any
 from outlast._scheduler.model import Again, Breaker, Outcome, Unit, Verdict
 
 
-def weigh(unit: Unit[Any], outcome: Outcome, retryable: bool) -> Verdict | Again:
+def weigh(unit: Unit[Any], outcome: Outcome, retryable: bool, last: bool) -> Verdict | Again:
     """Count the attempt against `unit`, and say what follows."""
     if outcome is Outcome.PASSED:
         return Verdict.PASSED
@@ -14,9 +14,9 @@ def weigh(unit: Unit[Any], outcome: Outcome, retryable: bool) -> Verdict | Again
         return Verdict.FAILED if unit.failures else Verdict.DEFERRED
     if outcome is Outcome.TIMEOUT and unit.rung < unit.rungs:
         unit.rung += 1
-        return Again.NEXT_RUNG
+        return Verdict.DEFERRED if last else Again.NEXT_RUNG
     unit.failures += 1
-    if unit.failures > unit.retries or not retryable:
+    if unit.failures > unit.retries or last or not retryable:
         return Verdict.FAILED
     unit.rung = 1
     return Again.RETRY

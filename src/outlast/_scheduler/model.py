@@ -118,6 +118,7 @@ class Finished(Generic[T]):
     unit: Unit[T]
     outcome: Outcome
     retryable: bool = True  # or else a failure of this kind is final, whatever retries are left
+    last: bool = False  # the unit gets no other attempt now, not even on its next rung
 
 
 @dataclass(slots=True)

@@ -111,7 +111,7 @@ class Scheduler(Generic[T]):
     def _apply(self, event: Event[T]) -> None:
         match event:
             case Finished():
-                if not self._finish(event.unit, event.outcome, event.retryable):
+                if not self._finish(event):
                     return
             case Released():
                 self._release(event.lease)
@@ -135,15 +135,16 @@ class Scheduler(Generic[T]):
 
     # Applying events
 
-    def _finish(self, unit: Unit[T], outcome: Outcome, retryable: bool) -> bool:
+    def _finish(self, event: Finished[T]) -> bool:
         """Returns whether this could let anything start."""
+        unit, outcome = event.unit, event.outcome
         lease, unit._lease = unit._lease, None
         if lease is None:
             raise ValueError(f"{unit.payload!r} finished without a lease")
         lease._unfinished -= 1
         self._leased -= 1
         failures = unit.failures
-        result = weigh(unit, outcome, retryable and self._retries_left > 0)
+        result = weigh(unit, outcome, event.retryable and self._retries_left > 0, event.last)
         if unit.breaker and outcome is Outcome.PASSED:
             self._breakers.passed(unit.breaker)
         elif unit.breaker and unit.failures > failures and self._breakers.failed(unit.breaker):

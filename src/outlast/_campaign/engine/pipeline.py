@@ -8,6 +8,7 @@ import asyncio
 import resource
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import partial
 
 from outlast._campaign.config.campaign import Campaign
@@ -26,13 +27,22 @@ _SLURM_JOBS = 8
 _OWN_FILES = 32
 
 
+class _Sequel(Enum):
+    """What becomes of a cell when its step is over."""
+
+    GOES_ON = auto()
+    STOPS = auto()  # this sweep only waits for the job that a dead runner began
+    REPLACED = auto()  # a new step has taken its place
+
+
 @dataclass(slots=True)
 class _Step:
+    """One stage of a cell: what a unit of the scheduler stands for."""
+
     work: Work
     stage: Stage
     adopted: Attempt | None = None
-    last: bool = False  # its cell goes no further in this sweep
-    replaced: bool = False  # by a new unit for the same stage
+    sequel: _Sequel = _Sequel.GOES_ON
     then: Callable[[], None] | None = None  # after a cleanup
 
 
@@ -58,7 +68,7 @@ class Pipeline:
         self._campaign = runner.campaign
         self.cells = runner.ledger.cells()
         self.pools = pools(self._campaign)
-        self.retrying = 0  # cells that wait for, or are in, a quiet retry
+        self.retrying: set[_Unit] = set()  # those that wait for, or are in, a quiet retry
         self._attempts = Attempts(runner, self.cells)
         self._scheduler: Scheduler[_Payload] = Scheduler(self.pools)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -76,10 +86,8 @@ class Pipeline:
 
     def adopt(self, work: Work, attempt: Attempt, *, go_on: bool) -> None:
         unit = self._unit(work, Stage(attempt.stage))
-        unit.payload = _Step(work, Stage(attempt.stage), attempt, last=not go_on)
+        unit.payload = _Step(work, Stage(attempt.stage), attempt, _Sequel.GOES_ON if go_on else _Sequel.STOPS)
         unit.rung = attempt.rung
-        if not go_on:
-            unit.rungs, unit.retries = attempt.rung, 0
         self.handle(model.Adopted(unit))
 
     def adoptable(
@@ -134,18 +142,27 @@ class Pipeline:
     # The scheduler
 
     def handle(self, event: model.Event[_Payload]) -> None:
+        self._obey(self._scheduler.handle(event))
+
+    def _obey(self, commands: Iterable[model.Command[_Payload]]) -> None:
         if self._runner.stopping:
-            return  # nothing starts any more, and results are in their states already
-        for command in self._scheduler.handle(event):
+            return  # nothing starts any more, and results are in their cells' states already
+        for command in commands:
             if isinstance(command, model.Start):
                 payload = command.lease.units[0].payload
                 if isinstance(payload, _Step):
                     self._track(self._runner.spawn(self._serve(command.lease, payload)))
                 elif not payload.done():
                     payload.set_result(command.lease)
+            elif isinstance(command, model.Requeued) and command.why is model.Again.RETRY:
+                self.retrying.add(command.unit)
             elif isinstance(command, model.Settled) and isinstance(step := command.unit.payload, _Step):
-                self.retrying -= bool(command.unit.failures and command.unit.retries)
-                if command.verdict is not model.Verdict.PASSED and not (step.then or step.replaced):
+                self.retrying.discard(command.unit)
+                if (
+                    command.verdict is not model.Verdict.PASSED
+                    and not step.then
+                    and step.sequel is not _Sequel.REPLACED
+                ):
                     step.work.end()
             elif isinstance(command, model.Tripped):
                 after, key = command.breaker.after, command.breaker.key
@@ -212,20 +229,21 @@ class Pipeline:
             step.then()
         elif attempt.outcome == "passed":
             self._passed(step, unit, attempt, values)
-        elif (
-            attempt.outcome == "timeout"
-            and attempt.rung < len(work.cell.spec.ladder)
-            and step.stage is Stage.RUN
-        ):
-            work.state.next_rung = attempt.rung + 1
-        elif attempt.outcome != "cancelled":
-            cell_state.count_failure(work.state, attempt, use_try=work.scope.uses_tries)
-            self.retrying += bool(unit.retries and not unit.failures)
-        elif not step.last and not work.outdated:  # by the last runner, or because an input was written
-            step.replaced = True
+        elif attempt.outcome == "cancelled" and step.sequel is _Sequel.GOES_ON and not work.outdated:
+            step.sequel = _Sequel.REPLACED  # the last runner cancelled it, or an input was written
             self.start([work])
-        self.handle(model.Finished(unit, model.Outcome(attempt.outcome)))
+        self._finish(step, unit, attempt)
         slot.release()
+
+    def _finish(self, step: _Step, unit: _Unit, attempt: Attempt) -> None:
+        """Record what the scheduler makes of the attempt, before anything follows from that."""
+        work, failures, last = step.work, unit.failures, step.sequel is _Sequel.STOPS
+        commands = self._scheduler.handle(model.Finished(unit, model.Outcome(attempt.outcome), last=last))
+        if unit.failures > failures and step.stage is not Stage.CLEANUP:
+            cell_state.count_failure(work.state, attempt, use_try=work.scope.uses_tries)
+        elif unit.rung > attempt.rung:
+            work.state.next_rung = unit.rung
+        self._obey(commands)
 
     def _passed(self, step: _Step, unit: _Unit, attempt: Attempt, values: dict[str, float]) -> None:
         work = step.work
@@ -235,7 +253,7 @@ class Pipeline:
             cell_state.count_pass(work.state, attempt, values)
             if work.turn_passes is not None:
                 work.turn_passes = attempt.repeat
-        if work.passed or step.last:
+        if work.passed or step.sequel is _Sequel.STOPS:
             work.end()
         else:
             self.handle(model.Added([self._unit(work, Stage.RUN)]))
