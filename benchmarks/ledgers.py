@@ -30,9 +30,8 @@ def fill(file: Path, rounds: int) -> None:
                 attempt = Attempt(ledger.next_id("attempts"), *place, "run", 1, 1, "local", time.time())
                 values = dict.fromkeys(cell.spec.metrics, 1.5)
                 attempt.outcome, attempt.seconds, attempt.metrics = "passed", 1.0, json.dumps(values)
-                count_pass(state, attempt, values)
+                count_pass(state, attempt)
                 row = CellRow(cell.id, cell.job, json.dumps(cell.plain_params), revision, round)
-                for each in (attempt, state, row):
-                    ledger.save(each)
+                ledger.save(attempt, state, row)
             if round % 500 == 0 or round == rounds:
                 ledger.commit()

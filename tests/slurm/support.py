@@ -9,7 +9,7 @@ import time
 
 from harness import PATIENCE
 from outlast._campaign.backends.interface import Command, Output
-from outlast._campaign.backends.slurm import SlurmBackend
+from outlast._campaign.backends.slurm.backend import SlurmBackend
 from outlast._campaign.backends.slurm.cluster import Pace
 
 

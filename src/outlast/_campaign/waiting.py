@@ -1,7 +1,8 @@
-"""Waiting for an event, but not for ever."""
+"""Waiting on the runner's loop: for an event, and for tasks."""
 
 import asyncio
 import contextlib
+from typing import Any
 
 
 async def at_most(seconds: float | None, event: asyncio.Event) -> None:
@@ -9,3 +10,21 @@ async def at_most(seconds: float | None, event: asyncio.Event) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
+
+
+class TaskSet(set[asyncio.Task[Any]]):
+    """Tasks that have not ended."""
+
+    def track(self, task: asyncio.Task[Any]) -> None:
+        self.add(task)
+        task.add_done_callback(self.discard)
+
+    async def drain(self) -> None:
+        """Also waits for those that are added meanwhile."""
+        while self:
+            await asyncio.wait(self)
+
+    async def cancel(self) -> None:
+        for task in self:
+            task.cancel()
+        await asyncio.gather(*self, return_exceptions=True)

@@ -11,9 +11,8 @@ from outlast._system.quantities import format_duration
 class LocalBackend:
     outlives_runner: ClassVar[bool] = False
 
-    def __init__(self, supervisors: Supervisors, warn: Callable[[str], None]) -> None:
+    def __init__(self, supervisors: Supervisors) -> None:
         self._supervisors = supervisors
-        self._warn = warn
 
     def missing(self) -> str | None:
         return None
@@ -25,7 +24,7 @@ class LocalBackend:
         except SupervisorDied:
             return Ending("lost", "the process that watched it was killed")
         for survivor in survivors:
-            self._warn(f"could not end {survivor}")
+            self._supervisors.warn(f"could not end {survivor}")
         if outcome == "timeout":
             reason = f"timeout after {format_duration(command.timeout or 0)}"
         return Ending(outcome, reason, seconds)

@@ -44,7 +44,8 @@ class _Child:
 class Supervisors:
     """Supervisors are started as needed and then reused. They share the open file `lock` until they leave."""
 
-    def __init__(self, home: str, lock: int) -> None:
+    def __init__(self, home: str, lock: int, warn: Callable[[str], None]) -> None:
+        self._warn = warn
         self._home = home
         self._lock = lock
         self._idle: list[_Child] = []
@@ -68,6 +69,9 @@ class Supervisors:
             return await self._ask(child, ("run", *arguments))
         finally:
             self._busy.pop(token, None)
+
+    def warn(self, message: str) -> None:
+        self._warn(message)
 
     def cancel(self, token: str) -> None:
         if child := self._busy.pop(token, None):

@@ -5,16 +5,25 @@ import time
 from collections.abc import Awaitable, Callable
 from enum import StrEnum
 
+from outlast._campaign.backends.registry import Backends
+from outlast._campaign.commands.runner import emitter, execute
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.config.inputs import Inputs
 from outlast._campaign.engine.builder import OnDemandBuilder
+from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.pipeline import Pipeline
-from outlast._campaign.engine.retire import retire
-from outlast._campaign.engine.runner import Runner, execute
+from outlast._campaign.engine.retire import Cleaner
 from outlast._campaign.engine.source import GitError, Sources
+from outlast._campaign.engine.tasks import Tasks
+from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work
+from outlast._campaign.events import (
+    CommitJudged,
+    Emit,
+    Noted,
+)
 from outlast._campaign.state.cell_state import forget_tries, start_over
 from outlast._campaign.state.history import is_conclusive, last_regression
 from outlast._campaign.ui.console import Console
@@ -30,12 +39,12 @@ class Verdict(StrEnum):
     UNTESTABLE = "untestable"
 
 
-def open_bisection(runner: Runner, cell: Cell, good: str, bad: str) -> Bisection:
+def open_bisection(ledger: Ledger, cell: Cell, good: str, bad: str) -> Bisection:
     """The unfinished one between these ends, or a new one."""
-    for row in runner.ledger.bisections():
+    for row in ledger.bisections():
         if (row.cell, row.good, row.bad, row.outcome) == (cell.id, good, bad, "running"):
             return row
-    runner.save(row := Bisection(runner.ledger.next_id("bisections"), cell.id, good, bad, time.time()))
+    ledger.save(row := Bisection(ledger.next_id("bisections"), cell.id, good, bad, time.time()))
     return row
 
 
@@ -43,9 +52,17 @@ class Bisector:
     """Verdicts stay in the ledger until a bisection ends, so one that is interrupted just starts again."""
 
     def __init__(
-        self, runner: Runner, builder: OnDemandBuilder, sources: Sources, tidy: Callable[[], Awaitable[None]]
+        self,
+        campaign: Campaign,
+        ledger: Ledger,
+        builder: OnDemandBuilder,
+        sources: Sources,
+        emit: Emit,
+        tidy: Callable[[], Awaitable[None]],
     ) -> None:
-        self._runner = runner
+        self._campaign = campaign
+        self._ledger = ledger
+        self._emit = emit
         self._builder = builder
         self._sources = sources
         self._tidy = tidy
@@ -60,17 +77,15 @@ class Bisector:
         async def test(commit: str) -> Verdict:
             scope = Scope(fingerprints, make_revision(commits_of(row.bad) | {"": commit}), trial=True)
             verdict, why = await self._test(cell, scope, repeats, rank)
-            await self._runner.committed()
-            self._runner.console.say(
-                f"{verdict:16}  {cell.id}  at {commit[:10]}{f'  {why}' * bool(why)}", verdict
-            )
+            await self._ledger.committed()
+            self._emit(CommitJudged(cell, commit, verdict, why))
             return verdict
 
         bad = commit_of(row.bad) or ""
-        self._runner.console.say(f"Bisecting {cell.id} between {row.good[:10]} (good) and {bad[:10]} (bad)")
+        self._emit(Noted(f"Bisecting {cell.id} between {row.good[:10]} (good) and {bad[:10]} (bad)"))
         self._judged = []
         try:
-            if not self._runner.campaign.follows(row.bad):
+            if not self._campaign.follows(row.bad):
                 raise _Inconclusive("the companions are no longer those of the failing run")
             candidates = await self._search(row.good, bad, test)
         except (_Inconclusive, GitError) as error:
@@ -78,7 +93,7 @@ class Bisector:
         else:
             row.candidates = " ".join(candidates)
             if len(candidates) == 1:
-                self._runner.console.say(await self._sources.clones[""].describe(candidates[0]))
+                self._emit(Noted(await self._sources.clones[""].describe(candidates[0])))
                 row.outcome, row.message = "found", f"first bad commit: {row.candidates}"
             else:
                 row.outcome = "range"
@@ -86,7 +101,7 @@ class Bisector:
         # The next bisection may follow a mended machine or a rarer failure, so it judges for itself.
         for state in self._judged:
             start_over(state)
-        self._runner.save(row, *self._judged)
+        self._ledger.save(row, *self._judged)
 
     async def _search(self, good: str, bad: str, test: Callable[[str], Awaitable[Verdict]]) -> list[str]:
         clone = self._sources.clones[""]
@@ -143,7 +158,7 @@ class Bisector:
             await self._tidy()
             if scope.fingerprints.inputs.changed:
                 forget_tries(state)
-                self._runner.save(state)
+                self._ledger.save(state)
                 raise _Inconclusive("inputs changed during the bisection")
         self._judged.append(state)
         if work.passed:
@@ -157,7 +172,7 @@ class Bisector:
             if culprit := await self._builder.provide_needs(work):
                 state.reason = f"needs {culprit.cell.id}: {culprit.state.reason}"
                 state.stage, state.outcome = None, culprit.state.outcome
-                self._runner.save(state)
+                self._ledger.save(state)
             else:
                 await self._builder.do(work)
             if state.outcome != "lost":
@@ -175,42 +190,44 @@ def bisect(
         raise BadInput(f"{campaign.file} has no [source], so there are no commits to bisect")
     cell = campaign.one(name)
     fingerprints = Fingerprints(campaign, Inputs(campaign).read())
+    emit = emitter(console)
 
-    async def main(runner: Runner) -> Bisection:
-        runner.check_ready(campaign.with_needs([cell]))
-        sources = Sources(runner)
-        row = open_bisection(runner, cell, *await _ends(runner, sources, cell, good, bad))
-        pipeline = Pipeline(runner, "bisect")
-        builder = OnDemandBuilder(runner, pipeline)
+    async def main(ledger: Ledger, tasks: Tasks, trash: Trash, backends: Backends) -> Bisection:
+        sources = Sources(campaign, trash, backends.supervisors, emit)
+        row = open_bisection(ledger, cell, *await _ends(campaign, ledger, sources, cell, good, bad))
+        pipeline = Pipeline("bisect", campaign, ledger, tasks, trash, backends, emit)
+        builder, cleaner = (
+            OnDemandBuilder(campaign, ledger, pipeline),
+            Cleaner(campaign, ledger, trash, pipeline),
+        )
         in_use = {each.revision for each in pipeline.cells.values()}
         for work, attempt in pipeline.adoptable(fingerprints):
             if attempt.trial:
                 await builder.adopt(work, attempt).wait()
 
         async def tidy() -> None:
-            await retire(runner, pipeline, fingerprints, lambda _, trial: trial)
-            sources.drop_checkouts(but=in_use)
+            await cleaner.retire(fingerprints, lambda _, trial: trial)
+            cleaner.drop_checkouts(but=in_use)
 
-        await Bisector(runner, builder, sources, tidy).bisect(
-            row, cell, fingerprints, repeats or cell.spec.repeats, 0
-        )
+        bisector = Bisector(campaign, ledger, builder, sources, emit, tidy)
+        await bisector.bisect(row, cell, fingerprints, repeats or cell.spec.repeats, 0)
         await pipeline.drained()
         return row
 
-    row = execute(campaign, console, main)
+    row = execute(campaign, campaign.with_needs([cell]), console, main)
     console.say(row.message or "")
     return Exit.PASSED if row.outcome == "found" else Exit.FAILED
 
 
 async def _ends(
-    runner: Runner, sources: Sources, cell: Cell, good: str | None, bad: str | None
+    campaign: Campaign, ledger: Ledger, sources: Sources, cell: Cell, good: str | None, bad: str | None
 ) -> tuple[str, str]:
     """The good commit, and the bad revision."""
-    regression = last_regression(cell, runner.ledger.latest_attempts(cell.id))
+    regression = last_regression(cell, ledger.latest_attempts(cell.id))
     if regression is None and good is None:
         raise BadInput(f"the ledger has no pass of {cell.id} that a failure follows; give --good and --bad")
     good_revision, bad_revision = regression or ("", "")
-    if good is not None or bad is not None or not runner.campaign.follows(bad_revision):
+    if good is not None or bad is not None or not campaign.follows(bad_revision):
         newest = commits_of(await sources.newest())
         known = commits_of(bad_revision)
         commits = {name: known.get(name, commit) for name, commit in newest.items()}

@@ -5,9 +5,11 @@ import os
 import time
 from pathlib import Path
 
+from outlast._campaign.commands.runner import execute
 from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.retire import scratch_folders
-from outlast._campaign.engine.runner import Runner, execute
+from outlast._campaign.engine.trash import Trash
 from outlast._campaign.ui.console import Console
 from outlast._ledger.campaign.rows import commits_of
 
@@ -16,11 +18,15 @@ def prune(campaign: Campaign, keep: float, console: Console) -> int:
     if not campaign.folder.ledger.exists():
         console.say("Nothing has run yet, so there is nothing to prune.")
         return 0
-    return execute(campaign, console, lambda runner: _prune(runner, time.time() - keep))
+    before = time.time() - keep
+    console.say(
+        execute(campaign, (), console, lambda ledger, _, trash, __: _prune(campaign, ledger, trash, before))
+    )
+    return 0
 
 
-async def _prune(runner: Runner, before: float) -> int:
-    folder, ledger = runner.campaign.folder, runner.ledger
+async def _prune(campaign: Campaign, ledger: Ledger, trash: Trash, before: float) -> str:
+    folder = campaign.folder
     queued = ledger.open_attempts()  # a dead runner's Slurm jobs, which may use any folder of their revision
     in_use = {attempt.revision for attempt in queued}
     old_attempts: set[str] = set()
@@ -34,17 +40,17 @@ async def _prune(runner: Runner, before: float) -> int:
             if number in old_attempts:
                 logs += suffix == "log"
                 if entry.is_dir():
-                    runner.discard(str(entry))
+                    trash.discard(str(entry))
                 else:
                     entry.unlink()
         with contextlib.suppress(OSError):
             shelf.rmdir()
-        await runner.committed()  # lets a signal in
+        await ledger.committed()  # lets a signal in
 
     # A state that says its folder is there is not trusted without a look, so none needs changing.
     stages = [
         path
-        for path, state in scratch_folders(runner.campaign, ledger)
+        for path, state in scratch_folders(campaign, ledger)
         if not (state and state.revision in in_use)
         and (state is None or state.attempt is None or str(state.attempt) in old_attempts)
         and os.lstat(path).st_mtime < before
@@ -54,6 +60,5 @@ async def _prune(runner: Runner, before: float) -> int:
         path for path in folder.checkouts.glob("*") if path not in needed and path.stat().st_mtime < before
     ]
     for path in (*stages, *map(str, checkouts)):
-        runner.discard(path)
-    runner.console.say(f"Removed {logs} logs, {len(stages)} scratch folders and {len(checkouts)} checkouts.")
-    return 0
+        trash.discard(path)
+    return f"Removed {logs} logs, {len(stages)} scratch folders and {len(checkouts)} checkouts."

@@ -5,15 +5,21 @@ import os
 import time
 from collections.abc import Sequence
 
-from outlast._campaign.engine.runner import Runner
+from outlast._campaign.backends.supervisors import Supervisors
+from outlast._campaign.engine.ledger import Ledger
+from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.waiting import at_most
 
 _REST = 9  # times as long as the writing took, so that it has at most a tenth of a core
 
 
 class Publisher:
-    def __init__(self, runner: Runner, command: Sequence[str]) -> None:
-        self._runner = runner
+    def __init__(
+        self, command: Sequence[str], ledger: Ledger, tasks: Tasks, supervisors: Supervisors
+    ) -> None:
+        self._ledger = ledger
+        self._tasks = tasks
+        self._supervisors = supervisors
         self._command = command
         self._stale = True
         self._finishing = asyncio.Event()
@@ -23,7 +29,7 @@ class Publisher:
         """There are new results."""
         self._stale = True
         if self._command and (self._task is None or self._task.done()):
-            self._task = self._runner.spawn(self._publish())
+            self._task = self._tasks.spawn(self._publish())
 
     async def finish(self) -> None:
         self._finishing.set()
@@ -35,9 +41,9 @@ class Publisher:
     async def _publish(self) -> None:
         while self._stale:
             self._stale = False
-            await self._runner.committed()
+            await self._ledger.committed()
             start = time.monotonic()
-            done = await self._runner.supervisors.capture(self._command, env=os.environ, timeout=None)
+            done = await self._supervisors.capture(self._command, env=os.environ, timeout=None)
             if done.status != 0:
-                self._runner.warn(f"could not write the pages: {done.stderr.strip()[-500:]}")
+                self._supervisors.warn(f"could not write the pages: {done.stderr.strip()[-500:]}")
             await at_most(_REST * (time.monotonic() - start), self._finishing)

@@ -3,20 +3,28 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from outlast._campaign.backends.registry import Backends
 from outlast._campaign.backends.supervisors import Supervisors
+from outlast._campaign.commands.runner import emitter, execute
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.config.inputs import Inputs, Snapshot
+from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.pipeline import Pipeline
-from outlast._campaign.engine.retire import retire
-from outlast._campaign.engine.runner import Runner, execute
+from outlast._campaign.engine.retire import Cleaner
 from outlast._campaign.engine.source import Sources, clones
 from outlast._campaign.engine.sweep import Sweep
+from outlast._campaign.engine.tasks import Tasks
+from outlast._campaign.engine.trash import Trash
+from outlast._campaign.events import (
+    Noted,
+)
 from outlast._campaign.state import cell_state
 from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.plan import Plan, load_states, make_plan
@@ -44,6 +52,7 @@ class Run:
         self._campaign = campaign
         self._options = options
         self._console = console
+        self._emit = emitter(console)
         self._selected = campaign.with_needs(campaign.matching(options.select))
         self._states: list[CellState] = []
         self._inputs = Inputs(campaign)
@@ -53,7 +62,7 @@ class Run:
         campaign = self._campaign
         campaign.check_variables(self._selected)
         fingerprints = Fingerprints(campaign, self._inputs.read())
-        revision = asyncio.run(_peek(campaign)) if campaign.spec.source else ""
+        revision = asyncio.run(_peek(campaign, self._console.warn)) if campaign.spec.source else ""
         with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
             self._states = load_states(campaign, ledger, Scope(fingerprints, revision))
             _, lost = split_open_attempts(campaign, ledger)
@@ -71,7 +80,7 @@ class Run:
     def run(self) -> int:
         self._snapshots.append(self._inputs.read(most=_QUICK_INPUTS))
         try:
-            execute(self._campaign, self._console, self._sweeps)
+            execute(self._campaign, self._selected, self._console, self._sweeps)
         except Stop:
             if self._states:
                 self._summarise()
@@ -84,35 +93,36 @@ class Run:
             self._console.say("What is missing is spent, or needs a spent cell: see --retry-failed.")
         return plan.exit
 
-    async def _sweeps(self, runner: Runner) -> None:
-        runner.check_ready(self._selected)
-        sources = Sources(runner)
+    async def _sweeps(self, ledger: Ledger, tasks: Tasks, trash: Trash, backends: Backends) -> None:
+        sources = Sources(self._campaign, trash, backends.supervisors, self._emit)
         revision = await sources.newest()
-        pipeline = Pipeline(runner, "run")
-        scope = self._scope(runner, revision)
+        new_pipeline = partial(Pipeline, "run", self._campaign, ledger, tasks, trash, backends, self._emit)
+        pipeline = new_pipeline()
+        scope = self._scope(ledger, revision)
         cells = self._selected
         if slow := self._snapshots[0].unread:
-            scope, cells = await self._read_slow_inputs(runner, pipeline, sources, scope, slow)
+            scope, cells = await self._read_slow_inputs(ledger, pipeline, sources, scope, slow)
         self._inputs.remember()
-        runner.save(*self._forget(cells))
+        ledger.save(*self._forget(cells))
         afresh = {self._states[cell.index].fingerprint for cell in cells if self._options.fresh}
         while True:
-            await runner.committed()
-            self._console.say(f"{self._plan(self._selected)}{_at(revision)}")
-            await self._sweep(runner, pipeline, sources, scope, cells, afresh)
+            await ledger.committed()
+            self._emit(Noted(f"{self._plan(self._selected)}{_at(revision)}"))
+            await self._sweep(ledger, pipeline, sources, scope, cells, afresh)
             await self._snapshots[-1].compare({cell.job for cell in self._selected})
             if self._changed_inputs() or not (
                 self._options.until_settled and self._plan(self._selected).to_do
             ):
                 break
-            pipeline, cells = Pipeline(runner, "run"), self._selected
+            pipeline, cells = new_pipeline(), self._selected
         if revision:
-            await retire(runner, pipeline, scope.fingerprints, lambda other, _: other != revision)
-            sources.drop_checkouts(but=[revision])
+            cleaner = Cleaner(self._campaign, ledger, trash, pipeline)
+            await cleaner.retire(scope.fingerprints, lambda other, _: other != revision)
+            cleaner.drop_checkouts(but=[revision])
 
     async def _sweep(
         self,
-        runner: Runner,
+        ledger: Ledger,
         pipeline: Pipeline,
         sources: Sources,
         scope: Scope,
@@ -130,32 +140,34 @@ class Run:
             adopted = [
                 (work, each) for work, each in adopted if work.cell in chosen or each.partition in used
             ]
-        Sweep(runner, pipeline, scope, self._states, plan).begin(cells, adopted)
+        Sweep(self._campaign, ledger, pipeline, self._emit, scope, self._states, plan).begin(cells, adopted)
         await pipeline.drained()
 
     async def _read_slow_inputs(
-        self, runner: Runner, pipeline: Pipeline, sources: Sources, scope: Scope, slow: set[str]
+        self, ledger: Ledger, pipeline: Pipeline, sources: Sources, scope: Scope, slow: set[str]
     ) -> tuple[Scope, list[Cell]]:
         """Cells that have nothing to do with those jobs start meanwhile. Returns the rest, and their scope."""
         waiting = self._campaign.connected(slow)
         early = [cell for cell in self._selected if cell.job not in waiting]
-        if runner.ledger.open_attempts():  # which cells those are cannot be told yet
+        if ledger.open_attempts():  # which cells those are cannot be told yet
             early = []
-        self._console.say(f"Reading the inputs of {', '.join(sorted(slow))}")
+        self._emit(Noted(f"Reading the inputs of {', '.join(sorted(slow))}"))
         begun = self._states
         if early:
-            runner.save(*self._forget(early))
+            ledger.save(*self._forget(early))
             await sources.check_out(scope.revision)
-            Sweep(runner, pipeline, scope, begun, self._plan(early)).begin(early, ())
+            Sweep(self._campaign, ledger, pipeline, self._emit, scope, begun, self._plan(early)).begin(
+                early, ()
+            )
         self._snapshots.append(await asyncio.to_thread(self._inputs.read))
-        scope = self._scope(runner, scope.revision)
+        scope = self._scope(ledger, scope.revision)
         for cell in early:
             self._states[cell.index] = begun[cell.index]
         return scope, [cell for cell in self._selected if cell.job in waiting] if early else self._selected
 
-    def _scope(self, runner: Runner, revision: str) -> Scope:
+    def _scope(self, ledger: Ledger, revision: str) -> Scope:
         scope = Scope(Fingerprints(self._campaign, self._snapshots[-1]), revision)
-        self._states = load_states(self._campaign, runner.ledger, scope)
+        self._states = load_states(self._campaign, ledger, scope)
         return scope
 
     def _plan(self, cells: Sequence[Cell]) -> Plan:
@@ -200,9 +212,9 @@ def _at(revision: str) -> str:
     return f", at commit {commit[:10]}" if (commit := commit_of(revision)) else ""
 
 
-async def _peek(campaign: Campaign) -> str:
+async def _peek(campaign: Campaign, warn: Callable[[str], None]) -> str:
     with Path(os.devnull).open() as no_lock:
-        supervisors = Supervisors(str(campaign.home), no_lock.fileno())
+        supervisors = Supervisors(str(campaign.home), no_lock.fileno(), warn)
         try:
             return make_revision(
                 {name: await each.peek() for name, each in clones(campaign, supervisors).items()}

@@ -8,23 +8,33 @@ from collections.abc import Coroutine, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from outlast._campaign.backends.registry import Backends
 from outlast._campaign.commands.bisect import Bisector, open_bisection
 from outlast._campaign.commands.publish import Publisher
+from outlast._campaign.commands.runner import emitter, execute
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints, Scope, digest
 from outlast._campaign.config.inputs import Inputs
 from outlast._campaign.engine.builder import OnDemandBuilder
+from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.pipeline import Pipeline
-from outlast._campaign.engine.retire import clean_up, retire
+from outlast._campaign.engine.retire import Cleaner, clean_up
 from outlast._campaign.engine.rotation import Rotation
-from outlast._campaign.engine.runner import Runner, execute
 from outlast._campaign.engine.source import GitError, Sources
+from outlast._campaign.engine.tasks import Tasks
+from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work
+from outlast._campaign.events import (
+    Emit,
+    Noted,
+    TurnBlocked,
+    Warned,
+)
 from outlast._campaign.state.cell_state import forget_passes
 from outlast._campaign.state.history import is_conclusive, last_regression
 from outlast._campaign.ui.console import Console
-from outlast._campaign.waiting import at_most
+from outlast._campaign.waiting import TaskSet, at_most
 from outlast._ledger.campaign.rows import Bisection, Folder, commit_of
 from outlast._system.errors import BadInput, Exit
 from outlast._system.quantities import format_duration
@@ -50,17 +60,10 @@ def soak(campaign: Campaign, options: Options, console: Console) -> int:
     cells = [cell for cell in campaign.matching(options.select) if cell.job not in campaign.needed_jobs]
     if not cells:
         raise BadInput("soak goes round the jobs that no other job needs, and --select picks none of those")
-    inputs = Inputs(campaign)
-    fingerprints = Fingerprints(campaign, inputs.read())
-    tally: Counter[str] = Counter()
-
-    async def main(runner: Runner) -> None:
-        runner.check_ready(campaign.with_needs(cells))
-        inputs.remember()
-        await Soak(runner, options, cells, inputs, fingerprints, tally).run()
-
+    soaking = Soak(campaign, options, cells, emitter(console))
+    tally = soaking.tally
     try:
-        execute(campaign, console, main)
+        execute(campaign, campaign.with_needs(cells), console, soaking.run)
     finally:
         if tally:
             counts = ", ".join(f"{count} {outcome}" for outcome, count in tally.most_common())
@@ -69,35 +72,16 @@ def soak(campaign: Campaign, options: Options, console: Console) -> int:
 
 
 class Soak:
-    def __init__(
-        self,
-        runner: Runner,
-        options: Options,
-        cells: Sequence[Cell],
-        inputs: Inputs,
-        fingerprints: Fingerprints,
-        tally: Counter[str],
-    ) -> None:
-        self._runner = runner
+    def __init__(self, campaign: Campaign, options: Options, cells: Sequence[Cell], emit: Emit) -> None:
+        self._campaign = campaign
         self._options = options
         self._cells = cells
-        self._inputs = inputs
-        self._fingerprints = fingerprints
-        self._tally = tally
-        self._pipeline = Pipeline(runner, "soak")
-        self._builder = OnDemandBuilder(runner, self._pipeline)
-        self._sources = Sources(runner)
-        self._publisher = Publisher(runner, options.publish)
-        self._rotation_id = int(digest(runner.campaign.file.name, *sorted(options.select))[:12], 16)
-        self._rotation = Rotation(
-            cells,
-            runner.ledger.place(self._rotation_id),
-            self._pipeline.pools,
-            self._begin,
-            turns=options.cells,
-            rounds=options.rounds,
-        )
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._emit = emit
+        self._inputs = Inputs(campaign)
+        self._fingerprints = Fingerprints(campaign, self._inputs.read())
+        self._rotation_id = int(digest(campaign.file.name, *sorted(options.select))[:12], 16)
+        self.tally: Counter[str] = Counter()  # turns, by how they ended
+        self._turns = TaskSet()
         self._closed = asyncio.Event()
         self._quick_failures: Counter[Cell] = Counter()  # since the last pass of any cell
 
@@ -106,18 +90,32 @@ class Soak:
         self._tidied_for: set[str | None] = set()
         self._tidying = asyncio.Lock()
 
-        self._bisector = Bisector(runner, self._builder, self._sources, lambda: self._tidy(force=True))
         self._adopted_trials: list[str] = []  # their revisions
         self._bisecting = asyncio.Lock()
         self._considered: dict[Cell, str] = {}  # the revision of each cell's last failure
 
-    async def run(self) -> None:
+    async def run(self, ledger: Ledger, tasks: Tasks, trash: Trash, backends: Backends) -> None:
+        campaign, options, emit = self._campaign, self._options, self._emit
+        self._inputs.remember()
+        self._ledger, self._tasks = ledger, tasks
+        self._pipeline = Pipeline("soak", campaign, ledger, tasks, trash, backends, emit)
+        self._builder = OnDemandBuilder(campaign, ledger, self._pipeline)
+        self._cleaner = Cleaner(campaign, ledger, trash, self._pipeline)
+        self._sources = Sources(campaign, trash, backends.supervisors, emit)
+        self._publisher = Publisher(options.publish, ledger, tasks, backends.supervisors)
+        self._bisector = Bisector(
+            campaign, ledger, self._builder, self._sources, emit, lambda: self._tidy(force=True)
+        )
+        place = ledger.place(self._rotation_id)
+        self._rotation = Rotation(
+            self._cells, place, self._pipeline.pools, self._begin, turns=options.cells, rounds=options.rounds
+        )
         if self._options.duration is not None:
             asyncio.get_running_loop().call_later(self._options.duration, self._close)
         busy = self._adopt()
         if self._options.bisect:
-            cells = {cell.id: cell for cell in self._runner.campaign.with_needs(self._cells)}
-            for row in self._runner.ledger.bisections():
+            cells = {cell.id: cell for cell in self._campaign.with_needs(self._cells)}
+            for row in self._ledger.bisections():
                 if row.outcome == "running" and (cell := cells.get(row.cell)):
                     resting = cell in self._cells and cell not in busy
                     self._spawn(self._bisect(cell, row, 0, then=[cell] * resting))
@@ -125,14 +123,12 @@ class Soak:
         if self._options.cells is None:  # the first result may be a day away
             self._publisher.wake()
         self._rotation.offer(cell for cell in self._cells if cell not in busy)
-        while self._tasks:
-            await asyncio.wait(self._tasks)
+        await self._turns.drain()
         await self._pipeline.drained()
         await self._publisher.finish()
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := self._runner.spawn(coroutine))
-        task.add_done_callback(self._tasks.discard)
+        self._turns.track(self._tasks.spawn(coroutine))
 
     def _close(self) -> None:
         self._rotation.closed = True
@@ -172,12 +168,12 @@ class Soak:
             await asyncio.sleep(0.25)
         await self._reread_inputs()
         revision = self._newest = await self._sources.newest()
-        if self._runner.stopping:
+        if self._tasks.stopping:
             return
         start = time.monotonic()
         row = self._pipeline.row(cell)
         row.round += 1
-        self._runner.save(row, self._rotation.place(self._rotation_id))
+        self._ledger.save(row, self._rotation.place(self._rotation_id))
         with self._using(revision):
             culprit = await self._make(cell, Scope(self._fingerprints, revision, round=row.round), rank)
         pause = self._pause(cell, failed=culprit is not None, seconds=time.monotonic() - start)
@@ -210,12 +206,11 @@ class Soak:
         if blocker:
             forget_passes(work.state)
             self._pipeline.note(work)
-            await self._runner.committed()
+            await self._ledger.committed()
             cause = work.state.reason if blocker is work else f"needs {blocker.cell.id}"
-            at = f"at {commit[:10]}  " if (commit := commit_of(work.scope.revision)) else ""
-            self._runner.console.say(f"{'blocked':16}  {work.cell.id}  {at}{cause}", "blocked")
+            self._emit(TurnBlocked(work.cell, work.scope.revision, cause))
         missed = "blocked" if blocker else "cancelled" if work.outdated else "failed"
-        self._tally["passed" if work.passed else missed] += 1
+        self.tally["passed" if work.passed else missed] += 1
         if work.passed:
             await clean_up(self._pipeline, work)
         self._publisher.wake()
@@ -232,8 +227,8 @@ class Soak:
         longest = max(_LONGEST_PAUSE, len(self._cells))
         pause: float = min(_FIRST_PAUSE * 2 ** min(streak - 2, 30), longest)
         if cell is next(iter(self._quick_failures)) and pause >= 1:
-            self._runner.warn(
-                f"cells keep failing at once, so each waits {format_duration(pause)} for its turn"
+            self._emit(
+                Warned(f"cells keep failing at once, so each waits {format_duration(pause)} for its turn")
             )
         return pause
 
@@ -243,8 +238,8 @@ class Soak:
         if snapshot.changed:
             fresh = await asyncio.to_thread(self._inputs.read, strict=False)
             if self._fingerprints.inputs is snapshot:
-                self._runner.warn(f"inputs have changed, such as {min(map(min, snapshot.changed.values()))}")
-                self._fingerprints = Fingerprints(self._runner.campaign, fresh)
+                self._emit(Warned(f"inputs have changed, such as {min(map(min, snapshot.changed.values()))}"))
+                self._fingerprints = Fingerprints(self._campaign, fresh)
 
     # Old revisions
 
@@ -268,9 +263,9 @@ class Soak:
         async with self._tidying:
             if self._sources.clones and (force or self._tidied_for != self._live()):
                 self._tidied_for = self._live()
-                await retire(self._runner, self._pipeline, self._fingerprints, stale)
+                await self._cleaner.retire(self._fingerprints, stale)
                 if self._newest:
-                    self._sources.drop_checkouts(but=list(filter(None, self._live() | self._tidied_for)))
+                    self._cleaner.drop_checkouts(but=list(filter(None, self._live() | self._tidied_for)))
 
     # Bisection
 
@@ -280,19 +275,19 @@ class Soak:
         if self._considered.get(cell) == revision or not is_conclusive(cell, failed.state):
             return None
         self._considered[cell] = revision
-        ledger = self._runner.ledger
-        self._runner.commit()
+        ledger = self._ledger
+        ledger.commit()
         last_good, bad = last_regression(cell, ledger.latest_attempts(cell.id)) or ("", "")
         good = commit_of(last_good)
         if good is None or any(
             (row.cell, row.good, row.bad) == (cell.id, good, bad) for row in ledger.bisections()
         ):
             return None
-        return open_bisection(self._runner, cell, good, bad)
+        return open_bisection(ledger, cell, good, bad)
 
     async def _bisect(self, cell: Cell, row: Bisection, rank: int, then: Sequence[Cell]) -> None:
         async with self._bisecting:
             await self._bisector.bisect(row, cell, self._fingerprints, cell.spec.repeats, rank)
-        self._runner.console.say(f"{cell.id}: {row.message}")
+        self._emit(Noted(f"{cell.id}: {row.message}"))
         self._publisher.wake()
         self._rotation.offer(then)

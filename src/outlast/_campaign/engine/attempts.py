@@ -17,10 +17,22 @@ import msgspec
 import psutil
 
 from outlast._campaign.backends.interface import Backend, Command, Ending, Progress, StillQueued
+from outlast._campaign.backends.registry import Backends
+from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.spec import listed
-from outlast._campaign.engine.runner import Runner
+from outlast._campaign.engine.ledger import Ledger
+from outlast._campaign.engine.tasks import Tasks
+from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work, command_for
+from outlast._campaign.events import (
+    AttemptEnded,
+    AttemptQueued,
+    AttemptStarted,
+    Emit,
+    Noted,
+    Warned,
+)
 from outlast._campaign.supervisor import judge
 from outlast._ledger.campaign.rows import Attempt, CellRow, Folder, Stage
 from outlast._system.errors import Exit
@@ -42,17 +54,33 @@ class Slot(Protocol):
 
 
 class Attempts:
-    def __init__(self, runner: Runner, cells: dict[str, CellRow]) -> None:
-        self._runner = runner
-        self._campaign = runner.campaign
-        self._cells = cells
+    """Makes the attempts of one sweep."""
+
+    def __init__(
+        self,
+        sweep: int,
+        campaign: Campaign,
+        ledger: Ledger,
+        tasks: Tasks,
+        trash: Trash,
+        backends: Backends,
+        emit: Emit,
+    ) -> None:
+        self._sweep = sweep
+        self._campaign = campaign
+        self._ledger = ledger
+        self._tasks = tasks
+        self._trash = trash
+        self._backends = backends
+        self._emit = emit
+        self.rows = ledger.cells()
         self._commands: dict[asyncio.Task[None] | None, tuple[Backend, str, Attempt]] = {}
 
     def row(self, cell: Cell) -> CellRow:
-        if (row := self._cells.get(cell.id)) is None:
+        if (row := self.rows.get(cell.id)) is None:
             params = msgspec.json.encode(cell.plain_params).decode()
-            row = self._cells[cell.id] = CellRow(cell.id, cell.job, params, "")
-            self._runner.save(row)
+            row = self.rows[cell.id] = CellRow(cell.id, cell.job, params, "")
+            self._ledger.save(row)
         return row
 
     def note(self, work: Work) -> None:
@@ -60,45 +88,49 @@ class Attempts:
         row, scope = self.row(work.cell), work.scope
         if not scope.trial and row.revision != scope.revision:
             row.revision = scope.revision
-            self._runner.save(row)
-        self._runner.save(work.state)
+            self._ledger.save(row)
+        self._ledger.save(work.state)
 
-    async def make(self, work: Work, stage: Stage, rung: int, slot: Slot) -> tuple[Attempt, dict[str, float]]:
-        """Returns the attempt with its outcome set, and its metrics. Saving that is the caller's job."""
+    async def make(self, work: Work, stage: Stage, rung: int, slot: Slot) -> Attempt:
+        """Returns the attempt with its outcome and metrics set. Saving that is the caller's job."""
         cell, state = work.cell, work.state
         partition = {Stage.BUILD: cell.build_partition, Stage.RUN: cell.partition}.get(stage, "local")
         if stage is Stage.RUN and cell.spec.idle is not None and self._campaign.is_local(partition):
             await self._wait_until_idle(work, cell.spec.idle)
         begins_empty = stage is Stage.BUILD or (stage is Stage.RUN and state.folder != Folder.READY)
         attempt = self._open(work, stage, rung, partition)
-        backend = self._runner.backend(partition)
+        backend = self._backends.of(partition)
         submitted = False
+        self._emit(AttemptStarted(attempt, cell))
         try:
-            with self._runner.console.running(attempt, cell):
-                await self._runner.committed()
-                self._make_folders(work, attempt, begins_empty)
-                submitted = True
-                ending = await self._execute(backend, command_for(self._campaign, work, attempt), attempt)
-                return attempt, await self._judge(work, attempt, ending, slot)
+            await self._ledger.committed()
+            self._make_folders(work, attempt, begins_empty)
+            submitted = True
+            ending = await self._execute(backend, command_for(self._campaign, work, attempt), attempt)
+            await self._judge(work, attempt, ending, slot)
+            return attempt
         except BaseException:
             # A job that outlives the runner stays open, and the next sweep learns its result.
             if not (submitted and backend.outlives_runner):
                 attempt.outcome = "cancelled"
-                self._runner.save(attempt)
+                self._ledger.save(attempt)
             raise
+        finally:
+            self._emit(AttemptEnded(attempt))
 
-    async def adopt(self, work: Work, attempt: Attempt, slot: Slot) -> tuple[Attempt, dict[str, float]]:
-        backend = self._runner.backend(attempt.partition)
+    async def adopt(self, work: Work, attempt: Attempt, slot: Slot) -> None:
+        backend = self._backends.of(attempt.partition)
         command = command_for(self._campaign, work, attempt)
-        self._runner.console.queued(attempt, "adopted")
-        with self._runner.console.running(attempt, work.cell):
+        self._emit(AttemptStarted(attempt, work.cell, adopted=True))
+        try:
             self._make_folders(work, attempt, empty=False)
-            ending = await self._execute(backend, command, attempt, adopt=True)
-            return attempt, await self._judge(work, attempt, ending, slot)
+            await self._judge(work, attempt, await self._execute(backend, command, attempt, adopt=True), slot)
+        finally:
+            self._emit(AttemptEnded(attempt))
 
     async def abandon(self, attempt: Attempt, scheduler: str, why: str) -> None:
         """Cancel a dead runner's job whose result nobody could judge or use."""
-        backend = self._runner.scheduler(scheduler)
+        backend = self._backends.named(scheduler)
         token = attempt.token or ""
         command = Command(
             token, [], {}, str(self._campaign.home), Path(self._campaign.folder.log(attempt.id)), None
@@ -106,8 +138,8 @@ class Attempts:
         asyncio.get_running_loop().call_soon(backend.cancel, token)
         await self._execute(backend, command, attempt, adopt=True)
         attempt.outcome, attempt.reason, attempt.waiting = "cancelled", why, None
-        self._runner.save(attempt)
-        self._runner.warn(f"cancelled job {attempt.job_id or token} of {attempt.cell}: {why}")
+        self._ledger.save(attempt)
+        self._emit(Warned(f"cancelled job {attempt.job_id or token} of {attempt.cell}: {why}"))
 
     def interrupt(self, task: asyncio.Task[None]) -> None:
         """A command is cancelled through its back end, which waits for it to be gone."""
@@ -117,20 +149,20 @@ class Attempts:
         backend, token, attempt = self._commands[task]
         if backend.outlives_runner:
             attempt.reason = _BEING_CANCELLED
-            self._runner.save(attempt)
+            self._ledger.save(attempt)
         backend.cancel(token)
 
     def _open(self, work: Work, stage: Stage, rung: int, partition: str) -> Attempt:
-        runner, scope, state = self._runner, work.scope, work.state
+        ledger, scope, state = self._ledger, work.scope, work.state
         definition, keys = scope.fingerprints.definition(work.cell)
-        runner.ledger.define(definition, keys)
+        ledger.define(definition, keys)
         attempt = Attempt(
             id=self._next_id(),
             cell=work.cell.id,
             fingerprint=state.fingerprint,
             definition=definition,
             revision=scope.revision,
-            sweep=runner.sweep,
+            sweep=self._sweep,
             round=scope.round,
             trial=scope.trial,
             stage=stage.value,
@@ -138,19 +170,19 @@ class Attempts:
             rung=rung,
             partition=partition,
             started=time.time(),
-            token=f"outlast-{uuid.uuid4().hex}" if runner.backend(partition).outlives_runner else None,
+            token=f"outlast-{uuid.uuid4().hex}" if self._backends.of(partition).outlives_runner else None,
         )
         state.folder = {Stage.BUILD: Folder.OPEN, Stage.RUN: Folder.READY}.get(stage, Folder.CLEANING)
         if stage is Stage.CLEANUP:
-            runner.save(state)  # it may be of a revision that the cell has left behind
+            ledger.save(state)  # it may be of a revision that the cell has left behind
         else:
             self.note(work)
-        runner.save(attempt)
+        ledger.save(attempt)
         return attempt
 
     def _next_id(self) -> int:
         """One that has no files: a ledger that was deleted, or restored from a backup, knows fewer attempts."""
-        while os.path.exists(self._campaign.folder.output(number := self._runner.ledger.next_id("attempts"))):
+        while os.path.exists(self._campaign.folder.output(number := self._ledger.next_id("attempts"))):
             pass
         return number
 
@@ -164,7 +196,7 @@ class Attempts:
                 os.makedirs(path)
             except FileExistsError:
                 if must_be_empty:
-                    self._runner.discard(path)
+                    self._trash.discard(path)
                     os.mkdir(path)
 
     async def _execute(
@@ -173,9 +205,9 @@ class Attempts:
         def report(progress: Progress) -> None:
             news = attempt.job_id != progress.job_id
             attempt.job_id, attempt.waiting = progress.job_id, progress.waiting
-            self._runner.save(attempt)
+            self._ledger.save(attempt)
             if news:
-                self._runner.console.queued(attempt, "queued")
+                self._emit(AttemptQueued(attempt))
 
         task = asyncio.current_task()
         self._commands[task] = (backend, command.token, attempt)
@@ -186,18 +218,18 @@ class Attempts:
                 ending = await backend.run(command, report)
         except StillQueued:
             job = attempt.job_id or attempt.token
-            self._runner.warn(f"could not cancel job {job} of {attempt.cell}; the next sweep adopts it")
+            self._emit(Warned(f"could not cancel job {job} of {attempt.cell}; the next sweep adopts it"))
             raise asyncio.CancelledError from None
         finally:
             del self._commands[task]
         # A service manager signals every process at once, so commands may die of the stop itself.
-        died_of_stop = self._runner.stopping and not backend.outlives_runner and ending.outcome == "failed"
+        died_of_stop = self._tasks.stopping and not backend.outlives_runner and ending.outcome == "failed"
         was_cancelled = ending.outcome == "lost" and (
-            attempt.reason == _BEING_CANCELLED or self._runner.stopping
+            attempt.reason == _BEING_CANCELLED or self._tasks.stopping
         )
         return Ending("cancelled", None, ending.seconds) if died_of_stop or was_cancelled else ending
 
-    async def _judge(self, work: Work, attempt: Attempt, ending: Ending, slot: Slot) -> dict[str, float]:
+    async def _judge(self, work: Work, attempt: Attempt, ending: Ending, slot: Slot) -> None:
         job = work.cell.spec
         outcome, reason = ending.outcome, ending.reason
         values: dict[str, float] = {}
@@ -215,10 +247,8 @@ class Attempts:
                     outcome, reason = "cancelled", change
         reason = reason and reason.encode(errors="backslashreplace").decode()  # a path may be any bytes
         attempt.outcome, attempt.reason, attempt.waiting = outcome, reason, None
-        if outcome != "passed" or not values:
-            return {}
-        attempt.metrics = msgspec.json.encode(values).decode()
-        return values
+        if outcome == "passed" and values:
+            attempt.metrics = msgspec.json.encode(values).decode()
 
     async def _scan(self, work: Work, attempt: Attempt, slot: Slot) -> tuple[str | None, dict[str, float]]:
         job = work.cell.spec
@@ -227,16 +257,16 @@ class Attempts:
         patterns = (listed(job.expect), listed(job.reject), metrics)
         try:
             with _at_most_briefly(slot):
-                return await self._runner.supervisors.call(judge.judge, log, *patterns)
+                return await self._backends.supervisors.call(judge.judge, log, *patterns)
         except FileNotFoundError:
             return "its log has gone", {}
 
     async def _check(self, work: Work, attempt: Attempt, slot: Slot) -> str | None:
-        if self._runner.stopping:
+        if self._tasks.stopping:
             raise asyncio.CancelledError
         await slot.exchange_for_local()
         command = command_for(self._campaign, work, attempt, check=True)
-        ending = await self._execute(self._runner.backend("local"), command, attempt)
+        ending = await self._execute(self._backends.of("local"), command, attempt)
         if ending.outcome == "cancelled":
             raise asyncio.CancelledError
         if ending.outcome == "passed":
@@ -260,12 +290,10 @@ class Attempts:
             if time.monotonic() - start >= patience:
                 found = f"{busy:.1f} cores are still busy after {format_duration(patience)}"
                 wanted = f"{work.cell.id} wants an idle machine (at most {most:g})"
-                self._runner.stop(Exit.TRY_AGAIN, f"{found}, and {wanted}")
+                self._tasks.stop(Exit.TRY_AGAIN, f"{found}, and {wanted}")
                 raise asyncio.CancelledError
             if not told:
-                self._runner.console.say(
-                    f"{work.cell.id} waits for an idle machine: {busy:.1f} cores are busy"
-                )
+                self._emit(Noted(f"{work.cell.id} waits for an idle machine: {busy:.1f} cores are busy"))
                 told = True
 
 

@@ -4,11 +4,12 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 
+from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Scope
 from outlast._campaign.config.needs import needed_by
+from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.pipeline import Pipeline
-from outlast._campaign.engine.runner import Runner
 from outlast._campaign.engine.work import Work
 from outlast._campaign.state.cell_state import forget_passes, has_folder
 from outlast._ledger.campaign.rows import Attempt, CellState
@@ -26,15 +27,18 @@ class _Failure:
 
 
 class OnDemandBuilder:
-    def __init__(self, runner: Runner, pipeline: Pipeline) -> None:
-        self._runner = runner
+    """Builds a cell's needs when it asks for them, once for all who ask together."""
+
+    def __init__(self, campaign: Campaign, ledger: Ledger, pipeline: Pipeline) -> None:
+        self._campaign = campaign
+        self._ledger = ledger
         self._pipeline = pipeline
         self._under_way: dict[str, asyncio.Event] = {}  # by fingerprint
         self._failures: dict[Cell, _Failure] = {}
 
     def work(self, cell: Cell, scope: Scope, rank: int) -> Work:
         fingerprint = scope.fingerprint(cell)
-        state = self._runner.ledger.cell_states([fingerprint]).get(fingerprint)
+        state = self._ledger.cell_states([fingerprint]).get(fingerprint)
         return Work(cell, scope, state or CellState(fingerprint, cell.id, scope.revision), rank=rank)
 
     def adopt(self, work: Work, attempt: Attempt) -> asyncio.Event:
@@ -71,7 +75,7 @@ class OnDemandBuilder:
             waited = True
             await ended.wait()
         work = self.work(cell, scope, dependant.rank)
-        if work.passed and has_folder(self._runner.campaign, cell, work.state):
+        if work.passed and has_folder(self._campaign, cell, work.state):
             return None
         if failure := self._known_failure(work, asker, just_failed=waited):
             return failure.culprit

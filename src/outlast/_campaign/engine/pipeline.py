@@ -11,12 +11,21 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 
+from outlast._campaign.backends.registry import Backends
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.engine.attempts import Attempts
-from outlast._campaign.engine.runner import Runner
+from outlast._campaign.engine.ledger import Ledger
+from outlast._campaign.engine.tasks import Tasks
+from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work
+from outlast._campaign.events import (
+    Emit,
+    ResultCommitted,
+    Warned,
+)
 from outlast._campaign.state import cell_state
+from outlast._campaign.waiting import TaskSet
 from outlast._ledger.campaign.rows import Attempt, Folder, Stage
 from outlast._scheduler import model
 from outlast._scheduler.scheduler import Scheduler
@@ -63,21 +72,33 @@ def pools(campaign: Campaign) -> dict[str, model.Pool]:
 
 
 class Pipeline:
-    def __init__(self, runner: Runner, kind: str) -> None:
-        self._runner = runner
-        self._campaign = runner.campaign
-        self.cells = runner.ledger.cells()
-        self.pools = pools(self._campaign)
+    def __init__(
+        self,
+        kind: str,
+        campaign: Campaign,
+        ledger: Ledger,
+        tasks: Tasks,
+        trash: Trash,
+        backends: Backends,
+        emit: Emit,
+    ) -> None:
+        """Begins a sweep of this `kind` in the ledger."""
+        self._campaign = campaign
+        self._ledger = ledger
+        self._tasks = tasks
+        self._trash = trash
+        self._emit = emit
+        self.pools = pools(campaign)
         self.retrying: set[_Unit] = set()  # those that wait for, or are in, a quiet retry
-        self._attempts = Attempts(runner, self.cells)
+        self._sweep = ledger.begin_sweep(kind, campaign.file.name)
+        self._attempts = Attempts(self._sweep, campaign, ledger, tasks, trash, backends, emit)
         self._scheduler: Scheduler[_Payload] = Scheduler(self.pools)
-        self._tasks: set[asyncio.Task[None]] = set()
-        self.note, self.row = self._attempts.note, self._attempts.row
-        runner.sweep = runner.ledger.begin_sweep(kind, self._campaign.file.name)
-        runner.on_stop = self._stop
+        self._running = TaskSet()
+        self.cells, self.note, self.row = self._attempts.rows, self._attempts.note, self._attempts.row
+        tasks.on_stop = self._stop
         for name, pool in self.pools.items():
             if pool.slots < (self._campaign.partitions[name].max_jobs or 0):
-                runner.warn(f"the limit on open files (ulimit -n) leaves `{name}` {pool.slots} slots")
+                emit(Warned(f"the limit on open files (ulimit -n) leaves `{name}` {pool.slots} slots"))
 
     def start(self, works: Iterable[Work]) -> None:
         """Take each on from where its state says it is."""
@@ -94,10 +115,8 @@ class Pipeline:
         self, fingerprints: Fingerprints, afresh: Collection[str] = ()
     ) -> list[tuple[Work, Attempt]]:
         """A dead runner's jobs, each with its work. Those that fit no cell of today's file are cancelled."""
-        ledger = self._runner.ledger
-        attempts = [
-            each for each in ledger.open_attempts() if each.token and each.sweep != self._runner.sweep
-        ]
+        ledger = self._ledger
+        attempts = [each for each in ledger.open_attempts() if each.token and each.sweep != self._sweep]
         cells = {cell.id: cell for cell in self._campaign.cells} if attempts else {}
         found = []
         for attempt in attempts:
@@ -119,7 +138,7 @@ class Pipeline:
                 found.append((Work(cell, scope, state, rank=cell.index, turn_passes=passes), attempt))
                 continue
             scheduler = ledger.definitions()[attempt.definition][keys]["scheduler"]
-            self._track(self._runner.spawn(self._attempts.abandon(attempt, scheduler, why)))
+            self._running.track(self._tasks.spawn(self._attempts.abandon(attempt, scheduler, why)))
         return found
 
     def clean(self, work: Work, then: Callable[[], None]) -> None:
@@ -135,9 +154,8 @@ class Pipeline:
         then()
 
     async def drained(self) -> None:
-        while self._tasks:
-            await asyncio.wait(self._tasks)
-        await self._runner.committed()
+        await self._running.drain()
+        await self._ledger.committed()
 
     # The scheduler
 
@@ -145,13 +163,13 @@ class Pipeline:
         self._obey(self._scheduler.handle(event))
 
     def _obey(self, commands: Iterable[model.Command[_Payload]]) -> None:
-        if self._runner.stopping:
+        if self._tasks.stopping:
             return  # nothing starts any more, and results are in their cells' states already
         for command in commands:
             if isinstance(command, model.Start):
                 payload = command.lease.units[0].payload
                 if isinstance(payload, _Step):
-                    self._track(self._runner.spawn(self._serve(command.lease, payload)))
+                    self._running.track(self._tasks.spawn(self._serve(command.lease, payload)))
                 elif not payload.done():
                     payload.set_result(command.lease)
             elif isinstance(command, model.Requeued) and command.why is model.Again.RETRY:
@@ -166,18 +184,16 @@ class Pipeline:
                     step.work.end()
             elif isinstance(command, model.Tripped):
                 after, key = command.breaker.after, command.breaker.key
-                self._runner.warn(
-                    f"breaker: {after} cells of {key} failed in a row; the rest wait for the next sweep"
+                self._emit(
+                    Warned(
+                        f"breaker: {after} cells of {key} failed in a row; the rest wait for the next sweep"
+                    )
                 )
 
-    def _track(self, task: asyncio.Task[None]) -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
     def _stop(self) -> Iterable[asyncio.Task[None]]:
-        for task in self._tasks:
+        for task in self._running:
             self._attempts.interrupt(task)
-        return self._tasks
+        return self._running
 
     def _next_stage(self, work: Work) -> Stage:
         job = work.cell.spec
@@ -211,24 +227,24 @@ class Pipeline:
 
     async def _serve(self, lease: model.Lease[_Payload], step: _Step) -> None:
         unit, work, slot = lease.units[0], step.work, _Slot(self, lease)
-        adopted, step.adopted = step.adopted, None
-        if adopted:
-            attempt, values = await self._attempts.adopt(work, adopted, slot)
+        attempt, step.adopted = step.adopted, None
+        if attempt:
+            await self._attempts.adopt(work, attempt, slot)
         elif work.outdated and step.stage is not Stage.CLEANUP:
             self.handle(model.Finished(unit, model.Outcome.CANCELLED))
             slot.release()
             return
         else:
-            attempt, values = await self._attempts.make(work, step.stage, unit.rung, slot)
-        self._runner.save(attempt, work.state)
-        self._runner.after_commit(
-            partial(self._runner.console.result, attempt, work.cell, work.passes_wanted)
+            attempt = await self._attempts.make(work, step.stage, unit.rung, slot)
+        self._ledger.save(attempt, work.state)
+        self._ledger.after_commit(
+            partial(self._emit, ResultCommitted(attempt, work.cell, work.passes_wanted))
         )
         if step.then:
             self._cleaned(work, attempt)
             step.then()
         elif attempt.outcome == "passed":
-            self._passed(step, unit, attempt, values)
+            self._passed(step, unit, attempt)
         elif attempt.outcome == "cancelled" and step.sequel is _Sequel.GOES_ON and not work.outdated:
             step.sequel = _Sequel.REPLACED  # the last runner cancelled it, or an input was written
             self.start([work])
@@ -245,12 +261,12 @@ class Pipeline:
             work.state.next_rung = unit.rung
         self._obey(commands)
 
-    def _passed(self, step: _Step, unit: _Unit, attempt: Attempt, values: dict[str, float]) -> None:
+    def _passed(self, step: _Step, unit: _Unit, attempt: Attempt) -> None:
         work = step.work
         work.retries_used += unit.failures
         work.state.folder = Folder.READY
         if step.stage is work.cell.main_stage:
-            cell_state.count_pass(work.state, attempt, values)
+            cell_state.count_pass(work.state, attempt)
             if work.turn_passes is not None:
                 work.turn_passes = attempt.repeat
         if work.passed or step.sequel is _Sequel.STOPS:
@@ -263,18 +279,20 @@ class Pipeline:
             self._let_go(work)
         elif attempt.outcome != "cancelled":
             kept = self._campaign.folder.stage(work.cell.job, work.state.fingerprint)
-            self._runner.warn(f"the cleanup of {work.cell.id} failed ({attempt.reason}), so {kept} stays")
+            self._emit(Warned(f"the cleanup of {work.cell.id} failed ({attempt.reason}), so {kept} stays"))
 
     def _let_go(self, work: Work) -> None:
         work.state.folder = Folder.GONE
-        self._runner.save(work.state)
+        self._ledger.save(work.state)
         if not work.cell.spec.keep or work.scope.trial:
             # Only after the commit: a ledger that lacks a dependant's pass will want this folder again.
             path = self._campaign.folder.stage(work.cell.job, work.state.fingerprint)
-            self._runner.after_commit(partial(self._runner.discard, path))
+            self._ledger.after_commit(partial(self._trash.discard, path))
 
 
 class _Slot:
+    """The lease that an attempt holds: its run's, and then its check's."""
+
     def __init__(self, pipeline: Pipeline, lease: model.Lease[_Payload]) -> None:
         self._pipeline = pipeline
         self._lease: model.Lease[_Payload] | None = lease

@@ -1,12 +1,13 @@
 """Removing what was built for commits that have been left behind."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import Fingerprints, Scope
+from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.pipeline import Pipeline
-from outlast._campaign.engine.runner import Runner
+from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work
 from outlast._campaign.state.cell_state import has_passed
 from outlast._ledger.campaign.reader import Reader
@@ -34,40 +35,54 @@ async def clean_up(pipeline: Pipeline, work: Work) -> None:
     await done.wait()
 
 
-async def retire(
-    runner: Runner, pipeline: Pipeline, fingerprints: Fingerprints, stale: Callable[[str, bool], bool]
-) -> None:
-    """Clean up and remove the folders that are `stale`, given their revision and whether a trial made them.
+class Cleaner:
+    def __init__(self, campaign: Campaign, ledger: Ledger, trash: Trash, pipeline: Pipeline) -> None:
+        self._campaign = campaign
+        self._ledger = ledger
+        self._trash = trash
+        self._pipeline = pipeline
 
-    The folder of a cell's latest failure stays for inspection, and so do those of jobs that say `keep`.
-    """
-    campaign = runner.campaign
-    found = [
-        (path, each) for path, each in scratch_folders(campaign, runner.ledger) if each and each.revision
-    ]
-    in_use = {(attempt.revision, bool(attempt.trial)) for attempt in runner.open_attempts()}
-    wanted = {state.cell for _, state in found}
-    cells = {cell.id: cell for cell in campaign.needs_first if cell.id in wanted}
-    # Dependants first, since a cleanup may use the folders of its cell's needs.
-    order = {name: position for position, name in enumerate(reversed(cells))}
-    for path, state in sorted(found, key=lambda each: order.get(each[1].cell, -1)):
-        cell, row, revision = cells.get(state.cell), pipeline.cells.get(state.cell), state.revision
-        trial = cell is not None and fingerprints.of(cell, revision, trial=True) == state.fingerprint
-        latest_failure = state.reason and row and row.revision == revision and not trial
-        if latest_failure or (revision, trial) in in_use or not stale(revision, trial):
-            continue
-        scope = Scope(fingerprints, revision, trial)
-        current = cell is not None and scope.fingerprint(cell) == state.fingerprint
-        if not current and _file_of(runner.ledger, state) != campaign.file.name:
-            continue  # another campaign in this folder made it
-        checked_out = all(campaign.folder.checkout(*each).exists() for each in commits_of(revision).items())
-        if cell and current and checked_out and has_passed(cell, state):
-            try:
-                campaign.check_variables([cell])
-            except BadInput:
-                continue  # it is not selected, and waits for a sweep that has its environment
-            await clean_up(pipeline, Work(cell, scope, state))
-            if state.folder == Folder.CLEANING:
-                continue  # it failed, and the folder has until the next commit to be looked at
-        if trial or not (cell and cell.spec.keep):
-            runner.discard(path)
+    async def retire(self, fingerprints: Fingerprints, stale: Callable[[str, bool], bool]) -> None:
+        """Clean up and remove the folders that are `stale`, given their revision and whether a trial made them.
+
+        The folder of a cell's latest failure stays for inspection, and so do those of jobs that say `keep`.
+        """
+        campaign, ledger, pipeline = self._campaign, self._ledger, self._pipeline
+        found = [(path, each) for path, each in scratch_folders(campaign, ledger) if each and each.revision]
+        in_use = {(attempt.revision, bool(attempt.trial)) for attempt in ledger.open_attempts()}
+        wanted = {state.cell for _, state in found}
+        cells = {cell.id: cell for cell in campaign.needs_first if cell.id in wanted}
+        # Dependants first, since a cleanup may use the folders of its cell's needs.
+        order = {name: position for position, name in enumerate(reversed(cells))}
+        for path, state in sorted(found, key=lambda each: order.get(each[1].cell, -1)):
+            cell, row, revision = cells.get(state.cell), pipeline.cells.get(state.cell), state.revision
+            trial = cell is not None and fingerprints.of(cell, revision, trial=True) == state.fingerprint
+            latest_failure = state.reason and row and row.revision == revision and not trial
+            if latest_failure or (revision, trial) in in_use or not stale(revision, trial):
+                continue
+            scope = Scope(fingerprints, revision, trial)
+            current = cell is not None and scope.fingerprint(cell) == state.fingerprint
+            if not current and _file_of(ledger, state) != campaign.file.name:
+                continue  # another campaign in this folder made it
+            checked_out = all(
+                campaign.folder.checkout(*each).exists() for each in commits_of(revision).items()
+            )
+            if cell and current and checked_out and has_passed(cell, state):
+                try:
+                    campaign.check_variables([cell])
+                except BadInput:
+                    continue  # it is not selected, and waits for a sweep that has its environment
+                await clean_up(pipeline, Work(cell, scope, state))
+                if state.folder == Folder.CLEANING:
+                    continue  # it failed, and the folder has until the next commit to be looked at
+            if trial or not (cell and cell.spec.keep):
+                self._trash.discard(path)
+
+    def drop_checkouts(self, but: Collection[str]) -> None:
+        """Remove the checkouts of all revisions but these, and those of open attempts."""
+        folder = self._campaign.folder
+        but = [*but, *(attempt.revision for attempt in self._ledger.open_attempts())]
+        wanted = {folder.checkout(*each) for revision in but for each in commits_of(revision).items()}
+        for checkout in folder.checkouts.glob("*"):
+            if checkout.with_suffix("") not in wanted:
+                self._trash.discard(str(checkout))

@@ -14,7 +14,11 @@ from outlast._campaign.backends.supervisors import Supervisors
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import digest
 from outlast._campaign.config.spec import Repository
-from outlast._campaign.engine.runner import Runner
+from outlast._campaign.engine.trash import Trash
+from outlast._campaign.events import (
+    Emit,
+    Warned,
+)
 from outlast._ledger.campaign.rows import commits_of, make_revision
 from outlast._system.errors import BadInput, CampaignError
 
@@ -197,9 +201,11 @@ def clones(campaign: Campaign, supervisors: Supervisors) -> dict[str, Clone]:
 class Sources:
     """The source and its companions. Without `[source]` there are none, and the revision is empty."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-        self.clones = clones(runner.campaign, runner.supervisors)
+    def __init__(self, campaign: Campaign, trash: Trash, supervisors: Supervisors, emit: Emit) -> None:
+        self._campaign = campaign
+        self._trash = trash
+        self._emit = emit
+        self.clones = clones(campaign, supervisors)
         self._complaints: dict[str, str] = {}
         self._fetching = asyncio.Lock()
         self._fetched_at, self._revision = -math.inf, ""
@@ -220,21 +226,12 @@ class Sources:
 
     async def check_out(self, revision: str) -> None:
         for name, commit in commits_of(revision).items():
-            final = self._runner.campaign.folder.checkout(name, commit)
+            final = self._campaign.folder.checkout(name, commit)
             if not final.exists():
                 async with self._checking_out:
                     if not final.exists():
-                        self._runner.discard(str(self.clones[name].unfinished(commit)))
+                        self._trash.discard(str(self.clones[name].unfinished(commit)))
                         await self.clones[name].check_out(commit)
-
-    def drop_checkouts(self, but: Collection[str]) -> None:
-        """Remove the checkouts of all revisions but these, and those of open attempts."""
-        folder = self._runner.campaign.folder
-        but = [*but, *(attempt.revision for attempt in self._runner.open_attempts())]
-        wanted = {folder.checkout(*each) for revision in but for each in commits_of(revision).items()}
-        for checkout in folder.checkouts.glob("*"):
-            if checkout.with_suffix("") not in wanted:
-                self._runner.discard(str(checkout))
 
     async def _newest(self, clone: Clone) -> str:
         try:
@@ -244,7 +241,7 @@ class Sources:
                 raise
             if self._complaints.get(clone.name) != str(error):  # once, not for each cell of an outage
                 self._complaints[clone.name] = str(error)
-                self._runner.warn(f"{error}; going on with {last[:10]}, the last commit fetched")
+                self._emit(Warned(f"{error}; going on with {last[:10]}, the last commit fetched"))
             return last
         self._complaints.pop(clone.name, None)
         return commit

@@ -4,12 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell, Group
 from outlast._campaign.config.fingerprints import Scope
 from outlast._campaign.config.needs import Waiting, memberships
+from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.pipeline import Pipeline
-from outlast._campaign.engine.runner import Runner
 from outlast._campaign.engine.work import Work
+from outlast._campaign.events import (
+    CellEnded,
+    Emit,
+    SweepBegan,
+)
 from outlast._campaign.state.cell_state import forget_passes, has_passed
 from outlast._campaign.state.plan import Plan
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder
@@ -17,13 +23,21 @@ from outlast._ledger.campaign.rows import Attempt, CellState, Folder
 
 class Sweep:
     def __init__(
-        self, runner: Runner, pipeline: Pipeline, scope: Scope, states: Sequence[CellState], plan: Plan
+        self,
+        campaign: Campaign,
+        ledger: Ledger,
+        pipeline: Pipeline,
+        emit: Emit,
+        scope: Scope,
+        states: Sequence[CellState],
+        plan: Plan,
     ) -> None:
-        self._runner = runner
+        self._ledger = ledger
+        self._emit = emit
         self._pipeline = pipeline
         self._scope = scope
         self._states = states
-        self._cells = runner.campaign.cells
+        self._cells = campaign.cells
         self._works = {cell: self._work(cell) for cell in plan.to_do}
         self._groups_of = memberships(self._cells)
         self._waiting = Waiting(plan.to_do, self._groups_of)
@@ -38,15 +52,15 @@ class Sweep:
         for work in works.values():
             if work.passed:
                 forget_passes(work.state)
-                self._runner.save(work.state)
-        if queued := {attempt.fingerprint for attempt in self._runner.open_attempts()}:
+                self._ledger.save(work.state)
+        if queued := {attempt.fingerprint for attempt in self._ledger.open_attempts()}:
             self._still_running = {
                 cell for cell in self._cells if self._states[cell.index].fingerprint in queued
             }.difference(works)
         self._users = {cell for cell in self._cells if cell.needs and not self._passed(cell)}
         self._users_left.update(group for cell in self._users for group in cell.needs)
         passed = [cell for cell in selected if self._passed(cell) and self._has_folder(cell)]
-        self._runner.console.expect(works.values())
+        self._emit(SweepBegan({cell.id: work.attempts_left for cell, work in works.items()}))
 
         extra = self._still_running.intersection(selected)
         for found, attempt in adopted:
@@ -73,13 +87,13 @@ class Sweep:
         return self._states[cell.index].folder != Folder.GONE
 
     def _ended(self, work: Work) -> None:
-        self._runner.console.ended(work)
+        self._emit(CellEnded(work.cell))
         if work.passed:
             self._pipeline.start([self._works.pop(cell) for cell in self._waiting.passed(work.cell)])
             self._wind_down(work.cell)
             return
         for dependant in map(self._works.pop, self._waiting.failed(work.cell)):
-            self._runner.console.ended(dependant)
+            self._emit(CellEnded(dependant.cell))
             if self._scope.revision and work.state.reason:
                 self._pipeline.note(dependant)
 

@@ -16,7 +16,7 @@ from outlast._campaign.config.folder import StateFolder
 from outlast._campaign.config.needs import needed_by
 from outlast._campaign.config.rules import is_posix_shell, shell_words
 from outlast._campaign.config.spec import Rung, variable_suffix
-from outlast._ledger.campaign.rows import Attempt, CellState, Stage, commits_of
+from outlast._ledger.campaign.rows import Attempt, CellState, Folder, Stage, commits_of
 
 _NO_RUNG = Rung()
 _LONGEST_VARIABLE = 128 * 1024 - 200  # Linux's limit, less the name
@@ -46,6 +46,16 @@ class Work(Struct, eq=False):
     @property
     def passes(self) -> int:
         return self.state.passes if self.turn_passes is None else self.turn_passes
+
+    @property
+    def attempts_left(self) -> int:
+        """If all of them pass."""
+        job = self.cell.spec
+        return (
+            bool(job.build and job.run and self.state.folder != Folder.READY)
+            + self.passes_wanted
+            - self.passes
+        )
 
     @property
     def outdated(self) -> bool:

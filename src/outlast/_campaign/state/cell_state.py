@@ -27,13 +27,13 @@ def samples_of(state: CellState) -> dict[str, list[float]]:
     return _SAMPLES.decode(state.samples) if state.samples else {}
 
 
-def count_pass(state: CellState, attempt: Attempt, values: dict[str, float]) -> None:
+def count_pass(state: CellState, attempt: Attempt) -> None:
     """Of a run, or of the build of a job that has no run."""
     _conclude(state, attempt)
     # In `soak` it replaces that repeat of the turn before, so a turn that is cancelled takes no pass away.
     state.passes = max(state.passes, attempt.repeat)
     samples = samples_of(state)
-    for name, value in values.items():
+    for name, value in attempt.values.items():
         samples.setdefault(name, [])[attempt.repeat - 1 : attempt.repeat] = [value]
     _set_samples(state, samples)
     state.tries, state.reason = 0, None

@@ -3,19 +3,15 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, TextIO
+from collections.abc import Iterator, Sequence
+from typing import TextIO
 
-import msgspec
-
+from outlast._campaign import events
 from outlast._campaign.config.cells import Cell
+from outlast._campaign.state.status import CellStatus
 from outlast._campaign.state.words import describe_job, measure, printable
 from outlast._ledger.campaign.rows import Attempt, Stage, commit_of
 from outlast._system.quantities import format_duration
-
-if TYPE_CHECKING:
-    from outlast._campaign.engine.work import Work
-    from outlast._campaign.state.status import CellStatus
 
 
 def describe_stage(attempt: Attempt, cell: Cell, repeats: int) -> str:
@@ -32,7 +28,34 @@ def describe_stage(attempt: Attempt, cell: Cell, repeats: int) -> str:
     return ", ".join(words)
 
 
+def _result(attempt: Attempt, cell: Cell, repeats: int) -> str:
+    notes = [describe_stage(attempt, cell, repeats), describe_job(attempt), attempt.reason]
+    notes += [
+        f"{name} {measure(value, cell.spec.metrics[name].unit)}" for name, value in attempt.values.items()
+    ]
+    seconds = "" if attempt.seconds is None else format_duration(attempt.seconds)
+    return "  ".join([f"{attempt.outcome:9} {seconds:>6}", cell.id, *filter(None, notes)])
+
+
 class Console:
+    def handle(self, event: events.Event) -> None:
+        match event:
+            case events.ResultCommitted(attempt, cell, repeats):
+                self.say(_result(attempt, cell, repeats), attempt.outcome)
+            case events.AttemptStarted(attempt, adopted=True):
+                self._tell("adopted", attempt.cell, describe_job(attempt))
+            case events.AttemptQueued(attempt):
+                self._tell("queued", attempt.cell, describe_job(attempt))
+            case events.TurnBlocked(cell, revision, cause):
+                commit = commit_of(revision)
+                self._tell("blocked", cell.id, commit and f"at {commit[:10]}", cause)
+            case events.CommitJudged(cell, commit, verdict, why):
+                self._tell(verdict, cell.id, f"at {commit[:10]}", why)
+            case events.Noted(message):
+                self.say(message)
+            case events.Warned(message):
+                self.warn(message)
+
     def say(self, line: str, style: str = "") -> None:
         """`style` is for the first word, on a terminal."""
         self._write(sys.stdout, printable(line))
@@ -40,38 +63,18 @@ class Console:
     def warn(self, message: str) -> None:
         self._write(sys.stderr, f"warning: {printable(message)}")
 
-    def result(self, attempt: Attempt, cell: Cell, repeats: int) -> None:
-        notes = [describe_stage(attempt, cell, repeats), describe_job(attempt), attempt.reason]
-        for name, value in msgspec.json.decode(attempt.metrics).items() if attempt.metrics else ():
-            notes.append(f"{name} {measure(value, cell.spec.metrics[name].unit)}")
-        seconds = "" if attempt.seconds is None else format_duration(attempt.seconds)
-        line = "  ".join([f"{attempt.outcome:9} {seconds:>6}", cell.id, *filter(None, notes)])
-        self.say(line, attempt.outcome)
-
-    def queued(self, attempt: Attempt, how: str) -> None:
-        self.say(f"{how:16}  {attempt.cell}  {describe_job(attempt)}")
-
-    def table(self, cells: Sequence["CellStatus"]) -> bool:
+    def table(self, cells: Sequence[CellStatus]) -> bool:
         """Returns whether it showed one: only a terminal does, and only if the table is short."""
         return False
 
-    # For the progress bar
-
-    def expect(self, works: Iterable["Work"]) -> None:
-        pass
-
-    def ended(self, work: "Work") -> None:
-        pass
-
-    @contextlib.contextmanager
-    def running(self, attempt: Attempt, cell: Cell) -> Iterator[None]:
-        yield
-
     async def animate(self) -> None:
-        pass
+        """Keep a progress bar moving, where there is one."""
 
     def close(self) -> None:
         """Take the progress bar away. Lines may still follow."""
+
+    def _tell(self, word: str, *fields: str | None) -> None:
+        self.say("  ".join([f"{word:16}", *filter(None, fields)]), word)
 
     def _write(self, stream: TextIO, line: str) -> None:
         with ignoring_write_errors(stream):

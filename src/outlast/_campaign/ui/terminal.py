@@ -1,11 +1,10 @@
 """The console on a terminal: coloured results above a progress bar and the running cells."""
 
 import asyncio
-import contextlib
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 import rich.console
 from rich import box
@@ -15,13 +14,13 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from outlast._campaign import events
 from outlast._campaign.config.cells import Cell
-from outlast._campaign.engine.work import Work
 from outlast._campaign.state.status import CellStatus
 from outlast._campaign.state.words import describe_job, measure, printable
 from outlast._campaign.ui.console import Console, describe_stage, ignoring_write_errors
 from outlast._campaign.waiting import at_most
-from outlast._ledger.campaign.rows import Attempt, Folder, Stage
+from outlast._ledger.campaign.rows import Attempt, Stage
 from outlast._system.quantities import format_duration
 
 _STYLES = {
@@ -63,7 +62,7 @@ class Terminal(Console):
     def _begin(self) -> None:
         self._started = time.monotonic()
         self._attempts_left: dict[str, int] = {}  # by cell
-        self._cells = self._attempts_to_go = self._attempts_made = self._failures = 0
+        self._cells = self._attempts_made = self._failures = 0
 
     def say(self, line: str, style: str = "") -> None:
         text = Text(_fold(printable(line), self._rich.width))
@@ -76,40 +75,29 @@ class Terminal(Console):
     def warn(self, message: str) -> None:
         self.say(f"warning: {message}", "warning")
 
-    def queued(self, attempt: Attempt, how: str) -> None:
-        if how != "queued":  # the frame shows those
-            super().queued(attempt, how)
-        self._changed.set()
-
-    def result(self, attempt: Attempt, cell: Cell, repeats: int) -> None:
-        super().result(attempt, cell, repeats)
-        self._failures += attempt.final
-        self._attempts_made += attempt.stage != Stage.CLEANUP
-        if attempt.outcome == "passed" and self._attempts_left.get(cell.id):
-            self._attempts_left[cell.id] -= 1
-            self._attempts_to_go -= 1
-
-    def expect(self, works: Iterable[Work]) -> None:
-        if not self._attempts_left:
-            self._begin()
-        for work in works:
-            self._cells += 1
-            job, state = work.cell.spec, work.state
-            build = bool(job.build and job.run) and state.folder != Folder.READY
-            self._attempts_left[work.cell.id] = build + work.passes_wanted - state.passes
-        self._attempts_to_go = sum(self._attempts_left.values())
-
-    def ended(self, work: Work) -> None:
-        self._attempts_to_go -= self._attempts_left.pop(work.cell.id, 0)
-
-    @contextlib.contextmanager
-    def running(self, attempt: Attempt, cell: Cell) -> Iterator[None]:
-        self._running[attempt.id] = (attempt, cell)
-        self._changed.set()
-        try:
-            yield
-        finally:
-            del self._running[attempt.id]
+    def handle(self, event: events.Event) -> None:
+        match event:
+            case events.SweepBegan(attempts):
+                if not self._attempts_left:
+                    self._begin()
+                self._cells += len(attempts)
+                self._attempts_left |= attempts
+            case events.CellEnded(cell):
+                self._attempts_left.pop(cell.id, None)
+            case events.AttemptStarted(attempt, cell):
+                self._running[attempt.id] = (attempt, cell)
+                self._changed.set()
+            case events.AttemptQueued():
+                self._changed.set()
+                return  # the frame shows it
+            case events.AttemptEnded(attempt):
+                del self._running[attempt.id]
+            case events.ResultCommitted(attempt, cell):
+                self._failures += attempt.final
+                self._attempts_made += attempt.stage != Stage.CLEANUP
+                if attempt.outcome == "passed" and self._attempts_left.get(cell.id):
+                    self._attempts_left[cell.id] -= 1
+        super().handle(event)
 
     async def animate(self) -> None:
         """Draws when something has changed, and seldom otherwise: a waiting runner should cost nothing."""
@@ -163,11 +151,15 @@ class Terminal(Console):
         notes = [f"{self._failures} failed"] * bool(self._failures) + [format_duration(int(elapsed))]
         header = Table.grid(padding=(0, 1))
         if self._cells:
-            total = self._attempts_made + self._attempts_to_go
-            eta = self._attempts_made and elapsed / self._attempts_made * self._attempts_to_go
+            to_go = sum(self._attempts_left.values())
+            eta = self._attempts_made and elapsed / self._attempts_made * to_go
             notes.append(f"ETA {format_duration(max(1, round(eta))) if self._attempts_made else '?'}")
             header.add_row(
-                ProgressBar(total or 1, self._attempts_made, width=min(40, self._rich.width // 3)),
+                ProgressBar(
+                    self._attempts_made + to_go or 1,
+                    self._attempts_made,
+                    width=min(40, self._rich.width // 3),
+                ),
                 f"{self._cells - len(self._attempts_left)}/{self._cells} cells, {', '.join(notes)}",
             )
         else:

@@ -2,9 +2,11 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from outlast._ledger.database import Format
+
+_VALUES = json.Decoder(dict[str, float])
 
 FORMAT = Format(
     application_id=int.from_bytes(b"OLca"),
@@ -133,6 +135,11 @@ class Attempt(Struct, gc=False):
     final: bool = False  # it failed the cell, unlike a timeout that has a rung below it
     seconds: float | None = None
     metrics: str | None = None  # JSON
+
+    @property
+    def values(self) -> dict[str, float]:
+        """Its metrics, by name."""
+        return _VALUES.decode(self.metrics) if self.metrics else {}
 
 
 class Place(Struct):

@@ -74,9 +74,10 @@ class Writer(Reader):
         self.save(sweep)
         return sweep.id
 
-    def save(self, row: Row) -> None:
-        """The next commit writes the row as it is by then."""
-        self._changed[type(row), row.fingerprint if isinstance(row, CellState) else row.id] = row
+    def save(self, *rows: Row) -> None:
+        """The next commit writes each row as it is by then."""
+        for row in rows:
+            self._changed[type(row), row.fingerprint if isinstance(row, CellState) else row.id] = row
 
     def define(self, digest: str, keys: str) -> None:
         if digest not in self._definitions:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from outlast._campaign.state.cell_state import State
-from outlast._report.campaign.results import Record, Results, values_of
+from outlast._report.campaign.results import Record, Results
 from outlast._report.junit import Case, Verdict, write_junit
 from outlast._report.spreadsheet import Field, as_text, write_csv
 from outlast._report.text import end_of_log, moment, without_colours
@@ -42,15 +42,15 @@ def csv(results: Results, path: Path) -> None:
         params = json.loads(row.params).items()
         cells[gone] = row.job, {axis: _text(plain) for axis, plain in params}
     axes = list(dict.fromkeys(axis for _, params in cells.values() for axis in params))
-    defined = [job.metrics for job in results.campaign.spec.jobs.values()]
+    defined = [[*job.metrics] for job in results.campaign.spec.jobs.values()]
     used = dict.fromkeys(attempt.definition for attempt in results.attempts)
-    defined += [results.definitions[digest].get("metrics", {}) for digest in used]
+    defined += [[*results.units_of(digest)] for digest in used]
     metrics = list(dict.fromkeys(name for names in defined for name in names))
 
     def rows() -> Iterator[list[Field]]:
         for attempt in results.attempts:
             job, params = cells[attempt.cell]
-            record, values = results.by_id.get(attempt.cell), values_of(attempt)
+            record, values = results.by_id.get(attempt.cell), attempt.values
             commit, _, companions = attempt.revision.partition(" ")
             yield [
                 *(attempt.id, attempt.cell, job),

@@ -13,7 +13,7 @@ from outlast._ledger.campaign.rows import Attempt, Stage, commits_of
 from outlast._report.campaign import grids, plots
 from outlast._report.campaign.attention import concerns
 from outlast._report.campaign.history import History, attempt_mark
-from outlast._report.campaign.results import NOISY, Record, Results, values_of
+from outlast._report.campaign.results import NOISY, Record, Results
 from outlast._report.charts import Chart, Figure, Gallery
 from outlast._report.marks import MARKS, Mark
 from outlast._report.parallel import for_each
@@ -230,17 +230,14 @@ class _Pages:
         passed = attempt.outcome == "passed"
         stale = not results.is_current(record.cell, attempt)
         mark = attempt_mark(record.cell, attempt)
-        metrics = results.definitions[attempt.definition].get("metrics", {})
+        units = results.units_of(attempt.definition)
         checked = attempt.stage == Stage.RUN and attempt.outcome == "failed"
         path = folder.log(attempt.id)
         return AttemptView(
             attempt,
             MARKS["stale"]._replace(words=mark.words) if stale and passed else mark,
             stale,
-            [
-                (name, value, metrics.get(name, {}).get("unit", ""))
-                for name, value in values_of(attempt).items()
-            ],
+            [(name, value, units.get(name, "")) for name, value in attempt.values.items()],
             end_of_log(path, _LINES_OF_PASS if passed else _LINES_OF_FAILURE),
             end_of_log(folder.check_log(attempt.id), _LINES_OF_FAILURE) if checked else None,
             path.removeprefix(f"{folder.root}/"),  # a published page should not name this machine's folders

@@ -8,7 +8,7 @@ from outlast._campaign.config.spec import Metric
 from outlast._campaign.state.words import spread
 from outlast._report.campaign.grids import MOST_PERIODS, Axes, axes_of, grouped, in_order, label_of
 from outlast._report.campaign.history import History, Period
-from outlast._report.campaign.results import Record, Results, is_noisy, values_of
+from outlast._report.campaign.results import Record, Results, is_noisy
 from outlast._report.charts import SIGNS, Chart, Point, Series
 
 _MOST_TICKS = 12
@@ -73,9 +73,8 @@ def _past(
     for entry in history.entries[record]:
         if entry.period not in places or not (entry.passed or entry.failed):
             continue
-        then = results.definitions[entry.attempt.definition].get("metrics", {}).get(name, {})
-        comparable = entry.passed and then.get("unit") == unit
-        samples = [values[name] for values in map(values_of, entry.passes) if comparable and name in values]
+        comparable = entry.passed and results.units_of(entry.attempt.definition).get(name) == unit
+        samples = [each.values[name] for each in entry.passes if comparable and name in each.values]
         yield _point(places[entry.period], samples, entry.stale)
 
 

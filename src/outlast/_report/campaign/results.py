@@ -5,8 +5,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-import msgspec
-
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import digest
@@ -17,12 +15,6 @@ from outlast._ledger.campaign.rows import Attempt, Bisection, Stage, commit_of
 from outlast._report.marks import MARKS, Mark, outcome_mark
 
 NOISY = 0.1  # the repeats' standard deviation over their mean
-
-_VALUES = msgspec.json.Decoder(dict[str, float])
-
-
-def values_of(attempt: Attempt) -> dict[str, float]:
-    return _VALUES.decode(attempt.metrics) if attempt.metrics else {}
 
 
 def is_noisy(cv: float | None) -> bool:
@@ -143,6 +135,10 @@ class Results:
         self.jobs: dict[str, list[Record]] = defaultdict(list)
         for record in self.records:
             self.jobs[record.cell.job].append(record)
+
+    def units_of(self, definition: str) -> dict[str, str]:
+        """Of each metric, as it was under that definition."""
+        return {name: each["unit"] for name, each in self.definitions[definition].get("metrics", {}).items()}
 
     def is_current(self, cell: Cell, attempt: Attempt) -> bool:
         """Whether it was made under today's definition of the cell and its needs, at whatever commit."""

@@ -4,7 +4,3 @@
 words; `files` is what a job and the runner tell each other through the shared file system; and `wrapper.sh`
 is the only part that runs on a node.
 """
-
-from outlast._campaign.backends.slurm.backend import SlurmBackend
-
-__all__ = ["SlurmBackend"]

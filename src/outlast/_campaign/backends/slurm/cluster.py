@@ -14,7 +14,7 @@ from outlast._campaign.backends.interface import Host, Output
 from outlast._campaign.backends.slurm import dialect
 from outlast._campaign.backends.slurm.dialect import Row
 from outlast._campaign.backends.slurm.files import WRAPPER, Files
-from outlast._campaign.waiting import at_most
+from outlast._campaign.waiting import TaskSet, at_most
 from outlast._system.errors import CampaignError
 
 Answer = TypeVar("Answer")
@@ -48,7 +48,7 @@ class Cluster:
         self._environment = dialect.scrubbed(os.environ)
         self._warned: set[str] = set()
         self._patience: dict[str, float] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = TaskSet()
 
         self._asking: list[tuple[str, asyncio.Future[list[Row]]]] = []
         self._watched: dict[Files, tuple[bool, bool]] = {}
@@ -70,9 +70,7 @@ class Cluster:
         self._spawn(self._keep_watching_files())
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.cancel()
 
     def warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -204,9 +202,7 @@ class Cluster:
         return output
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.track(asyncio.create_task(work))
 
 
 class NoAnswer(Exception):

@@ -1,0 +1,104 @@
+"""Makes this process the campaign runner, the one writer of a ledger: its locks, its loop and its parts."""
+
+import asyncio
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, TypeVar
+
+from outlast._campaign.backends.registry import Backends
+from outlast._campaign.backends.supervisors import Supervisors
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.engine.ledger import Ledger
+from outlast._campaign.engine.tasks import Tasks
+from outlast._campaign.engine.trash import Trash
+from outlast._campaign.events import Emit, Warned
+from outlast._campaign.state.cell_state import count_lost
+from outlast._campaign.ui.console import Console
+from outlast._ledger.campaign import locks
+from outlast._system import processes
+from outlast._system.errors import BadInput, Busy, CampaignError
+
+R = TypeVar("R")
+Main = Callable[[Ledger, Tasks, Trash, Backends], Coroutine[Any, Any, R]]
+
+_BALLAST = 256 * 1024
+
+
+def emitter(console: Console) -> Emit:
+    """What hands an event to all that listen."""
+    return console.handle
+
+
+def execute(campaign: Campaign, cells: Sequence[Cell], console: Console, main: Main[R]) -> R:
+    """Take the ledger, and run `main`, which is to work on `cells`, to its end. Raises `Stop` if it is stopped."""
+    campaign.folder.claim()
+    # Unlike `asyncio.run`, this waits for no thread, which might be hashing a huge file.
+    with contextlib.closing(console), contextlib.closing(asyncio.new_event_loop()) as loop:
+        return loop.run_until_complete(_execute(campaign, cells, console, main))
+
+
+async def _execute(campaign: Campaign, cells: Sequence[Cell], console: Console, main: Main[R]) -> R:
+    folder, emit = campaign.folder, emitter(console)
+    async with contextlib.AsyncExitStack() as held:
+        if (writer_lock := locks.become_writer(folder.root)) is None:
+            raise Busy(f"another outlast is writing {folder.ledger}; `outlast status` shows what it is doing")
+        held.callback(os.close, writer_lock)
+        ledger = held.enter_context(contextlib.closing(Ledger.open(folder.ledger)))
+        _mark_lost(ledger, emit)
+        commands_lock = locks.hold_commands(folder.root, patience=processes.GRACE + 2)
+        held.callback(os.close, commands_lock)
+        with contextlib.suppress(OSError):  # `prune` must work on a full disk
+            folder.ballast.write_bytes(bytes(_BALLAST))
+        supervisors = Supervisors(str(campaign.home), commands_lock, lambda message: emit(Warned(message)))
+        held.push_async_callback(supervisors.close)
+        tasks, backends = Tasks(emit), Backends(campaign.partitions, supervisors)
+
+        async def to_the_end() -> R:
+            tasks.spawn(console.animate())
+            _check_ready(campaign, cells, backends, emit)
+            result = await main(ledger, tasks, trash := Trash(folder.trash, tasks, supervisors), backends)
+            ledger.commit()
+            await trash.removals.drain()
+            return result
+
+        try:
+            try:
+                return await tasks.run(to_the_end())
+            finally:
+                # On a full disk this makes room to record that attempts were cancelled, so that they use no try.
+                folder.ballast.unlink(missing_ok=True)
+                ledger.commit()
+                await backends.close()
+        except (OSError, sqlite3.Error):
+            if folder.ledger.exists():
+                raise
+            raise CampaignError(f"{folder.ledger} was removed or moved while outlast was using it") from None
+
+
+def _check_ready(campaign: Campaign, cells: Sequence[Cell], backends: Backends, emit: Emit) -> None:
+    """Refuse, before anything runs, what would stop these cells later."""
+    campaign.check_variables(cells)
+    used = {cell.partition for cell in cells if cell.spec.run}
+    for partition in used.union(cell.build_partition for cell in cells if cell.spec.build):
+        if cause := backends.of(partition).missing():
+            raise BadInput(f"{campaign.file}: partitions.{partition}: {cause}")
+    for job in dict.fromkeys(cell.job for cell in cells):
+        for name, metric in campaign.spec.jobs[job].metrics.items():
+            if metric.reference is not None and metric.lower is None and metric.upper is None:
+                key = f"jobs.{job}.metrics.{name}"
+                emit(Warned(f"{key}: with no `lower` or `upper`, its reference fails nothing"))
+
+
+def _mark_lost(ledger: Ledger, emit: Emit) -> None:
+    lost = [attempt for attempt in ledger.open_attempts() if attempt.token is None]
+    states = ledger.cell_states([attempt.fingerprint for attempt in lost])
+    for attempt in lost:
+        count_lost(state := states[attempt.fingerprint], attempt)
+        ledger.save(attempt, state)
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(attempt.started))
+        emit(Warned(f"lost {attempt.cell}: the runner died during the {attempt.stage} that began {when}"))
+    ledger.commit()

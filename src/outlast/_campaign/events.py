@@ -1,0 +1,66 @@
+"""What happens in the campaign runner. The engine emits these; the console and the debug log only listen."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from outlast._campaign.config.cells import Cell
+from outlast._ledger.campaign.rows import Attempt
+
+
+class SweepBegan(Struct):
+    attempts: dict[str, int]  # by cell that is to do: how many it takes if all pass
+
+
+class CellEnded(Struct):
+    """It has passed, or has been set aside for the rest of the sweep."""
+
+    cell: Cell
+
+
+class AttemptStarted(Struct):
+    attempt: Attempt
+    cell: Cell
+    adopted: bool = False  # from a dead runner
+
+
+class AttemptQueued(Struct):
+    attempt: Attempt
+
+
+class AttemptEnded(Struct):
+    """With a result or, in a stop, without."""
+
+    attempt: Attempt
+
+
+class ResultCommitted(Struct):
+    attempt: Attempt
+    cell: Cell
+    repeats: int
+
+
+class TurnBlocked(Struct):
+    cell: Cell
+    revision: str
+    cause: str | None
+
+
+class CommitJudged(Struct):
+    cell: Cell
+    commit: str
+    verdict: str  # good, bad or untestable
+    why: str | None
+
+
+class Noted(Struct):
+    message: str
+
+
+class Warned(Struct):
+    message: str
+
+
+_Progress = SweepBegan | CellEnded | AttemptStarted | AttemptQueued | AttemptEnded
+Event = _Progress | ResultCommitted | TurnBlocked | CommitJudged | Noted | Warned
+Emit = Callable[[Event], None]
