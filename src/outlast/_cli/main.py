@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -13,7 +14,7 @@ from outlast import __version__
 from outlast._cli import campaign
 from outlast._cli.merge import merge
 from outlast._cli.report import report
-from outlast._system.errors import CampaignError, Exit, Stop
+from outlast._system.errors import BadInput, CampaignError, Exit, Stop
 
 _COMMANDS = (
     campaign.init,
@@ -42,8 +43,18 @@ class _InOrderOfUse(click.Group):
     '  eval "$(_OUTLAST_COMPLETE=bash_source outlast)"',
 )
 @click.version_option(__version__, message="outlast %(version)s")
-def _outlast() -> None:
+@click.option(
+    "--debug", type=campaign.PATH, metavar="FILE", help="Write every event and scheduling decision here."
+)
+def _outlast(debug: Path | None) -> None:
     """Run long campaigns of builds, tests and benchmarks to the end. For pytest, see pytest --outlast."""
+    if debug:
+        from outlast._system import debug_log
+
+        try:
+            debug_log.start(debug)  # it lasts as long as the process, and flushes each line
+        except OSError as error:
+            raise BadInput(f"--debug: cannot write {debug}: {error.strerror}") from None
 
 
 def main() -> NoReturn:

@@ -22,9 +22,7 @@ from outlast._campaign.engine.source import Sources, clones
 from outlast._campaign.engine.sweep import Sweep
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
-from outlast._campaign.events import (
-    Noted,
-)
+from outlast._campaign.events import Noted
 from outlast._campaign.state import cell_state
 from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.plan import Plan, load_states, make_plan

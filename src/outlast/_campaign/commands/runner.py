@@ -15,11 +15,11 @@ from outlast._campaign.config.cells import Cell
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
-from outlast._campaign.events import Emit, Warned
+from outlast._campaign.events import Emit, Event, Warned
 from outlast._campaign.state.cell_state import count_lost
 from outlast._campaign.ui.console import Console
 from outlast._ledger.campaign import locks
-from outlast._system import processes
+from outlast._system import debug_log, processes
 from outlast._system.errors import BadInput, Busy, CampaignError
 
 R = TypeVar("R")
@@ -30,7 +30,14 @@ _BALLAST = 256 * 1024
 
 def emitter(console: Console) -> Emit:
     """What hands an event to all that listen."""
-    return console.handle
+    if (log := debug_log.logger("events")) is None:
+        return console.handle
+
+    def emit(event: Event) -> None:
+        log.debug("%.2000r", event)
+        console.handle(event)
+
+    return emit
 
 
 def execute(campaign: Campaign, cells: Sequence[Cell], console: Console, main: Main[R]) -> R:

@@ -25,12 +25,7 @@ from outlast._campaign.engine.source import GitError, Sources
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work
-from outlast._campaign.events import (
-    Emit,
-    Noted,
-    TurnBlocked,
-    Warned,
-)
+from outlast._campaign.events import Emit, Noted, TurnBlocked, Warned
 from outlast._campaign.state.cell_state import forget_passes
 from outlast._campaign.state.history import is_conclusive, last_regression
 from outlast._campaign.ui.console import Console

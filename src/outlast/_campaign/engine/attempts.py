@@ -25,14 +25,7 @@ from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work, command_for
-from outlast._campaign.events import (
-    AttemptEnded,
-    AttemptQueued,
-    AttemptStarted,
-    Emit,
-    Noted,
-    Warned,
-)
+from outlast._campaign.events import AttemptEnded, AttemptQueued, AttemptStarted, Emit, Noted, Warned
 from outlast._campaign.supervisor import judge
 from outlast._ledger.campaign.rows import Attempt, CellRow, Folder, Stage
 from outlast._system.errors import Exit

@@ -19,16 +19,13 @@ from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work
-from outlast._campaign.events import (
-    Emit,
-    ResultCommitted,
-    Warned,
-)
+from outlast._campaign.events import Emit, ResultCommitted, Warned
 from outlast._campaign.state import cell_state
 from outlast._campaign.waiting import TaskSet
 from outlast._ledger.campaign.rows import Attempt, Folder, Stage
 from outlast._scheduler import model
 from outlast._scheduler.scheduler import Scheduler
+from outlast._system import debug_log
 from outlast._system.machine import usable_cpus
 
 _FIRST = -1  # the rank of checks and cleanups, which finish what has been begun
@@ -53,10 +50,13 @@ class _Step:
     adopted: Attempt | None = None
     sequel: _Sequel = _Sequel.GOES_ON
     then: Callable[[], None] | None = None  # after a cleanup
+    check: "asyncio.Future[model.Lease[_Step]] | None" = None  # a check waits for its lease in its run's task
+
+    def __str__(self) -> str:
+        return f"{'check' if self.check else self.stage} of {self.work.cell.id}"
 
 
-_Payload = _Step | asyncio.Future[model.Lease["_Payload"]]  # a check waits for its lease in its run's task
-_Unit = model.Unit[_Payload]
+_Unit = model.Unit[_Step]
 
 
 def pools(campaign: Campaign) -> dict[str, model.Pool]:
@@ -92,7 +92,8 @@ class Pipeline:
         self.retrying: set[_Unit] = set()  # those that wait for, or are in, a quiet retry
         self._sweep = ledger.begin_sweep(kind, campaign.file.name)
         self._attempts = Attempts(self._sweep, campaign, ledger, tasks, trash, backends, emit)
-        self._scheduler: Scheduler[_Payload] = Scheduler(self.pools)
+        log = debug_log.logger("scheduler")
+        self._scheduler: Scheduler[_Step] = Scheduler(self.pools, log=log.debug if log else None)
         self._running = TaskSet()
         self.cells, self.note, self.row = self._attempts.rows, self._attempts.note, self._attempts.row
         tasks.on_stop = self._stop
@@ -159,28 +160,25 @@ class Pipeline:
 
     # The scheduler
 
-    def handle(self, event: model.Event[_Payload]) -> None:
+    def handle(self, event: model.Event[_Step]) -> None:
         self._obey(self._scheduler.handle(event))
 
-    def _obey(self, commands: Iterable[model.Command[_Payload]]) -> None:
+    def _obey(self, commands: Iterable[model.Command[_Step]]) -> None:
         if self._tasks.stopping:
             return  # nothing starts any more, and results are in their cells' states already
         for command in commands:
             if isinstance(command, model.Start):
-                payload = command.lease.units[0].payload
-                if isinstance(payload, _Step):
-                    self._running.track(self._tasks.spawn(self._serve(command.lease, payload)))
-                elif not payload.done():
-                    payload.set_result(command.lease)
+                step = command.lease.units[0].payload
+                if step.check is None:
+                    self._running.track(self._tasks.spawn(self._serve(command.lease, step)))
+                elif not step.check.done():
+                    step.check.set_result(command.lease)
             elif isinstance(command, model.Requeued) and command.why is model.Again.RETRY:
                 self.retrying.add(command.unit)
-            elif isinstance(command, model.Settled) and isinstance(step := command.unit.payload, _Step):
+            elif isinstance(command, model.Settled):
                 self.retrying.discard(command.unit)
-                if (
-                    command.verdict is not model.Verdict.PASSED
-                    and not step.then
-                    and step.sequel is not _Sequel.REPLACED
-                ):
+                step, passed = command.unit.payload, command.verdict is model.Verdict.PASSED
+                if not (passed or step.then or step.sequel is _Sequel.REPLACED):
                     step.work.end()
             elif isinstance(command, model.Tripped):
                 after, key = command.breaker.after, command.breaker.key
@@ -225,7 +223,7 @@ class Pipeline:
 
     # Attempts
 
-    async def _serve(self, lease: model.Lease[_Payload], step: _Step) -> None:
+    async def _serve(self, lease: model.Lease[_Step], step: _Step) -> None:
         unit, work, slot = lease.units[0], step.work, _Slot(self, lease)
         attempt, step.adopted = step.adopted, None
         if attempt:
@@ -293,21 +291,21 @@ class Pipeline:
 class _Slot:
     """The lease that an attempt holds: its run's, and then its check's."""
 
-    def __init__(self, pipeline: Pipeline, lease: model.Lease[_Payload]) -> None:
+    def __init__(self, pipeline: Pipeline, lease: model.Lease[_Step]) -> None:
         self._pipeline = pipeline
-        self._lease: model.Lease[_Payload] | None = lease
-        self._check: _Unit | None = None
+        self._lease: model.Lease[_Step] | None = lease
+        self._work = lease.units[0].payload.work
 
     def release(self) -> None:
         lease, self._lease = self._lease, None
         if lease is not None:
-            if lease.units[0] is self._check:
+            if lease.units[0].payload.check:
                 self._pipeline.handle(model.Finished(lease.units[0], model.Outcome.PASSED))
             self._pipeline.handle(model.Released(lease))
 
     async def exchange_for_local(self) -> None:
-        granted: asyncio.Future[model.Lease[_Payload]] = asyncio.get_running_loop().create_future()
-        self._check = model.Unit(granted, _FIRST, "local")
-        self._pipeline.handle(model.Added([self._check]))
+        granted: asyncio.Future[model.Lease[_Step]] = asyncio.get_running_loop().create_future()
+        check = model.Unit(_Step(self._work, Stage.RUN, check=granted), _FIRST, "local")
+        self._pipeline.handle(model.Added([check]))
         self.release()
         self._lease = await granted

@@ -12,6 +12,7 @@ from outlast._campaign.config.cells import Cell
 from outlast._ledger.campaign.rows import Place
 from outlast._scheduler import model
 from outlast._scheduler.scheduler import Scheduler
+from outlast._system import debug_log
 
 
 class Rotation:
@@ -36,7 +37,8 @@ class Rotation:
         self._clock = count()
         first = _resume(cells, place)
         self._ranks = OrderedDict((cell, next(self._clock)) for cell in (*cells[first:], *cells[:first]))
-        self._scheduler: Scheduler[Cell] = Scheduler(pools)
+        log = debug_log.logger("turns")
+        self._scheduler: Scheduler[Cell] = Scheduler(pools, log=log.debug if log else None)
         self._leases: dict[Cell, model.Lease[Cell]] = {}
         self.closed = False
 

@@ -15,10 +15,7 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import digest
 from outlast._campaign.config.spec import Repository
 from outlast._campaign.engine.trash import Trash
-from outlast._campaign.events import (
-    Emit,
-    Warned,
-)
+from outlast._campaign.events import Emit, Warned
 from outlast._ledger.campaign.rows import commits_of, make_revision
 from outlast._system.errors import BadInput, CampaignError
 

@@ -11,14 +11,11 @@ from outlast._campaign.config.needs import Waiting, memberships
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.pipeline import Pipeline
 from outlast._campaign.engine.work import Work
-from outlast._campaign.events import (
-    CellEnded,
-    Emit,
-    SweepBegan,
-)
+from outlast._campaign.events import CellEnded, Emit, SweepBegan
 from outlast._campaign.state.cell_state import forget_passes, has_passed
 from outlast._campaign.state.plan import Plan
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder
+from outlast._system import debug_log
 
 
 class Sweep:
@@ -73,6 +70,9 @@ class Sweep:
                     found.on_end = self._ended_again
             self._pipeline.adopt(found, attempt, go_on=False)
         self._pipeline.start([works.pop(cell) for cell in list(works) if not self._waiting.hold(cell)])
+        if log := debug_log.logger("needs"):
+            for cell in works:
+                log.debug("%s waits for cells of %s", cell.id, ", ".join(group.job for group in cell.needs))
         for cell in reversed(passed):
             self._clean_if_unused(cell)
 
