@@ -1,9 +1,9 @@
 """`outlast report`: which ledger is meant, and where its reports may go."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.folder import StateFolder
@@ -16,6 +16,9 @@ from outlast._report.suite import exports as suite_exports
 from outlast._report.suite import pages as suite_pages
 from outlast._report.suite.runs import Runs
 from outlast._system.errors import BadInput
+
+R = TypeVar("R")
+_Export = Callable[[R, Path], None]
 
 _IN_PYTESTS_CACHE = Path(".pytest_cache/d/outlast")
 
@@ -31,6 +34,19 @@ class Outputs(NamedTuple):
             if path and (other := taken.setdefault(os.path.realpath(path), f"--{flag}")) != f"--{flag}":
                 raise BadInput(f"--{flag}: {path} is also {other}")
 
+    def write(
+        self, results: R, junit: _Export[R], csv: _Export[R], pages: Callable[[R, Site], None]
+    ) -> Iterator[Path]:
+        """Yields each file once it is written."""
+        for path, export in ((self.junit, junit), (self.csv, csv)):
+            if path:
+                export(results, path)
+                yield path
+        if self.html:
+            pages(results, site := Site(self.html))
+            site.remove_stale()
+            yield self.html / INDEX
+
 
 def find_pytest_ledger(state: Path | None, default_file: Path) -> Path | None:
     """The folder that is meant when no campaign file is named, unless that is the default campaign's."""
@@ -42,36 +58,17 @@ def find_pytest_ledger(state: Path | None, default_file: Path) -> Path | None:
 
 
 def report_campaign(campaign: Campaign, outputs: Outputs, *, state_given: bool) -> Iterator[Path]:
-    """Yields each file once it is written."""
     folder = campaign.folder
     # A mistyped folder would otherwise make a report in which nothing has failed.
     if state_given and not folder.ledger.exists():
         hint = "; for its pytest ledger, leave FILE out" * (folder.root / FILE_NAME).exists()
         raise BadInput(f"--state: {folder.root} holds no campaign's ledger{hint}")
     outputs.check(campaign.file, folder.ledger)
-    results = Results(campaign)
-    if outputs.junit:
-        campaign_exports.junit(results, outputs.junit)
-        yield outputs.junit
-    if outputs.csv:
-        campaign_exports.csv(results, outputs.csv)
-        yield outputs.csv
-    if outputs.html:
-        campaign_pages.write(results, site := Site(outputs.html))
-        site.remove_stale()
-        yield outputs.html / INDEX
+    return outputs.write(
+        Results(campaign), campaign_exports.junit, campaign_exports.csv, campaign_pages.write
+    )
 
 
 def report_suite(folder: Path, outputs: Outputs) -> Iterator[Path]:
     outputs.check(folder / FILE_NAME)
-    runs = Runs(folder)
-    if outputs.junit:
-        suite_exports.junit(runs, outputs.junit)
-        yield outputs.junit
-    if outputs.csv:
-        suite_exports.csv(runs, outputs.csv)
-        yield outputs.csv
-    if outputs.html:
-        suite_pages.write(runs, site := Site(outputs.html))
-        site.remove_stale()
-        yield outputs.html / INDEX
+    return outputs.write(Runs(folder), suite_exports.junit, suite_exports.csv, suite_pages.write)

@@ -11,7 +11,6 @@ from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.retire import scratch_folders
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.ui.console import Console
-from outlast._ledger.campaign.rows import commits_of
 
 
 def prune(campaign: Campaign, keep: float, console: Console) -> int:
@@ -55,7 +54,7 @@ async def _prune(campaign: Campaign, ledger: Ledger, trash: Trash, before: float
         and (state is None or state.attempt is None or str(state.attempt) in old_attempts)
         and os.lstat(path).st_mtime < before
     ]
-    needed = {folder.checkout(*each) for revision in in_use for each in commits_of(revision).items()}
+    needed = folder.checkouts_of(*in_use)
     checkouts = [
         path for path in folder.checkouts.glob("*") if path not in needed and path.stat().st_mtime < before
     ]

@@ -23,9 +23,8 @@ from outlast._campaign.engine.sweep import Sweep
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.events import Noted
-from outlast._campaign.state import cell_state
-from outlast._campaign.state.cell_state import State
-from outlast._campaign.state.plan import Plan, load_states, make_plan
+from outlast._campaign.state.cell_state import State, forget_tries, load_states, start_over
+from outlast._campaign.state.plan import Plan, make_plan
 from outlast._campaign.state.status import assess, split_open_attempts
 from outlast._campaign.state.words import printable
 from outlast._campaign.ui.console import Console
@@ -62,12 +61,8 @@ class Run:
         fingerprints = Fingerprints(campaign, self._inputs.read())
         revision = asyncio.run(_peek(campaign, self._console.warn)) if campaign.spec.source else ""
         with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
-            self._states = load_states(campaign, ledger, Scope(fingerprints, revision))
             _, lost = split_open_attempts(campaign, ledger)
-        by_fingerprint = {each.fingerprint: each for each in self._states} if lost else {}
-        for attempt in lost.values():
-            if state := by_fingerprint.get(attempt.fingerprint):
-                cell_state.count_lost(state, attempt)
+            self._states = load_states(ledger, Scope(fingerprints, revision), campaign.cells, lost.values())
         self._forget(self._selected)
         plan = self._plan(self._selected)
         for cell in sorted(plan.to_do, key=lambda cell: (self._states[cell.index].tries, cell.index)):
@@ -165,7 +160,7 @@ class Run:
 
     def _scope(self, ledger: Ledger, revision: str) -> Scope:
         scope = Scope(Fingerprints(self._campaign, self._snapshots[-1]), revision)
-        self._states = load_states(self._campaign, ledger, scope)
+        self._states = load_states(ledger, scope, self._campaign.cells)
         return scope
 
     def _plan(self, cells: Sequence[Cell]) -> Plan:
@@ -176,10 +171,10 @@ class Run:
         changed = []
         for state in (self._states[cell.index] for cell in cells):
             if self._options.fresh and (state.attempt or state.folder != Folder.GONE):
-                cell_state.start_over(state)
+                start_over(state)
                 changed.append(state)
             elif self._options.retry_failed and state.reason:
-                cell_state.forget_tries(state)
+                forget_tries(state)
                 changed.append(state)
         return changed
 

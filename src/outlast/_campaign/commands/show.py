@@ -12,7 +12,7 @@ import msgspec
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.state.history import Streak, moved_companions, streaks
-from outlast._campaign.state.status import CellStatus, Status, cell_json
+from outlast._campaign.state.status import CellStatus, Status, cell_json, count_states
 from outlast._campaign.state.words import measure, on_rung, printable
 from outlast._campaign.ui.console import Console
 from outlast._ledger.campaign.reader import Reader
@@ -39,7 +39,7 @@ def show_status(campaign: Campaign, globs: Sequence[str], console: Console, *, a
                     sys.stdout.writelines(f"{'':10}{line}\n" for line in _history(status, each))
         for bisection in {each.cell: each for each in ledger.bisections()}.values():
             console.say(f"bisection of {bisection.cell}: {bisection.message or 'unfinished'}")
-        console.say(", ".join(f"{count} {state}" for state, count in status.counts(cells).items() if count))
+        console.say(", ".join(f"{count} {state}" for state, count in count_states(cells).items() if count))
 
 
 def _write_json(status: Status, cells: Sequence[CellStatus]) -> None:
@@ -47,7 +47,7 @@ def _write_json(status: Status, cells: Sequence[CellStatus]) -> None:
     for attempt in status.attempts():
         attempts[attempt.cell].append(attempt)
     encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
-    write(b'{"format":1,"counts":%s,"cells":[' % encode(status.counts(cells)))
+    write(b'{"format":1,"counts":%s,"cells":[' % encode(count_states(cells)))
     for index, each in enumerate(cells):
         write(b",\n" if index else b"\n")
         write(encode(cell_json(each, attempts.pop(each.cell.id, ()), status.campaign)))
@@ -81,10 +81,7 @@ def _describe(streak: Streak, rungs: int) -> str:
 def show_log(campaign: Campaign, name: str) -> None:
     cell = campaign.one(name)
     with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
-        own = (
-            each for each in ledger.latest_attempts(cell.id) if each.stage != Stage.CLEANUP and not each.trial
-        )
-        attempt = next(own, None)
+        attempt = next((each for each in ledger.latest_attempts(cell.id) if each.counts), None)
     if attempt is None:
         raise BadInput(f"{cell.id} has not been built or run yet")
     try:

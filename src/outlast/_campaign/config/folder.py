@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from outlast._ledger.campaign.locks import WRITER
+from outlast._ledger.campaign.rows import commits_of
 from outlast._system.errors import BadInput
 
 DEFAULT_NAME = ".outlast"
@@ -48,3 +49,6 @@ class StateFolder:
     def checkout(self, repository: str, commit: str) -> Path:
         """`repository` is a companion's name, or empty for the source itself."""
         return self.checkouts / (f"{repository}-{commit}" if repository else commit)
+
+    def checkouts_of(self, *revisions: str) -> set[Path]:
+        return {self.checkout(*each) for revision in revisions for each in commits_of(revision).items()}

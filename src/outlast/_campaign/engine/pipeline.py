@@ -182,11 +182,8 @@ class Pipeline:
                     step.work.end()
             elif isinstance(command, model.Tripped):
                 after, key = command.breaker.after, command.breaker.key
-                self._emit(
-                    Warned(
-                        f"breaker: {after} cells of {key} failed in a row; the rest wait for the next sweep"
-                    )
-                )
+                cause = f"{after} cells of {key} failed in a row"
+                self._emit(Warned(f"breaker: {cause}; the rest wait for the next sweep"))
 
     def _stop(self) -> Iterable[asyncio.Task[None]]:
         for task in self._running:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import Fingerprints, Scope
@@ -11,7 +12,7 @@ from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work
 from outlast._campaign.state.cell_state import has_passed
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import CellState, Folder, commits_of
+from outlast._ledger.campaign.rows import CellState, Folder
 from outlast._system.errors import BadInput
 
 
@@ -64,9 +65,7 @@ class Cleaner:
             current = cell is not None and scope.fingerprint(cell) == state.fingerprint
             if not current and _file_of(ledger, state) != campaign.file.name:
                 continue  # another campaign in this folder made it
-            checked_out = all(
-                campaign.folder.checkout(*each).exists() for each in commits_of(revision).items()
-            )
+            checked_out = all(map(Path.exists, campaign.folder.checkouts_of(revision)))
             if cell and current and checked_out and has_passed(cell, state):
                 try:
                     campaign.check_variables([cell])
@@ -81,8 +80,7 @@ class Cleaner:
     def drop_checkouts(self, but: Collection[str]) -> None:
         """Remove the checkouts of all revisions but these, and those of open attempts."""
         folder = self._campaign.folder
-        but = [*but, *(attempt.revision for attempt in self._ledger.open_attempts())]
-        wanted = {folder.checkout(*each) for revision in but for each in commits_of(revision).items()}
+        wanted = folder.checkouts_of(*but, *(attempt.revision for attempt in self._ledger.open_attempts()))
         for checkout in folder.checkouts.glob("*"):
             if checkout.with_suffix("") not in wanted:
                 self._trash.discard(str(checkout))

@@ -1,5 +1,6 @@
 """How attempts change a cell's state in the ledger, and what that state means."""
 
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import msgspec
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.fingerprints import Scope
+from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder, Stage
 
 _SAMPLES = msgspec.json.Decoder(dict[str, list[float]])
@@ -23,6 +26,21 @@ class State(StrEnum):
     RUNNING = "running"
 
 
+def load_states(
+    ledger: Reader, scope: Scope, cells: Sequence[Cell], lost: Iterable[Attempt] = ()
+) -> list[CellState]:
+    """One for each cell, as the next runner will find it once it has counted the `lost` attempts."""
+    fingerprints = [scope.fingerprint(cell) for cell in cells]
+    known = ledger.cell_states(fingerprints)
+    for attempt in lost:
+        if attempt.fingerprint in known:
+            count_lost(known[attempt.fingerprint], attempt)
+    return [
+        known.get(fingerprint) or CellState(fingerprint, cell.id, scope.revision)
+        for cell, fingerprint in zip(cells, fingerprints, strict=True)
+    ]
+
+
 def samples_of(state: CellState) -> dict[str, list[float]]:
     return _SAMPLES.decode(state.samples) if state.samples else {}
 
@@ -36,7 +54,7 @@ def count_pass(state: CellState, attempt: Attempt) -> None:
     for name, value in attempt.values.items():
         samples.setdefault(name, [])[attempt.repeat - 1 : attempt.repeat] = [value]
     _set_samples(state, samples)
-    state.tries, state.reason = 0, None
+    forget_tries(state)
 
 
 def count_failure(state: CellState, attempt: Attempt, *, use_try: bool = True) -> None:
@@ -52,7 +70,7 @@ def count_failure(state: CellState, attempt: Attempt, *, use_try: bool = True) -
 def count_lost(state: CellState, attempt: Attempt) -> None:
     """A local attempt that a dead runner left open. It may be what took the machine down."""
     attempt.outcome, attempt.reason = "lost", "the runner died while it ran"
-    if attempt.stage != Stage.CLEANUP and not attempt.trial:
+    if attempt.counts:
         count_failure(state, attempt)
         state.alone = True
 

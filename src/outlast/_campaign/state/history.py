@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from outlast._campaign.config.cells import Cell
-from outlast._ledger.campaign.rows import Attempt, CellState, Stage, commits_of
+from outlast._ledger.campaign.rows import Attempt, CellState, commits_of
 
 
 @dataclass
@@ -21,7 +21,7 @@ def results(cell: Cell, attempts: Iterable[Attempt]) -> Iterator[Attempt]:
     """The attempts that passed or failed the cell, bisections aside."""
     for attempt in attempts:
         passed = attempt.outcome == "passed" and attempt.stage == cell.main_stage
-        if not attempt.trial and attempt.stage != Stage.CLEANUP and (passed or attempt.final):
+        if attempt.counts and (passed or attempt.final):
             yield attempt
 
 

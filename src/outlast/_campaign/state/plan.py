@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
-from outlast._campaign.config.fingerprints import Scope
 from outlast._campaign.config.needs import blockers, pick
 from outlast._campaign.state.cell_state import State, has_folder, has_passed, is_spent
-from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import CellState
 from outlast._system.errors import Exit
 
@@ -29,16 +27,6 @@ class Plan(NamedTuple):
         blocked = f", {self.blocked} blocked by those" if self.blocked else ""
         cells = "1 cell" if total == 1 else f"{total} cells"
         return f"{cells}: {self.done} done, {self.spent} spent{blocked}, {len(self.to_do)} to do"
-
-
-def load_states(campaign: Campaign, ledger: Reader, scope: Scope) -> list[CellState]:
-    """One for each cell, by its index."""
-    fingerprints = [scope.fingerprint(cell) for cell in campaign.cells]
-    known = ledger.cell_states(fingerprints)
-    return [
-        known.get(fingerprint) or CellState(fingerprint, cell.id, scope.revision)
-        for cell, fingerprint in zip(campaign.cells, fingerprints, strict=True)
-    ]
 
 
 def make_plan(campaign: Campaign, selected: Sequence[Cell], states: Sequence[CellState]) -> Plan:

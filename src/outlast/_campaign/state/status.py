@@ -8,10 +8,17 @@ from msgspec import Struct
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
-from outlast._campaign.config.fingerprints import Fingerprints
+from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.config.inputs import Inputs
 from outlast._campaign.config.needs import blockers
-from outlast._campaign.state.cell_state import State, count_lost, has_passed, is_spent, samples_of
+from outlast._campaign.state.cell_state import (
+    State,
+    count_lost,
+    has_passed,
+    is_spent,
+    load_states,
+    samples_of,
+)
 from outlast._campaign.state.words import describe_job, on_rung, spread
 from outlast._ledger.campaign import locks
 from outlast._ledger.campaign.reader import Reader
@@ -19,6 +26,8 @@ from outlast._ledger.campaign.rows import Attempt, CellState, Folder, Stage, com
 
 
 class Measure(Struct):
+    """One metric over a cell's passing repeats."""
+
     unit: str
     samples: list[float]
     median: float
@@ -116,13 +125,18 @@ def assess(
     return statuses
 
 
+def count_states(cells: Iterable[CellStatus]) -> dict[str, int]:
+    counted = Counter(status.state for status in cells)
+    return {state.value: counted[state] for state in State}
+
+
 class Status:
     """The campaign as its ledger has it now. A dead runner's local attempts show as lost."""
 
-    def __init__(self, campaign: Campaign, ledger: Reader, fingerprints: Fingerprints | None = None) -> None:
+    def __init__(self, campaign: Campaign, ledger: Reader) -> None:
         self.campaign = campaign
         self.ledger = ledger
-        self.fingerprints = fingerprints or Fingerprints(campaign, Inputs(campaign).read())
+        self.fingerprints = Fingerprints(campaign, Inputs(campaign).read())
         self.running, self.lost = split_open_attempts(campaign, ledger)
         by_revision: dict[str, list[Cell]] = defaultdict(list)
         rows = ledger.cells() if campaign.spec.source else {}
@@ -130,10 +144,6 @@ class Status:
             by_revision[row.revision if (row := rows.get(cell.id)) else ""].append(cell)
         self.cells = [status for each in by_revision.items() for status in self._at(*each)]
         self.cells.sort(key=lambda status: status.cell.index)
-
-    def counts(self, cells: Iterable[CellStatus] | None = None) -> dict[str, int]:
-        counted = Counter(status.state for status in (self.cells if cells is None else cells))
-        return {state.value: counted[state] for state in State}
 
     def attempts(self) -> Iterator[Attempt]:
         """Every attempt in the ledger, oldest first, of whatever definition and commit."""
@@ -144,16 +154,12 @@ class Status:
 
     def _at(self, revision: str, cells: Sequence[Cell]) -> list[CellStatus]:
         needs_first = self.campaign.with_needs(cells)
-        fingerprints = [self.fingerprints.of(cell, revision) for cell in needs_first]
-        # A pass from before the source or a companion was added says nothing of today's campaign.
-        known = self.ledger.cell_states(fingerprints) if self.campaign.follows(revision) else {}
-        for attempt in self.lost.values():
-            if attempt.fingerprint in known:
-                count_lost(known[attempt.fingerprint], attempt)
-        stored_states = {
-            cell.index: known.get(fingerprint) or CellState(fingerprint, cell.id, revision)
-            for cell, fingerprint in zip(needs_first, fingerprints, strict=True)
-        }
+        scope = Scope(self.fingerprints, revision)
+        if self.campaign.follows(revision):
+            states = load_states(self.ledger, scope, needs_first, self.lost.values())
+        else:  # a pass from before the source or a companion was added says nothing of today's campaign
+            states = [CellState(scope.fingerprint(cell), cell.id, revision) for cell in needs_first]
+        stored_states = {cell.index: state for cell, state in zip(needs_first, states, strict=True)}
         return assess(cells, needs_first, stored_states, self.running)
 
 

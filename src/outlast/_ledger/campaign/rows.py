@@ -137,6 +137,11 @@ class Attempt(Struct, gc=False):
     metrics: str | None = None  # JSON
 
     @property
+    def counts(self) -> bool:
+        """Towards its cell's state, unlike a cleanup or part of a bisection."""
+        return not self.trial and self.stage != Stage.CLEANUP
+
+    @property
     def values(self) -> dict[str, float]:
         """Its metrics, by name."""
         return _VALUES.decode(self.metrics) if self.metrics else {}

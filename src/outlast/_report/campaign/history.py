@@ -56,7 +56,7 @@ class History:
         self._results = results
         self._periods: dict[tuple[str, str], Period] = {}
         for attempt in results.attempts:
-            if _counts(attempt) and (key := _key(attempt)) not in self._periods:
+            if attempt.counts and (key := _key(attempt)) not in self._periods:
                 self._periods[key] = _period(len(self._periods), *key, attempt.started)
         self.entries = {record: self._entries(record) for record in results.records}
 
@@ -79,8 +79,9 @@ class History:
 
     def _entries(self, record: Record) -> list[Entry]:
         by_period: dict[Period, list[Attempt]] = defaultdict(list)
-        for attempt in filter(_counts, record.attempts):
-            by_period[self._periods[_key(attempt)]].append(attempt)
+        for attempt in record.attempts:
+            if attempt.counts:
+                by_period[self._periods[_key(attempt)]].append(attempt)
         entries = [self._entry(record.cell, period, attempts) for period, attempts in by_period.items()]
         return sorted(entries, key=lambda entry: entry.period.index)
 
@@ -114,10 +115,6 @@ class History:
 
 def attempt_mark(cell: Cell, attempt: Attempt) -> Mark:
     return outcome_mark(attempt.outcome, attempt.rung, len(cell.spec.ladder) * (attempt.stage == Stage.RUN))
-
-
-def _counts(attempt: Attempt) -> bool:
-    return not attempt.trial and attempt.stage != Stage.CLEANUP
 
 
 def _key(attempt: Attempt) -> tuple[str, str]:

@@ -3,12 +3,11 @@
 import itertools
 import json
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from outlast._campaign.state.cell_state import State
+from outlast._campaign.state.status import count_states
 from outlast._ledger.campaign.rows import Attempt, Stage, commits_of
 from outlast._report.campaign import grids, plots
 from outlast._report.campaign.attention import concerns
@@ -52,8 +51,7 @@ class JobView:
 
     @property
     def counts(self) -> dict[str, int]:
-        counted = Counter(record.status.state for record in self.records)
-        return {state.value: counted[state] for state in State}
+        return count_states(record.status for record in self.records)
 
     @property
     def culprits(self) -> set[str]:

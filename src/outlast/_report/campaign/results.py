@@ -9,9 +9,9 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import digest
 from outlast._campaign.state.cell_state import State, has_passed
-from outlast._campaign.state.status import CellStatus, Measure, Status
+from outlast._campaign.state.status import CellStatus, Measure, Status, count_states
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Attempt, Bisection, Stage, commit_of
+from outlast._ledger.campaign.rows import Attempt, Bisection, commit_of
 from outlast._report.marks import MARKS, Mark, outcome_mark
 
 NOISY = 0.1  # the repeats' standard deviation over their mean
@@ -54,7 +54,7 @@ class Record:
         if status.state is State.PASSED:
             return ""  # its mark names the rung
         if status.state is State.PENDING and not status.note:
-            own = [each for each in self.attempts if not each.trial and each.stage != Stage.CLEANUP]
+            own = [each for each in self.attempts if each.counts]
             if own and own[-1].fingerprint != status.stored.fingerprint:
                 return "its results are of an earlier definition or commit"
         return status.note
@@ -107,7 +107,7 @@ class Results:
             self.sweeps = {sweep.id: sweep for sweep in ledger.sweeps()}
             bisections = ledger.bisections()
         self.fingerprints = status.fingerprints
-        self.counts = status.counts()
+        self.counts = count_states(status.cells)
 
         # Other campaign files in the folder share the ledger.
         ids = {cell.id for cell in campaign.cells}
