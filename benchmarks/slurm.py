@@ -1,6 +1,6 @@
 """Campaigns on a Slurm sandbox: 40 trivial cells beside ReFrame, and the load of an idle wait.
 
-Needs what tests/slurm/sandbox.py needs. ReFrame is installed into the user's cache folder on first use.
+Needs what the tests' Slurm sandbox needs. ReFrame is installed into the user's cache folder on first use.
 """
 
 import os
@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.measure import SCRIPTS, Row, environment, medians, seconds
-from tests.slurm.sandbox import Sandbox, unavailable
+from tests.campaign.backends.slurm.sandbox import Sandbox, unavailable
 
 REFRAME = "reframe-hpc==4.10.4"
 CELLS, MAX_JOBS = 40, 8

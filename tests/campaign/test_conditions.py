@@ -60,6 +60,7 @@ def test_an_inherited_ignored_sigchld_hides_no_failure(project):
     assert project.states() == {"a": "failed", "b": "passed"}
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize("locale", [{}, {"LC_ALL": "C"}], ids=str)
 def test_spaces_and_letters_beyond_ascii_also_in_the_c_locale(tmp_path, locale):
     project = CampaignProject(tmp_path / "my größe #1 [100%]?")

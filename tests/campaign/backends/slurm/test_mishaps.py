@@ -9,9 +9,9 @@ import time
 
 import pytest
 
+from campaign.backends.slurm.support import Runner, until
 from outlast._campaign.backends.interface import Output, StillQueued
 from outlast._system.errors import CampaignError
-from slurm.support import Runner, until
 
 DOWN = Output(1, "", "slurm_load_jobs error: Unable to contact slurm controller (connect failure)\n")
 TIMED_OUT = Output(

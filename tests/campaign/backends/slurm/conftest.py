@@ -2,8 +2,7 @@ import os
 
 import pytest
 
-from campaign.conftest import project  # noqa: F401 (the fixture)
-from slurm.sandbox import Sandbox, unavailable
+from campaign.backends.slurm.sandbox import Sandbox, unavailable
 
 
 @pytest.fixture(scope="session")
@@ -17,7 +16,7 @@ def sandbox():
 
 
 @pytest.fixture
-def cluster(sandbox, project, monkeypatch):  # noqa: F811
+def cluster(sandbox, project, monkeypatch):
     """The sandbox, as the Slurm of this process and of `project`. The test must leave its queue empty."""
     monkeypatch.setenv("SLURM_CONF", str(sandbox.conf))
     project.env["SLURM_CONF"] = str(sandbox.conf)

@@ -6,9 +6,9 @@ import signal
 
 import pytest
 
+from campaign.backends.slurm.support import Runner, until
 from outlast._campaign.backends.interface import Output
 from outlast._campaign.backends.slurm.files import Files
-from slurm.support import Runner, until
 
 HOLD = "until [ -e go ]; do sleep 0.1; done"
 

@@ -1,6 +1,6 @@
 """A real two-node Slurm cluster that lives in a temporary folder and listens on loopback only.
 
-`with Sandbox() as cluster:` runs one; `python tests/slurm/sandbox.py` runs one until Ctrl-C. Any number can
+`with Sandbox() as cluster:` runs one; this file as a script runs one until Ctrl-C. Any number can
 run at once. It needs root and Debian's slurmctld, slurmd, slurm-client and munge, and installs nothing.
 
 Nodes `n1` (feature `red`) and `n2` (`blue`) each claim 4 CPUs and 4000 MB. The partitions are `main` (both,

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
+from campaign.backends.slurm.support import Runner
 from harness import wait_until
 from outlast._campaign.backends.slurm.files import WRAPPER, Files
-from slurm.support import Runner
 
 COREUTILS = ("cat", "date", "env", "ls", "mkfifo", "mv", "rm", "sleep", "timeout", "wc")
 

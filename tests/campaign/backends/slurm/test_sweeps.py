@@ -10,9 +10,9 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
+from campaign.backends.slurm.sandbox import Sandbox
 from campaign.support import FOLLOWING, HOLD, Repository, blocks, outcomes, stand_in_for_make
 from harness import REPOSITORY, SCRIPTS, wait_until
-from slurm.sandbox import Sandbox
 
 PARTITION = '[partitions.cluster]\nscheduler = "slurm"\n'
 

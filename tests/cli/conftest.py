@@ -1,0 +1,1 @@
+from campaign.conftest import project, upstream  # noqa: F401 (fixtures)
