@@ -7,8 +7,9 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._report.campaign import plots
 from outlast._report.campaign.history import History
 from outlast._report.campaign.results import Results
-from outlast._report.charts import MOST_CHARTS, Chart, Gallery, Point, Series
+from outlast._report.charts import Chart, Point, Series
 from outlast._report.drawing import draw
+from outlast._report.gallery import MOST_CHARTS, Gallery
 from outlast._report.site import Site
 from report.support import report
 
@@ -122,7 +123,7 @@ def test_values_too_large_to_draw_stay_in_the_table(project):
 def test_a_report_has_only_so_many_charts(tmp_path):
     gallery = Gallery(Site(tmp_path))
     chart = chart_of(Point(1, 1, 1, 1))
-    assert [len(gallery.hang([chart] * (MOST_CHARTS - 1))) for _ in range(3)] == [MOST_CHARTS - 1, 1, 0]
+    assert [len(gallery.add([chart] * (MOST_CHARTS - 1))) for _ in range(3)] == [MOST_CHARTS - 1, 1, 0]
 
 
 def test_without_matplotlib_the_tables_remain(project):

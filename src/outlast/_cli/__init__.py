@@ -1,1 +1,1 @@
-"""Argument parsing and wiring."""
+"""Argument parsing and wiring. Runs first in every `outlast` command."""

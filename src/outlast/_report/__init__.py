@@ -1,1 +1,1 @@
-"""From a ledger to HTML, JUnit and CSV."""
+"""From a ledger to HTML, JUnit and CSV. Runs in `outlast report` and `outlast merge`."""

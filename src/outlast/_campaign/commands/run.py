@@ -45,6 +45,8 @@ class Options:
 
 
 class Run:
+    """One `outlast run`: a sweep, or with --until-settled several."""
+
     def __init__(self, campaign: Campaign, options: Options, console: Console) -> None:
         self._campaign = campaign
         self._options = options

@@ -37,6 +37,8 @@ async def clean_up(pipeline: Pipeline, work: Work) -> None:
 
 
 class Cleaner:
+    """Removes the scratch folders and checkouts of old revisions."""
+
     def __init__(self, campaign: Campaign, ledger: Ledger, trash: Trash, pipeline: Pipeline) -> None:
         self._campaign = campaign
         self._ledger = ledger

@@ -1,1 +1,1 @@
-"""A campaign's ledger: its rows, its readers, its one writer, and the locks between them."""
+"""A campaign's ledger and its locks. The campaign runner writes it, and any `outlast` command may read it."""

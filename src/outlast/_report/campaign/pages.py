@@ -13,7 +13,8 @@ from outlast._report.campaign import grids, plots
 from outlast._report.campaign.attention import concerns
 from outlast._report.campaign.history import History, attempt_mark
 from outlast._report.campaign.results import NOISY, Record, Results
-from outlast._report.charts import Chart, Figure, Gallery
+from outlast._report.charts import Chart, Figure
+from outlast._report.gallery import Gallery
 from outlast._report.marks import MARKS, Mark
 from outlast._report.parallel import for_each
 from outlast._report.site import INDEX, Site

@@ -1,1 +1,1 @@
-"""Reports of the runs in a pytest ledger."""
+"""Reports of the runs in a pytest ledger. Runs in `outlast report`."""
