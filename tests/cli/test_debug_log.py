@@ -76,3 +76,8 @@ def test_a_path_that_cannot_be_written_is_refused_before_anything_runs(project, 
         f"outlast: --debug: cannot write {path}: "
     )
     assert [each.name for each in project.root.iterdir()] == ["outlast.toml"]
+
+
+def test_a_log_on_a_full_disk_does_not_disturb_the_sweep(project):
+    project.campaign("[jobs.a]\nrun = 'true'")
+    assert len(project.expect(0, "--debug", "/dev/full", "run").out.splitlines()) == 3

@@ -14,6 +14,8 @@ def start(path: Path) -> Callable[[], None]:
     file = path.open("w", encoding="utf-8", errors="backslashreplace")
     handler = logging.StreamHandler(file)
     handler.setFormatter(logging.Formatter("%(asctime)s [%(process)d] %(name)s: %(message)s"))
+    # On a full disk, logging would print a traceback for each line.
+    handler.handleError = lambda record: None  # type: ignore[method-assign]
     _root.addHandler(handler)
 
     def stop() -> None:
