@@ -16,5 +16,5 @@ def project(tmp_path):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if not {"project", "suite"}.isdisjoint(item.fixturenames):
+        if not {"project", "suite", "sandbox", "chromium"}.isdisjoint(item.fixturenames):
             item.add_marker("processes")

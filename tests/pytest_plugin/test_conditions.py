@@ -10,6 +10,8 @@ import pytest
 from harness import wait_until
 from pytest_plugin.support import TWO, Suite, totals
 
+pytestmark = pytest.mark.processes
+
 MIXED = """
     @pytest.mark.parametrize("i", range(6))
     def test_passes(i, tmp_path): (tmp_path / "f").touch()

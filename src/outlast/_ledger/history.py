@@ -1,4 +1,4 @@
-"""The pytest door's ledger: recent runs and their attempts, and what is worth remembering of each test."""
+"""The pytest plugin's ledger: recent runs and their attempts, and what is worth remembering of each test."""
 
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,5 +1,6 @@
 """The file that `--outlast-debug` and `outlast --debug` write, through `logging`."""
 
+import contextlib
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +21,8 @@ def start(path: Path) -> Callable[[], None]:
 
     def stop() -> None:
         _root.removeHandler(handler)
-        file.close()
+        with contextlib.suppress(OSError):
+            file.close()
 
     return stop
 

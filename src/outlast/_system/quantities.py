@@ -3,7 +3,7 @@
 import math
 import re
 
-# The parsers are imported on first use: the pytest door starts faster when no option needs them.
+# The parsers are imported on first use: the pytest plugin starts faster when no option needs them.
 
 
 def parse_size(text: str) -> int:
