@@ -1,60 +1,16 @@
-"""The `outlast` command. A command imports what it needs when it is called, so that `--help` is quick."""
+"""The `outlast` process: its standard streams, and the message and exit code for each way of ending."""
 
 import contextlib
 import io
 import os
 import signal
 import sys
-from pathlib import Path
 from typing import NoReturn
 
 import click
 
-from outlast import __version__
-from outlast._cli import campaign
-from outlast._cli.merge import merge
-from outlast._cli.report import report
-from outlast._system.errors import BadInput, CampaignError, Exit, Stop
-
-_COMMANDS = (
-    campaign.init,
-    campaign.run,
-    campaign.status,
-    campaign.logs,
-    campaign.soak,
-    campaign.bisect,
-    report,
-    campaign.prune,
-    campaign.schema,
-    merge,
-)
-
-
-class _InOrderOfUse(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
-
-@click.group(
-    cls=_InOrderOfUse,
-    commands=_COMMANDS,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="\b\nFor completion, put this in ~/.bashrc; zsh and fish work alike:\n"
-    '  eval "$(_OUTLAST_COMPLETE=bash_source outlast)"',
-)
-@click.version_option(__version__, message="outlast %(version)s")
-@click.option(
-    "--debug", type=campaign.PATH, metavar="FILE", help="Write every event and scheduling decision here."
-)
-def _outlast(debug: Path | None) -> None:
-    """Run long campaigns of builds, tests and benchmarks to the end. For pytest, see pytest --outlast."""
-    if debug:
-        from outlast._system import debug_log
-
-        try:
-            debug_log.start(debug)  # it lasts as long as the process, and flushes each line
-        except OSError as error:
-            raise BadInput(f"--debug: cannot write {debug}: {error.strerror}") from None
+from outlast._cli.commands import outlast
+from outlast._system.errors import CampaignError, Exit, Stop
 
 
 def main() -> NoReturn:
@@ -66,7 +22,7 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if os.environ.get("_OUTLAST_COMPLETE"):
-        _outlast.main(prog_name="outlast")  # answers the shell, and exits
+        outlast.main(prog_name="outlast")  # answers the shell, and exits
     code = _exit_code()
     try:
         sys.stdout.flush()
@@ -81,8 +37,8 @@ def main() -> NoReturn:
 def _exit_code() -> int:
     try:
         # Not through Click's `main`, which exits 1 on Ctrl-C and on a broken pipe. Here 1 means failed cells.
-        with _outlast.make_context("outlast", sys.argv[1:]) as context:
-            return _outlast.invoke(context) or 0
+        with outlast.make_context("outlast", sys.argv[1:]) as context:
+            return outlast.invoke(context) or 0
     except click.exceptions.Exit as leaving:
         return leaving.exit_code
     except click.ClickException as misuse:

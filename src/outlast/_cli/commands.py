@@ -1,0 +1,269 @@
+"""The commands and their arguments. Each imports what it needs when it is called, so that `--help` is quick."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from outlast import __version__
+from outlast._system.errors import BadInput
+
+if TYPE_CHECKING:
+    from outlast._campaign.config.campaign import Campaign
+    from outlast._campaign.ui.console import Console
+
+_DEFAULT_FILE = Path("outlast.toml")
+_FILE_HELP = f"FILE is the campaign file: by default, {_DEFAULT_FILE}."
+_PATH = click.Path(readable=False, path_type=Path)
+_FOLDER = click.Path(path_type=Path)  # refused at once if it exists and cannot be read
+_COUNT = click.IntRange(min=1)
+
+_file = click.argument("file", type=_PATH, default=_DEFAULT_FILE)
+_state = click.option(
+    "--state",
+    type=_FOLDER,
+    metavar="DIR",
+    help="Where the ledger, logs and folders are: by default, .outlast beside FILE.",
+)
+_select = click.option(
+    "--select",
+    multiple=True,
+    metavar="GLOB",
+    help="Only cells with such an id, where * and ? are special, or of this job.",
+)
+
+
+def _load(file: Path, state: Path | None) -> "Campaign":
+    import gc
+
+    from outlast._campaign.config.campaign import Campaign
+
+    # A campaign is a great many objects that all stay: looking for cycles among them is most of its cost.
+    gc.disable()
+    try:
+        return Campaign(file, state)
+    finally:
+        gc.freeze()
+        gc.set_threshold(50_000)
+        gc.enable()
+
+
+def _console() -> "Console":
+    if sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
+        from outlast._campaign.ui.terminal import Terminal
+
+        return Terminal()
+    from outlast._campaign.ui.console import Console
+
+    return Console()
+
+
+def _duration(flag: str, text: str) -> float:
+    from outlast._system.quantities import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise BadInput(f"{flag}: {error}") from None
+
+
+class _InOrderOfUse(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_InOrderOfUse,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="\b\nFor completion, put this in ~/.bashrc; zsh and fish work alike:\n"
+    '  eval "$(_OUTLAST_COMPLETE=bash_source outlast)"',
+)
+@click.version_option(__version__, message="outlast %(version)s")
+@click.option("--debug", type=_PATH, metavar="FILE", help="Write every event and scheduling decision here.")
+def outlast(debug: Path | None) -> None:
+    """Run long campaigns of builds, tests and benchmarks to the end. For pytest, see pytest --outlast."""
+    if debug:
+        from outlast._system import debug_log
+
+        try:
+            debug_log.start(debug)  # it lasts as long as the process, and flushes each line
+        except OSError as error:
+            raise BadInput(f"--debug: cannot write {debug}: {error.strerror}") from None
+
+
+@outlast.command(epilog=_FILE_HELP)
+@_file
+def init(file: Path) -> None:
+    """Write a starter campaign that runs as it is."""
+    from importlib import resources
+
+    try:
+        with file.open("xb") as new:
+            new.write(resources.files("outlast._campaign.config").joinpath("starter.toml").read_bytes())
+    except OSError as error:
+        raise BadInput(f"{file}: {error.strerror}; nothing was written") from None
+    print(f"Wrote {file}. Next: outlast run{f' {file}' * (file != _DEFAULT_FILE)}")
+
+
+@outlast.command(epilog=_FILE_HELP)
+@_file
+@_select
+@click.option("--dry-run", is_flag=True, help="List the cells that would run.")
+@click.option("--retry-failed", is_flag=True, help="Forget the tries used so far.")
+@click.option("--fresh", is_flag=True, help="Do everything again, keeping the history.")
+@click.option("--until-settled", is_flag=True, help="Sweep until each cell has passed or is spent.")
+@_state
+def run(file: Path, state: Path | None, dry_run: bool, **options: Any) -> int:
+    """Make one sweep: do whatever has not passed yet.
+
+    Exits 0 if every cell has passed, 75 if another sweep would try some more, and 1 if it would not.
+    """
+    from outlast._campaign.commands.run import Options, Run
+
+    sweeps = Run(_load(file, state), Options(**options), _console())
+    return sweeps.dry_run() if dry_run else sweeps.run()
+
+
+@outlast.command(epilog=_FILE_HELP)
+@_file
+@_select
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every attempt.")
+@_state
+def status(file: Path, select: tuple[str, ...], as_json: bool, state: Path | None) -> None:
+    """Show the state of every cell, also while a sweep runs."""
+    from outlast._campaign.commands.show import show_status
+
+    show_status(_load(file, state), select, _console(), as_json=as_json)
+
+
+@outlast.command(epilog=_FILE_HELP)
+@click.argument("cell")
+@_file
+@_state
+def logs(cell: str, file: Path, state: Path | None) -> None:
+    """Print the output of a cell's last build or run.
+
+    CELL is its id, such as 'bench[threads=2]'.
+    """
+    from outlast._campaign.commands.show import show_log
+
+    show_log(_load(file, state), cell)
+
+
+@outlast.command(epilog=_FILE_HELP)
+@_file
+@_select
+@click.option("--cells", type=_COUNT, metavar="N", help="Leave after N cells' turns.")
+@click.option("--rounds", type=_COUNT, metavar="N", help="Leave after N turns of each.")
+@click.option("--duration", "for_", metavar="T", help="Begin no turn after this long, such as 8h.")
+@click.option("--bisect", is_flag=True, help="Bisect each cell that turns red.")
+@click.option("--html", type=_FOLDER, metavar="DIR", help="Keep a report current here.")
+@_state
+def soak(file: Path, state: Path | None, for_: str | None, html: Path | None, **options: Any) -> int:
+    """Run the cells round and round, each on the newest commit.
+
+    Exits 0 if all that it ran passed, and otherwise 1.
+    """
+    from outlast._campaign.commands.soak import Options, soak
+
+    seconds = None if for_ is None else _duration("--duration", for_)
+    campaign = _load(file, state)
+    publish = []
+    if html:
+        publish = [sys.executable, "-P", "-m", "outlast", "report", str(file.absolute())]
+        publish += [f"--state={campaign.folder.root}", f"--html={html.absolute()}"]
+    return soak(campaign, Options(duration=seconds, publish=publish, **options), _console())
+
+
+@outlast.command(epilog=_FILE_HELP)
+@click.argument("cell")
+@_file
+@click.option("--good", metavar="REV", help="By default, the cell's last pass.")
+@click.option("--bad", metavar="REV", help="By default, the failure after that.")
+@click.option(
+    "--repeats",
+    type=_COUNT,
+    metavar="N",
+    help="Passes that make a commit good: by default, the job's repeats.",
+)
+@_state
+def bisect(cell: str, file: Path, state: Path | None, **options: Any) -> int:
+    """Find the first commit at which a cell fails.
+
+    CELL is its id, such as 'bench[threads=2]'.
+    """
+    from outlast._campaign.commands.bisect import bisect
+
+    return bisect(_load(file, state), _console(), cell, **options)
+
+
+@outlast.command(epilog=_FILE_HELP)
+@click.argument("file", type=_PATH, required=False)
+@click.option("--html", type=_FOLDER, metavar="DIR", help="Write index.html and its pages here.")
+@click.option("--junit", type=_PATH, metavar="PATH", help="Write a testcase for each cell.")
+@click.option("--csv", type=_PATH, metavar="PATH", help="Write a row for each attempt.")
+@click.option(
+    "--state",
+    type=_FOLDER,
+    metavar="DIR",
+    help="Where the ledger is. Without FILE, it may be one of pytest's.",
+)
+def report(
+    file: Path | None, html: Path | None, junit: Path | None, csv: Path | None, state: Path | None
+) -> None:
+    """Write HTML, JUnit or CSV of a campaign, or of pytest runs.
+
+    Exits 0 once they are written, whatever the results in them.
+    """
+    if not (html or junit or csv):
+        raise BadInput("say what to write: --html DIR, --junit PATH or --csv PATH")
+    from outlast._report.report import Outputs, find_pytest_ledger, report_campaign, report_suite
+
+    outputs = Outputs(html, junit, csv)
+    if file is None and (folder := find_pytest_ledger(state, _DEFAULT_FILE)):
+        written = report_suite(folder, outputs)
+    else:
+        written = report_campaign(_load(file or _DEFAULT_FILE, state), outputs, state_given=state is not None)
+    for path in written:
+        click.echo(f"Wrote {path}", err=True)  # a PATH may be /dev/stdout
+
+
+@outlast.command(epilog=_FILE_HELP)
+@_file
+@click.option("--keep", required=True, metavar="T", help="Keep what is younger than this, such as 30d.")
+@_state
+def prune(file: Path, keep: str, state: Path | None) -> int:
+    """Remove old logs, folders and checkouts, but no results."""
+    from outlast._campaign.commands.prune import prune
+
+    return prune(_load(file, state), _duration("--keep", keep), _console())
+
+
+@outlast.command
+def schema() -> None:
+    """Print a JSON Schema of the campaign file, for editors."""
+    import json
+
+    from outlast._campaign.config.spec import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
+
+
+@outlast.command
+@click.argument("output", type=_PATH, metavar="OUT.xml")
+@click.argument("inputs", type=_PATH, metavar="IN.xml...", nargs=-1, required=True)
+def merge(output: Path, inputs: tuple[Path, ...]) -> None:
+    """Join JUnit files into one, with true totals.
+
+    They may come from pytest or other tools. OUT.xml is written or replaced.
+    """
+    from outlast._report.merge import merge as merge_files
+
+    merged = merge_files(output, inputs)
+    # All on stderr, since OUT may be /dev/stdout.
+    for warning in merged.warnings:
+        click.echo(f"warning: {warning}", err=True)
+    totals = ", ".join(f"{name} {merged.totals[name]}" for name in ("tests", "failures", "errors", "skipped"))
+    click.echo(f"{output}: files {merged.files}, {totals}", err=True)
