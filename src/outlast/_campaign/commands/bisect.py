@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from outlast._campaign.backends.registry import Backends
@@ -44,26 +45,18 @@ def open_bisection(ledger: Ledger, cell: Cell, good: str, bad: str) -> Bisection
     return row
 
 
+@dataclass
 class Bisector:
     """Verdicts stay in the ledger until a bisection ends, so one that is interrupted just starts again."""
 
-    def __init__(
-        self,
-        campaign: Campaign,
-        ledger: Ledger,
-        builder: OnDemandBuilder,
-        sources: Sources,
-        emit: Emit,
-        tidy: Callable[[], Awaitable[None]],
-    ) -> None:
-        self._campaign = campaign
-        self._ledger = ledger
-        self._emit = emit
-        self._builder = builder
-        self._sources = sources
-        self._tidy = tidy
-        self._judged: list[CellState] = []
-        self.revision: str | None = None  # the one being tried
+    _campaign: Campaign
+    _ledger: Ledger
+    _builder: OnDemandBuilder
+    _sources: Sources
+    _emit: Emit
+    _tidy: Callable[[], Awaitable[None]]
+    _judged: list[CellState] = field(default_factory=list)
+    revision: str | None = None  # the one being tried
 
     async def bisect(
         self, row: Bisection, cell: Cell, fingerprints: Fingerprints, repeats: int, rank: int
@@ -102,14 +95,13 @@ class Bisector:
     async def _search(self, good: str, bad: str, test: Callable[[str], Awaitable[Verdict]]) -> list[str]:
         clone = self._sources.clones[""]
         if good == bad:
-            raise _Inconclusive(
-                "both ends are one commit: the cell fails only sometimes, or a companion broke it"
-            )
+            cause = "the cell fails only sometimes, or a companion broke it"
+            raise _Inconclusive(f"both ends are one commit: {cause}")
         bases = await clone.merge_bases(good, bad)
-        if not bases or bases == [bad]:
-            raise _Inconclusive(
-                "the bad end is an ancestor of the good one" if bases else "the ends share no history"
-            )
+        if not bases:
+            raise _Inconclusive("the ends share no history")
+        if bases == [bad]:
+            raise _Inconclusive("the bad end is an ancestor of the good one")
         if (verdict := await test(bad)) is not Verdict.BAD:
             hint = "; if it fails only sometimes, raise --repeats" * (verdict is Verdict.GOOD)
             raise _Inconclusive(f"the ends do not check out: the bad one is {verdict}{hint}")
@@ -165,7 +157,7 @@ class Bisector:
         state = work.state
         for _ in range(_TRIES_WHEN_LOST):
             forget_tries(state)
-            if culprit := await self._builder.provide_needs(work):
+            if culprit := await self._builder.provide_needs(work, work.cell):
                 state.reason = f"needs {culprit.cell.id}: {culprit.state.reason}"
                 state.stage, state.outcome = None, culprit.state.outcome
                 self._ledger.save(state)
@@ -192,11 +184,9 @@ def bisect(
         sources = Sources(campaign, trash, backends.supervisors, emit)
         row = open_bisection(ledger, cell, *await _ends(campaign, ledger, sources, cell, good, bad))
         pipeline = Pipeline("bisect", campaign, ledger, tasks, trash, backends, emit)
-        builder, cleaner = (
-            OnDemandBuilder(campaign, ledger, pipeline),
-            Cleaner(campaign, ledger, trash, pipeline),
-        )
-        in_use = {each.revision for each in pipeline.cells.values()}
+        builder = OnDemandBuilder(campaign, ledger, pipeline)
+        cleaner = Cleaner(campaign, ledger, trash, pipeline)
+        in_use = {each.revision for each in ledger.rows.values()}
         for work, attempt in pipeline.adoptable(fingerprints):
             if attempt.trial:
                 await builder.adopt(work, attempt).wait()

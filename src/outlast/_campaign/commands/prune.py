@@ -28,10 +28,8 @@ async def _prune(campaign: Campaign, ledger: Ledger, trash: Trash, before: float
     folder = campaign.folder
     queued = ledger.open_attempts()  # a dead runner's Slurm jobs, which may use any folder of their revision
     in_use = {attempt.revision for attempt in queued}
-    old_attempts: set[str] = set()
-    for attempt in ledger.attempts():
-        if attempt.outcome != "running" and attempt.started + (attempt.seconds or 0) < before:
-            old_attempts.add(str(attempt.id))
+    ended = (attempt for attempt in ledger.attempts() if attempt.outcome != "running")
+    old_attempts = {str(each.id) for each in ended if each.started + (each.seconds or 0) < before}
     logs = 0
     for shelf in filter(Path.is_dir, folder.attempts.glob("*")):
         for entry in list(shelf.iterdir()):

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from outlast._campaign.backends.supervisors import Supervisors
 from outlast._campaign.engine.ledger import Ledger
@@ -13,17 +14,15 @@ from outlast._campaign.waiting import at_most
 _REST = 9  # times as long as the writing took, so that it has at most a tenth of a core
 
 
+@dataclass
 class Publisher:
-    def __init__(
-        self, command: Sequence[str], ledger: Ledger, tasks: Tasks, supervisors: Supervisors
-    ) -> None:
-        self._ledger = ledger
-        self._tasks = tasks
-        self._supervisors = supervisors
-        self._command = command
-        self._stale = True
-        self._finishing = asyncio.Event()
-        self._task: asyncio.Task[None] | None = None
+    _command: Sequence[str]
+    _ledger: Ledger
+    _tasks: Tasks
+    _supervisors: Supervisors
+    _stale: bool = True
+    _finishing: asyncio.Event = field(default_factory=asyncio.Event)
+    _task: asyncio.Task[None] | None = None
 
     def wake(self) -> None:
         """There are new results."""

@@ -53,7 +53,7 @@ class Run:
         self._console = console
         self._emit = emitter(console)
         self._selected = campaign.with_needs(campaign.matching(options.select))
-        self._states: list[CellState] = []
+        self._states: dict[Cell, CellState] = {}
         self._inputs = Inputs(campaign)
         self._snapshots: list[Snapshot] = []
 
@@ -67,7 +67,7 @@ class Run:
             self._states = load_states(ledger, Scope(fingerprints, revision), campaign.cells, lost.values())
         self._forget(self._selected)
         plan = self._plan(self._selected)
-        for cell in sorted(plan.to_do, key=lambda cell: (self._states[cell.index].tries, cell.index)):
+        for cell in sorted(plan.to_do, key=lambda cell: (self._states[cell].tries, cell.index)):
             print(printable(cell.id))
         print(f"{plan}{_at(revision)}; nothing was run")
         return Exit.PASSED
@@ -89,81 +89,67 @@ class Run:
         return plan.exit
 
     async def _sweeps(self, ledger: Ledger, tasks: Tasks, trash: Trash, backends: Backends) -> None:
-        sources = Sources(self._campaign, trash, backends.supervisors, self._emit)
-        revision = await sources.newest()
+        self._ledger = ledger
+        self._sources = Sources(self._campaign, trash, backends.supervisors, self._emit)
+        revision = await self._sources.newest()
         new_pipeline = partial(Pipeline, "run", self._campaign, ledger, tasks, trash, backends, self._emit)
-        pipeline = new_pipeline()
-        scope = self._scope(ledger, revision)
-        cells = self._selected
-        if slow := self._snapshots[0].unread:
-            scope, cells = await self._read_slow_inputs(ledger, pipeline, sources, scope, slow)
+        self._pipeline = new_pipeline()
+        self._load(revision)
+        slow = self._snapshots[0].unread
+        cells = await self._read_slow_inputs(slow) if slow else self._selected
         self._inputs.remember()
         ledger.save(*self._forget(cells))
-        afresh = {self._states[cell.index].fingerprint for cell in cells if self._options.fresh}
+        afresh = {self._states[cell].fingerprint for cell in cells if self._options.fresh}
         while True:
             await ledger.committed()
             self._emit(Noted(f"{self._plan(self._selected)}{_at(revision)}"))
-            await self._sweep(ledger, pipeline, sources, scope, cells, afresh)
+            await self._sweep(cells, afresh)
             await self._snapshots[-1].compare({cell.job for cell in self._selected})
-            if self._changed_inputs() or not (
-                self._options.until_settled and self._plan(self._selected).to_do
-            ):
+            unsettled = self._options.until_settled and self._plan(self._selected).to_do
+            if self._changed_inputs() or not unsettled:
                 break
-            pipeline, cells = new_pipeline(), self._selected
+            self._pipeline, cells = new_pipeline(), self._selected
         if revision:
-            cleaner = Cleaner(self._campaign, ledger, trash, pipeline)
-            await cleaner.retire(scope.fingerprints, lambda other, _: other != revision)
+            cleaner = Cleaner(self._campaign, ledger, trash, self._pipeline)
+            await cleaner.retire(self._scope.fingerprints, lambda other, _: other != revision)
             cleaner.drop_checkouts(but=[revision])
 
-    async def _sweep(
-        self,
-        ledger: Ledger,
-        pipeline: Pipeline,
-        sources: Sources,
-        scope: Scope,
-        cells: Sequence[Cell],
-        afresh: Collection[str],
-    ) -> None:
-        plan = self._plan(cells)
-        if plan.to_do or any(self._states[cell.index].folder != Folder.GONE for cell in cells):
-            await sources.check_out(scope.revision)
+    async def _sweep(self, cells: Sequence[Cell], afresh: Collection[str]) -> None:
+        to_do = self._plan(cells).to_do
+        if to_do or any(self._states[cell].folder != Folder.GONE for cell in cells):
+            await self._sources.check_out(self._scope.revision)
         # Others' jobs are left to a sweep that wants them, unless they hold slots that this one is to use.
-        adopted = pipeline.adoptable(scope.fingerprints, afresh)
-        if adopted:
+        if jobs := self._pipeline.adoptable(self._scope.fingerprints, afresh):
             chosen = set(cells)
-            used = {name for cell in plan.to_do for name in (cell.partition, cell.build_partition)}
-            adopted = [
-                (work, each) for work, each in adopted if work.cell in chosen or each.partition in used
-            ]
-        Sweep(self._campaign, ledger, pipeline, self._emit, scope, self._states, plan).begin(cells, adopted)
-        await pipeline.drained()
+            used = {name for cell in to_do for name in (cell.partition, cell.build_partition)}
+            jobs = [(work, each) for work, each in jobs if work.cell in chosen or each.partition in used]
+        self._new_sweep(to_do).begin(cells, jobs)
+        await self._pipeline.drained()
 
-    async def _read_slow_inputs(
-        self, ledger: Ledger, pipeline: Pipeline, sources: Sources, scope: Scope, slow: set[str]
-    ) -> tuple[Scope, list[Cell]]:
-        """Cells that have nothing to do with those jobs start meanwhile. Returns the rest, and their scope."""
+    def _new_sweep(self, to_do: Sequence[Cell]) -> Sweep:
+        return Sweep(self._ledger, self._pipeline, self._emit, self._scope, self._states, to_do)
+
+    async def _read_slow_inputs(self, slow: set[str]) -> list[Cell]:
+        """Cells that have nothing to do with those jobs start meanwhile. Returns the rest."""
         waiting = self._campaign.connected(slow)
         early = [cell for cell in self._selected if cell.job not in waiting]
-        if ledger.open_attempts():  # which cells those are cannot be told yet
+        if self._ledger.open_attempts():  # which cells those are cannot be told yet
             early = []
         self._emit(Noted(f"Reading the inputs of {', '.join(sorted(slow))}"))
-        begun = self._states
+        begun = {cell: self._states[cell] for cell in early}
         if early:
-            ledger.save(*self._forget(early))
-            await sources.check_out(scope.revision)
-            Sweep(self._campaign, ledger, pipeline, self._emit, scope, begun, self._plan(early)).begin(
-                early, ()
-            )
+            self._ledger.save(*self._forget(early))
+            await self._sources.check_out(self._scope.revision)
+            self._new_sweep(self._plan(early).to_do).begin(early, ())
         self._snapshots.append(await asyncio.to_thread(self._inputs.read))
-        scope = self._scope(ledger, scope.revision)
-        for cell in early:
-            self._states[cell.index] = begun[cell.index]
-        return scope, [cell for cell in self._selected if cell.job in waiting] if early else self._selected
+        self._load(self._scope.revision)
+        self._states |= begun
+        return [cell for cell in self._selected if cell.job in waiting] if early else self._selected
 
-    def _scope(self, ledger: Ledger, revision: str) -> Scope:
-        scope = Scope(Fingerprints(self._campaign, self._snapshots[-1]), revision)
-        self._states = load_states(ledger, scope, self._campaign.cells)
-        return scope
+    def _load(self, revision: str) -> None:
+        """The cells' states at this revision, under the inputs as they were last read."""
+        self._scope = Scope(Fingerprints(self._campaign, self._snapshots[-1]), revision)
+        self._states = load_states(self._ledger, self._scope, self._campaign.cells)
 
     def _plan(self, cells: Sequence[Cell]) -> Plan:
         return make_plan(self._campaign, cells, self._states)
@@ -171,7 +157,7 @@ class Run:
     def _forget(self, cells: Sequence[Cell]) -> list[CellState]:
         """Apply --fresh and --retry-failed. Returns the states that changed."""
         changed = []
-        for state in (self._states[cell.index] for cell in cells):
+        for state in (self._states[cell] for cell in cells):
             if self._options.fresh and (state.attempt or state.folder != Folder.GONE):
                 start_over(state)
                 changed.append(state)
@@ -211,8 +197,7 @@ async def _peek(campaign: Campaign, warn: Callable[[str], None]) -> str:
     with Path(os.devnull).open() as no_lock:
         supervisors = Supervisors(str(campaign.home), no_lock.fileno(), warn)
         try:
-            return make_revision(
-                {name: await each.peek() for name, each in clones(campaign, supervisors).items()}
-            )
+            commits = {name: await each.peek() for name, each in clones(campaign, supervisors).items()}
+            return make_revision(commits)
         finally:
             await supervisors.close()

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Coroutine, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from outlast._campaign.backends.registry import Backends
@@ -98,15 +99,12 @@ class Soak:
         self._cleaner = Cleaner(campaign, ledger, trash, self._pipeline)
         self._sources = Sources(campaign, trash, backends.supervisors, emit)
         self._publisher = Publisher(options.publish, ledger, tasks, backends.supervisors)
-        self._bisector = Bisector(
-            campaign, ledger, self._builder, self._sources, emit, lambda: self._tidy(force=True)
-        )
-        place = ledger.place(self._rotation_id)
-        self._rotation = Rotation(
-            self._cells, place, self._pipeline.pools, self._begin, turns=options.cells, rounds=options.rounds
-        )
-        if self._options.duration is not None:
-            asyncio.get_running_loop().call_later(self._options.duration, self._close)
+        tidy = partial(self._tidy, force=True)
+        self._bisector = Bisector(campaign, ledger, self._builder, self._sources, emit, tidy)
+        place, pools = ledger.place(self._rotation_id), self._pipeline.pools
+        self._rotation = Rotation(self._cells, place, pools, self._begin, options.cells, options.rounds)
+        if options.duration is not None:
+            asyncio.get_running_loop().call_later(options.duration, self._close)
         busy = self._adopt()
         if self._options.bisect:
             cells = {cell.id: cell for cell in self._campaign.with_needs(self._cells)}
@@ -166,7 +164,7 @@ class Soak:
         if self._tasks.stopping:
             return
         start = time.monotonic()
-        row = self._pipeline.row(cell)
+        row = self._ledger.row(cell)
         row.round += 1
         self._ledger.save(row, self._rotation.place(self._rotation_id))
         with self._using(revision):
@@ -192,7 +190,7 @@ class Soak:
             work.state.reason, work.state.stage, work.state.attempt = str(error), None, None
             culprit: Work | None = work
         else:
-            if (culprit := await self._builder.provide_needs(work)) is None:
+            if (culprit := await self._builder.provide_needs(work, cell)) is None:
                 await self._builder.do(work)
         await self._conclude(work, culprit)
         return None if work.passed else culprit or work
@@ -200,7 +198,7 @@ class Soak:
     async def _conclude(self, work: Work, blocker: Work | None) -> None:
         if blocker:
             forget_passes(work.state)
-            self._pipeline.note(work)
+            self._ledger.note(work)
             await self._ledger.committed()
             cause = work.state.reason if blocker is work else f"needs {blocker.cell.id}"
             self._emit(TurnBlocked(work.cell, work.scope.revision, cause))
@@ -222,9 +220,8 @@ class Soak:
         longest = max(_LONGEST_PAUSE, len(self._cells))
         pause: float = min(_FIRST_PAUSE * 2 ** min(streak - 2, 30), longest)
         if cell is next(iter(self._quick_failures)) and pause >= 1:
-            self._emit(
-                Warned(f"cells keep failing at once, so each waits {format_duration(pause)} for its turn")
-            )
+            wait = format_duration(pause)
+            self._emit(Warned(f"cells keep failing at once, so each waits {wait} for its turn"))
         return pause
 
     async def _reread_inputs(self) -> None:
@@ -274,9 +271,8 @@ class Soak:
         ledger.commit()
         last_good, bad = last_regression(cell, ledger.latest_attempts(cell.id)) or ("", "")
         good = commit_of(last_good)
-        if good is None or any(
-            (row.cell, row.good, row.bad) == (cell.id, good, bad) for row in ledger.bisections()
-        ):
+        done = {(row.good, row.bad) for row in ledger.bisections() if row.cell == cell.id}
+        if good is None or (good, bad) in done:
             return None
         return open_bisection(ledger, cell, good, bad)
 

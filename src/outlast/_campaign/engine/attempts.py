@@ -10,6 +10,7 @@ import os
 import time
 import uuid
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -19,7 +20,6 @@ import psutil
 from outlast._campaign.backends.interface import Backend, Command, Ending, Progress, StillQueued
 from outlast._campaign.backends.registry import Backends
 from outlast._campaign.config.campaign import Campaign
-from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.spec import listed
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.tasks import Tasks
@@ -27,7 +27,7 @@ from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work, command_for
 from outlast._campaign.events import AttemptEnded, AttemptQueued, AttemptStarted, Emit, Noted, Warned
 from outlast._campaign.supervisor import judge
-from outlast._ledger.campaign.rows import Attempt, CellRow, Folder, Stage
+from outlast._ledger.campaign.rows import Attempt, Folder, Stage
 from outlast._system.errors import Exit
 from outlast._system.quantities import format_duration
 
@@ -46,43 +46,18 @@ class Slot(Protocol):
     async def exchange_for_local(self) -> None: ...
 
 
+@dataclass
 class Attempts:
     """Makes the attempts of one sweep."""
 
-    def __init__(
-        self,
-        sweep: int,
-        campaign: Campaign,
-        ledger: Ledger,
-        tasks: Tasks,
-        trash: Trash,
-        backends: Backends,
-        emit: Emit,
-    ) -> None:
-        self._sweep = sweep
-        self._campaign = campaign
-        self._ledger = ledger
-        self._tasks = tasks
-        self._trash = trash
-        self._backends = backends
-        self._emit = emit
-        self.rows = ledger.cells()
-        self._commands: dict[asyncio.Task[None] | None, tuple[Backend, str, Attempt]] = {}
-
-    def row(self, cell: Cell) -> CellRow:
-        if (row := self.rows.get(cell.id)) is None:
-            params = msgspec.json.encode(cell.plain_params).decode()
-            row = self.rows[cell.id] = CellRow(cell.id, cell.job, params, "")
-            self._ledger.save(row)
-        return row
-
-    def note(self, work: Work) -> None:
-        """Have `status` show the cell at this work's revision."""
-        row, scope = self.row(work.cell), work.scope
-        if not scope.trial and row.revision != scope.revision:
-            row.revision = scope.revision
-            self._ledger.save(row)
-        self._ledger.save(work.state)
+    _sweep: int
+    _campaign: Campaign
+    _ledger: Ledger
+    _tasks: Tasks
+    _trash: Trash
+    _backends: Backends
+    _emit: Emit
+    _commands: dict[asyncio.Task[None] | None, tuple[Backend, str, Attempt]] = field(default_factory=dict)
 
     async def make(self, work: Work, stage: Stage, rung: int, slot: Slot) -> Attempt:
         """Returns the attempt with its outcome and metrics set. Saving that is the caller's job."""
@@ -124,10 +99,8 @@ class Attempts:
     async def abandon(self, attempt: Attempt, scheduler: str, why: str) -> None:
         """Cancel a dead runner's job whose result nobody could judge or use."""
         backend = self._backends.named(scheduler)
-        token = attempt.token or ""
-        command = Command(
-            token, [], {}, str(self._campaign.home), Path(self._campaign.folder.log(attempt.id)), None
-        )
+        token, log = attempt.token or "", Path(self._campaign.folder.log(attempt.id))
+        command = Command(token, [], {}, str(self._campaign.home), log, None)
         asyncio.get_running_loop().call_soon(backend.cancel, token)
         await self._execute(backend, command, attempt, adopt=True)
         attempt.outcome, attempt.reason, attempt.waiting = "cancelled", why, None
@@ -169,7 +142,7 @@ class Attempts:
         if stage is Stage.CLEANUP:
             ledger.save(state)  # it may be of a revision that the cell has left behind
         else:
-            self.note(work)
+            ledger.note(work)
         ledger.save(attempt)
         return attempt
 
@@ -216,10 +189,9 @@ class Attempts:
         finally:
             del self._commands[task]
         # A service manager signals every process at once, so commands may die of the stop itself.
-        died_of_stop = self._tasks.stopping and not backend.outlives_runner and ending.outcome == "failed"
-        was_cancelled = ending.outcome == "lost" and (
-            attempt.reason == _BEING_CANCELLED or self._tasks.stopping
-        )
+        stopping = self._tasks.stopping
+        died_of_stop = stopping and not backend.outlives_runner and ending.outcome == "failed"
+        was_cancelled = ending.outcome == "lost" and (attempt.reason == _BEING_CANCELLED or stopping)
         return Ending("cancelled", None, ending.seconds) if died_of_stop or was_cancelled else ending
 
     async def _judge(self, work: Work, attempt: Attempt, ending: Ending, slot: Slot) -> None:

@@ -53,17 +53,14 @@ class OnDemandBuilder:
         if ended := self._under_way.get(scope.fingerprint(cell)):
             await ended.wait()
 
-    async def provide_needs(self, work: Work) -> Work | None:
-        """Returns a need that failed, if any did."""
-        return await self._needs_of(work, work.cell)
-
     async def do(self, work: Work) -> None:
         ended = asyncio.Event()
         work.on_end = lambda _: ended.set()
         self._pipeline.start([work])
         await ended.wait()
 
-    async def _needs_of(self, work: Work, asker: Cell) -> Work | None:
+    async def provide_needs(self, work: Work, asker: Cell) -> Work | None:
+        """Returns a need that failed, if any did. `asker` is the cell for whose sake it all is built."""
         culprits = await asyncio.gather(*(self._provide(cell, work, asker) for cell in needed_by(work.cell)))
         return next(filter(None, culprits), None)
 
@@ -81,8 +78,8 @@ class OnDemandBuilder:
             return failure.culprit
         self._under_way[fingerprint] = asyncio.Event()
         try:
-            if culprit := await self._needs_of(work, asker):
-                self._pipeline.note(work)
+            if culprit := await self.provide_needs(work, asker):
+                self._ledger.note(work)
                 return culprit
             forget_passes(work.state)
             await self.do(work)

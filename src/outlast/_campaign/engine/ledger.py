@@ -3,9 +3,14 @@
 import asyncio
 import sqlite3
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
-from outlast._ledger.campaign.rows import Attempt
+import msgspec
+
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.engine.work import Work
+from outlast._ledger.campaign.rows import Attempt, CellRow
 from outlast._ledger.campaign.writer import Row, Writer
 
 _LAZY_COMMIT = 0.02  # seconds that a result waits for the next start, to share its commit
@@ -21,6 +26,26 @@ class Ledger(Writer):
         super().save(*rows)
         if self._commit_due is None:
             self._commit_due = asyncio.get_running_loop().call_later(_LAZY_COMMIT, self.commit)
+
+    @cached_property
+    def rows(self) -> dict[str, CellRow]:
+        """Like `cells`, with what has not been committed yet."""
+        return self.cells()
+
+    def row(self, cell: Cell) -> CellRow:
+        if (row := self.rows.get(cell.id)) is None:
+            params = msgspec.json.encode(cell.plain_params).decode()
+            row = self.rows[cell.id] = CellRow(cell.id, cell.job, params, "")
+            self.save(row)
+        return row
+
+    def note(self, work: Work) -> None:
+        """Have `status` show the cell at this work's revision."""
+        row, scope = self.row(work.cell), work.scope
+        if not scope.trial and row.revision != scope.revision:
+            row.revision = scope.revision
+            self.save(row)
+        self.save(work.state)
 
     def open_attempts(self) -> list[Attempt]:
         """A dead runner's jobs are among them, adopted or not, and still use their folders."""

@@ -59,7 +59,7 @@ class _Step:
 _Unit = model.Unit[_Step]
 
 
-def pools(campaign: Campaign) -> dict[str, model.Pool]:
+def _pools(campaign: Campaign) -> dict[str, model.Pool]:
     local = [name for name in campaign.partitions if campaign.is_local(name)]
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     most = max(1, (files - _OWN_FILES) // len(local)) if files > 0 else 1 << 30  # a socket for each slot
@@ -71,34 +71,30 @@ def pools(campaign: Campaign) -> dict[str, model.Pool]:
     }
 
 
+@dataclass
 class Pipeline:
-    def __init__(
-        self,
-        kind: str,
-        campaign: Campaign,
-        ledger: Ledger,
-        tasks: Tasks,
-        trash: Trash,
-        backends: Backends,
-        emit: Emit,
-    ) -> None:
-        """Begins a sweep of this `kind` in the ledger."""
-        self._campaign = campaign
-        self._ledger = ledger
-        self._tasks = tasks
-        self._trash = trash
-        self._emit = emit
-        self.pools = pools(campaign)
+    """Making one begins a sweep of its kind in the ledger."""
+
+    _kind: str
+    _campaign: Campaign
+    _ledger: Ledger
+    _tasks: Tasks
+    _trash: Trash
+    _backends: Backends
+    _emit: Emit
+
+    def __post_init__(self) -> None:
+        campaign, ledger, tasks, emit = self._campaign, self._ledger, self._tasks, self._emit
+        self.pools = _pools(campaign)
         self.retrying: set[_Unit] = set()  # those that wait for, or are in, a quiet retry
-        self._sweep = ledger.begin_sweep(kind, campaign.file.name)
-        self._attempts = Attempts(self._sweep, campaign, ledger, tasks, trash, backends, emit)
+        self._sweep = ledger.begin_sweep(self._kind, campaign.file.name)
+        self._attempts = Attempts(self._sweep, campaign, ledger, tasks, self._trash, self._backends, emit)
         log = debug_log.logger("scheduler")
         self._scheduler: Scheduler[_Step] = Scheduler(self.pools, log=log.debug if log else None)
         self._running = TaskSet()
-        self.cells, self.note, self.row = self._attempts.rows, self._attempts.note, self._attempts.row
         tasks.on_stop = self._stop
         for name, pool in self.pools.items():
-            if pool.slots < (self._campaign.partitions[name].max_jobs or 0):
+            if pool.slots < (campaign.partitions[name].max_jobs or 0):
                 emit(Warned(f"the limit on open files (ulimit -n) leaves `{name}` {pool.slots} slots"))
 
     def start(self, works: Iterable[Work]) -> None:
@@ -107,8 +103,8 @@ class Pipeline:
             self.handle(model.Added(units))
 
     def adopt(self, work: Work, attempt: Attempt, *, go_on: bool) -> None:
-        unit = self._unit(work, Stage(attempt.stage))
-        unit.payload = _Step(work, Stage(attempt.stage), attempt, _Sequel.GOES_ON if go_on else _Sequel.STOPS)
+        unit = self._unit(work, stage := Stage(attempt.stage))
+        unit.payload = _Step(work, stage, attempt, _Sequel.GOES_ON if go_on else _Sequel.STOPS)
         unit.rung = attempt.rung
         self.handle(model.Adopted(unit))
 
@@ -232,9 +228,8 @@ class Pipeline:
         else:
             attempt = await self._attempts.make(work, step.stage, unit.rung, slot)
         self._ledger.save(attempt, work.state)
-        self._ledger.after_commit(
-            partial(self._emit, ResultCommitted(attempt, work.cell, work.passes_wanted))
-        )
+        result = ResultCommitted(attempt, work.cell, work.passes_wanted)
+        self._ledger.after_commit(partial(self._emit, result))
         if step.then:
             self._cleaned(work, attempt)
             step.then()

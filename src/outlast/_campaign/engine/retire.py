@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from outlast._campaign.config.campaign import Campaign
@@ -36,14 +37,14 @@ async def clean_up(pipeline: Pipeline, work: Work) -> None:
     await done.wait()
 
 
+@dataclass
 class Cleaner:
     """Removes the scratch folders and checkouts of old revisions."""
 
-    def __init__(self, campaign: Campaign, ledger: Ledger, trash: Trash, pipeline: Pipeline) -> None:
-        self._campaign = campaign
-        self._ledger = ledger
-        self._trash = trash
-        self._pipeline = pipeline
+    _campaign: Campaign
+    _ledger: Ledger
+    _trash: Trash
+    _pipeline: Pipeline
 
     async def retire(self, fingerprints: Fingerprints, stale: Callable[[str, bool], bool]) -> None:
         """Clean up and remove the folders that are `stale`, given their revision and whether a trial made them.
@@ -58,7 +59,7 @@ class Cleaner:
         # Dependants first, since a cleanup may use the folders of its cell's needs.
         order = {name: position for position, name in enumerate(reversed(cells))}
         for path, state in sorted(found, key=lambda each: order.get(each[1].cell, -1)):
-            cell, row, revision = cells.get(state.cell), pipeline.cells.get(state.cell), state.revision
+            cell, row, revision = cells.get(state.cell), ledger.rows.get(state.cell), state.revision
             trial = cell is not None and fingerprints.of(cell, revision, trial=True) == state.fingerprint
             latest_failure = state.reason and row and row.revision == revision and not trial
             if latest_failure or (revision, trial) in in_use or not stale(revision, trial):

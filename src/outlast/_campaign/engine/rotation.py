@@ -6,6 +6,7 @@ or whose partition is full holds nobody up.
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import count
 
 from outlast._campaign.config.cells import Cell
@@ -15,30 +16,26 @@ from outlast._scheduler.scheduler import Scheduler
 from outlast._system import debug_log
 
 
+@dataclass
 class Rotation:
-    def __init__(
-        self,
-        cells: Sequence[Cell],
-        place: Place | None,
-        pools: Mapping[str, model.Pool],
-        begin: Callable[[Cell, int], None],
-        *,
-        turns: int | None,
-        rounds: int | None,
-    ) -> None:
-        """`begin` is called with each cell whose turn has come, and a number that grows with each turn."""
-        self._cells = cells
+    _cells: Sequence[Cell]
+    _resume_at: Place | None
+    _pools: Mapping[str, model.Pool]
+    _begin: Callable[
+        [Cell, int], None
+    ]  # gets each cell whose turn has come, and a number that grows with each
+    _turns_left: int | None
+    _rounds: int | None
+
+    def __post_init__(self) -> None:
+        cells = self._cells
         self._positions = {cell: position for position, cell in enumerate(cells)}
-        self._pools = pools
-        self._begin = begin
-        self._turns_left = turns
-        self._rounds = rounds
         self._turns: Counter[Cell] = Counter()
         self._clock = count()
-        first = _resume(cells, place)
+        first = _resume(cells, self._resume_at)
         self._ranks = OrderedDict((cell, next(self._clock)) for cell in (*cells[first:], *cells[:first]))
         log = debug_log.logger("turns")
-        self._scheduler: Scheduler[Cell] = Scheduler(pools, log=log.debug if log else None)
+        self._scheduler: Scheduler[Cell] = Scheduler(self._pools, log=log.debug if log else None)
         self._leases: dict[Cell, model.Lease[Cell]] = {}
         self.closed = False
 

@@ -1,10 +1,10 @@
 """One sweep: cells start once their needs have passed, and are cleaned up once their dependants have."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
-from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell, Group
 from outlast._campaign.config.fingerprints import Scope
 from outlast._campaign.config.needs import Waiting, memberships
@@ -13,31 +13,23 @@ from outlast._campaign.engine.pipeline import Pipeline
 from outlast._campaign.engine.work import Work
 from outlast._campaign.events import CellEnded, Emit, SweepBegan
 from outlast._campaign.state.cell_state import forget_passes, has_passed
-from outlast._campaign.state.plan import Plan
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder
 from outlast._system import debug_log
 
 
+@dataclass
 class Sweep:
-    def __init__(
-        self,
-        campaign: Campaign,
-        ledger: Ledger,
-        pipeline: Pipeline,
-        emit: Emit,
-        scope: Scope,
-        states: Sequence[CellState],
-        plan: Plan,
-    ) -> None:
-        self._ledger = ledger
-        self._emit = emit
-        self._pipeline = pipeline
-        self._scope = scope
-        self._states = states
-        self._cells = campaign.cells
-        self._works = {cell: self._work(cell) for cell in plan.to_do}
-        self._groups_of = memberships(self._cells)
-        self._waiting = Waiting(plan.to_do, self._groups_of)
+    _ledger: Ledger
+    _pipeline: Pipeline
+    _emit: Emit
+    _scope: Scope
+    _states: Mapping[Cell, CellState]  # of all the campaign's cells, in the file's order
+    _to_do: Sequence[Cell]
+
+    def __post_init__(self) -> None:
+        self._works = {cell: self._work(cell) for cell in self._to_do}
+        self._groups_of = memberships(self._states)
+        self._waiting = Waiting(self._to_do, self._groups_of)
         # For cleaning up: the cells, selected or not, that may still use each group's folders.
         self._users_left: Counter[Group] = Counter()
         self._users: set[Cell] = set()
@@ -51,10 +43,9 @@ class Sweep:
                 forget_passes(work.state)
                 self._ledger.save(work.state)
         if queued := {attempt.fingerprint for attempt in self._ledger.open_attempts()}:
-            self._still_running = {
-                cell for cell in self._cells if self._states[cell.index].fingerprint in queued
-            }.difference(works)
-        self._users = {cell for cell in self._cells if cell.needs and not self._passed(cell)}
+            running = {cell for cell, state in self._states.items() if state.fingerprint in queued}
+            self._still_running = running.difference(works)
+        self._users = {cell for cell in self._states if cell.needs and not self._passed(cell)}
         self._users_left.update(group for cell in self._users for group in cell.needs)
         passed = [cell for cell in selected if self._passed(cell) and self._has_folder(cell)]
         self._emit(SweepBegan({cell.id: work.attempts_left for cell, work in works.items()}))
@@ -62,7 +53,7 @@ class Sweep:
         extra = self._still_running.intersection(selected)
         for found, attempt in adopted:
             if found.scope.fingerprint(found.cell) == self._scope.fingerprint(found.cell):
-                found.state = self._states[found.cell.index]
+                found.state = self._states[found.cell]
                 if own := works.pop(found.cell, None):
                     self._pipeline.adopt(own, attempt, go_on=True)
                     continue
@@ -77,14 +68,14 @@ class Sweep:
             self._clean_if_unused(cell)
 
     def _work(self, cell: Cell) -> Work:
-        state = self._states[cell.index]
-        return Work(cell, self._scope, state, self._ended, state.tries * len(self._cells) + cell.index)
+        state = self._states[cell]
+        return Work(cell, self._scope, state, self._ended, state.tries * len(self._states) + cell.index)
 
     def _passed(self, cell: Cell) -> bool:
-        return has_passed(cell, self._states[cell.index]) and cell not in self._still_running
+        return has_passed(cell, self._states[cell]) and cell not in self._still_running
 
     def _has_folder(self, cell: Cell) -> bool:
-        return self._states[cell.index].folder != Folder.GONE
+        return self._states[cell].folder != Folder.GONE
 
     def _ended(self, work: Work) -> None:
         self._emit(CellEnded(work.cell))
@@ -95,7 +86,7 @@ class Sweep:
         for dependant in map(self._works.pop, self._waiting.failed(work.cell)):
             self._emit(CellEnded(dependant.cell))
             if self._scope.revision and work.state.reason:
-                self._pipeline.note(dependant)
+                self._ledger.note(dependant)
 
     def _ended_again(self, work: Work) -> None:
         self._still_running.discard(work.cell)

@@ -28,17 +28,17 @@ class State(StrEnum):
 
 def load_states(
     ledger: Reader, scope: Scope, cells: Sequence[Cell], lost: Iterable[Attempt] = ()
-) -> list[CellState]:
-    """One for each cell, as the next runner will find it once it has counted the `lost` attempts."""
+) -> dict[Cell, CellState]:
+    """Each cell's, as the next runner will find it once it has counted the `lost` attempts."""
     fingerprints = [scope.fingerprint(cell) for cell in cells]
     known = ledger.cell_states(fingerprints)
     for attempt in lost:
         if attempt.fingerprint in known:
             count_lost(known[attempt.fingerprint], attempt)
-    return [
-        known.get(fingerprint) or CellState(fingerprint, cell.id, scope.revision)
+    return {
+        cell: known.get(fingerprint) or CellState(fingerprint, cell.id, scope.revision)
         for cell, fingerprint in zip(cells, fingerprints, strict=True)
-    ]
+    }
 
 
 def samples_of(state: CellState) -> dict[str, list[float]]:

@@ -1,7 +1,7 @@
 """What a sweep has to do: whatever the ledger lacks, unless the cell or something it needs is spent."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from outlast._campaign.config.campaign import Campaign
@@ -29,20 +29,20 @@ class Plan(NamedTuple):
         return f"{cells}: {self.done} done, {self.spent} spent{blocked}, {len(self.to_do)} to do"
 
 
-def make_plan(campaign: Campaign, selected: Sequence[Cell], states: Sequence[CellState]) -> Plan:
+def make_plan(campaign: Campaign, selected: Sequence[Cell], states: Mapping[Cell, CellState]) -> Plan:
     """`selected` lists each cell after its needs. A passed cell is to do if its folder is gone but wanted."""
 
     def spent(cell: Cell) -> bool:
-        return is_spent(cell, states[cell.index])
+        return is_spent(cell, states[cell])
 
     def serves(cell: Cell) -> bool:
-        return has_passed(cell, states[cell.index]) and has_folder(campaign, cell, states[cell.index])
+        return has_passed(cell, states[cell]) and has_folder(campaign, cell, states[cell])
 
     hopeless = blockers(selected, spent, serves)
     left_out: Counter[State] = Counter()
 
     def is_to_do(cell: Cell, needed: bool) -> bool:
-        if has_passed(cell, states[cell.index]) and (not needed or serves(cell)):
+        if has_passed(cell, states[cell]) and (not needed or serves(cell)):
             left_out[State.PASSED] += 1
         elif spent(cell):
             left_out[State.SPENT] += 1

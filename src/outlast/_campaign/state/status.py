@@ -1,7 +1,7 @@
 """The state of every cell, as `status`, the end of a sweep and reports show it. Reading changes nothing."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -11,14 +11,8 @@ from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.config.inputs import Inputs
 from outlast._campaign.config.needs import blockers
-from outlast._campaign.state.cell_state import (
-    State,
-    count_lost,
-    has_passed,
-    is_spent,
-    load_states,
-    samples_of,
-)
+from outlast._campaign.state import cell_state
+from outlast._campaign.state.cell_state import State, has_passed
 from outlast._campaign.state.words import describe_job, on_rung, spread
 from outlast._ledger.campaign import locks
 from outlast._ledger.campaign.reader import Reader
@@ -53,7 +47,7 @@ class CellStatus(Struct):
     def metrics(self) -> dict[str, Measure]:
         return {
             name: Measure(self.cell.spec.metrics[name].unit, samples, _median(samples), spread(samples))
-            for name, samples in samples_of(self.stored).items()
+            for name, samples in cell_state.samples_of(self.stored).items()
         }
 
     @property
@@ -89,33 +83,29 @@ def _median(samples: Sequence[float]) -> float:
 def assess(
     cells: Sequence[Cell],
     needs_first: Sequence[Cell],
-    stored_states: Sequence[CellState] | dict[int, CellState],
+    states: Mapping[Cell, CellState],
     running: Iterable[Attempt] = (),
 ) -> list[CellStatus]:
     """The status of `cells` at one revision. `needs_first` holds them and their needs."""
-    open_attempts = {attempt.fingerprint: attempt for attempt in running if attempt.stage != Stage.CLEANUP}
+    under_way = {attempt.fingerprint: attempt for attempt in running if attempt.stage != Stage.CLEANUP}
 
     def failed(cell: Cell) -> bool:
-        stored = stored_states[cell.index]
-        return (
-            bool(stored.reason) and not has_passed(cell, stored) and stored.fingerprint not in open_attempts
-        )
+        stored = states[cell]
+        return bool(stored.reason) and not has_passed(cell, stored) and stored.fingerprint not in under_way
 
     def serves(cell: Cell) -> bool:
-        return (
-            has_passed(cell, stored_states[cell.index]) and stored_states[cell.index].folder == Folder.READY
-        )
+        return has_passed(cell, states[cell]) and states[cell].folder == Folder.READY
 
     blocked = blockers(needs_first, failed, serves)
     statuses = []
     for cell in cells:
-        stored = stored_states[cell.index]
-        attempt = open_attempts.get(stored.fingerprint)
+        stored = states[cell]
+        attempt = under_way.get(stored.fingerprint)
         if attempt:
             state = State.RUNNING
         elif has_passed(cell, stored):
             state = State.PASSED
-        elif is_spent(cell, stored):
+        elif cell_state.is_spent(cell, stored):
             state = State.SPENT
         elif cell in blocked:
             state = State.BLOCKED
@@ -156,11 +146,10 @@ class Status:
         needs_first = self.campaign.with_needs(cells)
         scope = Scope(self.fingerprints, revision)
         if self.campaign.follows(revision):
-            states = load_states(self.ledger, scope, needs_first, self.lost.values())
+            states = cell_state.load_states(self.ledger, scope, needs_first, self.lost.values())
         else:  # a pass from before the source or a companion was added says nothing of today's campaign
-            states = [CellState(scope.fingerprint(cell), cell.id, revision) for cell in needs_first]
-        stored_states = {cell.index: state for cell, state in zip(needs_first, states, strict=True)}
-        return assess(cells, needs_first, stored_states, self.running)
+            states = {cell: CellState(scope.fingerprint(cell), cell.id, revision) for cell in needs_first}
+        return assess(cells, needs_first, states, self.running)
 
 
 def split_open_attempts(campaign: Campaign, ledger: Reader) -> tuple[list[Attempt], dict[int, Attempt]]:
@@ -172,7 +161,7 @@ def split_open_attempts(campaign: Campaign, ledger: Reader) -> tuple[list[Attemp
         return attempts, {}
     lost = {attempt.id: attempt for attempt in attempts if attempt.token is None}
     for attempt in lost.values():
-        count_lost(CellState(attempt.fingerprint, attempt.cell, attempt.revision), attempt)
+        cell_state.count_lost(CellState(attempt.fingerprint, attempt.cell, attempt.revision), attempt)
     queued = [attempt for attempt in attempts if attempt.token]
     for attempt in queued:
         attempt.waiting = attempt.waiting and f"{attempt.waiting}, when a sweep last looked"
