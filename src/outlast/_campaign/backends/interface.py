@@ -54,14 +54,14 @@ class Output:
 class Host(Protocol):
     """What the runner does for a back end."""
 
+    warn: Callable[[str], None]
+
     async def capture(self, argv: Sequence[str], *, env: Mapping[str, str], timeout: float) -> Output:
         """Run a program with exactly this environment and no input. It never outlives the runner.
 
         Cancelling the call ends the program. A back end starts processes in no other way: the runner
         takes a child that it does not know for a leaked process, and ends it.
         """
-
-    def warn(self, message: str) -> None: ...
 
 
 class StillQueued(Exception):

@@ -45,7 +45,7 @@ class Supervisors:
     """Supervisors are started as needed and then reused. They share the open file `lock` until they leave."""
 
     def __init__(self, home: str, lock: int, warn: Callable[[str], None]) -> None:
-        self._warn = warn
+        self.warn = warn
         self._home = home
         self._lock = lock
         self._idle: list[_Child] = []
@@ -69,9 +69,6 @@ class Supervisors:
             return await self._ask(child, ("run", *arguments))
         finally:
             self._busy.pop(token, None)
-
-    def warn(self, message: str) -> None:
-        self._warn(message)
 
     def cancel(self, token: str) -> None:
         if child := self._busy.pop(token, None):
@@ -146,8 +143,7 @@ class Supervisors:
     def _leaked(self) -> list[psutil.Process]:
         with self._spawning:
             orphans = [child for child in psutil.Process().children() if child.pid not in self._alive]
-        below = [process for orphan in orphans for process in processes.descendants(orphan.pid)]
-        return [*filter(processes.is_alive, orphans), *below]
+        return list(filter(processes.is_alive, processes.with_descendants(orphans)))
 
     def _reap(self) -> bool:
         """Returns whether any child is left."""

@@ -25,10 +25,8 @@ class SlurmBackend:
         self._jobs: dict[str, Job] = {}
 
     def missing(self) -> str | None:
-        if absent := [name for name in ("sbatch", "squeue", "scancel") if not shutil.which(name)]:
-            return (
-                f"{', '.join(absent)} not found on PATH; run outlast on a machine that can submit Slurm jobs"
-            )
+        if absent := ", ".join(name for name in ("sbatch", "squeue", "scancel") if not shutil.which(name)):
+            return f"{absent} not found on PATH; run outlast on a machine that can submit Slurm jobs"
         # Slurm's programs would each wait a minute for the file to appear.
         if (conf := os.environ.get("SLURM_CONF")) and not Path(conf).is_file():
             return f"SLURM_CONF names {conf}, which is not a file"

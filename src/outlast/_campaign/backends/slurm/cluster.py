@@ -6,9 +6,9 @@ import math
 import os
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from outlast._campaign.backends.interface import Host, Output
 from outlast._campaign.backends.slurm import dialect
@@ -18,6 +18,7 @@ from outlast._campaign.waiting import TaskSet, at_most
 from outlast._system.errors import CampaignError
 
 Answer = TypeVar("Answer")
+_Listing = dict[str, list[Row]]  # by name
 
 _IDS_PER_CALL = 2000
 _SUBMISSIONS_AT_ONCE = 4
@@ -50,7 +51,7 @@ class Cluster:
         self._patience: dict[str, float] = {}
         self._tasks = TaskSet()
 
-        self._asking: list[tuple[str, asyncio.Future[list[Row]]]] = []
+        self._asking: list[asyncio.Future[_Listing]] = []
         self._watched: dict[Files, tuple[bool, bool]] = {}
         self._states: set[tuple[str, str]] | None = None  # at the last poll; None before the first answer
         self._pause = 0.0
@@ -62,12 +63,12 @@ class Cluster:
         self.submitting = asyncio.Semaphore(_SUBMISSIONS_AT_ONCE)
         self._cancelling = asyncio.Semaphore(_CANCELLATIONS_AT_ONCE)
         self._has_accounting = True
-        self._accounts = _Batch(self._sacct, self._spawn)
-        self._cancel = _Batch(self._scancel, self._spawn)
-        self._cancel_pending = _Batch(lambda ids: self._scancel(["--state=PENDING", *ids]), self._spawn)
+        self._accounts = _Batch(self._sacct, self._tasks)
+        self._cancel = _Batch(self._scancel, self._tasks)
+        self._cancel_pending = _Batch(lambda ids: self._scancel(["--state=PENDING", *ids]), self._tasks)
 
-        self._spawn(self._keep_polling())
-        self._spawn(self._keep_watching_files())
+        self._tasks.track(asyncio.create_task(self._keep_polling()))
+        self._tasks.track(asyncio.create_task(self._keep_watching_files()))
 
     async def close(self) -> None:
         await self._tasks.cancel()
@@ -85,11 +86,11 @@ class Cluster:
 
         The poll comes when the back-off says so, or `within` seconds from now if that is sooner.
         """
-        answer: asyncio.Future[list[Row]] = asyncio.get_running_loop().create_future()
-        self._asking.append((name, answer))
+        self._asking.append(answer := asyncio.get_running_loop().create_future())
         self._due = min(self._due, time.monotonic() + within)
         self._woken.set()
-        return await answer
+        listed: _Listing = await answer
+        return listed.get(name, [])
 
     async def accounts(self, job_id: str) -> list[Row] | None:
         """What accounting knows of this id and others. None if there is none; raises `NoAnswer`."""
@@ -121,7 +122,7 @@ class Cluster:
             try:
                 listed = await self._squeue()
             except Exception as error:
-                _fail([answer for _, answer in asking], error)
+                _reply(asking, error)
                 continue
             finally:
                 finished = time.monotonic()
@@ -130,9 +131,7 @@ class Cluster:
                 took = 0.0
                 continue
             took = finished - started
-            for name, answer in asking:
-                if not answer.done():
-                    answer.set_result(listed.get(name, []))
+            _reply(asking, listed)
 
     async def _rest(self, last_poll: float, took: float) -> None:
         while True:
@@ -145,7 +144,7 @@ class Cluster:
                 return
             await at_most(left if self._asking else None, self._woken)
 
-    async def _squeue(self) -> dict[str, list[Row]] | None:
+    async def _squeue(self) -> _Listing | None:
         output = await self._call([*dialect.SQUEUE, *self._where])
         if output.status != 0:
             said = dialect.complaint("squeue", output)
@@ -154,7 +153,7 @@ class Cluster:
             self.warn_once("squeue", f"Slurm is not answering; its jobs go on, and no try is used ({said})")
             return None
         self._warned.discard("squeue")
-        listed: dict[str, list[Row]] = {}
+        listed: _Listing = {}
         for row in dialect.parse_squeue(output.stdout):
             listed.setdefault(row.name, []).append(row)
         # The user's other jobs, other sweeps' among them, are no reason to poll faster.
@@ -177,8 +176,7 @@ class Cluster:
                     self._woken.set()
 
     async def _sacct(self, ids: list[str]) -> list[Row] | None:
-        argv = [*dialect.SACCT, *self._where, f"--jobs={','.join(ids)}"]
-        output = await self._call(argv)
+        output = await self._call([*dialect.SACCT, *self._where, f"--jobs={','.join(ids)}"])
         if dialect.has_no_accounting(output):
             self._has_accounting = False
             return None
@@ -201,47 +199,37 @@ class Cluster:
             self._patience[argv[0]] = min(2 * patience, 8 * self.pace.answer)
         return output
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.track(asyncio.create_task(work))
-
 
 class NoAnswer(Exception):
     """Accounting exists, but failed this time."""
 
 
+@dataclass
 class _Batch(Generic[Answer]):
     """Makes one call, and one at a time, for all the job ids that are asked about meanwhile."""
 
-    def __init__(
-        self,
-        call: Callable[[list[str]], Awaitable[Answer]],
-        spawn: Callable[[Coroutine[Any, Any, None]], None],
-    ) -> None:
-        self._call = call
-        self._spawn = spawn
-        self._asking: list[tuple[str, asyncio.Future[Answer]]] = []
-        self._busy = False
+    _call: Callable[[list[str]], Awaitable[Answer]]
+    _tasks: TaskSet
+    _asking: list[tuple[str, asyncio.Future[Answer]]] = field(default_factory=list)
+    _busy: bool = False
 
     async def ask(self, job_id: str) -> Answer:
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._asking.append((job_id, answer))
         if not self._busy:
             self._busy = True
-            self._spawn(self._serve())
+            self._tasks.track(asyncio.create_task(self._serve()))
         return await answer
 
     async def _serve(self) -> None:
         while self._asking:
             await asyncio.sleep(0.02)  # for the other jobs that the same poll or signal woke
             asking, self._asking = self._asking[:_IDS_PER_CALL], self._asking[_IDS_PER_CALL:]
+            answers = [answer for _, answer in asking]
             try:
-                result = await self._call([job_id for job_id, _ in asking])
+                _reply(answers, await self._call([job_id for job_id, _ in asking]))
             except Exception as error:
-                _fail([answer for _, answer in asking], error)
-                continue
-            for _, answer in asking:
-                if not answer.done():
-                    answer.set_result(result)
+                _reply(answers, error)
         self._busy = False
 
 
@@ -249,7 +237,9 @@ def _signs(watched: list[Files]) -> dict[Files, tuple[bool, bool]]:
     return {files: files.signs() for files in watched}
 
 
-def _fail(answers: list[asyncio.Future[Answer]], error: Exception) -> None:
-    for answer in answers:
-        if not answer.done():
-            answer.set_exception(error)
+def _reply(answers: list[asyncio.Future[Answer]], result: Answer | Exception) -> None:
+    for answer in (each for each in answers if not each.done()):
+        if isinstance(result, Exception):
+            answer.set_exception(result)
+        else:
+            answer.set_result(result)

@@ -8,16 +8,9 @@ from typing import Literal
 
 from outlast._campaign.backends.interface import Command, Output
 
+_COLUMNS = "JobArrayID:|,Name:|,State:|,exit_code:|,Reason:|,Partition:"
 # Without --all, jobs in hidden partitions are left out. No ids are named, as one unknown id is an error.
-SQUEUE = (
-    "squeue",
-    "-h",
-    "--me",
-    "--all",
-    "--states=all",
-    "-O",
-    "JobArrayID:|,Name:|,State:|,exit_code:|,Reason:|,Partition:",
-)
+SQUEUE = ("squeue", "-h", "--me", "--all", "--states=all", "-O", _COLUMNS)
 SACCT = ("sacct", "--noheader", "--parsable2", "--allocations", "--format=JobIDRaw,JobName,State,ExitCode")
 
 ENDED_BY_ITSELF = frozenset({"COMPLETED", "FAILED"})
@@ -31,6 +24,7 @@ _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")  # how to reach the clu
 # Each would make something other than one job that runs the wrapper, or keep sbatch from returning.
 _UNUSABLE = {"--array": "-a", "--wait": "-W", "--wrap": None, "--test-only": None, ":": None}
 
+_SUBMITTED = re.compile(r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", re.MULTILINE)
 _QUOTA = re.compile(r"(Max|Grp)Submit")
 _UNCLEAR = re.compile(
     r"timed out|unable to contact|zero bytes|temporarily un|standby mode|(send|receive) fail"
@@ -125,9 +119,7 @@ def sbatch_options(command: Command) -> list[str]:
 
 def submitted_id(output: Output) -> str | None:
     """Sites wrap sbatch in scripts that print banners, so the id may be on any line."""
-    ids = re.findall(
-        r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", output.stdout, re.MULTILINE
-    )
+    ids = _SUBMITTED.findall(output.stdout)
     return ids[-1] if ids and output.status == 0 else None
 
 

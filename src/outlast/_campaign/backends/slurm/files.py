@@ -80,6 +80,5 @@ class Files:
             return None
         if not fields or fields[1] != self.token.encode() or size < int(fields[6]):
             return None
-        return Record(
-            os.fsdecode(fields[2]), fields[3].decode(), max(0.0, float(fields[5]) - float(fields[4]))
-        )
+        seconds = max(0.0, float(fields[5]) - float(fields[4]))
+        return Record(os.fsdecode(fields[2]), fields[3].decode(), seconds)

@@ -38,14 +38,10 @@ def decide(command: Command, row: Row | None, record: Record | None) -> Ending |
 def without_record(command: Command, job_id: str | None, row: Row | None) -> Ending:
     """Never a pass, whatever Slurm says: the log may be cut short, and the sweep judges by it."""
     if row is None:
-        return Ending(
-            "lost", f"Slurm no longer knows {f'job {job_id}' if job_id else 'the job'}, which left no result"
-        )
-    return Ending(
-        "lost",
-        f"Slurm job {row.job_id} ended as {_describe(row)}, but its result never appeared in "
-        f"{command.log.parent}: can the nodes write there?",
-    )
+        job = f"job {job_id}" if job_id else "the job"
+        return Ending("lost", f"Slurm no longer knows {job}, which left no result")
+    missing = f"its result never appeared in {command.log.parent}: can the nodes write there?"
+    return Ending("lost", f"Slurm job {row.job_id} ended as {_describe(row)}, but {missing}")
 
 
 def _describe(row: Row) -> str:
