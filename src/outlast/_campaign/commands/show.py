@@ -94,6 +94,5 @@ def show_log(campaign: Campaign, name: str) -> None:
                 shutil.copyfileobj(log, sys.stderr.buffer)
             sys.stderr.flush()
     except FileNotFoundError:
-        raise BadInput(
-            f"the last {attempt.stage} of {cell.id} has no log: it never started, or was pruned"
-        ) from None
+        cause = "it never started, or was pruned"
+        raise BadInput(f"the last {attempt.stage} of {cell.id} has no log: {cause}") from None

@@ -70,7 +70,8 @@ class Campaign:
             matches = re.compile(fnmatch.translate(glob.replace("[", "[[]"))).match
             found = [cell for cell in self.cells if cell.job == glob or matches(cell.id)]
             if not found:
-                raise BadInput(f"no cell of {self.file} matches `{glob}`{self._nearest(glob)}")
+                known = [cell.id for cell in self.cells] if "[" in glob else self.spec.jobs
+                raise BadInput(f"no cell of {self.file} matches `{glob}`{nearest(glob, known)}")
             picked.update(found)
         return [cell for cell in self.cells if cell in picked] if globs else self.cells
 
@@ -106,15 +107,13 @@ class Campaign:
         try:
             for cell in shapes.values():
                 known = {*os.environ, *cell.params, *self._own_variables(cell.spec)}
-                for key, text in _env_templates(cell):
-                    _check_template(key, text, known)
+                for key, env in cell.spec.envs.items():
+                    for name, value in env.items():
+                        _check_template(f"jobs.{cell.job}.{key}.{name}", value.text, known)
                 for key, text in self._other_templates(cell):
                     _check_template(key, text, known.union(cell.spec.env))
         except Mistake as mistake:
             raise self.bad_input(mistake) from None
-
-    def _nearest(self, glob: str) -> str:
-        return nearest(glob, [cell.id for cell in self.cells] if "[" in glob else self.spec.jobs)
 
     def _own_variables(self, job: Job) -> Iterator[str]:
         yield from _ALWAYS_SET
@@ -140,16 +139,16 @@ class Campaign:
             text = name = getattr(job, attribute)
             if text == "local":
                 continue
-            outside = {name: os.environ[name] for name in _names(text) if name in os.environ}
+            names = string.Template(text).get_identifiers()
+            outside = {name: os.environ[name] for name in names if name in os.environ}
             for cell in cells:
                 if "$" in text:
                     variables = outside | cell.texts
                     _check_template(f"{key}.{attribute}", text, variables)
                     name = fill(text, variables)
                 if name not in self.partitions:
-                    raise Mistake(
-                        f"{key}.{attribute}", f"unknown partition `{name}`{nearest(name, self.partitions)}"
-                    )
+                    cause = f"unknown partition `{name}`{nearest(name, self.partitions)}"
+                    raise Mistake(f"{key}.{attribute}", cause)
                 setattr(cell, attribute, name)
         for name in {cell.main_partition for cell in cells} if job.uses else ():
             resources = self.partitions[name].resources
@@ -161,23 +160,10 @@ class Campaign:
                     raise Mistake(f"{key}.uses.{resource}", f"is more than partitions.{name}.resources holds")
 
 
-def _env_templates(cell: Cell) -> Iterator[tuple[str, str]]:
-    yield from ((f"jobs.{cell.job}.env.{name}", value.text) for name, value in cell.spec.env.items())
-    for index, rung in enumerate(cell.spec.ladder):
-        yield from (
-            (f"jobs.{cell.job}.ladder[{index}].env.{name}", value.text) for name, value in rung.env.items()
-        )
-
-
-def _names(text: str) -> list[str]:
-    return string.Template(text).get_identifiers()
-
-
 def _check_template(key: str, text: str, known: Collection[str]) -> None:
-    if not string.Template(text).is_valid():
-        raise Mistake(
-            key, f"{text!r}: only $name and ${{name}} are expanded here; write $$ for a dollar sign"
-        )
-    for name in _names(text):
+    if not (template := string.Template(text)).is_valid():
+        cause = "only $name and ${name} are expanded here; write $$ for a dollar sign"
+        raise Mistake(key, f"{text!r}: {cause}")
+    for name in template.get_identifiers():
         if name not in known:
             raise Mistake(key, f"${name} is no axis, no variable of outlast's, and not in the environment")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from outlast._campaign.config.parse import Mistake, nearest
-from outlast._campaign.config.spec import Job, Need, Values
+from outlast._campaign.config.spec import Job, Need, Values, texts
 from outlast._ledger.campaign.rows import Stage
 
 
@@ -37,7 +37,7 @@ class Cell(Struct, eq=False):
 
     @property
     def texts(self) -> dict[str, str]:
-        return {axis: value.text for axis, value in self.params.items()}
+        return texts(self.params)
 
     @property
     def plain_params(self) -> dict[str, str | bool | int | float]:

@@ -9,12 +9,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell, Group
 from outlast._campaign.config.inputs import Snapshot
 from outlast._campaign.config.rules import shell_words
-from outlast._campaign.config.spec import Values, listed
+from outlast._campaign.config.spec import listed, texts
 
 
 def digest(*parts: str) -> str:
@@ -52,7 +53,7 @@ class Fingerprints:
 
     def _describe(self, cell: Cell) -> dict[str, Any]:
         job = cell.spec
-        rungs = [_texts(rung.env) for rung in job.ladder]
+        rungs = [texts(rung.env) for rung in job.ladder]
         files = self.inputs.digests.get(cell.job)
         return {
             "build": job.build,
@@ -61,14 +62,11 @@ class Fingerprints:
             "cleanup": job.cleanup,
             "shell": shell_words(job),
             "workdir": job.workdir,
-            "env": _texts(job.env),
+            "env": texts(job.env),
             "ladder": rungs if any(rungs) else None,
             "expect": sorted(listed(job.expect)),
             "reject": sorted(listed(job.reject)),
-            "metrics": {
-                name: {key: getattr(metric, key) for key in metric.__struct_fields__}
-                for name, metric in job.metrics.items()
-            },
+            "metrics": {name: asdict(metric) for name, metric in job.metrics.items()},
             "inputs": files and digest(json.dumps(files, sort_keys=True)),
             "options": job.options,
             "build_options": job.build_options,
@@ -98,10 +96,6 @@ class Scope(Struct, frozen=True):
 
     def fingerprint(self, cell: Cell) -> str:
         return self.fingerprints.of(cell, self.revision, self.trial)
-
-
-def _texts(values: Values) -> dict[str, str]:
-    return {name: value.text for name, value in values.items()}
 
 
 def _without_empty(keys: Mapping[str, Any]) -> dict[str, Any]:

@@ -70,10 +70,8 @@ class Inputs:
 
     def remember(self) -> None:
         """Spare the next command the reading of large files."""
-        large = {
-            path: known for path, known in self._known.copy().items() if known[0][0] >= _WORTH_REMEMBERING
-        }
-        if large:
+        known = self._known.copy()  # a thread may be adding to it
+        if large := {path: each for path, each in known.items() if each[0][0] >= _WORTH_REMEMBERING}:
             with contextlib.suppress(OSError, UnicodeError):
                 self._campaign.folder.digests.write_bytes(msgspec.json.encode(large))
 

@@ -4,7 +4,7 @@ import math
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 
 from outlast._system.quantities import parse_amount, parse_duration
 
@@ -154,6 +154,11 @@ class Job(Table):
         return self.repeats if self.run else 1
 
     @property
+    def envs(self) -> dict[str, Values]:
+        """Its own and its rungs', by key."""
+        return {"env": self.env} | {f"ladder[{n}].env": rung.env for n, rung in enumerate(self.ladder)}
+
+    @property
     def needed(self) -> list[Need]:
         return [Need(job=need) if isinstance(need, str) else need for need in self.needs]
 
@@ -175,8 +180,12 @@ class Spec(Table):
     """An outlast campaign."""
 
     jobs: Annotated[dict[str, Job], Meta(min_length=1)]
-    partitions: dict[str, Partition] = field(default_factory=dict)
+    partitions: dict[str, Partition] = {}
     source: Source | None = None
+
+
+def texts(values: Values) -> dict[str, str]:
+    return {name: value.text for name, value in values.items()}
 
 
 def listed(patterns: str | list[str]) -> list[str]:

@@ -7,6 +7,7 @@ import re
 import shutil
 import time
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from outlast._campaign.backends.interface import Output
@@ -70,12 +71,11 @@ class Clone:
 
     async def fetch(self) -> str:
         """Returns the branch's newest commit."""
-        done = await self._fetch(
-            f"+{self._ref}:{self._tip}", limit=_CLONE_LIMIT if await self._open() else _FETCH_LIMIT
-        )
+        limit = _CLONE_LIMIT if await self._open() else _FETCH_LIMIT
+        done = await self._fetch(f"+{self._ref}:{self._tip}", limit=limit)
         if done.status != 0:
             raise GitError(await self._why_not(done))
-        return (await self.git("rev-parse", "--verify", self._tip)).strip()
+        return await self._git("rev-parse", "--verify", self._tip)
 
     async def tip(self) -> str | None:
         return await self._commit(self._tip)
@@ -104,43 +104,36 @@ class Clone:
 
     async def candidates(self, bad: str, goods: Collection[str]) -> list[str]:
         """The commits that may be the first bad one, those that would halve the rest best coming first."""
-        lines = await self.git("rev-list", "--bisect-all", bad, "--not", *goods, "--")
+        lines = await self._git("rev-list", "--bisect-all", bad, "--not", *goods, "--")
         return [line.split()[0] for line in lines.splitlines()]
 
     async def describe(self, commit: str) -> str:
-        return (
-            await self.git("log", "-1", "--no-show-signature", "--format=%s (%an, %as)", commit, "--")
-        ).strip()
+        return await self._git("log", "-1", "--no-show-signature", "--format=%s (%an, %as)", commit, "--")
 
     async def check_out(self, commit: str) -> None:
         """It is made beside its place and then moved there, so one that exists is whole."""
-        final = self._folder.checkout(self.name, commit)
-        partial = str(self.unfinished(commit))
-        await self.git(
-            "clone", "--quiet", "--shared", "--no-checkout", "--", str(self._path), partial, here=True
-        )
+        folder, git = self.unfinished(commit), partial(self._git, here=True)
+        await git("clone", "--quiet", "--shared", "--no-checkout", "--", str(self._path), str(folder))
         if (shallow := self._path / "shallow").exists():  # as in a CI checkout; git then ignores --shared
-            Path(partial, ".git/objects/info/alternates").write_bytes(bytes(self._path / "objects"))
-            shutil.copy(shallow, Path(partial, ".git"))
+            (folder / ".git/objects/info/alternates").write_bytes(bytes(self._path / "objects"))
+            shutil.copy(shallow, folder / ".git")
         # Submodules' relative URLs start from the origin's.
-        await self.git("-C", partial, "config", "remote.origin.url", self._url, here=True)
-        await self.git("-C", partial, "checkout", "--quiet", "--detach", commit, here=True)
-        if Path(partial, ".gitmodules").exists():
+        await git("-C", str(folder), "config", "remote.origin.url", self._url)
+        await git("-C", str(folder), "checkout", "--quiet", "--detach", commit)
+        if (folder / ".gitmodules").exists():
             # Only a repository that is itself a local path is trusted to name others.
             local = ("-c", "protocol.file.allow=always") * (self._is_path or self._url.startswith("file:"))
-            await self.git(
-                "-C", partial, *local, "submodule", "update", "--quiet", "--init", "--recursive", here=True
-            )
-        Path(partial).rename(final)
+            await git("-C", str(folder), *local, "submodule", "update", "--quiet", "--init", "--recursive")
+        folder.rename(self._folder.checkout(self.name, commit))
 
     def unfinished(self, commit: str) -> Path:
         return self._folder.checkout(self.name, commit).with_suffix(".partial")
 
-    async def git(self, *arguments: str, here: bool = False) -> str:
+    async def _git(self, *arguments: str, here: bool = False) -> str:
         done = await self._try(*arguments, here=here, limit=_CLONE_LIMIT)
         if done.status != 0:
             raise GitError(f"git failed on {self._shown}: {_complaint(done)}")
-        return done.stdout
+        return done.stdout.strip()
 
     async def _fetch(self, *refspecs: str, limit: float) -> Output:
         options = ("--quiet", "--force", "--prune", "--update-shallow")
@@ -153,15 +146,14 @@ class Clone:
             for stale in (*self._path.glob("*.lock"), *self._path.glob("refs/**/*.lock")):
                 stale.unlink()
             if not (self._path / "outlast-ready").exists():
-                await self.git("init", "--quiet", "--bare", "--", str(self._path), here=True)
+                await self._git("init", "--quiet", "--bare", "--", str(self._path), here=True)
                 (self._path / "outlast-ready").touch()
             self._opened = await self.tip() is not None
         return not self._opened
 
     async def _commit(self, revision: str) -> str | None:
-        done = await self._try(
-            "rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}"
-        )
+        name = f"{revision}^{{commit}}"
+        done = await self._try("rev-parse", "--quiet", "--verify", "--end-of-options", name)
         return done.stdout.strip() if done.status == 0 else None
 
     async def _why_not(self, failure: Output) -> str:
@@ -174,9 +166,8 @@ class Clone:
 
     async def _try(self, *arguments: str, here: bool = False, limit: float = _FETCH_LIMIT) -> Output:
         """In the clone, unless `here`. It has no terminal and no input, so nothing can wait at a prompt."""
-        env = {
-            name: value for name, value in os.environ.items() if not _FOREIGN.fullmatch(name)
-        } | _NO_PROMPTS
+        env = {name: value for name, value in os.environ.items() if not _FOREIGN.fullmatch(name)}
+        env |= _NO_PROMPTS
         settings = [word for setting in _SETTINGS for word in ("-c", setting)]
         where = [] if here else ["--git-dir", str(self._path)]
         return await self._supervisors.capture(["git", *settings, *where, *arguments], env=env, timeout=limit)
@@ -184,9 +175,8 @@ class Clone:
 
 def _complaint(done: Output) -> str:
     lines = [line.strip() for line in done.stderr.splitlines() if line.strip()]
-    return " ".join(lines[:3]) or (
-        "it took too long" if done.status is None else f"exit status {done.status}"
-    )
+    ending = "it took too long" if done.status is None else f"exit status {done.status}"
+    return " ".join(lines[:3]) or ending
 
 
 def clones(campaign: Campaign, supervisors: Supervisors) -> dict[str, Clone]:

@@ -51,11 +51,8 @@ class Work(Struct, eq=False):
     def attempts_left(self) -> int:
         """If all of them pass."""
         job = self.cell.spec
-        return (
-            bool(job.build and job.run and self.state.folder != Folder.READY)
-            + self.passes_wanted
-            - self.passes
-        )
+        builds = bool(job.build and job.run and self.state.folder != Folder.READY)
+        return builds + self.passes_wanted - self.passes
 
     @property
     def outdated(self) -> bool:
@@ -92,11 +89,8 @@ def command_for(campaign: Campaign, work: Work, attempt: Attempt, *, check: bool
     options = [] if partition.scheduler == "local" else [*partition.options, *options]
     shell, prepare = shell_words(job), partition.prepare
     if prepare and is_posix_shell(shell):
-        prepare = [
-            "{ :",
-            *prepare,
-            "}",
-        ]  # so that a line left open is an error, and cannot swallow the command
+        # In braces, so that a line left open is an error, and cannot swallow the command.
+        prepare = ["{ :", *prepare, "}"]
     lines = [*_spill(env, attempt, folder), *prepare, script or ""]
     return Command(
         token=attempt.token or str(attempt.id),

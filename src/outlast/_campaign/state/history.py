@@ -1,20 +1,21 @@
 """A cell's results by commit."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from itertools import chain, groupby
+from typing import NamedTuple
 
 from outlast._campaign.config.cells import Cell
 from outlast._ledger.campaign.rows import Attempt, CellState, commits_of
 
 
-@dataclass
-class Streak:
+class Streak(NamedTuple):
     """A cell's consecutive results at one revision."""
 
     revision: str
     last: Attempt
-    passes: int = 0
-    failures: int = 0
+    passes: int
+    failures: int
 
 
 def results(cell: Cell, attempts: Iterable[Attempt]) -> Iterator[Attempt]:
@@ -26,28 +27,16 @@ def results(cell: Cell, attempts: Iterable[Attempt]) -> Iterator[Attempt]:
 
 
 def streaks(cell: Cell, newest_first: Iterable[Attempt]) -> Iterator[Streak]:
-    streak = None
-    for attempt in results(cell, newest_first):
-        if streak and streak.revision != attempt.revision:
-            yield streak
-            streak = None
-        streak = streak or Streak(attempt.revision, attempt)
-        if attempt.final:
-            streak.failures += 1
-        else:
-            streak.passes += 1
-    if streak:
-        yield streak
+    for revision, group in groupby(results(cell, newest_first), key=lambda attempt: attempt.revision):
+        last = next(group)
+        failed = Counter(attempt.final for attempt in chain([last], group))
+        yield Streak(revision, last, failed[False], failed[True])
 
 
 def moved_companions(before: str, after: str) -> list[tuple[str, str, str]]:
     """Each companion whose commit differs between two revisions, with its old commit and its new one."""
-    old = commits_of(before)
-    return [
-        (name, old[name], new)
-        for name, new in commits_of(after).items()
-        if name and old.get(name, new) != new
-    ]
+    old, new = commits_of(before), commits_of(after)
+    return [(name, old[name], new[name]) for name in new if name and name in old and old[name] != new[name]]
 
 
 def is_conclusive(cell: Cell, result: Attempt | CellState) -> bool:

@@ -30,9 +30,8 @@ def describe_stage(attempt: Attempt, cell: Cell, repeats: int) -> str:
 
 def _result(attempt: Attempt, cell: Cell, repeats: int) -> str:
     notes = [describe_stage(attempt, cell, repeats), describe_job(attempt), attempt.reason]
-    notes += [
-        f"{name} {measure(value, cell.spec.metrics[name].unit)}" for name, value in attempt.values.items()
-    ]
+    for name, value in attempt.values.items():
+        notes.append(f"{name} {measure(value, cell.spec.metrics[name].unit)}")
     seconds = "" if attempt.seconds is None else format_duration(attempt.seconds)
     return "  ".join([f"{attempt.outcome:9} {seconds:>6}", cell.id, *filter(None, notes)])
 

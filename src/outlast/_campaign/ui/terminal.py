@@ -24,18 +24,11 @@ from outlast._ledger.campaign.rows import Attempt, Stage
 from outlast._system.quantities import format_duration
 
 _STYLES = {
-    "passed": "green",
-    "failed": "red",
-    "timeout": "red",
-    "lost": "red",
+    **dict.fromkeys(("passed", "good"), "green"),
+    **dict.fromkeys(("failed", "timeout", "lost", "bad"), "red"),
+    **dict.fromkeys(("blocked", "cancelled", "untestable", "warning"), "yellow"),
     "spent": "bold red",
-    "blocked": "yellow",
-    "cancelled": "yellow",
-    "warning": "yellow",
     "running": "cyan",
-    "good": "green",
-    "bad": "red",
-    "untestable": "yellow",
     "pending": "dim",
 }
 _MOST_RUNNING = 8
@@ -147,35 +140,31 @@ class Terminal(Console):
         return True
 
     def _frame(self) -> rich.console.Group:
-        elapsed = time.monotonic() - self._started
-        notes = [f"{self._failures} failed"] * bool(self._failures) + [format_duration(int(elapsed))]
-        header = Table.grid(padding=(0, 1))
-        if self._cells:
-            to_go = sum(self._attempts_left.values())
-            eta = self._attempts_made and elapsed / self._attempts_made * to_go
-            notes.append(f"ETA {format_duration(max(1, round(eta))) if self._attempts_made else '?'}")
-            header.add_row(
-                ProgressBar(
-                    self._attempts_made + to_go or 1,
-                    self._attempts_made,
-                    width=min(40, self._rich.width // 3),
-                ),
-                f"{self._cells - len(self._attempts_left)}/{self._cells} cells, {', '.join(notes)}",
-            )
-        else:
-            header.add_row(f"{self._attempts_made} attempts, {', '.join(notes)}")
         rows = []
         for attempt, cell in list(self._running.values())[:_MOST_RUNNING]:
             age = format_duration(max(0, int(time.time() - attempt.started)))
             parts = (cell.id, describe_job(attempt), describe_stage(attempt, cell, cell.spec.repeats))
             state = "queued" if attempt.waiting else "running"
             rest = printable("  ".join(filter(None, parts)))
-            rows.append(
-                Text.assemble((f"{state:9}", "cyan"), f" {age:>6}  {rest}", no_wrap=True, overflow="ellipsis")
-            )
+            start = (f"{state:9}", "cyan")
+            rows.append(Text.assemble(start, f" {age:>6}  {rest}", no_wrap=True, overflow="ellipsis"))
         if (more := len(self._running) - len(rows)) > 0:
             rows.append(Text(f"{'':18}and {more} more", "dim"))
-        return rich.console.Group(header, *rows)
+        return rich.console.Group(self._header(), *rows)
+
+    def _header(self) -> Table:
+        elapsed, made = time.monotonic() - self._started, self._attempts_made
+        notes = [f"{self._failures} failed"] * bool(self._failures) + [format_duration(int(elapsed))]
+        header = Table.grid(padding=(0, 1))
+        if self._cells:
+            to_go = sum(self._attempts_left.values())
+            notes.append(f"ETA {format_duration(max(1, round(elapsed / made * to_go))) if made else '?'}")
+            bar = ProgressBar(made + to_go or 1, made, width=min(40, self._rich.width // 3))
+            ended = self._cells - len(self._attempts_left)
+            header.add_row(bar, f"{ended}/{self._cells} cells, {', '.join(notes)}")
+        else:
+            header.add_row(f"{made} attempts, {', '.join(notes)}")
+        return header
 
 
 def _fold(line: str, width: int) -> str:
@@ -204,11 +193,9 @@ def _job_table(job: str, statuses: list[CellStatus]) -> Table:
     if any(notes):
         table.add_column(overflow="fold")
     for status, note in zip(statuses, notes, strict=True):
-        texts, measured = status.cell.texts, status.metrics
-        row = [texts.get(axis, "") for axis in axes]
-        row += [
-            measure(each.median, "", each.cv) if (each := measured.get(name)) else "-" for name in metrics
-        ]
+        texts = status.cell.texts
+        measured = {name: measure(each.median, "", each.cv) for name, each in status.metrics.items()}
+        row = [texts.get(axis, "") for axis in axes] + [measured.get(name, "-") for name in metrics]
         row += [note] * any(notes)
         table.add_row(Text(status.state, _STYLES[status.state]), *(Text(printable(text)) for text in row))
     return table
