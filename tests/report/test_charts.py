@@ -49,7 +49,7 @@ def test_charts_hold_medians_spreads_and_gaps(project):
         Series("engine=jumpy", [Point(threads, 200, 100, 300, noisy=True) for threads in (1, 2, 4)]),
     ]
     broken = results.by_id["bench[engine=steady,threads=2]"]
-    (past,) = plots.over_time([broken], "ops", results, history)
+    (past,) = plots.over_time([broken], "ops", history)
     assert past.points == [Point(0, 200, 200, 200), Point(1, None)]
 
     job = report(project, page="job-bench.html")
@@ -70,7 +70,7 @@ def test_values_in_another_unit_are_not_drawn_as_these(project):
         project.sweep()
         project.edit(old, new)
     results, history = load(project)
-    (chart,) = plots.over_time(results.records, "t", results, history)
+    (chart,) = plots.over_time(results.records, "t", history)
     assert [(point.median, point.stale) for point in chart.points] == [(None, False), (5, True), (6, False)]
 
 

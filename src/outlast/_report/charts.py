@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 SIGNS = "●■▲◆▼✚★◀"  # of a chart's series, in order; the style sheet and the drawing have one colour for each
 
+Ticks = list[tuple[float, str]]
+
 _LARGEST = 1e150  # scaling anything larger to the picture can overflow
 
 
@@ -31,7 +33,7 @@ class Chart(NamedTuple):
     x_label: str
     y_label: str
     scale: str  # linear, log, names or time
-    ticks: list[tuple[float, str]]  # if empty, matplotlib chooses
+    ticks: Ticks  # if empty, matplotlib chooses
     series: list[Series]
     reference: float | None
     bounds: tuple[float, float]

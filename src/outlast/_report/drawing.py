@@ -67,13 +67,11 @@ def _plot(axes: Axes, chart: Chart, index: int, series: Series) -> None:
     ends = ([point.least for point in valued], [point.most for point in valued])
     axes.vlines([point.x + shift for point in valued], *ends, color=colour, linewidth=1, alpha=0.8)
     own: dict[str, Any] = {"marker": _MARKERS[index], "markersize": size}
+    ring = {"marker": "o", "markersize": size + 6, "fillstyle": "none"}
     for points, style in (
         ([point for point in valued if not point.stale], own),
         ([point for point in valued if point.stale], own | {"fillstyle": "none"}),
-        (
-            [point for point in valued if point.noisy],
-            {"marker": "o", "markersize": size + 6, "fillstyle": "none"},
-        ),
+        ([point for point in valued if point.noisy], ring),
     ):
         if points:
             places = [point.x + shift for point in points], [point.median or 0.0 for point in points]
@@ -134,9 +132,8 @@ def _scale_y(axes: Axes, chart: Chart) -> float:
         axes.axhline(chart.reference, color=_INK, linestyle="--", linewidth=1, zorder=1)
     if math.isfinite(lower) or math.isfinite(upper):
         axes.axhspan(max(lower, bottom), min(upper, top), color=_INK, alpha=0.13, linewidth=0, zorder=0)
-    return 28 + _LETTER * max(
-        [len(_brief(tick, None)) for tick in axes.get_yticks() if bottom <= tick <= top] or [0]
-    )
+    labels = [_brief(tick, None) for tick in axes.get_yticks() if bottom <= tick <= top]
+    return 28 + _LETTER * max(map(len, labels), default=0)
 
 
 def _label(text: str, most: int) -> str:

@@ -38,7 +38,5 @@ MARKS["not run"] = MARKS["pending"]._replace(words="not run")
 def outcome_mark(outcome: str, rung: int, rungs: int) -> Mark:
     """On a ladder, a rung after the first is part of the sign."""
     mark = MARKS[outcome]
-    if rung == 1:
-        return mark if rungs < 2 else Mark(mark.style, mark.sign, on_rung(outcome, rung, rungs))
-    style = "late" if outcome == "passed" else mark.style
-    return Mark(style, f"{mark.sign}{rung}", on_rung(outcome, rung, rungs))
+    style = "late" if outcome == "passed" and rung > 1 else mark.style
+    return Mark(style, f"{mark.sign}{rung}" if rung > 1 else mark.sign, on_rung(outcome, rung, rungs))

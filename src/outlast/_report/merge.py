@@ -20,15 +20,12 @@ DEEPEST = 100  # levels of elements; writing recurses
 _TOTALS = ("tests", "failures", "errors", "skipped")
 _SUITES = ("testsuites", "testsuite")
 _OWN_HEAD = re.compile(rb'<\?xml .*\n<testsuites tests="\d+" failures="\d+" errors="\d+" skipped="\d+" time=')
-_CUT_OFF = {
-    expat_errors.codes[message]
-    for message in (
-        expat_errors.XML_ERROR_NO_ELEMENTS,
-        expat_errors.XML_ERROR_UNCLOSED_TOKEN,
-        expat_errors.XML_ERROR_PARTIAL_CHAR,
-        expat_errors.XML_ERROR_UNCLOSED_CDATA_SECTION,
-    )
-}
+_CUT_OFF = (
+    expat_errors.XML_ERROR_NO_ELEMENTS,
+    expat_errors.XML_ERROR_UNCLOSED_TOKEN,
+    expat_errors.XML_ERROR_PARTIAL_CHAR,
+    expat_errors.XML_ERROR_UNCLOSED_CDATA_SECTION,
+)
 
 
 @dataclass
@@ -51,11 +48,8 @@ def merge(output: Path, inputs: Sequence[Path]) -> Merged:
             problems.append(str(problem))
             continue
         merged.files += 1
-        claims_trouble = any(
-            _amount(suite, "failures") or _amount(suite, "errors")
-            for suite in root.iter()
-            if suite.tag in _SUITES
-        )
+        claims = (suite for suite in root.iter() if suite.tag in _SUITES)
+        claims_trouble = any(_amount(suite, "failures") or _amount(suite, "errors") for suite in claims)
         totals: Counter[str] = Counter()
         for suite in _suites(root, "".join(filter(str.isprintable, path.stem))):
             totals += _recount(suite)
@@ -112,7 +106,8 @@ def _read(path: Path) -> Element:
     except DefusedXmlException:
         raise BadInput(f"{path}: declares XML entities, which are never expanded") from None
     except ParseError as error:
-        fault = "is empty or cut off" if error.code in _CUT_OFF else "is not well-formed XML"
+        cut_off = expat_errors.messages.get(error.code) in _CUT_OFF
+        fault = "is empty or cut off" if cut_off else "is not well-formed XML"
         raise BadInput(f"{path}: {fault} ({error})") from None
     except (LookupError, ValueError) as error:
         raise BadInput(f"{path}: its encoding cannot be read ({error}); save it as UTF-8") from None

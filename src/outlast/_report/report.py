@@ -14,7 +14,7 @@ from outlast._report.campaign.results import Results
 from outlast._report.site import INDEX, Site
 from outlast._report.suite import exports as suite_exports
 from outlast._report.suite import pages as suite_pages
-from outlast._report.suite.runs import Runs
+from outlast._report.suite.runs import read_runs
 from outlast._system.errors import BadInput
 
 R = TypeVar("R")
@@ -64,11 +64,10 @@ def report_campaign(campaign: Campaign, outputs: Outputs, *, state_given: bool) 
         hint = "; for its pytest ledger, leave FILE out" * (folder.root / FILE_NAME).exists()
         raise BadInput(f"--state: {folder.root} holds no campaign's ledger{hint}")
     outputs.check(campaign.file, folder.ledger)
-    return outputs.write(
-        Results(campaign), campaign_exports.junit, campaign_exports.csv, campaign_pages.write
-    )
+    results = Results(campaign)
+    return outputs.write(results, campaign_exports.junit, campaign_exports.csv, campaign_pages.write)
 
 
 def report_suite(folder: Path, outputs: Outputs) -> Iterator[Path]:
     outputs.check(folder / FILE_NAME)
-    return outputs.write(Runs(folder), suite_exports.junit, suite_exports.csv, suite_pages.write)
+    return outputs.write(read_runs(folder), suite_exports.junit, suite_exports.csv, suite_pages.write)

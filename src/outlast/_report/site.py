@@ -96,9 +96,8 @@ class Site:
 
 def _signature(name: str) -> bytes:
     comment = _COMMENTS[name[name.rindex(".") :]]
-    return comment.format(f"outlast report wrote {name}, and will replace or remove it").encode(
-        errors="replace"
-    )
+    words = f"outlast report wrote {name}, and will replace or remove it"
+    return comment.format(words).encode(errors="replace")
 
 
 def _is_abandoned(path: Path) -> bool:

@@ -7,7 +7,7 @@ from outlast._campaign.state.cell_state import State
 from outlast._ledger.campaign.rows import Stage
 from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.results import Record, Results
-from outlast._report.marks import MARKS, Mark
+from outlast._report.marks import MARKS, Mark, outcome_mark
 from outlast._report.text import counted
 
 _WORST_FIRST = ("spent", "failed", "running", "pending", "flaky", "late", "noisy", "unfinished")
@@ -23,11 +23,8 @@ class Concern(NamedTuple):
 
 def concerns(results: Results, history: History) -> list[Concern]:
     """Blocked cells are counted with the cell that blocks them, which is the one to mend."""
-    blocks = Counter(
-        record.status.blocker
-        for record in results.records
-        if record.status.state is State.BLOCKED and record.status.blocker
-    )
+    statuses = (record.status for record in results.records)
+    blocks = Counter(status.blocker for status in statuses if status.state is State.BLOCKED)
     found = [_concern(record, history, blocks[record.cell]) for record in results.records]
     return sorted(filter(None, found), key=lambda concern: _rank(concern.mark))
 
@@ -50,14 +47,10 @@ def _concern(record: Record, history: History, blocks: int) -> Concern | None:
     fingerprint = record.status.stored.fingerprint
     own = [each for each in record.attempts if each.fingerprint == fingerprint]
     if failures := [each for each in own if each.final]:
-        why = (
-            f"passed after {counted(len(failures), 'failure')}: {failures[-1].reason or failures[-1].outcome}"
-        )
-        return Concern(record, MARKS["flaky"], why)
+        why = failures[-1].reason or failures[-1].outcome
+        return Concern(record, MARKS["flaky"], f"passed after {counted(len(failures), 'failure')}: {why}")
     if (rung := record.status.stored.rung) > 1:
-        return Concern(
-            record, Mark("late", f"✓{rung}", f"passed on rung {rung}"), f"timeout on rung {rung - 1}"
-        )
+        return Concern(record, outcome_mark("passed", rung, rung), f"timeout on rung {rung - 1}")
     if record.noisy:
         spreads = (f"{name} varies by {record.metrics[name].cv:.0%}" for name in record.noisy)
         return Concern(record, MARKS["noisy"], ", ".join(spreads))

@@ -1,9 +1,11 @@
 """A campaign as JUnit, with a testcase for each cell, and as CSV, with a row for each attempt."""
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from outlast._campaign.config.spec import Value
 from outlast._campaign.state.cell_state import State
 from outlast._report.campaign.results import Record, Results
 from outlast._report.junit import Case, Verdict, write_junit
@@ -40,12 +42,11 @@ def csv(results: Results, path: Path) -> None:
     for gone in dict.fromkeys(each.cell for each in results.attempts if each.cell not in cells):
         row = results.rows[gone]
         params = json.loads(row.params).items()
-        cells[gone] = row.job, {axis: _text(plain) for axis, plain in params}
+        cells[gone] = row.job, {axis: Value(plain).text for axis, plain in params}
     axes = list(dict.fromkeys(axis for _, params in cells.values() for axis in params))
-    defined = [[*job.metrics] for job in results.campaign.spec.jobs.values()]
     used = dict.fromkeys(attempt.definition for attempt in results.attempts)
-    defined += [[*results.units_of(digest)] for digest in used]
-    metrics = list(dict.fromkeys(name for names in defined for name in names))
+    defined = [job.metrics for job in results.campaign.spec.jobs.values()]
+    metrics = list(dict.fromkeys(itertools.chain(*defined, *map(results.units_of, used))))
 
     def rows() -> Iterator[list[Field]]:
         for attempt in results.attempts:
@@ -67,17 +68,8 @@ def csv(results: Results, path: Path) -> None:
     # The user's names come first: an axis keeps its own, then a metric, then outlast's columns.
     taken = set(axes)
     metric_columns = _unique(metrics, "metric.", taken)
-    header = [
-        *_unique(_BEFORE, "outlast.", taken),
-        *axes,
-        *_unique(_AFTER, "outlast.", taken),
-        *metric_columns,
-    ]
-    write_csv(path, header, rows())
-
-
-def _text(plain: str | bool | int | float) -> str:
-    return str(plain).lower() if isinstance(plain, bool) else str(plain)
+    before, after = _unique(_BEFORE, "outlast.", taken), _unique(_AFTER, "outlast.", taken)
+    write_csv(path, [*before, *axes, *after, *metric_columns], rows())
 
 
 def _unique(names: Iterable[str], prefix: str, taken: set[str]) -> list[str]:

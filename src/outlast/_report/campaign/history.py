@@ -53,7 +53,7 @@ class Entry(NamedTuple):
 
 class History:
     def __init__(self, results: Results) -> None:
-        self._results = results
+        self.results = results
         self._periods: dict[tuple[str, str], Period] = {}
         for attempt in results.attempts:
             if attempt.counts and (key := _key(attempt)) not in self._periods:
@@ -87,10 +87,9 @@ class History:
 
     def _entry(self, cell: Cell, period: Period, attempts: list[Attempt]) -> Entry:
         last = attempts[-1]
-        stale = not self._results.is_current(cell, last)
-        concluded = list(
-            concluding(cell, [each for each in attempts if each.fingerprint == last.fingerprint])
-        )
+        stale = not self.results.is_current(cell, last)
+        own = [each for each in attempts if each.fingerprint == last.fingerprint]
+        concluded = list(concluding(cell, own))
         passes = [each for each in concluded if not each.final]
         failures = [each for each in concluded if each.final]
         since = [each for each in passes if not failures or each.id > failures[-1].id]

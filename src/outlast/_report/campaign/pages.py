@@ -102,11 +102,11 @@ class _Pages:
         self._gallery = Gallery(site)
         self._concerns = concerns(results, self._history)
         self._cell_figures: dict[Record, list[Figure]] = {}
-        self._now = time.time()
         file = results.campaign.file
         self._common: dict[str, object] = {
             "name": results.campaign.home.name or file.name if file.stem == "outlast" else file.stem,
             "results": results,
+            "now": time.time(),
             "can_draw": self._gallery.available,
             "noisy_above": NOISY,
             "label_of": grids.label_of,
@@ -136,7 +136,7 @@ class _Pages:
             return
         names = job.records[0].cell.spec.metrics
         kinds = [plots.across(job.records, name) for name in names]
-        kinds += [plots.over_time(job.records, name, self._results, self._history) for name in names]
+        kinds += [plots.over_time(job.records, name, self._history) for name in names]
         panels = max(1, min(_PANELS, share // len(kinds)))
         charts: list[Chart] = []
         for kind in kinds:
@@ -152,17 +152,13 @@ class _Pages:
         for record in dict.fromkeys(itertools.chain(troubled, self._results.records)):
             if not self._gallery.room:
                 return
-            charts = [
-                chart
-                for name in record.cell.spec.metrics
-                for chart in plots.over_time([record], name, self._results, self._history)
-                if chart.drawable
-            ]
-            self._cell_figures[record] = self._gallery.add(charts)
+            names = record.cell.spec.metrics
+            charts = (chart for name in names for chart in plots.over_time([record], name, self._history))
+            self._cell_figures[record] = self._gallery.add([chart for chart in charts if chart.drawable])
 
     def _job(self, job: JobView) -> None:
         timetable = grids.timetable(job.records, self._history, _MARKS_ON_JOB)
-        self._page(job.page, "job.html", job=job, timetable=timetable, tags=Tags(job.records), now=self._now)
+        self._page(job.page, "job.html", job=job, timetable=timetable, tags=Tags(job.records))
 
     def _index(self, jobs: Sequence[JobView]) -> None:
         marks, text = _MARKS_ON_INDEX, _TEXT_ON_INDEX
@@ -172,11 +168,8 @@ class _Pages:
             if fits := len(job.records) <= _TILES_ON_INDEX and cost <= text:
                 text -= cost
             timetable = grids.timetable(job.records, self._history, marks) if fits else None
-            if timetable and (
-                timetable.cells_left_out
-                or marks < len(timetable.periods)
-                or timetable.periods[-1].kind == "sweep"
-            ):
+            too_large = timetable and (timetable.cells_left_out or marks < len(timetable.periods))
+            if too_large or (timetable and timetable.periods[-1].kind == "sweep"):
                 timetable = None
             marks -= len(timetable.periods) * (len(job.records) + 1) if timetable else 0
             previews.append((job, fits, timetable))
@@ -193,7 +186,6 @@ class _Pages:
             bisections=bisections,
             behind=sum(record.behind for record in self._results.records),
             tags=Tags([*shown, *(concern.record for concern in worst)]),
-            now=self._now,
         )
 
     def _cell(self, record: Record) -> None:

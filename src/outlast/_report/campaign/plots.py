@@ -4,12 +4,11 @@ import math
 import statistics
 from collections.abc import Iterator, Sequence
 
-from outlast._campaign.config.spec import Metric
 from outlast._campaign.state.words import spread
 from outlast._report.campaign.grids import MOST_PERIODS, Axes, axes_of, grouped, in_order, label_of
 from outlast._report.campaign.history import History, Period
-from outlast._report.campaign.results import Record, Results, is_noisy
-from outlast._report.charts import SIGNS, Chart, Point, Series
+from outlast._report.campaign.results import Record, is_noisy
+from outlast._report.charts import SIGNS, Chart, Point, Series, Ticks
 
 _MOST_TICKS = 12
 _TIME_TICKS = 5
@@ -33,47 +32,39 @@ def across(records: Sequence[Record], name: str) -> Iterator[Chart]:
     else:
         scale, ticks = "names", ticks[:: math.ceil(len(ticks) / (2 * _MOST_TICKS))]
     others = {axis: values for axis, values in axes.items() if axis != along}
+    chart = _blank(records, name, along, scale, ticks)
+
+    def point(record: Record) -> Point:
+        samples = record.metrics[name].samples if name in record.metrics else []
+        return _point(places[record.cell.params[along].text], samples)
+
     for subtitle, lines in _panels([each for each in records if along in each.cell.params], others):
-        series = []
-        for label, line in lines:
-            points = [
-                _point(
-                    places[record.cell.params[along].text],
-                    record.metrics[name].samples if name in record.metrics else [],
-                )
-                for record in line
-            ]
-            series.append(Series(label, sorted(points, key=lambda point: point.x)))
-        yield _chart(name, records[0].cell.spec.metrics[name], subtitle, along, scale, ticks, series)
+        series = [Series(label, sorted(map(point, line), key=lambda each: each.x)) for label, line in lines]
+        yield chart._replace(subtitle=subtitle, series=series)
 
 
-def over_time(records: Sequence[Record], name: str, results: Results, history: History) -> Iterator[Chart]:
+def over_time(records: Sequence[Record], name: str, history: History) -> Iterator[Chart]:
     periods = history.periods(records)[-MOST_PERIODS:]
     if len(periods) < 2:
         return
     places = {period: float(place) for place, period in enumerate(periods)}
     kinds = {period.kind for period in periods}
     step = math.ceil(len(periods) / _TIME_TICKS)
-    ticks = [
-        (places[period], period.name[:7] if len(kinds) == 1 else period.label) for period in periods[::-step]
-    ]
-    metric = records[0].cell.spec.metrics[name]
+    labels = {period: period.name[:7] if len(kinds) == 1 else period.label for period in periods[::-step]}
+    ticks = [(places[period], label) for period, label in labels.items()]
+    chart = _blank(records, name, " or ".join(sorted(kinds)), "time", ticks)
     for subtitle, lines in _panels(records, _varying(records)):
-        series = [
-            Series(label, list(_past(record, name, places, results, history))) for label, (record,) in lines
-        ]
+        series = [Series(label, list(_past(record, name, places, history))) for label, (record,) in lines]
         if len({point.x for each in series for point in each.points}) > 1:
-            yield _chart(name, metric, subtitle, " or ".join(sorted(kinds)), "time", ticks, series)
+            yield chart._replace(subtitle=subtitle, series=series)
 
 
-def _past(
-    record: Record, name: str, places: dict[Period, float], results: Results, history: History
-) -> Iterator[Point]:
+def _past(record: Record, name: str, places: dict[Period, float], history: History) -> Iterator[Point]:
     unit = record.cell.spec.metrics[name].unit
     for entry in history.entries[record]:
         if entry.period not in places or not (entry.passed or entry.failed):
             continue
-        comparable = entry.passed and results.units_of(entry.attempt.definition).get(name) == unit
+        comparable = entry.passed and history.results.units_of(entry.attempt.definition).get(name) == unit
         samples = [each.values[name] for each in entry.passes if comparable and name in each.values]
         yield _point(places[entry.period], samples, entry.stale)
 
@@ -84,17 +75,11 @@ def _point(x: float, samples: Sequence[float], stale: bool = False) -> Point:
     return Point(x, statistics.median(samples), min(samples), max(samples), is_noisy(spread(samples)), stale)
 
 
-def _chart(
-    name: str,
-    metric: Metric,
-    subtitle: str,
-    along: str,
-    scale: str,
-    ticks: list[tuple[float, str]],
-    series: list[Series],
-) -> Chart:
+def _blank(records: Sequence[Record], name: str, along: str, scale: str, ticks: Ticks) -> Chart:
+    """What all the panels of one metric share."""
+    metric = records[0].cell.spec.metrics[name]
     title, unit = f"{name} by {along}", metric.unit or name
-    return Chart(title, subtitle, along, unit, scale, ticks, series, metric.reference, metric.bounds)
+    return Chart(title, "", along, unit, scale, ticks, [], metric.reference, metric.bounds)
 
 
 def _panels(records: Sequence[Record], axes: Axes) -> Iterator[tuple[str, list[tuple[str, list[Record]]]]]:
@@ -126,10 +111,8 @@ def _numbers(records: Sequence[Record], axis: str) -> dict[str, float] | None:
             return None
         places[text] = float(plain)
     ordered = list(places.values())
-    as_written = all(isinstance(plain, int) for plain in values.values()) or ordered in (
-        sorted(ordered),
-        sorted(ordered, reverse=True),
-    )
+    in_sequence = ordered in (sorted(ordered), sorted(ordered, reverse=True))
+    as_written = in_sequence or all(isinstance(plain, int) for plain in values.values())
     return places if as_written and len(set(ordered)) == len(ordered) > 1 else None
 
 

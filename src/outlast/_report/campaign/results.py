@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from outlast._campaign.config.campaign import Campaign
@@ -26,9 +26,9 @@ class Record:
     """One cell of today's file, and its past."""
 
     status: CellStatus
-    attempts: list[Attempt]  # oldest first, of every definition and commit
-    bisections: list[Bisection]
     behind: bool  # it passed, but other cells have been on a newer commit since
+    attempts: list[Attempt] = field(default_factory=list)  # oldest first, of every definition and commit
+    bisections: list[Bisection] = field(default_factory=list)
 
     @property
     def cell(self) -> Cell:
@@ -115,26 +115,20 @@ class Results:
         self.attempts = [each for each in attempts if each.cell in ids or each.sweep in own]
         self.bisections = [each for each in bisections if each.cell in ids]
 
-        by_cell: dict[str, list[Attempt]] = defaultdict(list)
-        for attempt in self.attempts:
-            by_cell[attempt.cell].append(attempt)
-        bisected: dict[str, list[Bisection]] = defaultdict(list)
-        for bisection in self.bisections:
-            bisected[bisection.cell].append(bisection)
         self.revision = _newest_revision(self.attempts, status) if campaign.spec.source else ""
         self.records = [
-            Record(
-                each,
-                by_cell[each.cell.id],
-                bisected[each.cell.id],
-                each.state is State.PASSED and each.stored.revision != self.revision,
-            )
+            Record(each, behind=each.state is State.PASSED and each.stored.revision != self.revision)
             for each in status.cells
         ]
         self.by_id = {record.cell.id: record for record in self.records}
         self.jobs: dict[str, list[Record]] = defaultdict(list)
         for record in self.records:
             self.jobs[record.cell.job].append(record)
+        for attempt in attempts:
+            if attempt.cell in ids:
+                self.by_id[attempt.cell].attempts.append(attempt)
+        for bisection in self.bisections:
+            self.by_id[bisection.cell].bisections.append(bisection)
 
     def units_of(self, definition: str) -> dict[str, str]:
         """Of each metric, as it was under that definition."""

@@ -1,11 +1,11 @@
 """A pytest ledger as JUnit, of its last run, and as CSV, with a row for each attempt of every run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from outlast._report.junit import Case, Verdict, write_junit
 from outlast._report.spreadsheet import Field, write_csv
-from outlast._report.suite.runs import FAILING, Result, Run, Runs
+from outlast._report.suite.runs import FAILING, Result, Run
 from outlast._report.text import moment, without_colours
 
 _COLUMNS = (
@@ -14,8 +14,8 @@ _COLUMNS = (
 )
 
 
-def junit(runs: Runs, path: Path) -> None:
-    write_junit(path, "pytest tests", [("pytest", _cases(runs.last))])
+def junit(runs: Sequence[Run], path: Path) -> None:
+    write_junit(path, "pytest tests", [("pytest", _cases(runs[-1]))])
 
 
 def _cases(run: Run) -> Iterator[Case]:
@@ -24,9 +24,8 @@ def _cases(run: Run) -> Iterator[Case]:
         base, bracket, parameters = test.partition("[")
         file, *names = base.split("::")
         *classes, name = file.removesuffix(".py").replace("/", "."), *names
-        yield Case(
-            ".".join(classes) or name, name + bracket + parameters, result.last.seconds, _verdicts(result)
-        )
+        classname = ".".join(classes) or name
+        yield Case(classname, name + bracket + parameters, result.last.seconds, _verdicts(result))
     if run.troubles:
         yield Case("outlast", "the whole run", 0, [Verdict("error", " ".join(run.troubles))])
 
@@ -42,9 +41,9 @@ def _verdicts(result: Result) -> list[Verdict]:
     return [Verdict("flakyFailure", reason) for reason in earlier]
 
 
-def csv(runs: Runs, path: Path) -> None:
+def csv(runs: Sequence[Run], path: Path) -> None:
     def rows() -> Iterator[list[Field]]:
-        for run in runs.all:
+        for run in runs:
             for each in run.attempts:
                 yield [
                     *(each.run, each.test, each.number, each.outcome, run.results[each.test].state),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from outlast._ledger.history import AttemptRow
 from outlast._report.site import INDEX, Site
-from outlast._report.suite.runs import FAILING, Result, Run, Runs
+from outlast._report.suite.runs import FAILING, Cause, Result, Run
 from outlast._report.suite.timeline import timeline
 
 _MOST_FAILURES = 500
@@ -24,7 +24,7 @@ class Past(NamedTuple):
     test: str
     results: list[Result | None]  # one for each run
     reason: str
-    causes: list[tuple[str, str | None]]  # each with its culprit, the newest first
+    causes: list[Cause]  # the newest first
 
     def times(self, *states: str) -> int:
         return sum(result is not None and result.state in states for result in self.results)
@@ -41,10 +41,10 @@ class Ranked(NamedTuple):
     runs: int
 
 
-def write(runs: Runs, site: Site) -> None:
+def write(runs: Sequence[Run], site: Site) -> None:
     flaky, failing = set(), set()
     measured: dict[str, list[AttemptRow]] = defaultdict(list)
-    for run in runs.all:
+    for run in runs:
         for test, result in run.results.items():
             if result.state == "flaky":
                 flaky.add(test)
@@ -52,25 +52,22 @@ def write(runs: Runs, site: Site) -> None:
                 failing.add(test)
             if result.state not in ("skipped", "cancelled"):
                 measured[test].append(result.last)
-    failures = [
-        (test, result)
-        for test, result in runs.last.results.items()
-        if result.state in (*FAILING, "cancelled")
-    ]
+    last = runs[-1]
+    failures = [(test, each) for test, each in last.results.items() if each.state in (*FAILING, "cancelled")]
     values = {
         "name": "pytest",
         "now": time.time(),
-        "runs": runs.all,
-        "last": runs.last,
+        "runs": runs,
+        "last": last,
         "failures": failures[:_MOST_FAILURES],
         "more_failures": max(0, len(failures) - _MOST_FAILURES),
-        "flaky": _worst(flaky, runs.all),
+        "flaky": _worst(flaky, runs),
         "all_flaky": len(flaky),
-        "failing": _worst(failing - flaky, runs.all) if len(runs.all) > 1 else [],
+        "failing": _worst(failing - flaky, runs) if len(runs) > 1 else [],
         "all_failing": len(failing - flaky),
         "slowest": _ranked(measured, lambda attempt: attempt.seconds, 0),
         "hungriest": _ranked(measured, lambda attempt: attempt.peak, _HUNGRY),
-        "timeline": timeline(runs.last.attempts),
+        "timeline": timeline(last.attempts),
     }
     site.page(INDEX, "suite.html", values)
 

@@ -12,6 +12,8 @@ from outlast._system.errors import BadInput
 STATES = ("passed", "flaky", "failed", "crashed", "timeout", "skipped", "cancelled")
 FAILING = ("failed", "crashed", "timeout")
 
+Cause = tuple[str, str | None]  # with its culprit
+
 
 def state_of(attempt: AttemptRow) -> str:
     return "crashed" if attempt.outcome == "lost" else attempt.outcome
@@ -33,9 +35,7 @@ class Result(NamedTuple):
 
 
 class Run:
-    def __init__(
-        self, row: RunRow, attempts: list[AttemptRow], causes: dict[str, tuple[str, str | None]]
-    ) -> None:
+    def __init__(self, row: RunRow, attempts: list[AttemptRow], causes: dict[str, Cause]) -> None:
         self.row, self.attempts, self.causes = row, attempts, causes
         by_test: dict[str, list[AttemptRow]] = {}
         for attempt in attempts:
@@ -51,16 +51,13 @@ class Run:
         """Why it is no success, even if every test that has a result passed."""
         found = []
         if not self.row.whole:
-            found.append(
-                "The run was interrupted." if self.row.ended else "The run is still going, or was killed."
-            )
+            how = "was interrupted" if self.row.ended else "is still going, or was killed"
+            found.append(f"The run {how}.")
         if self.not_run:
             found.append(f"No result for {counted(self.not_run, 'test')}.")
         if self.row.errors:
-            where = "in collection, a shared fixture or a runner prefix"
-            found.append(
-                f"{counted(self.row.errors, 'error')} outside any test ({where}): see pytest's output."
-            )
+            where = "outside any test (in collection, a shared fixture or a runner prefix)"
+            found.append(f"{counted(self.row.errors, 'error')} {where}: see pytest's output.")
         return found
 
     @property
@@ -76,12 +73,11 @@ def _result(attempts: list[AttemptRow]) -> Result:
     return Result("flaky" if attempts[-1].outcome == "passed" else state_of(attempts[-1]), attempts)
 
 
-class Runs:
-    def __init__(self, folder: Path) -> None:
-        history = History(folder, write=False)
-        with contextlib.closing(history.connection):
-            rows = [(row, history.attempts(row.id), history.causes(row.id)) for row in history.runs()]
-        if not rows:
-            raise BadInput(f"{folder / FILE_NAME} holds no runs yet")
-        self.all = [Run(*each) for each in reversed(rows)]  # oldest first
-        self.last = self.all[-1]
+def read_runs(folder: Path) -> list[Run]:
+    """Oldest first."""
+    history = History(folder, write=False)
+    with contextlib.closing(history.connection):
+        rows = [(row, history.attempts(row.id), history.causes(row.id)) for row in history.runs()]
+    if not rows:
+        raise BadInput(f"{folder / FILE_NAME} holds no runs yet")
+    return [Run(*each) for each in reversed(rows)]
