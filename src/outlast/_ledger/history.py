@@ -1,6 +1,5 @@
 """The pytest plugin's ledger: recent runs and their attempts, and what is worth remembering of each test."""
 
-import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -103,9 +102,7 @@ class History:
     """Several runs may write one file at once: each write is one short transaction."""
 
     def __init__(self, folder: Path, *, write: bool, patience: float = 30) -> None:
-        self.connection: sqlite3.Connection = open_ledger(
-            folder / FILE_NAME, FORMAT, write=write, patience=patience
-        )
+        self.connection = open_ledger(folder / FILE_NAME, FORMAT, write=write, patience=patience)
 
     def known(self) -> dict[str, Known]:
         rows = self.connection.execute("SELECT test, seconds, peak, failed FROM known")
@@ -116,10 +113,8 @@ class History:
         return [RunRow(*row) for row in self.connection.execute("SELECT * FROM runs ORDER BY id DESC")]
 
     def attempts(self, run: int) -> list[AttemptRow]:
-        return [
-            AttemptRow(*row)
-            for row in self.connection.execute("SELECT * FROM attempts WHERE run = ?", (run,))
-        ]
+        rows = self.connection.execute("SELECT * FROM attempts WHERE run = ?", (run,))
+        return [AttemptRow(*row) for row in rows]
 
     def causes(self, run: int) -> dict[str, tuple[str, str | None]]:
         rows = self.connection.execute("SELECT test, cause, culprit FROM causes WHERE run = ?", (run,))
@@ -135,13 +130,11 @@ class History:
 
     def begin_run(self, started: float, jobs: int, arguments: str, owner: str) -> int:
         execute = self.connection.execute
-        for (superseded,) in execute(
-            "SELECT id FROM runs WHERE arguments = ? AND ended AND NOT whole", (arguments,)
-        ).fetchall():
-            self._forget(superseded, "saved", "stamps")
-        run = execute(
-            "INSERT INTO runs VALUES (NULL, ?, NULL, 0, 0, ?, ?, ?, 0, 0)", (started, jobs, arguments, owner)
-        )
+        superseded = execute("SELECT id FROM runs WHERE arguments = ? AND ended AND NOT whole", (arguments,))
+        for (earlier,) in superseded.fetchall():
+            self._forget(earlier, "saved", "stamps")
+        values = (started, jobs, arguments, owner)
+        run = execute("INSERT INTO runs VALUES (NULL, ?, NULL, 0, 0, ?, ?, ?, 0, 0)", values)
         assert run.lastrowid is not None
         return run.lastrowid
 
@@ -167,10 +160,8 @@ class History:
 
     def remember(self, tests: Mapping[str, Known | None], now: float) -> None:
         many = self.connection.executemany
-        many(
-            "REPLACE INTO known VALUES (?, ?, ?, ?, ?)",
-            [(test, *past, now) for test, past in tests.items() if past],
-        )
+        rows = [(test, *past, now) for test, past in tests.items() if past]
+        many("REPLACE INTO known VALUES (?, ?, ?, ?, ?)", rows)
         many("DELETE FROM known WHERE test = ?", [(test,) for test, past in tests.items() if not past])
 
     def end_run(

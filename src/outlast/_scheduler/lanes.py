@@ -84,9 +84,8 @@ class Lanes(Generic[T]):
             bisect.insort(waiting, lane, key=_head_rank)
 
     def in_order(self) -> list[Lane[T]]:
-        return sorted(
-            (lane for each in self._waiting.values() for lane in each[:_LOOK_AHEAD]), key=_head_rank
-        )
+        nearest = (lane for lanes in self._waiting.values() for lane in lanes[:_LOOK_AHEAD])
+        return sorted(nearest, key=_head_rank)
 
 
 def _head_rank(lane: Lane[Any]) -> int:

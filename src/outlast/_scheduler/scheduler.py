@@ -11,33 +11,11 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic
 
+from outlast._scheduler import model
 from outlast._scheduler.attempts import Breakers, weigh
 from outlast._scheduler.budget import Budget
 from outlast._scheduler.lanes import Lane, Lanes
-from outlast._scheduler.model import (
-    NOTHING,
-    Added,
-    Adopted,
-    Again,
-    Command,
-    Event,
-    Finished,
-    Lease,
-    Outcome,
-    Pool,
-    Recall,
-    Released,
-    Requeued,
-    Returned,
-    Settled,
-    Start,
-    Stopped,
-    Strained,
-    T,
-    Tripped,
-    Unit,
-    Verdict,
-)
+from outlast._scheduler.model import NOTHING, Again, Lease, Outcome, Pool, Recall, T, Unit, Verdict
 from outlast._scheduler.trace import describe
 
 
@@ -68,7 +46,7 @@ class Scheduler(Generic[T]):
         self._unsettled = 0
         self._leased = 0
         self._strained = False
-        self._commands: list[Command[T]] = []
+        self._commands: list[model.Command[T]] = []
         self.stopped = False
 
     @property
@@ -76,15 +54,12 @@ class Scheduler(Generic[T]):
         """Nothing runs and nothing more will. After a stop, units that never started stay unsettled."""
         return not self._leases and not self._leased and (self.stopped or not self._unsettled)
 
-    def handle(self, event: Event[T]) -> list[Command[T]]:
+    def handle(self, event: model.Event[T]) -> list[model.Command[T]]:
         self._commands = []
         self._apply(event)
         if self._log:
-            for line in [
-                describe(event),
-                *(f"  -> {describe(each)}" for each in self._commands),
-                *self._idle(),
-            ]:
+            commands = [f"  -> {describe(each)}" for each in self._commands]
+            for line in [describe(event), *commands, *self._idle()]:
                 self._log(line)
         return self._commands
 
@@ -108,26 +83,26 @@ class Scheduler(Generic[T]):
                 why = f"{waiting.head.payload} waits {wish}"
             yield f"  idle: {budget.pool.slots - budget.running} of the {name or 'worker'} slots, since {why}"
 
-    def _apply(self, event: Event[T]) -> None:
+    def _apply(self, event: model.Event[T]) -> None:
         match event:
-            case Finished():
+            case model.Finished():
                 if not self._finish(event):
                     return
-            case Released():
+            case model.Released():
                 self._release(event.lease)
                 self._take_back(event.lease, event.unstarted)
-            case Returned():
+            case model.Returned():
                 self._take_back(event.lease, event.units)
-            case Added():
+            case model.Added():
                 self._unsettled += len(event.units)
                 for unit in event.units:
                     self._enqueue(unit)
-            case Adopted():
+            case model.Adopted():
                 self._unsettled += 1
                 self._grant([event.unit], self._budgets[event.unit.pool].share(event.unit.needs), False)
-            case Strained():
+            case model.Strained():
                 self._strained = event.strained
-            case Stopped():
+            case model.Stopped():
                 self.stopped = True
         self._admit()
         if not self._leases and not self._leased and not self.done:
@@ -135,7 +110,7 @@ class Scheduler(Generic[T]):
 
     # Applying events
 
-    def _finish(self, event: Finished[T]) -> bool:
+    def _finish(self, event: model.Finished[T]) -> bool:
         """Returns whether this could let anything start."""
         unit, outcome = event.unit, event.outcome
         lease, unit._lease = unit._lease, None
@@ -148,10 +123,10 @@ class Scheduler(Generic[T]):
         if unit.breaker and outcome is Outcome.PASSED:
             self._breakers.passed(unit.breaker)
         elif unit.breaker and unit.failures > failures and self._breakers.failed(unit.breaker):
-            self._commands.append(Tripped(unit.breaker))
+            self._commands.append(model.Tripped(unit.breaker))
         if isinstance(result, Again):
             self._retries_left -= result is Again.RETRY
-            self._commands.append(Requeued(unit, result))
+            self._commands.append(model.Requeued(unit, result))
             self._enqueue(unit)
         else:
             self._settle(unit, result)
@@ -184,7 +159,7 @@ class Scheduler(Generic[T]):
     def _settle(self, unit: Unit[T], verdict: Verdict) -> None:
         unit.verdict = verdict
         self._unsettled -= 1
-        self._commands.append(Settled(unit, verdict))
+        self._commands.append(model.Settled(unit, verdict))
 
     # Admission
 
@@ -237,7 +212,7 @@ class Scheduler(Generic[T]):
     def _lease_from(self, lane: Lane[T]) -> None:
         pool = self._budgets[lane.pool].pool
         # Half a slot's share of what is queued: leases shrink towards the end, so the slots finish together.
-        cost = float("inf") if lane.exclusive or pool.slots == 1 else lane.cost / (2 * pool.slots)
+        cost = math.inf if lane.exclusive or pool.slots == 1 else lane.cost / (2 * pool.slots)
         with self._ready.changing(lane):
             units = [lane.pop()] if self._strained else lane.pop_neighbours(cost, pool.longest_lease)
         self._grant(units, lane.share, lane.exclusive)
@@ -255,7 +230,7 @@ class Scheduler(Generic[T]):
             self._sole[budget.pool.machine] = lease
         if quiet:
             self._quiet = lease
-        self._commands.append(Start(lease))
+        self._commands.append(model.Start(lease))
 
     def _recall_longest(self, reserved: Mapping[str, Mapping[str, float]]) -> None:
         for name, budget in self._budgets.items():

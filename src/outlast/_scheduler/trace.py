@@ -20,7 +20,6 @@ def _brief(value: object) -> str:
             terms = "quiet" if value.quiet else "exclusive" if value.exclusive else dict(value.holds)
             return f"({value.pool} slot {value.slot}: {_brief(value.units)} {terms})".replace("( ", "(")
         case Sequence() if not isinstance(value, str):
-            return (
-                f"[{_brief(value[0])}{f' and {len(value) - 1} more' * (len(value) > 1)}]" if value else "[]"
-            )
+            more = f" and {len(value) - 1} more" if len(value) > 1 else ""
+            return f"[{_brief(value[0])}{more}]" if value else "[]"
     return str(value)

@@ -19,10 +19,8 @@ class Memory(NamedTuple):
 def usable_cpus(root: Path = _ROOT) -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for group in _cgroups(root, "cpu"):
-        quota = _words(group / "cpu.max") or [
-            *_words(group / "cpu.cfs_quota_us"),
-            *_words(group / "cpu.cfs_period_us"),
-        ]
+        version_1 = (group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
+        quota = _words(group / "cpu.max") or [word for path in version_1 for word in _words(path)]
         if len(quota) == 2 and quota[0].isdigit():  # "max" and "-1" mean no quota
             cpus = min(cpus, math.ceil(int(quota[0]) / int(quota[1])))
     return max(cpus, 1)
