@@ -3,7 +3,6 @@ import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
-import pandas
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -29,6 +28,8 @@ def test_pandas_reads_numbers_as_numbers_and_gaps_as_gaps(project):
     )
     project.sweep(75)
     report(project)
+    import pandas  # slow to load, so only the test that uses it does
+
     table = pandas.read_csv(project.root / "out.csv", parse_dates=["started_utc"])
     assert list(table.columns) == [
         *("attempt", "cell", "job", "offset", "warm", "name", "stage", "repeat", "rung", "outcome", "reason"),

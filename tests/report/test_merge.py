@@ -1,15 +1,13 @@
 import contextlib
 import resource
-import tempfile
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from outlast._report.merge import DEEPEST, merge
 from outlast._system.errors import BadInput
+from seeds import any_bytes, seeded
 
 SAMPLE = """<?xml version="1.0" encoding="utf-8"?>
 <testsuites name="pytest tests">
@@ -30,6 +28,7 @@ SAMPLE = """<?xml version="1.0" encoding="utf-8"?>
 def merged(folder, *contents):
     inputs = [Path(folder, f"{number}.xml") for number in range(len(contents))]
     for path, content in zip(inputs, contents, strict=True):
+        path.unlink(missing_ok=True)  # far quicker than writing over it
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     merge(Path(folder, "out.xml"), inputs)
     return ET.parse(Path(folder, "out.xml")).getroot()
@@ -125,42 +124,39 @@ def test_no_cut_goes_unnoticed(tmp_path):
             merged(tmp_path, whole[:length])
 
 
-@settings(max_examples=300)
-@given(
-    st.lists(st.tuples(st.integers(0, len(SAMPLE)), st.integers(0, 12), st.binary(max_size=4)), max_size=3)
-)
-def test_damage_gives_a_clear_error_or_a_sound_file(edits):
-    content = bytearray(SAMPLE.encode())
-    for start, length, replacement in edits:
-        content[start : start + length] = replacement
-    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(BadInput):
-        root = merged(folder, bytes(content))
-        assert totals(root)[0] == len(list(root.iter("testcase")))
+def test_damage_gives_a_clear_error_or_a_sound_file(tmp_path):
+    for random in seeded(300):
+        content = bytearray(SAMPLE.encode())
+        for _ in range(random.randint(1, 3)):
+            start = random.randint(0, len(SAMPLE))
+            content[start : start + random.choice([0, 1, random.randint(0, 12)])] = any_bytes(random, 4)
+        with contextlib.suppress(BadInput):
+            root = merged(tmp_path, bytes(content))
+            assert totals(root)[0] == len(list(root.iter("testcase")))
 
 
-CASES = st.sampled_from(["", "<failure/>", "<error/>", "<skipped/>", "<flakyFailure/>"]).map(
-    "<testcase>{}</testcase>".format
-)
+def any_suite(random, depth):
+    tag = random.choice(["testsuite", "testsuites"])
+    claim = random.choice(["", "7", "-1", "nan", "inf", "1e999"])
+    verdicts = ["", "<failure/>", "<error/>", "<skipped/>", "<flakyFailure/>"]
+    parts = [
+        any_suite(random, depth - 1)
+        if depth and random.random() < 0.3
+        else f"<testcase>{random.choice(verdicts)}</testcase>"
+        for _ in range(random.randint(0, 4))
+    ]
+    return f'<{tag} tests="{claim}" time="{claim}">{"".join(parts)}</{tag}>'
 
 
-def suites_of(children):
-    return st.builds(
-        lambda tag, claim, parts: f'<{tag} tests="{claim}" time="{claim}">{"".join(parts)}</{tag}>',
-        st.sampled_from(["testsuite", "testsuites"]),
-        st.sampled_from(["", "7", "-1", "nan", "inf", "1e999"]),
-        st.lists(children, max_size=4),
-    )
-
-
-@given(st.lists(suites_of(st.recursive(CASES, suites_of, max_leaves=10)), min_size=1, max_size=3))
-def test_totals_match_the_elements_at_every_level(files):
+def test_totals_match_the_elements_at_every_level(tmp_path):
     tags = ("testcase", "failure", "error", "skipped")
-    with tempfile.TemporaryDirectory() as folder:
-        root = merged(folder, *files)
-    assert totals(root) == ["".join(files).count(f"<{tag}") for tag in tags]
-    assert float(root.get("time")) < 10_000
-    for suite in root.iter("testsuite"):
-        assert totals(suite) == [len(list(suite.iter(tag))) for tag in tags]
+    for random in seeded(100):
+        files = [any_suite(random, depth=4) for _ in range(random.randint(1, 3))]
+        root = merged(tmp_path, *files)
+        assert totals(root) == ["".join(files).count(f"<{tag}") for tag in tags]
+        assert float(root.get("time")) < 10_000
+        for suite in root.iter("testsuite"):
+            assert totals(suite) == [len(list(suite.iter(tag))) for tag in tags]
 
 
 def test_the_command_adds_to_its_own_output_and_reads_each_file_once(project):

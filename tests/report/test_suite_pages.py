@@ -1,7 +1,6 @@
 import signal
 from xml.etree import ElementTree
 
-import pandas
 import pytest
 
 from harness import wait_until
@@ -39,6 +38,8 @@ def test_flaky_tests_are_shown_over_runs_with_their_causes(suite):
         ["✕ failed", "test_it.py::test_regresses", "broken AssertionError: regressed"]
     ]
     assert [row[0] for row in page.rows("runs")] == ["3", "2", "1"]
+
+    import pandas  # slow to load, so only the test that uses it does
 
     table = pandas.read_csv(suite.root / "out.csv")
     victim = table[(table["run"] == 3) & table["test"].str.endswith("victim")]

@@ -1,8 +1,4 @@
-import random
-
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from outlast._scheduler.model import (
     Added,
@@ -26,46 +22,43 @@ from outlast._scheduler.model import (
 )
 from outlast._scheduler.scheduler import Scheduler, Stalled
 from scheduler.simulation import Simulation
-
-amounts = st.dictionaries(st.sampled_from(["cpu", "vram"]), st.integers(1, 6))
-pools = st.builds(
-    Pool,
-    slots=st.integers(1, 4),
-    budget=amounts,
-    machine=st.sampled_from(["here", "there"]),
-    longest_lease=st.sampled_from([1, 3, 100]),
-)
+from seeds import seeded
 
 
-@st.composite
-def workloads(draw):
-    units = []
-    for rank in range(draw(st.integers(0, 25))):
-        unit = Unit(rank, rank, "a")
-        if draw(st.booleans()):
-            unit.pool = draw(st.sampled_from("ab"))
-            unit.needs = draw(amounts)
-            unit.exclusive = draw(st.integers(0, 5)) == 0
-            unit.rungs, unit.retries = draw(st.integers(1, 2)), draw(st.integers(0, 2))
-            unit.breaker = draw(st.none() | st.just(Breaker("engine", 2, rank)))
-        units.append(unit)
-    return units
+def any_amounts(random):
+    return {name: random.randint(1, 6) for name in ("cpu", "vram") if random.random() < 0.5}
 
 
-@settings(max_examples=400)
-@given(pools, pools, workloads(), st.integers(), st.booleans(), st.sampled_from([(), (Strained, Stopped)]))
-def test_invariants_hold_after_every_step(a, b, units, seed, retry_at_once, troubles):
+def any_pool(random):
+    machine, longest_lease = random.choice(["here", "there"]), random.choice([1, 3, 100])
+    return Pool(random.randint(1, 4), any_amounts(random), machine, longest_lease)
+
+
+def any_unit(random, rank):
+    unit = Unit(rank, rank, "a")
+    if random.random() < 0.5:
+        unit.pool = random.choice("ab")
+        unit.needs = any_amounts(random)
+        unit.exclusive = random.randint(0, 5) == 0
+        unit.rungs, unit.retries = random.randint(1, 2), random.randint(0, 2)
+        unit.breaker = random.choice([None, Breaker("engine", 2, rank)])
+    return unit
+
+
+def test_invariants_hold_after_every_step():
     outcomes = [Outcome.PASSED] * 5 + list(Outcome)
-    Simulation({"a": a, "b": b}, units, random.Random(seed), retry_at_once, outcomes, troubles).run()
+    for random in seeded(400):
+        pools = {name: any_pool(random) for name in "ab"}
+        units = [any_unit(random, rank) for rank in range(random.randint(0, 25))]
+        retry_at_once, troubles = random.random() < 0.5, random.choice([(), (Strained, Stopped)])
+        Simulation(pools, units, random, retry_at_once, outcomes, troubles).run()
 
 
-@given(st.lists(amounts, max_size=30), st.integers())
-def test_one_slot_runs_in_rank_order(needs, seed):
-    units = [Unit(rank, rank, needs=each) for rank, each in enumerate(needs)]
+def test_one_slot_runs_in_rank_order():
     pool = Pool(1, {"cpu": 4}, longest_lease=7)
-    assert (
-        Simulation({"": pool}, units, random.Random(seed), outcomes=[Outcome.PASSED]).run().started == units
-    )
+    for random in seeded(100):
+        units = [Unit(rank, rank, needs=any_amounts(random)) for rank in range(random.randint(0, 30))]
+        assert Simulation({"": pool}, units, random, outcomes=[Outcome.PASSED]).run().started == units
 
 
 def leases(commands):

@@ -5,8 +5,6 @@ import tomllib
 
 import jsonschema
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 from harness import REPOSITORY
 from outlast._campaign.config import spec
@@ -14,6 +12,7 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.config.inputs import Inputs
 from outlast._system.errors import BadInput
+from seeds import any_bytes, any_text, seeded
 
 JOB = "[jobs.a]\nrun = 'touch ran'\n"
 
@@ -21,6 +20,7 @@ JOB = "[jobs.a]\nrun = 'touch ran'\n"
 def load(folder, content):
     """All that `run` does with a file before it touches the ledger."""
     file = folder / "outlast.toml"
+    file.unlink(missing_ok=True)  # far quicker than writing over it
     file.write_bytes(content if isinstance(content, bytes) else content.encode())
     campaign = Campaign(file)
     campaign.check_variables(campaign.cells)
@@ -229,7 +229,6 @@ def test_the_schema_takes_every_example_and_no_misspelt_key(project):
 
 # Fuzzing
 
-fuzz = settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
 TABLES = (spec.Job, spec.Partition, spec.Metric, spec.Rung, spec.Breaker, spec.Need, spec.Source)
 WORDS = [
     "a",
@@ -250,20 +249,27 @@ WORDS = [
     "",
     "x" * 300,
 ]
-texts = st.sampled_from(WORDS) | st.text(max_size=5)
-keys = st.sampled_from([*(key for table in TABLES for key in table.__struct_fields__), "a", "n"]) | texts
+KEYS = [*(key for table in TABLES for key in table.__struct_fields__), "a", "n"]
 ODD = ["true", "1.5", "-0.0", "inf", "nan", "1e999", "0xff", "9" * 400, "9" * 5000, "1979-05-27", "07:32:00"]
-quoted = lambda text: json.dumps(text, ensure_ascii=False)  # noqa: E731
-values = st.recursive(
-    texts.map(quoted) | st.integers(-1, 3).map(str) | st.sampled_from(ODD),
-    lambda inner: (
-        st.lists(inner, max_size=3).map(lambda items: f"[{', '.join(items)}]")
-        | st.dictionaries(keys, inner, max_size=3).map(
-            lambda table: "{" + ", ".join(f"{quoted(key)} = {value}" for key, value in table.items()) + "}"
-        )
-    ),
-    max_leaves=5,
-)
+
+
+def quoted(text):
+    return json.dumps(text, ensure_ascii=False)
+
+
+def any_word(random):
+    return random.choice([random.choice(WORDS), any_text(random, 5)])
+
+
+def any_value(random, depth=2):
+    """As TOML."""
+    kind, items = random.randrange(5 if depth else 3), range(random.randint(0, 3))
+    if kind == 3:
+        return f"[{', '.join(any_value(random, depth - 1) for _ in items)}]"
+    if kind == 4:
+        keys = dict.fromkeys(random.choice([random.choice(KEYS), any_word(random)]) for _ in items)
+        return "{" + ", ".join(f"{quoted(key)} = {any_value(random, depth - 1)}" for key in keys) + "}"
+    return [quoted(any_word(random)), str(random.randint(-1, 3)), random.choice(ODD)][kind]
 
 
 def loads_or_is_refused(folder, content):
@@ -273,24 +279,22 @@ def loads_or_is_refused(folder, content):
         assert str(refusal).startswith(f"{folder}/outlast.toml: ")
 
 
-@fuzz
-@given(
-    st.sampled_from(
-        [
-            *(f"jobs.a.{key}" for key in spec.Job.__struct_fields__),
-            *(f"jobs.a.metrics.m.{key}" for key in spec.Metric.__struct_fields__),
-            *(f"partitions.local.{key}" for key in spec.Partition.__struct_fields__),
-            *("jobs.a.env.X", "jobs.a.matrix.m", "jobs.a.uses.x", "jobs.c", "source", "source.repo"),
-        ]
-    ),
-    values | st.lists(texts, max_size=2).map(quoted),
-)
-def test_any_value_of_any_key(tmp_path, key, value):
+def test_any_value_of_any_key(tmp_path):
     base = "jobs.a.run = 'x'\njobs.a.matrix.n = [1, 2]\njobs.b.build = 'x'\n"
-    loads_or_is_refused(tmp_path, f"{base}{key} = {value}")
+    keys = [
+        *(f"jobs.a.{key}" for key in spec.Job.__struct_fields__),
+        *(f"jobs.a.metrics.m.{key}" for key in spec.Metric.__struct_fields__),
+        *(f"partitions.local.{key}" for key in spec.Partition.__struct_fields__),
+        *("jobs.a.env.X", "jobs.a.matrix.m", "jobs.a.uses.x", "jobs.c", "source", "source.repo"),
+    ]
+    for random in seeded(400):
+        words = [any_word(random) for _ in range(random.randint(0, 2))]
+        value = any_value(random) if random.random() < 0.7 else quoted(words)
+        loads_or_is_refused(tmp_path, f"{base}{random.choice(keys)} = {value}")
 
 
-@fuzz
-@given(st.integers(0, len(DEFINED)), st.integers(0, 12), st.binary(max_size=3) | texts.map(str.encode))
-def test_any_slip_of_the_hand(tmp_path, start, length, typed):
-    loads_or_is_refused(tmp_path, DEFINED[:start].encode() + typed + DEFINED[start + length :].encode())
+def test_any_slip_of_the_hand(tmp_path):
+    for random in seeded(400):
+        start, length = random.randint(0, len(DEFINED)), random.randint(0, 12)
+        typed = random.choice([any_bytes(random, 3), any_word(random).encode()])
+        loads_or_is_refused(tmp_path, DEFINED[:start].encode() + typed + DEFINED[start + length :].encode())

@@ -1,10 +1,9 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from outlast._campaign.backends.interface import Output
 from outlast._campaign.backends.slurm import dialect
 from outlast._campaign.backends.slurm.dialect import Row
+from seeds import any_text, seeded
 
 
 def test_squeue_is_read_defensively():
@@ -16,12 +15,13 @@ def test_squeue_is_read_defensively():
     ]
 
 
-@given(st.text(st.sampled_from("||||\n :;019²-Ax") | st.characters()))
-def test_no_answer_breaks_a_parser(text):
-    for row in dialect.parse_squeue(text) + dialect.parse_sacct(text):
-        assert row.status >= 0 and row.signal >= 0
-    assert dialect.submitted_id(Output(1, text, "")) is None
-    assert "\n" not in dialect.complaint("sbatch", Output(1, text, text))
+def test_no_answer_breaks_a_parser():
+    for random in seeded(100):
+        text = any_text(random, 60, likely="||||\n :;019²-Ax")
+        for row in dialect.parse_squeue(text) + dialect.parse_sacct(text):
+            assert row.status >= 0 and row.signal >= 0
+        assert dialect.submitted_id(Output(1, text, "")) is None
+        assert "\n" not in dialect.complaint("sbatch", Output(1, text, text))
 
 
 @pytest.mark.parametrize("text", ["12\n", "12;far\n", "Quota: 90%\n12\n", "Submitted batch job 12\n"])
