@@ -68,9 +68,9 @@ def _switch_on(config: pytest.Config, options: object) -> Any:
     plugin = config.pluginmanager.get_plugin(PLUGIN_NAME)
     given = (getattr(options, key_of(name), None) is not None for name, _, _ in FLAGS)
     if plugin is None and (getattr(options, "outlast", False) or any(given)):
-        from outlast._pytest.compat import without_assertion_rewriting
+        from outlast._pytest.compat import importing_outlast
 
-        with without_assertion_rewriting(config):
+        with importing_outlast(config):
             from outlast._pytest.main.plugin import MainPlugin
 
         plugin = MainPlugin(config)

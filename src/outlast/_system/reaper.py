@@ -6,6 +6,7 @@ import signal
 from typing import NamedTuple
 
 from outlast._system import processes
+from outlast._system.unpatched import real
 
 
 class Reaped(NamedTuple):
@@ -17,7 +18,7 @@ def reap(continue_stopped: bool = False) -> Reaped:
     """Every child that has ended. Does not wait."""
     codes = {}
     try:
-        while (changed := os.waitpid(-1, os.WNOHANG | os.WUNTRACED * continue_stopped))[0]:
+        while (changed := real.waitpid(-1, os.WNOHANG | os.WUNTRACED * continue_stopped))[0]:
             pid, status = changed
             if os.WIFSTOPPED(status):
                 os.kill(pid, signal.SIGCONT)
@@ -44,12 +45,12 @@ class Reaper:
 
     def reap(self) -> Reaped:
         with contextlib.suppress(BlockingIOError):
-            os.read(self._read, 1 << 16)
+            real.read(self._read, 1 << 16)
         return reap()
 
     def close(self) -> None:
         """In a forked child: put back the signal handling from before."""
         signal.set_wakeup_fd(self._wakeup)
         signal.signal(signal.SIGCHLD, self._handler or signal.SIG_DFL)
-        os.close(self._read)
-        os.close(self._write)
+        real.close(self._read)
+        real.close(self._write)

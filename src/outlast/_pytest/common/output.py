@@ -3,21 +3,26 @@
 import contextlib
 import ctypes
 import sys
-from os import fstat, pread
+from collections.abc import Iterator
 from pathlib import Path
 
+from outlast._system.unpatched import real
+
 _MARK = "\n[... outlast cut output here: see --outlast-max-output ...]\n"
+_fflush = ctypes.CDLL(None).fflush
 
 Sections = list[tuple[str, str]]
 
 
 def read_cut(file: int, limit: int) -> str:
     """The file's text, without ever holding more than `limit` bytes of it."""
-    size = fstat(file).st_size
+    size = real.fstat(file).st_size
     if size <= limit:
-        return pread(file, size, 0).decode(errors="replace") if size else ""
+        return real.pread(file, size, 0).decode(errors="replace") if size else ""
     half = limit // 2
-    return (pread(file, half, 0) + _MARK.encode() + pread(file, half, size - half)).decode(errors="replace")
+    return (real.pread(file, half, 0) + _MARK.encode() + real.pread(file, half, size - half)).decode(
+        errors="replace"
+    )
 
 
 def read_path_cut(path: Path, limit: int) -> str:
@@ -50,4 +55,17 @@ def flush_streams() -> None:
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with contextlib.suppress(Exception):
             stream.flush()  # type: ignore[union-attr]
-    ctypes.CDLL(None).fflush(None)
+    _fflush(None)
+
+
+@contextlib.contextmanager
+def stdout_to(file: int) -> Iterator[None]:
+    flush_streams()
+    saved = real.dup(1)
+    real.dup2(file, 1)
+    try:
+        yield
+    finally:
+        flush_streams()
+        real.dup2(saved, 1)
+        real.close(saved)

@@ -1,9 +1,9 @@
 """pytest's and pluggy's private parts, other than those of its reporters."""
 
 import contextlib
-import functools
 import gc
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 from _pytest import threadexception, unraisableexception, warnings
 
-from outlast._pytest.common.output import read_cut
+from outlast._pytest.compat.capture import captured
 
 Teardown = Callable[[Any], None]
 
@@ -84,34 +84,6 @@ def forget_output(item: pytest.Item) -> None:
     item._report_sections.clear()
 
 
-# Capture
-
-
-def captured(item: pytest.Item, phase: str) -> contextlib.AbstractContextManager[None]:
-    manager = item.config.pluginmanager.get_plugin("capturemanager")
-    return manager.item_capture(phase, item) if manager else contextlib.nullcontext()
-
-
-def capture_into(config: pytest.Config, create: Callable[[str], int], limit: int) -> None:
-    """Capture descriptors 1 and 2 into files from `create`, and keep at most `limit` bytes of each phase."""
-    both = getattr(config.pluginmanager.get_plugin("capturemanager"), "_global_capturing", None)
-    for name, attribute in (("stdout", "out"), ("stderr", "err")):
-        capture: Any = getattr(both, attribute, None)
-        if hasattr(capture, "targetfd"):
-            # Under the old descriptor: restarting the capture would close streams that modules bound at import.
-            file = create(name)
-            os.dup2(file, capture.tmpfile.fileno(), inheritable=False)
-            os.close(file)
-            capture.snap = functools.partial(_take_output, capture.tmpfile, limit)
-
-
-def _take_output(file: Any, limit: int) -> str:
-    if text := read_cut(file.fileno(), limit):
-        file.seek(0)
-        file.truncate()
-    return text
-
-
 # What a worker must have of its own
 
 
@@ -130,6 +102,14 @@ def own_cleanups(config: pytest.Config) -> contextlib.ExitStack:
     inherited, config._cleanup_stack = config._cleanup_stack, contextlib.ExitStack()
     config.stash[pytest.StashKey[object]()] = inherited  # freeing it would run generators' `finally` blocks
     return config._cleanup_stack
+
+
+def garbage_can_fail_the_run() -> bool:
+    """Whether the filters make an error of what a finaliser raises or warns of, as `-W error` does."""
+    return any(
+        action == "error" and issubclass(pytest.PytestUnraisableExceptionWarning, category)
+        for action, _, category, _, _ in sys.modules["warnings"].filters
+    )
 
 
 def raise_late_errors(config: pytest.Config) -> None:

@@ -1,10 +1,12 @@
-"""CPython's private parts: its exit handlers and its flags."""
+"""CPython's private parts: how it exits, and its flags."""
 
 import atexit
+import ctypes
 import subprocess
+import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 
 def forget_exit_handlers() -> None:
@@ -16,5 +18,8 @@ def forget_exit_handlers() -> None:
     finalize._registered_with_atexit = False
 
 
+wait_for_threads: Callable[[], None] = threading._shutdown  # type: ignore[attr-defined]
 run_exit_handlers: Callable[[], None] = atexit._run_exitfuncs
 flags: Callable[[], list[str]] = subprocess._args_from_interpreter_flags  # type: ignore[attr-defined]
+# It runs C's exit handlers, through which sanitizers and gcov report, and keeps daemon threads off the GIL meanwhile.
+exit_through_c: Callable[[int], NoReturn] = ctypes.PyDLL(None).exit

@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 import pytest
 
-from outlast._pytest.compat import xdist
 from outlast._pytest.compat.rerunfailures import given_patterns
 
 _MARKERS = [
     "serial: run with nothing else running",
     "xdist_group(name): run the tests of this name in one worker",
     "flaky(reruns=1, only_rerun=None, rerun_except=None, condition=True): retry after a failure",
-    "timeout(seconds): limit for each attempt",
+    "timeout(seconds, func_only=False): limit for each attempt",
     "forked: run in a worker of its own",
 ]
 
@@ -39,12 +38,11 @@ def as_our_flags(config: pytest.Config) -> dict[str, tuple[str, object]]:
 
     found: dict[str, tuple[str, object]] = {}
     if workers := options.get("numprocesses"):
-        most = options.get("maxprocesses")
         if isinstance(workers, str):
             workers = (
                 config.hook.pytest_xdist_auto_num_workers(config=config) if _counts_workers(config) else None
             )
-        found["jobs"] = ("-n", min(workers, most or workers) if workers else "auto")
+        found["jobs"] = ("-n", min(workers, options.get("maxprocesses") or workers) if workers else "auto")
     if options.get("dist") in _KEEP_TOGETHER:
         found["keep-together"] = ("--dist", _KEEP_TOGETHER[options["dist"]])
     if _plugin(config, "pytest_forked") and options["forked"]:
@@ -74,6 +72,8 @@ class Limits(NamedTuple):
     retries_in_all: float
     never_retried: list[Path]
     deadline: float  # of the whole session, on the monotonic clock
+    func_only: bool  # whether their timeouts spare fixtures
+    most_jobs: float
 
 
 def read_limits(config: pytest.Config) -> Limits:
@@ -84,9 +84,17 @@ def read_limits(config: pytest.Config) -> Limits:
             deadline = time.monotonic() + (float(str(given)) or math.inf)
         except ValueError:
             raise pytest.UsageError(f"session_timeout: {given!r} is not a number of seconds") from None
+    func_only = bool(_plugin(config, "pytest_timeout") and config.getini("timeout_func_only"))
     in_all = options.get("max_suite_reruns")
     excluded = [config.rootpath / path for path in options.get("rerun_exclude_path") or ()]
-    return Limits(options.get("force_reruns"), math.inf if in_all is None else in_all, excluded, deadline)
+    return Limits(
+        options.get("force_reruns"),
+        math.inf if in_all is None else in_all,
+        excluded,
+        deadline,
+        func_only,
+        options.get("maxprocesses") or math.inf,
+    )
 
 
 def register_markers(config: pytest.Config) -> None:
@@ -95,7 +103,6 @@ def register_markers(config: pytest.Config) -> None:
 
 
 def switch_off(config: pytest.Config) -> None:
-    xdist.switch_off(config.option)
     for name in _REPLACED_MODULES:
         if plugin := _plugin(config, name):
             config.pluginmanager.unregister(plugin)

@@ -1,41 +1,63 @@
 """The private parts of pytest's terminal and its reports, and silencing the reporters in a worker."""
 
+import functools
+import os
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import pytest
 
+from outlast._pytest.common.output import stdout_to
+from outlast._pytest.compat import hooks
+from outlast._pytest.compat.known_plugins import Needs, is_known, needs
 from outlast._pytest.ipc.messages import Report
+from outlast._system.unpatched import real
 
 # Objects that write one record of the whole run. Under xdist they are never made in a worker, but a fork has them.
-_REPORTERS = (
-    "_pytest.cacheprovider",
-    "_pytest.junitxml",
-    "_pytest.stepwise",
-    "_pytest.terminal",
-    "pytest_html.",
-    "pytest_instafail",
-    "pytest_reportlog.",
-    "pytest_sugar",
-)
+_PYTESTS_OWN = ("_pytest.cacheprovider", "_pytest.junitxml", "_pytest.stepwise", "_pytest.terminal")
+_COLLECTING = ("pytest_make_collect_report", "pytest_collection_modifyitems")
+RESULT_HOOKS = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
+_REPORTING = (*RESULT_HOOKS, "pytest_collectreport", "pytest_warning_recorded", "pytest_keyboard_interrupt")
 
 
-def mute_all(config: pytest.Config) -> None:
+def mute_known(config: pytest.Config) -> None:
     terminal = config.pluginmanager.get_plugin("terminalreporter")
     live = getattr(config.option, "capture", "no") in ("no", "tee-sys") or _logs_are_live(config)
     for plugin in config.pluginmanager.get_plugins():
         if plugin is terminal:
             # Output that shows as it happens needs the test's name before it.
-            named = live and terminal.showlongtestinfo
-            _mute(config, plugin, keep=("pytest_runtest_logstart",) if named else ())
-        elif type(plugin).__module__.startswith(_REPORTERS):
-            _mute(config, plugin, keep=("pytest_make_collect_report", "pytest_collection_modifyitems"))
+            kept = ["pytest_runtest_logstart"] * bool(live and terminal.showlongtestinfo)
+            hooks.mute(config, plugin, lambda name, kept=kept: name not in kept)  # type: ignore[misc]
+        elif type(plugin).__module__ in _PYTESTS_OWN:
+            hooks.mute(config, plugin, lambda name: name not in _COLLECTING)
+        elif needs(plugin, Needs.MUTING) and not isinstance(plugin, ModuleType):
+            hooks.mute(config, plugin, _REPORTING.__contains__)
 
 
-def _mute(config: pytest.Config, plugin: object, keep: tuple[str, ...] = ()) -> None:
-    """Stop calling a plugin's hooks, but leave it for others to find by name."""
-    for hook in config.pluginmanager.get_hookcallers(plugin) or ():
-        if hook.name not in keep:
-            hook._remove_plugin(plugin)
+def silence_the_rest(config: pytest.Config) -> None:
+    """What other plugins print about a result, the main process prints too. xdist's workers have no stdout."""
+    nowhere = real.open(os.devnull, os.O_WRONLY)
+    for name in RESULT_HOOKS:
+        for implementation in hooks.implementations(config, name):
+            plugin = implementation.plugin
+            if not is_known(plugin) and plugin is not config.pluginmanager.get_plugin("terminalreporter"):
+                hooks.surround(implementation, lambda: stdout_to(nowhere))
+
+
+def hide_nodes_from_terminal(config: pytest.Config) -> None:
+    """With -v, a report that has a `node` would be printed in xdist's layout, and not pytest's."""
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    for implementation in hooks.implementations(config, "pytest_runtest_logreport"):
+        if getattr(terminal, "showlongtestinfo", False) and implementation.plugin is terminal:
+            hooks.replace(implementation, functools.partial(_without_node, implementation.function))
+
+
+def _without_node(log: Callable[[Any], object], report: Any) -> None:
+    node = vars(report).pop("node", None)
+    log(report)
+    if node:
+        report.node = node
 
 
 def _logs_are_live(config: pytest.Config) -> bool:

@@ -1,11 +1,15 @@
-"""Standing in for pytest-xdist: its variables, its fixtures and `config.workerinput`."""
+"""Standing in for pytest-xdist: to plugins, the main process is its controller, and a worker is its worker."""
 
+import contextlib
 import os
 import sys
-from types import SimpleNamespace
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
+
+from outlast._pytest.compat import hooks
+from outlast._pytest.compat.known_plugins import Needs, needs
 
 WORKER, WORKER_COUNT, RUN_ID = "PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "PYTEST_XDIST_TESTRUNUID"
 
@@ -22,21 +26,109 @@ def switch_off(options: object) -> None:
         vars(options).update(numprocesses=None, dist="no", distload=False, tx=[])
 
 
-def worker_input(config: pytest.Config, slot: int, jobs: int) -> dict[str, Any]:
-    """What xdist gives a worker as `config.workerinput`, with what plugins and conftest files add to it."""
-    name = f"gw{slot}"
-    given = {
-        "workerid": name,
-        "workercount": jobs,
-        "testrunuid": os.environ[RUN_ID],
-        "mainargv": list(sys.argv),
-    }
-    if hasattr(config.hook, "pytest_configure_node"):
-        # pytest-cov's hook wants a remote gateway; its adapter does the work instead.
-        skipped = filter(None, [config.pluginmanager.get_plugin("_cov")])
-        hook = config.pluginmanager.subset_hook_caller("pytest_configure_node", list(skipped))
-        hook(node=SimpleNamespace(config=config, workerinput=given, gateway=SimpleNamespace(id=name)))
-    return given
+def become_controller(config: pytest.Config, dist: str, workers: int) -> None:
+    """Before `pytest_configure`."""
+    _take_its_place(config)
+    count_workers(config, workers)
+    config.option.dist = dist
+    config.pluginmanager.register(_Controller(config), "dsession")
+
+    @contextlib.contextmanager
+    def hidden() -> Iterator[None]:
+        workers, controller = config.option.numprocesses, config.pluginmanager.unregister(name="dsession")
+        switch_off(config.option)
+        try:
+            yield
+        finally:
+            count_workers(config, workers)
+            config.option.dist = dist
+            config.pluginmanager.register(controller, "dsession")
+
+    _hide(config, Needs.NO_CONTROLLER, hidden)
+
+
+def count_workers(config: pytest.Config, workers: int) -> None:
+    config.option.numprocesses, config.option.tx = workers, ["popen"] * workers
+
+
+def stop_being_controller(config: pytest.Config) -> None:
+    switch_off(config.option)
+    if config.pluginmanager.has_plugin("dsession"):
+        config.pluginmanager.unregister(name="dsession")
+
+
+def become_spawned_worker(config: pytest.Config) -> None:
+    """Before `pytest_configure`."""
+    _take_its_place(config)
+    switch_off(config.option)
+
+    @contextlib.contextmanager
+    def hidden() -> Iterator[None]:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delattr(config, "workerinput")
+            patch.delenv(WORKER)
+            yield
+
+    _hide(config, Needs.NO_WORKER, hidden)
+
+
+def _hide(config: pytest.Config, need: Needs, hidden: hooks.Context) -> None:
+    for name in ("pytest_configure", "pytest_sessionstart"):
+        for implementation in hooks.implementations(config, name):
+            if needs(implementation.plugin, need):
+                hooks.surround(implementation, hidden)
+
+
+def _take_its_place(config: pytest.Config) -> None:
+    """Plugins ask for one called "xdist" before they register their hooks for it, so there is always one."""
+    manager = config.pluginmanager
+    for name in ("pytest_cmdline_main", "pytest_configure"):
+        for implementation in hooks.implementations(config, name):
+            if hooks.module_of(implementation.plugin) == "xdist.plugin":
+                hooks.replace(implementation, lambda *_: None)
+    if not hasattr(config.option, "numprocesses"):
+        manager.add_hookspecs(_Hooks)
+        vars(config.option).update(numprocesses=None, maxprocesses=None, dist="no", distload=False, tx=[])
+    if not manager.has_plugin("xdist"):
+        manager.unblock("xdist")
+        manager.register(_StandIn(), "xdist")
+
+
+class _StandIn:
+    pass
+
+
+class _Controller:
+    """What plugins find under the name "dsession"."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+
+
+class _Hooks:
+    """xdist's hooks, for where it is not loaded."""
+
+    @pytest.hookspec
+    def pytest_xdist_setupnodes(self, config: pytest.Config, specs: Any) -> None: ...
+    @pytest.hookspec
+    def pytest_xdist_newgateway(self, gateway: Any) -> None: ...
+    @pytest.hookspec
+    def pytest_configure_node(self, node: Any) -> None: ...
+    @pytest.hookspec
+    def pytest_testnodeready(self, node: Any) -> None: ...
+    @pytest.hookspec
+    def pytest_xdist_node_collection_finished(self, node: Any, ids: Any) -> None: ...
+    @pytest.hookspec
+    def pytest_testnodedown(self, node: Any, error: object) -> None: ...
+
+    @pytest.hookspec(firstresult=True)
+    def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport, sched: Any) -> None: ...
+
+    @pytest.hookspec(firstresult=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any: ...
+
+    @pytest.hookspec(firstresult=True)
+    def pytest_xdist_auto_num_workers(self, config: pytest.Config) -> Any: ...
 
 
 class _Fixtures:
@@ -51,3 +143,11 @@ class _Fixtures:
     def testrun_uid(self) -> str:
         """An id that all workers of this run share."""
         return os.environ[RUN_ID]
+
+
+def scope_splitter(config: pytest.Config) -> Callable[[str], str] | None:
+    """From a node id to its group, where the suite has a scheduler of its own for xdist that keeps scopes together."""
+    if "xdist" not in sys.modules or not hooks.implementations(config, "pytest_xdist_make_scheduler"):
+        return None
+    scheduler = config.hook.pytest_xdist_make_scheduler(config=config, log=None)
+    return getattr(scheduler, "_split_scope", None)

@@ -3,12 +3,11 @@
 Orphans of the workers become its children, and it ends them all if the main process dies.
 """
 
+import _socket
 import contextlib
 import os
-import selectors
 import shutil
 import signal
-import socket
 import traceback
 import warnings
 from collections.abc import Callable
@@ -22,12 +21,13 @@ from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import Exited, Forked, WorkerSpec
 from outlast._system import processes
 from outlast._system.reaper import Reaper
+from outlast._system.unpatched import readable
 
 RunWorker = Callable[[WorkerSpec], NoReturn]
 
 
 class ForkServer:
-    def __init__(self, main: socket.socket, run_worker: RunWorker, mask: set[Any]) -> None:
+    def __init__(self, main: _socket.socket, run_worker: RunWorker, mask: set[Any]) -> None:
         """`mask` is the signal mask that workers are to have."""
         self._main, self._run_worker, self._mask = main, run_worker, mask
         self._numbers: dict[int, int] = {}  # by pid
@@ -38,12 +38,10 @@ class ForkServer:
 
     def serve(self, suite_processes: list[psutil.Process], scratch: Path) -> None:
         """Until the main process dies. Then it clears up, also what the suite had started from there."""
-        selector, inbox = selectors.PollSelector(), pickling.Inbox()
-        selector.register(self._main, selectors.EVENT_READ)
-        selector.register(self._reaper, selectors.EVENT_READ)
+        inbox, main = pickling.Inbox(), self._main.fileno()
         with contextlib.suppress(ConnectionError):
             while True:
-                if any(key.fileobj is self._main for key, _ in selector.select()):
+                if main in readable([main, self._reaper.fileno()]):
                     if not (data := self._main.recv(1 << 16)):
                         break
                     for spec in inbox.feed(data):

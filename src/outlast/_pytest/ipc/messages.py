@@ -65,6 +65,9 @@ class Details:
     junit_attributes: list[tuple[str, str]] = field(default_factory=list)
     junit_suite_properties: list[tuple[str, str]] = field(default_factory=list)
     plugin_data: dict[str, Any] = field(default_factory=dict)  # by adapter
+    errors: list[str] = field(
+        default_factory=list
+    )  # that fail the run, though no report of the test shows them
     retryable: bool = True  # as far as the filters on exceptions go
     others_teardown: bool = False  # it tore down a wide fixture that only earlier tests used
 
@@ -136,6 +139,9 @@ class ExitReason(StrEnum):
 
 
 class WorkerExiting(NamedTuple):
+    """All that is left is to wait for its threads and run its exit handlers."""
+
     reason: ExitReason
     errors: list[str]
     plugin_data: dict[str, Any]  # by adapter
+    worker_output: dict[str, Any]  # xdist's `config.workeroutput`

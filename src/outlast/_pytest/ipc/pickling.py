@@ -25,11 +25,11 @@ class Shown:
 
 
 class ShownDict(Shown, dict[Any, Any]):
-    pass
+    __hash__ = object.__hash__  # type: ignore[assignment]  # it may stand for a key
 
 
 class ShownList(Shown, list[Any]):
-    pass
+    __hash__ = object.__hash__  # type: ignore[assignment]
 
 
 class ShownTuple(Shown, tuple[Any, ...]):
@@ -42,13 +42,13 @@ def shown(text: str) -> Shown:
     return stand_in
 
 
-_CONTAINERS = {dict: ShownDict, list: ShownList, tuple: ShownTuple}
+_DEEPEST = 20
 
 # Nothing else is rebuilt: the main process must not import or run a test's code, nor a shared ledger's.
 _ALLOWED = {
     *(
         (kind.__module__, kind.__name__)
-        for kind in (*vars(messages).values(), Shown, *_CONTAINERS.values())
+        for kind in (*vars(messages).values(), Shown, ShownDict, ShownList, ShownTuple)
         if isinstance(kind, type) and kind.__module__ in (messages.__name__, __name__)
     ),
     *(("builtins", name) for name in ("dict", "list", "tuple", "str", "int", "float", "complex")),
@@ -64,18 +64,41 @@ class _Packer(pickle.Pickler):
         if (kind.__module__, kind.__name__) in _ALLOWED and isinstance(zone, datetime.timezone | None):
             # Some releases of Python pickle an enum's member as a call of `getattr`.
             return (kind, (value.value,)) if isinstance(value, Enum) else NotImplemented
-        try:
-            texts = str(value), repr(value)
-        except Exception:
-            texts = (f"<unprintable {kind.__name__}>",) * 2
+        texts = _texts(value)
         with contextlib.suppress(Exception):
-            for base, stand_in in _CONTAINERS.items():
-                if isinstance(value, base):
-                    return stand_in, (base(value),), {"texts": texts}
+            # The items come after the container, so that it may be among them.
+            if isinstance(value, dict):
+                return ShownDict, (), {"texts": texts}, None, iter(dict(value).items())
+            if isinstance(value, list):
+                return ShownList, (), {"texts": texts}, iter(list(value))
+            if isinstance(value, tuple):
+                return ShownTuple, (tuple(value),), {"texts": texts}
             for scalar in (str, int, float):
                 if isinstance(value, scalar) and str(scalar(value)) == texts[0]:
                     return scalar, (texts[0],)
         return Shown, (), {"texts": texts}
+
+
+def _texts(value: object) -> tuple[str, str]:
+    try:
+        return str(value), repr(value)
+    except Exception:
+        return (f"<unprintable {type(value).__name__}>",) * 2
+
+
+def _shallow(value: Any, within: tuple[int, ...] = ()) -> Any:
+    """A copy of a message in which whatever is odd, circular or very deep is only text."""
+    if value is None or type(value) in (str, bytes, bool, int, float):
+        return value
+    if len(within) < _DEEPEST and id(value) not in within:
+        within = (*within, id(value))
+        if type(value) is dict:
+            return {_shallow(key, within): _shallow(each, within) for key, each in list(value.items())}
+        if type(value) in (list, tuple):
+            return type(value)([_shallow(each, within) for each in value])
+        if type(value).__module__ == messages.__name__:
+            return value._make(_shallow(list(value), within)) if isinstance(value, tuple) else value  # type: ignore[attr-defined]
+    return shown(_texts(value)[0])
 
 
 class _Unpacker(pickle.Unpickler):
@@ -87,7 +110,11 @@ class _Unpacker(pickle.Unpickler):
 
 def pack(message: object, _buffer: type[io.BytesIO] = io.BytesIO) -> bytes:
     buffer = _buffer()
-    _Packer(buffer, pickle.HIGHEST_PROTOCOL).dump(message)
+    try:
+        _Packer(buffer, pickle.HIGHEST_PROTOCOL).dump(message)
+    except Exception:  # too deep, or changed by a thread meanwhile
+        buffer = _buffer()
+        _Packer(buffer, pickle.HIGHEST_PROTOCOL).dump(_shallow(message))
     return buffer.getvalue()
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import pytest
 
-from outlast._pytest.ipc.messages import ExitReason, StopRequest
+from outlast._pytest.ipc.messages import ExitReason, StopRequest, WorkerExiting
 from outlast._pytest.main.model import Attempt, Test
 from outlast._system import debug_log
 
@@ -22,7 +22,7 @@ class WorkerExited(NamedTuple):
     number: int
     slot: int
     reason: ExitReason
-    plugin_data: dict[str, Any] | None  # None if it died
+    last_message: WorkerExiting | None  # None if it died
 
 
 class RetryStarted(NamedTuple):

@@ -21,9 +21,11 @@ class Test:
     key: str  # the node id, made unique
     timeout: float
     retries: int
+    func_only: bool = False  # the timeout spares its fixtures
     serial: bool = False
     fresh: bool = False
     group: Hashable | None = None
+    group_goes_on: bool = False  # after it, in the same worker
     needs: Mapping[str, float] = field(default_factory=lambda: NOTHING)
     seconds: float = UNKNOWN_SECONDS  # expected
     failed_last_time: bool = False

@@ -1,5 +1,6 @@
 """The plugin that is registered once outlast is switched on."""
 
+import gc
 import os
 from collections.abc import Generator
 from typing import Any
@@ -7,13 +8,14 @@ from typing import Any
 import pytest
 
 from outlast._pytest.common import loaded_files
-from outlast._pytest.compat import plugins, replaced, xdist
+from outlast._pytest.compat import internals, plugins, replaced, versions, xdist
 from outlast._pytest.main.collect import selection
 from outlast._pytest.main.collect.collection import Collection
 from outlast._pytest.main.results.console import Console
 from outlast._pytest.main.run import Run
 from outlast._pytest.main.settings import read_settings
 from outlast._system import debug_log
+from outlast._system.machine import usable_cpus
 
 _IN_PROCESS_FLAGS = {
     "collectonly": "",
@@ -60,9 +62,13 @@ class MainPlugin:
         self._in_process = next((flag for name, flag in _IN_PROCESS_FLAGS.items() if options.get(name)), None)
         if options.get("numprocesses") == 0 and options["outlast_jobs"] is None:
             self._in_process = "-n 0"
+        dist = options.get("dist", "no")
         xdist.switch_off(self._config.option)
         if self._in_process is None:
             replaced.switch_off(self._config)
+            xdist.become_controller(
+                self._config, "load" if dist == "no" else dist, self._settings.jobs or usable_cpus()
+            )
         if self._settings.debug:
             try:
                 self._config.add_cleanup(debug_log.start(self._settings.debug))
@@ -75,12 +81,12 @@ class MainPlugin:
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         if isinstance(collector, pytest.Session):
-            self._collection.fork_safety.look("a conftest file or plugin")
+            self._collection.look("a conftest file or plugin")
         report = yield
         if isinstance(collector, pytest.File):
-            self._collection.fork_safety.look(collector.nodeid)
+            self._collection.look(collector.nodeid)
         elif isinstance(collector, pytest.Directory):
-            self._collection.fork_safety.look(f"{collector.nodeid}/conftest.py")
+            self._collection.look(f"{collector.nodeid}/conftest.py")
         return report
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -101,8 +107,9 @@ class MainPlugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         """Returning None leaves the run to pytest's own loop."""
-        self._collection.fork_safety.look("collection")
-        self._collection.fork_safety.stop_watching()
+        self._collection.look("collection")
+        self._collection.stop_watching()
+        versions.check(session)
         if not session.items or (
             session.testsfailed and not session.config.option.continue_on_collection_errors
         ):
@@ -119,11 +126,14 @@ class MainPlugin:
         if why:
             self._console.notice(f"running in process, unsupervised: {why}")
         self._collection.gc_thresholds.restore()
+        xdist.stop_being_controller(session.config)
         return None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         yield
+        if internals.garbage_can_fail_the_run():
+            gc.unfreeze()  # pytest's last collection is about to look for files and sockets that nobody closed
         if self._emptied_by_shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
 

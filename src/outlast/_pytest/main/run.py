@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from outlast._pytest.common import heap
-from outlast._pytest.compat import junit
+from outlast._pytest.common.added_tests import AddedTests
+from outlast._pytest.compat import junit, xdist
 from outlast._pytest.compat.plugins import Adapter
-from outlast._pytest.ipc.channel import FAILURE_ENDS_WORKER, FRESH, INDEX_SHIFT, Scratch
+from outlast._pytest.compat.xdist_nodes import Nodes
+from outlast._pytest.ipc.channel import FAILURE_ENDS_WORKER, FRESH, GROUP_GOES_ON, INDEX_SHIFT
 from outlast._pytest.ipc.messages import Recycling, WorkerSpec
 from outlast._pytest.main import events as ev
 from outlast._pytest.main.collect import markers, shared_fixtures
@@ -20,11 +22,14 @@ from outlast._pytest.main.interrupts import Interrupts
 from outlast._pytest.main.model import Attempt, Test
 from outlast._pytest.main.results.console import Console
 from outlast._pytest.main.results.junit import JUnit
+from outlast._pytest.main.results.plugins import WorkerNews
 from outlast._pytest.main.results.progress import Progress
+from outlast._pytest.main.results.replay import Replayer
 from outlast._pytest.main.results.results import Results
 from outlast._pytest.main.results.summary import Summary
 from outlast._pytest.main.schedule import ordering, plan
 from outlast._pytest.main.schedule.controller import Controller
+from outlast._pytest.main.schedule.groups import GroupSkips
 from outlast._pytest.main.schedule.memory import MemoryPressure
 from outlast._pytest.main.settings import Settings
 from outlast._pytest.main.stopping import StopReasons
@@ -32,7 +37,7 @@ from outlast._pytest.main.workers.executor import LocalExecutor, Policy
 from outlast._pytest.main.workers.launcher import Launcher
 from outlast._pytest.main.workers.pool import WorkerPool
 from outlast._pytest.main.workers.startup import worker_pool
-from outlast._scheduler.model import Lease
+from outlast._scheduler.model import Lease, Pool, Unit
 
 
 class Run:
@@ -50,7 +55,8 @@ class Run:
         self._events = events = ev.Events()
         self._interrupts = Interrupts()
         self._stop_reasons = StopReasons(session, events, self._interrupts, settings.limits.deadline)
-        self._results = Results(session, events, adapters)
+        self._nodes = Nodes(session)
+        self._results = Results(session, events, Replayer(self._config, events, adapters, self._nodes))
         self._summary = Summary(events)
         console.subscribe(events)
         if junit.is_written(self._config):
@@ -59,7 +65,6 @@ class Run:
         if settings.diagnose:
             events.on(ev.AttemptEnded, lambda event: self._attempts.append(event.attempt))
             events.on(ev.AttemptRestored, lambda event: self._attempts.append(event.attempt))
-        self._lost_a_worker = False
 
     def go(self) -> None:
         session, settings, events = self._session, self._settings, self._events
@@ -72,7 +77,10 @@ class Run:
             self._config, self._collection.items, session.items
         )
         the_plan = plan.make_plan(tests, settings, jobs, recorder.known, may_reorder)
-        launcher = Launcher(session, settings, jobs, resumed.workers)
+        xdist.count_workers(self._config, jobs)
+        self._nodes.set_up(jobs)
+        added = AddedTests(session)
+        launcher = Launcher(session, settings, self._nodes, jobs, resumed.workers)
         if resumed.notice:
             events.emit(ev.Notice(resumed.notice))
         if jobs > 1 and (terminal := self._console.terminal):
@@ -100,15 +108,19 @@ class Run:
             recorder.begin(jobs, len(self._tests), session.testsfailed)
             after_the_pool.callback(lambda: recorder.close(whole))
             events.on(ev.TestSettled, lambda _: pool.announce_failures(session.testsfailed))
-            events.on(ev.WorkerExited, lambda event: self._tell_adapters(event, pool.scratch))
+            news = WorkerNews(events, self._nodes, self._adapters, pool.scratch)
             events.on(ev.Tick, lambda _: heap.freeze())  # reports pile up here, and are never garbage
             self._restore(resumed, the_plan)
-            self._run_tests(the_plan, pool, launcher)
+            self._run_tests(the_plan, resumed, pool, launcher)
+            if error := added.take():
+                events.emit(ev.ErrorOutsideTests("session.items", error))
             if settings.diagnose and self._results.failed_at_first and not self._stop_reasons.requested:
                 recorder.write()
                 self._diagnose(pool, launcher)
             whole = not self._stop_reasons.cut_short
-        self._summarise(resumed=bool(resumed.finished))
+        self._summarise(
+            partial=bool(resumed.finished) or news.lost_a_worker, jobs=jobs, forked=not launcher.spawns
+        )
         self._stop_reasons.conclude()
 
     def record_failed_collection(self) -> None:
@@ -136,8 +148,11 @@ class Run:
         for unit in the_plan.units if resumed.awaiting_retry else ():
             unit.failures = len(resumed.awaiting_retry.get(unit.payload, ()))
 
-    def _run_tests(self, the_plan: plan.Plan, pool: WorkerPool, launcher: Launcher) -> None:
-        settings = self._settings
+    def _run_tests(self, the_plan: plan.Plan, resumed: Resumed, pool: WorkerPool, launcher: Launcher) -> None:
+        settings, skips = self._settings, None
+        if not settings.recycle_given and any(test.group is not None for test in self._tests):
+            earlier = resumed.finished | resumed.awaiting_retry
+            skips = GroupSkips(self._events, [attempts[0] for attempts in earlier.values()])
         retry_at_once = bool(self._config.option.maxfail) or settings.stepwise
 
         def spec(lease: Lease[Test]) -> WorkerSpec:
@@ -147,22 +162,41 @@ class Run:
         def entry(test: Test) -> int:
             # Where a failure decides what happens next, its worker must not run ahead of the decision.
             decisive = settings.stepwise or (retry_at_once and test.retries > 0)
-            return test.index << INDEX_SHIFT | FRESH * test.fresh | FAILURE_ENDS_WORKER * decisive
+            return (
+                test.index << INDEX_SHIFT
+                | FRESH * test.fresh
+                | GROUP_GOES_ON * test.group_goes_on
+                | FAILURE_ENDS_WORKER * decisive
+            )
 
         Controller(
             LocalExecutor(pool, Policy(spec, entry, fresh_retries=settings.diagnose)),
             the_plan.pool,
-            self._events,
+            (skips or self._events).emit,
             self._stop_reasons.must_stop,
             MemoryPressure(self._events).is_short if the_plan.pool.slots > 1 else bool,
             retry_at_once,
             settings.limits.retries_in_all,
         ).run(the_plan.units)
+        if skips:
+            skips.settle(self._tests, lambda tests: self._run_again(tests, pool, launcher))
 
-    def _tell_adapters(self, event: ev.WorkerExited, scratch: Scratch) -> None:
-        self._lost_a_worker |= event.plugin_data is None
-        for adapter in self._adapters:
-            adapter.receive_worker(scratch, event.slot, (event.plugin_data or {}).get(adapter.name))
+    def _run_again(self, tests: list[Test], pool: WorkerPool, launcher: Launcher) -> list[Attempt]:
+        """In one new worker, with their attempts kept from the results."""
+        attempts: list[Attempt] = []
+
+        def emit(event: object) -> None:
+            if isinstance(event, ev.AttemptEnded):
+                attempts.extend([event.attempt] * event.final)
+            elif not isinstance(event, ev.TestSettled):
+                self._events.emit(event)
+
+        policy = Policy(
+            lambda _: launcher.spec(0, Recycling("never")), lambda test: test.index << INDEX_SHIFT, True
+        )
+        units = [Unit(test, rank, group=test.group) for rank, test in enumerate(tests)]
+        Controller(LocalExecutor(pool, policy), Pool(1), emit, self._stop_reasons.must_stop).run(units)
+        return attempts
 
     def _diagnose(self, pool: WorkerPool, launcher: Launcher) -> None:
         from outlast._pytest.main.diagnose import reproduce
@@ -180,13 +214,18 @@ class Run:
             lines = reproduce.describe(self._config, self._settings, self._adapters, test, finding)
             self._events.emit(ev.Diagnosed(test, finding.cause, culprit, list(lines)))
 
-    def _summarise(self, resumed: bool) -> None:
+    def _summarise(self, partial: bool, jobs: int, forked: bool) -> None:
         results = self._results
         not_run = (
             len(self._tests) - results.reported - len(set(results.interrupted) - set(results.failed_at_first))
         )
-        whole = not (not_run or results.interrupted or resumed or self._lost_a_worker)
+        whole = not (not_run or results.interrupted or partial)
         remarks = [remark for adapter in self._adapters if (remark := adapter.finish(whole))]
+        if results.flaky and forked and jobs > 1 and (names := self._collection.shared_names.found):
+            suspects = ", ".join(f"{call} at {place}" for place, call in list(names.items())[:5])
+            remarks.append(
+                f"suspect: all workers share the result of {suspects}; --outlast-start spawn gives each its own"
+            )
         stopped = bool(self._interrupts.received) or self._stop_reasons.requested
         self._summary.write(self._console, results, not_run, stopped, remarks)
         if self._settings.fail_on_flaky and results.flaky:

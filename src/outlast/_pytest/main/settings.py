@@ -32,9 +32,11 @@ class Shard(NamedTuple):
 class Settings:
     jobs: int | None  # None is auto
     recycle: str
+    recycle_given: bool  # and so goes before keeping a group in one worker
     max_rss: int | None
     batch_size: int | None
     timeout: float  # 0 is none
+    func_only: bool
     retries: int
     fail_on_flaky: bool
     max_output: int
@@ -60,7 +62,7 @@ class Settings:
 
 def read_settings(config: pytest.Config) -> Settings:
     """Our flag wins over another plugin's, which wins over our ini key."""
-    theirs = replaced.as_our_flags(config)
+    theirs, limits = replaced.as_our_flags(config), replaced.read_limits(config)
 
     def given(name: str) -> tuple[str, object]:
         key = key_of(name)
@@ -92,9 +94,11 @@ def read_settings(config: pytest.Config) -> Settings:
     settings = Settings(
         jobs=one("jobs", lambda text: None if text == "auto" else parse_count(text, 1), None),
         recycle=one("recycle", _choice("failure", "always", "never"), "failure"),
+        recycle_given=given("recycle")[1] != "",
         max_rss=one("max-rss", _positive_size, None),
         batch_size=one("batch-size", lambda text: parse_count(text, 1), None),
         timeout=one("timeout", parse_duration, 0.0),
+        func_only=limits.func_only and given("timeout")[0] == "--timeout",
         retries=max(one("retries", parse_count, 0), int(diagnose)),
         fail_on_flaky=bool(given("fail-on-flaky")[1]),
         max_output=one("max-output", _positive_size, 10_000_000),
@@ -115,7 +119,7 @@ def read_settings(config: pytest.Config) -> Settings:
         diagnose_budget=one("diagnose-budget", parse_duration, 300.0),
         notice_after=one("notice-after", parse_duration, 30.0),
         stepwise=bool(getattr(config.option, "stepwise", False)),
-        limits=replaced.read_limits(config),
+        limits=limits,
     )
     if settings.runner_prefix and settings.start == "fork":
         raise pytest.UsageError("--outlast-runner-prefix needs spawned workers; drop --outlast-start fork")

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import time
 import warnings
 from collections.abc import Generator
 from typing import Any
@@ -13,9 +12,11 @@ from outlast._pytest.common.loaded_files import LoadedFiles
 from outlast._pytest.common.output import cut_sections
 from outlast._pytest.compat import junit
 from outlast._pytest.compat.rerunfailures import deserves_retry
-from outlast._pytest.ipc.channel import PHASE, Phase, WorkerEnd
+from outlast._pytest.ipc.channel import WorkerEnd
 from outlast._pytest.ipc.messages import Details, PartialReports, PlainPass, RecordedWarning, Report
 from outlast._pytest.ipc.pickling import shown
+from outlast._pytest.ipc.scratch import CALL_SINCE, PHASE, Phase
+from outlast._system.unpatched import real
 
 _NO_DETAILS = Details()
 _PLAIN_FIELDS = len(vars(pytest.TestReport("", ("", 0, ""), {}, "passed", None, "call")))
@@ -26,6 +27,7 @@ class Forwarder:
 
     def __init__(self, config: pytest.Config) -> None:
         self.failed = False
+        self.counted = 0  # the failed reports of this test, as the session counts them
         self.details = Details()
         self.waited = 0.0  # for the next test, which is no part of the teardown's time
         self._config = config
@@ -33,29 +35,30 @@ class Forwarder:
         self._sent = False
         self._item: pytest.Item | None = None
         self._renamed: str | None = None
-        self._getpid, self._clock = os.getpid, time.perf_counter
         self._loaded = LoadedFiles(config)
         self._loaded.take_new()  # the main process knows those of collection
         if getattr(config.option, "xmlpath", None):
             junit.StandIn(config, lambda: self.details)
 
     def connect(self, channel: WorkerEnd, max_output: int) -> None:
-        self._channel, self._max_output, self._pid = channel, max_output, os.getpid()
+        self._channel, self._max_output, self._pid = channel, max_output, real.getpid()
         self.details = Details()
 
     def begin(self, item: pytest.Item, renamed: str | None) -> None:
         self._item = item
         self.failed = self._sent = False
-        self.waited = 0.0
+        self.waited, self.counted = 0.0, 0
         self._renamed = renamed
 
     def leave_if_forked(self) -> None:
         """A child that a test forked has come back into pytest. Two workers on one channel would garble it."""
-        if self._getpid() != self._pid:
+        if real.getpid() != self._pid:
             os._exit(int(self.failed))
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.outcome == "failed" and not hasattr(report, "wasxfail"):
+            self.counted += 1
         if self.failed and report.when == "call":
             # This hook is where failed subtests fail their parent. The terminal, now muted, would call it.
             self._config.hook.pytest_report_teststatus(report=report, config=self._config)
@@ -68,7 +71,8 @@ class Forwarder:
         if not _is_plain(report):
             self.flush()
         if report.when == "setup" and report.outcome == "passed":
-            self._channel.row[PHASE] = Phase.CALL
+            row = self._channel.row
+            row[CALL_SINCE], row[PHASE] = real.monotonic(), Phase.CALL
         elif not hasattr(report, "context"):  # which a subtest's report has
             self._channel.row[PHASE] = Phase.TEARDOWN
 
@@ -89,12 +93,12 @@ class Forwarder:
         __tracebackhide__ = True
         if fixturedef.scope == "function":
             return (yield)
-        start = self._clock()
+        start = real.monotonic()
         try:
             return (yield)
         finally:
             instance = (fixturedef.argname, request.node.nodeid, request.param_index)
-            self.details.fixtures.append((instance, self._clock() - start))
+            self.details.fixtures.append((instance, real.monotonic() - start))
             fixturedef.addfinalizer(functools.partial(self._before_teardown_of, fixturedef.argname))
 
     def _before_teardown_of(self, fixture: str) -> None:

@@ -5,22 +5,20 @@ once the test's own fixtures are down, so no test is ever promised to a worker t
 """
 
 import contextlib
-import ctypes
-import os
+import gc
 import signal
-import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import pytest
 
-from outlast._pytest.common.output import flush_streams
+from outlast._pytest.common.added_tests import AddedTests, list_tests
+from outlast._pytest.common.output import flush_streams, read_cut, stdout_to
 from outlast._pytest.common.randomness import Randomness
-from outlast._pytest.compat import internals, interpreter
+from outlast._pytest.compat import capture, internals, interpreter, reporters
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.ipc import channel
-from outlast._pytest.ipc.channel import ATTEMPT, FAILURES, INDEX, PHASE, PID, SINCE, STOPPED, Phase, Scratch
 from outlast._pytest.ipc.messages import (
     ExitReason,
     NotCollected,
@@ -30,9 +28,12 @@ from outlast._pytest.ipc.messages import (
     WorkerExiting,
     WorkerSpec,
 )
+from outlast._pytest.ipc.scratch import ATTEMPT, FAILURES, INDEX, PHASE, PID, SINCE, STOPPED, Phase, Scratch
 from outlast._pytest.worker import isolation
 from outlast._pytest.worker.forwarder import Forwarder
 from outlast._pytest.worker.memory import MemoryMeter
+from outlast._pytest.worker.session_hooks import SessionEnd
+from outlast._system.unpatched import real
 
 
 class Collected(NamedTuple):
@@ -41,6 +42,7 @@ class Collected(NamedTuple):
     items: Sequence[pytest.Item | None]  # None where a spawned worker lacks one
     renamed: Mapping[int, str]  # the main process's ids for those that go by another one here
     errors: str = ""
+    extra: Sequence[str] = ()  # the ids of tests that only a spawned worker has
 
 
 class Worker:
@@ -54,13 +56,13 @@ class Worker:
     ) -> None:
         """Does what all workers have in common; in the fork server, that is once for all of them."""
         self._session, self._config = session, session.config
-        self._items, self._renamed, self._collection_errors = collected
+        self._items, self._renamed, self._collection_errors, extra = collected
+        self._added = AddedTests(session)
         self._scratch, self._adapters, self._randomness = scratch, adapters, randomness
         self._forwarder = Forwarder(self._config)
         self._config.pluginmanager.register(self._forwarder, "outlast-forwarder")
         self._tear_down_to = internals.intercept_teardown(session, self._tear_down)
         self._cleanups = internals.own_cleanups(self._config)
-        self._clock = time.monotonic  # our own reference, which freezegun and mocks do not reach
         self._item: pytest.Item | None = None
         self._provisional: pytest.Item | None = None
         self._entry = 0
@@ -68,24 +70,30 @@ class Worker:
         self._exit_reason: ExitReason | None = None
         self._count = 0
         self._interrupted = self._teardown_raised = False
-        self._errors: list[str] = []
+        self._failed_in_group = False
+        self._session_end: SessionEnd | None = None
+        self._errors = [
+            f"a spawned worker collected {list_tests(extra)}, which the main process did not, so they did not run"
+        ] * bool(extra)
 
-    def run(self, spec: WorkerSpec) -> NoReturn:
-        # Only a fresh interpreter's C exit handlers, such as gcov's, are all its own.
-        leave: Callable[[int], NoReturn] = ctypes.PyDLL(None).exit if spec.command else os._exit
+    def run(self, spec: WorkerSpec, start_plugins: Callable[[], object] = bool) -> NoReturn:
         self._spec = spec
         self._channel = channel.WorkerEnd(self._scratch, spec.slot)
         self._row = self._channel.row
         self._forwarder.connect(self._channel, spec.max_output)
         isolation.own_files(self._config, self._scratch, spec)
+        self._last_words = isolation.create(self._scratch, spec.slot, "closing")
         self._randomness.enter_worker()
         signal.signal(channel.INTERRUPT, self._on_interrupt)
-        self._row[SINCE], self._row[PHASE], self._row[PID] = self._clock(), Phase.BETWEEN, os.getpid()
+        self._row[SINCE], self._row[PHASE], self._row[PID] = real.monotonic(), Phase.BETWEEN, real.getpid()
 
         with self._stopping_the_run_on_error():
+            start_plugins()
+            reporters.silence_the_rest(self._config)
             for adapter in self._adapters:
                 adapter.worker_started(self._scratch, spec)
             self._config.hook.pytest_outlast_worker_start(config=self._config, slot=spec.slot)
+            self._session_end = SessionEnd(self._session, configured_here=bool(spec.command))
             self._memory = MemoryMeter()
             if spec.start_after:
                 self._wait_for(*spec.start_after)
@@ -96,12 +104,16 @@ class Worker:
 
         self._forwarder.leave_if_forked()
         self._interrupted = True
-        self._row[SINCE], self._row[PHASE] = self._clock(), Phase.BETWEEN
+        self._row[SINCE], self._row[PHASE] = real.monotonic(), Phase.FINISHING
         self._clean_up()
+        # In the interpreter's own order, but that adapters come late enough to see what threads and handlers do.
+        self._row[SINCE], self._row[PHASE] = real.monotonic(), Phase.EXITING
+        self._collecting_errors(interpreter.wait_for_threads, interpreter.run_exit_handlers)
         data = {adapter.name: adapter.worker_finishing() for adapter in self._adapters}
         flush_streams()
-        self._channel.send(WorkerExiting(self._exit_reason or ExitReason.FINISHED, self._errors, data))
-        leave(0)
+        reason, output = self._exit_reason or ExitReason.FINISHED, getattr(self._config, "workeroutput", {})
+        self._channel.send(WorkerExiting(reason, self._errors, data, output))
+        interpreter.exit_through_c(0)
 
     def _run_test(self) -> None:
         assert self._next is not None
@@ -111,7 +123,7 @@ class Worker:
         if row[STOPPED]:
             self._exit_reason = ExitReason.FINISHED
             return
-        started = self._clock()
+        started = real.monotonic()
         row[SINCE], row[PHASE], row[INDEX] = started, Phase.SETUP, index
         item = self._item = self._items[index]
         if item is None:
@@ -120,7 +132,7 @@ class Worker:
             return
         self._count += 1
         self._teardown_raised = False
-        session.testsfailed = max(session.testsfailed, int(row[FAILURES]))
+        failures = session.testsfailed = max(session.testsfailed, int(row[FAILURES]))
         self._provisional = self._items[index + 1] if index + 1 < len(self._items) else None
         item.execution_count = int(row[ATTEMPT])  # type: ignore[attr-defined]  # as pytest-rerunfailures sets it
         forwarder.begin(item, self._renamed.get(index))
@@ -133,7 +145,12 @@ class Worker:
         if self._exit_reason:
             self._finish_teardown(item)
         self._item = None
-        seconds = self._clock() - started - forwarder.waited
+        self._failed_in_group |= forwarder.failed and self._spec.recycling.when != "never"
+        if session.testsfailed > failures + forwarder.counted and not forwarder.failed:
+            forwarder.details.errors.append("it raised session.testsfailed, as soft assertions do")
+        if added := self._added.take():
+            forwarder.details.errors.append(added)
+        seconds = real.monotonic() - started - forwarder.waited
         for adapter in self._adapters:
             if (data := adapter.test_finished()) is not None:
                 forwarder.details.plugin_data[adapter.name] = data
@@ -182,9 +199,13 @@ class Worker:
         )
 
     def _exit_for_outcome(self) -> ExitReason | None:
-        strict = self._spec.recycling.when != "never" or self._entry & channel.FAILURE_ENDS_WORKER
-        if (self._forwarder.failed or self._teardown_raised) and strict:
-            return ExitReason.FAILURE
+        if self._forwarder.failed or self._teardown_raised or self._failed_in_group:
+            # The rest of its group needs the state of this worker, which is replaced after them.
+            spared = self._entry & channel.GROUP_GOES_ON and self._row[ATTEMPT] == 1
+            if self._entry & channel.FAILURE_ENDS_WORKER or not (
+                spared or self._spec.recycling.when == "never"
+            ):
+                return ExitReason.FAILURE
         return ExitReason.FINISHED if self._session.shouldfail or self._session.shouldstop else None
 
     def _exit_for_limit(self) -> ExitReason | None:
@@ -200,11 +221,11 @@ class Worker:
     def _take_entry(self) -> None:
         entry = self._channel.take()
         if entry is None:
-            row, asked = self._row, self._clock()
+            row, asked = self._row, real.monotonic()
             phase, row[PHASE] = row[PHASE], Phase.WAITING
             self._channel.send(QueueEmpty(), urgent=True)
             entry = self._channel.wait_and_take()
-            waited = self._clock() - asked
+            waited = real.monotonic() - asked
             self._forwarder.waited += waited
             row[SINCE] += waited
             row[PHASE] = phase
@@ -221,13 +242,13 @@ class Worker:
     def _wait_for(self, slot: int, delay: float) -> None:
         other = self._scratch.row(slot)
         while not other[PID] and not other[STOPPED] and not self._row[STOPPED]:
-            time.sleep(0.001)
-        time.sleep(delay)
+            real.sleep(0.001)
+        real.sleep(delay)
 
     # Leaving
 
     def _finish_teardown(self, item: pytest.Item) -> None:
-        with internals.captured(item, "teardown"):
+        with capture.captured(item, "teardown"):
             call = pytest.CallInfo.from_call(
                 lambda: self._tear_down_to(None), "teardown", (KeyboardInterrupt, pytest.exit.Exception)
             )
@@ -264,13 +285,35 @@ class Worker:
 
     def _clean_up(self) -> None:
         config: Any = self._config
-        for step in (
+        failures = self._session.testsfailed
+        self._collecting_errors(
             lambda: self._tear_down_to(None),
             lambda: config.hook.pytest_outlast_worker_finish(config=config, slot=self._spec.slot),
-            lambda: internals.raise_late_errors(config),
-            self._cleanups.close,
-            interpreter.run_exit_handlers,
-        ):
+        )
+        if self._session.testsfailed > failures:
+            self._errors.append("a teardown or hook raised session.testsfailed")
+        # It costs a pass over the whole heap, which a worker that has failed anyway is spared.
+        if internals.garbage_can_fail_the_run() and self._exit_reason is not ExitReason.FAILURE:
+            gc.unfreeze()
+        self._collecting_errors(
+            self._finish_session, lambda: internals.raise_late_errors(config), self._cleanups.close
+        )
+
+    def _finish_session(self) -> None:
+        if self._session_end:
+            failed = (
+                self._session.testsfailed > self._row[FAILURES]
+                or self._forwarder.failed
+                or self._failed_in_group
+            )
+            with stdout_to(self._last_words):
+                verdicts = list(self._session_end.finish(pytest.ExitCode(int(failed))))
+            self._errors += [
+                f"{verdict}\n{read_cut(self._last_words, self._spec.max_output)}" for verdict in verdicts
+            ]
+
+    def _collecting_errors(self, *steps: Callable[[], object]) -> None:
+        for step in steps:
             try:
                 step()
             except KeyboardInterrupt:

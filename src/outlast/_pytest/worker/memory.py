@@ -7,6 +7,8 @@ import sys
 
 import psutil
 
+from outlast._system.unpatched import real
+
 # A test this quick cannot touch much memory, and the peak costs ten times more to read than the size.
 _QUICK = 0.005
 
@@ -15,13 +17,12 @@ class MemoryMeter:
     """Counts private memory only: library pages that a fork touches again are no growth."""
 
     def __init__(self) -> None:
-        self._pread, self._write = os.pread, os.write
         self._process = self._clear = None
         if sys.platform == "linux":
-            self._statm = os.open("/proc/self/statm", os.O_RDONLY)
-            self._status = os.open("/proc/self/status", os.O_RDONLY)
+            self._statm = real.open("/proc/self/statm", os.O_RDONLY)
+            self._status = real.open("/proc/self/status", os.O_RDONLY)
             with contextlib.suppress(OSError):  # some sandboxes lack it
-                self._clear = os.open("/proc/self/clear_refs", os.O_WRONLY)
+                self._clear = real.open("/proc/self/clear_refs", os.O_WRONLY)
         else:
             self._process = psutil.Process()
         self._shared = 0
@@ -43,13 +44,13 @@ class MemoryMeter:
     def _private(self) -> int:
         if self._process:
             return int(self._process.memory_info().rss)
-        _, resident, shared, _ = self._pread(self._statm, 128, 0).split(maxsplit=3)
+        _, resident, shared, _ = real.pread(self._statm, 128, 0).split(maxsplit=3)
         self._shared = int(shared) * mmap.PAGESIZE
         return int(resident) * mmap.PAGESIZE - self._shared
 
     def _high_water(self) -> int:
         if self._clear is None:
             return 0
-        kilobytes = self._pread(self._status, 1 << 14, 0).partition(b"VmHWM:")[2].partition(b"kB")[0]
-        self._write(self._clear, b"5")
+        kilobytes = real.pread(self._status, 1 << 14, 0).partition(b"VmHWM:")[2].partition(b"kB")[0]
+        real.write(self._clear, b"5")
         return int(kilobytes or 0) * 1024

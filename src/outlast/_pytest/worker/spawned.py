@@ -6,7 +6,7 @@ import pickle
 import random
 import signal
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -14,11 +14,21 @@ from typing import Any, NamedTuple, NoReturn
 import pytest
 
 from outlast._pytest.common import heap, loaded_files
+from outlast._pytest.common.output import flush_streams
 from outlast._pytest.common.randomness import Randomness
-from outlast._pytest.compat import internals, interpreter, plugins, replaced, reporters, xdist
+from outlast._pytest.compat import (
+    capture,
+    internals,
+    interpreter,
+    plugin_objects,
+    plugins,
+    replaced,
+    reporters,
+    xdist,
+)
 from outlast._pytest.ipc import pickling
-from outlast._pytest.ipc.channel import Scratch
 from outlast._pytest.ipc.messages import WorkerSpec
+from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.options import PLUGIN_NAME
 from outlast._pytest.worker import isolation
 from outlast._pytest.worker.loop import Collected, Worker
@@ -32,15 +42,16 @@ class Invocation(NamedTuple):
 
     argv: list[str]
     arguments: list[str]
-    plugins: list[str]
+    plugins: list[str | bytes]
     nodeids: list[str]
+    deselected: list[str]
     random_state: Any
     plugin_data: dict[str, Any]
 
 
 def command(config: pytest.Config, scratch: Scratch, invocation: Invocation, prefix: list[str]) -> list[str]:
     """Leaves `invocation` for the workers. Returns their command, which `start` completes."""
-    (scratch.folder / "invocation").write_bytes(pickle.dumps(invocation))
+    scratch.make_file("invocation", pickle.dumps(invocation))
     internals.append_to_log_file(config)
     return [*prefix, sys.executable, *interpreter.flags(), "-c", _BOOT]
 
@@ -73,12 +84,17 @@ def main(spec_file: str) -> None:
     spec, terminal = pickling.unpack(Path(spec_file).read_bytes())
     invocation: Invocation = pickle.loads((folder / "invocation").read_bytes())
     sys.argv[:] = invocation.argv
-    for stream, saved in enumerate(terminal, 1):
+    # The main process has printed whatever starting and collecting print.
+    stdout = os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    for stream, saved in zip((stdout, 2), terminal, strict=True):
         with contextlib.suppress(OSError):  # the wrapper has closed it
-            os.dup2(saved, stream)
+            os.dup2(saved, stream, inheritable=stream == 2)
             os.close(saved)
-    plugin = SpawnedPlugin(Scratch(folder), spec, invocation)
-    sys.exit(pytest.main(invocation.arguments, plugins=[plugin, *invocation.plugins]) or 1)
+    plugin = SpawnedPlugin(Scratch(folder), spec, invocation, stdout)
+    sys.exit(
+        pytest.main(invocation.arguments, plugins=[plugin, *plugin_objects.rebuild(invocation.plugins)]) or 1
+    )
 
 
 class SpawnedPlugin:
@@ -86,8 +102,8 @@ class SpawnedPlugin:
 
     __name__ = PLUGIN_NAME
 
-    def __init__(self, scratch: Scratch, spec: WorkerSpec, invocation: Invocation) -> None:
-        self._scratch, self._spec, self._invocation = scratch, spec, invocation
+    def __init__(self, scratch: Scratch, spec: WorkerSpec, invocation: Invocation, stdout: int) -> None:
+        self._scratch, self._spec, self._invocation, self._stdout = scratch, spec, invocation, stdout
         self._problems: list[str] = []
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -105,6 +121,7 @@ class SpawnedPlugin:
     def take_over(self) -> None:
         options = self._config.option
         replaced.switch_off(self._config)
+        xdist.become_spawned_worker(self._config)
         # The main process has done these, and doing them again would destroy its work.
         vars(options).update(cacheclear=False, basetemp=self._spec.temp, log_file_mode="a", debug=None)
         for adapter in self._adapters:
@@ -113,14 +130,12 @@ class SpawnedPlugin:
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self) -> None:
         # Once the session starts it is too late to keep the terminal from printing a header.
-        reporters.mute_all(self._config)
+        reporters.mute_known(self._config)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionstart(self) -> Any:
         replaced.register_markers(self._config)
-        reporters.mute_all(self._config)
-        for adapter in self._adapters:
-            adapter.spawned_configured()
+        reporters.mute_known(self._config)
         return (yield)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -129,19 +144,17 @@ class SpawnedPlugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
-        collected = Collected(
-            *match_items(self._invocation.nodeids, session.items), "\n".join(self._problems)
-        )
+        collected = match_items(self._invocation, session.items)._replace(errors="\n".join(self._problems))
+        flush_streams()
+        capture.restore_stdout(self._config, self._stdout)
         session.testsfailed = 0
         self._randomness.collected()
         heap.freeze()
         Worker(session, collected, self._scratch, self._adapters, self._randomness).run(self._spec)
 
 
-def match_items(
-    nodeids: Sequence[str], collected: Sequence[pytest.Item]
-) -> tuple[list[pytest.Item | None], dict[int, str]]:
-    """The item for each of the main process's tests, and the ids of those that go by another one here."""
+def match_items(invocation: Invocation, collected: Sequence[pytest.Item]) -> Collected:
+    nodeids = invocation.nodeids
     by_id: dict[str, list[pytest.Item]] = defaultdict(list)
     for item in reversed(collected):
         by_id[item.nodeid].append(item)
@@ -162,7 +175,9 @@ def match_items(
         if len(indexes) == len(spare[function]):
             for index, item in zip(indexes, spare[function], strict=True):
                 items[index], renamed[index] = item, nodeids[index]
-    return items, renamed
+    in_main = Counter(map(_function, [*nodeids, *invocation.deselected]))
+    more = Counter(_function(item.nodeid) for item in collected) - in_main
+    return Collected(items, renamed, extra=[spare[function][-1].nodeid for function in more])
 
 
 def _function(nodeid: str) -> str:

@@ -4,8 +4,8 @@ from collections import deque
 from types import SimpleNamespace
 
 from outlast._pytest.ipc import channel
-from outlast._pytest.ipc.channel import INDEX, PHASE, STOPPED, Phase
 from outlast._pytest.ipc.messages import Exited, ExitReason, QueueEmpty, WorkerExiting
+from outlast._pytest.ipc.scratch import INDEX, PHASE, STOPPED, Phase
 from outlast._pytest.main.model import Attempt
 from outlast._pytest.main.workers.pool import Gone
 from outlast._pytest.main.workers.proxy import State, WorkerProxy
@@ -52,7 +52,7 @@ class FakeWorker:
 
     def __init__(self, spec, tests, random):
         self.spec, self.tests, self.random = spec, tests, random
-        self.row = [0, Phase.STARTING, -1, 0, 0, 0, 1]
+        self.row = [0, Phase.STARTING, -1, 0, 0, 0, 0, 1]
         self.queue, self.sent = deque(), []
         self.test = None  # from its set-up to the end of its teardown
         self.ran = []
@@ -92,7 +92,7 @@ class FakeWorker:
             self.sent.append(([], failed, 0, 0, 0, 0, None))
             self.test = None
             yield
-        self.sent.append(WorkerExiting(ExitReason.FINISHED, [], {}))
+        self.sent.append(WorkerExiting(ExitReason.FINISHED, [], {}, {}))
         yield
         self.exited = True
 

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from outlast._pytest.ipc.channel import PHASE, Phase
 from outlast._pytest.ipc.messages import Details
+from outlast._pytest.ipc.scratch import PHASE, Phase
 from outlast._pytest.main import events as ev
 from outlast._pytest.main.model import Test
 from outlast._pytest.main.schedule.controller import Controller
@@ -29,7 +29,7 @@ def play(script, retries=0, must_stop=lambda story: Stop.NONE, executor=FakeExec
     units = [
         Unit(Test(None, rank, key, 0, retries), rank, retries=retries) for rank, key in enumerate(script)
     ]
-    Controller(executor, Pool(1), events, lambda: must_stop(story), **options).run(units)
+    Controller(executor, Pool(1), events.emit, lambda: must_stop(story), **options).run(units)
     return executor, " ".join(story)
 
 
@@ -101,7 +101,7 @@ class Simulation:
         Controller(
             LocalExecutor(self.pool, policy),
             self.limits,
-            events,
+            events.emit,
             self.must_stop,
             lambda: self.pool.polls % 50 > 45,
             retry_at_once=self.random.random() < 0.3,

@@ -1,4 +1,4 @@
-"""Adapters for plugins that gather state during tests and act on it at the end, one file each."""
+"""Adapters for the plugins that need more than xdist's protocol, one file each."""
 
 import importlib
 import sys
@@ -7,13 +7,18 @@ from typing import Any
 
 import pytest
 
-from outlast._pytest.ipc.channel import Scratch
 from outlast._pytest.ipc.messages import WorkerSpec
+from outlast._pytest.ipc.scratch import Scratch
 
 # Each adapter's module here, and the module whose presence makes it worth importing.
 _ADAPTERS = {
     "benchmark": "pytest_benchmark",
     "coverage": "coverage",
+    "flaky": "flaky",
+    "metadata": "pytest_metadata",
+    "retry": "pytest_retry",
+    "testmon": "testmon",
+    "allure": "allure_pytest",
     "randomly": "pytest_randomly",
     "syrupy": "syrupy",
 }
@@ -60,9 +65,6 @@ class Adapter:
         pass
 
     def spawned_configuring(self) -> None:
-        pass
-
-    def spawned_configured(self) -> None:
         pass
 
     # In any worker

@@ -34,13 +34,6 @@ class Benchmark(Adapter):
             result.stats.data = described["data"]
             self.config._benchmarksession.benchmarks.append(result)
 
-    def spawned_configuring(self) -> None:
-        # It switches itself off in what looks like an xdist worker, and would then refuse this flag.
-        self._only, self.config.option.benchmark_only = self.config.option.benchmark_only, False
-
-    def spawned_configured(self) -> None:
-        vars(self.config._benchmarksession).update(only=self._only, disabled=False, xdist_warning=False)
-
     def test_finished(self) -> Any:
         results = self.config._benchmarksession.benchmarks
         data = [

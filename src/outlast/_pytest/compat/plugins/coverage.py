@@ -7,8 +7,8 @@ import coverage
 from coverage.exceptions import CoverageException
 
 from outlast._pytest.compat.plugins import Adapter
-from outlast._pytest.ipc.channel import Scratch
 from outlast._pytest.ipc.messages import WorkerSpec
+from outlast._pytest.ipc.scratch import Scratch
 
 
 class Coverage(Adapter):
@@ -51,10 +51,6 @@ class Coverage(Adapter):
             measurement = coverage.Coverage(config_file=False)
             measurement.config = data
             measurement.start()
-
-    def spawned_configuring(self) -> None:
-        if plugin := self.config.pluginmanager.get_plugin("_cov"):
-            plugin._is_worker = lambda session: False  # an xdist worker would want xdist's keys
 
     def worker_started(self, scratch: Scratch, spec: WorkerSpec) -> None:
         measurement: Any = coverage.Coverage.current()

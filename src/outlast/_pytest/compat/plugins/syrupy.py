@@ -1,19 +1,10 @@
 """syrupy, which calls a snapshot unused, and may delete it, unless it has seen it asserted."""
 
-from typing import Any
-
-import pytest
-
 from outlast._pytest.compat.plugins import Adapter
-from outlast._pytest.ipc.channel import Scratch
 
 
 class Syrupy(Adapter):
     name = "syrupy"
-
-    def __init__(self, config: pytest.Config) -> None:
-        super().__init__(config)
-        self._reports: list[dict[str, Any]] = []
 
     def applies(self) -> bool:
         return hasattr(self.config, "_syrupy")
@@ -27,30 +18,27 @@ class Syrupy(Adapter):
             return "this release of syrupy cannot gather results from workers"
         return None
 
-    def receive_worker(self, scratch: Scratch, slot: int, data: Any) -> None:
-        if data:
-            self._reports.append(data)
-
     def finish(self, whole: bool) -> str | None:
         snapshots = self.config._syrupy
+        reports = getattr(snapshots, "_worker_reports", [])
         # Only the main process knows of every test's outcome. A skipped test's snapshots are not unused.
         outcomes = {nodeid: status.value for nodeid, status in snapshots._selected_items.items()}
-        for report in self._reports:
-            snapshots.add_worker_report(report | {"selected": outcomes})
+        for report in reports:
+            report["selected"] = outcomes
+        # It would expect a report from exactly this many workers.
+        self.config.option.numprocesses = None
         if whole:
             return None
         self.config.option.disable_unused_snapshots = True
         return (
             "unused snapshots were not looked for, since some tests' use of them is unknown"
-            if self._reports
+            if reports
             else None
         )
 
-    def worker_finishing(self) -> Any:
+    def worker_finishing(self) -> None:
         if not self.config._syrupy._assertions:
-            return {}
-        self.config._syrupy.finish()
-        return self.config.workeroutput.get("syrupy_report", {})
+            self.config.workeroutput.pop("syrupy_report", None)  # a list of every test, and nothing else
 
 
 ADAPTER = Syrupy

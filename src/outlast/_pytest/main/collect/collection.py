@@ -7,7 +7,11 @@ import pytest
 
 from outlast._pytest.common.heap import RaisedThresholds
 from outlast._pytest.common.randomness import Randomness
+from outlast._pytest.compat.early_checks import EarlyChecks
+from outlast._pytest.compat.plugin_objects import GivenPlugins
+from outlast._pytest.compat.shared_names import SharedNames
 from outlast._pytest.main.collect.fork_safety import ForkSafety
+from outlast._pytest.main.collect.open_files import OpenFiles
 
 
 class Collection:
@@ -16,7 +20,20 @@ class Collection:
         self.path = list(sys.path)
         self.items: list[pytest.Item] = []  # in the order found
         self.randomness = Randomness()
+        self.given_plugins = GivenPlugins(config)
         self.fork_safety = ForkSafety(per_worker_variables)
-        config.add_cleanup(self.fork_safety.stop_watching)
+        self.open_files = OpenFiles()
+        self.early_checks = EarlyChecks(config)
+        self.shared_names = SharedNames(config.rootpath)
+        config.add_cleanup(self.stop_watching)
         self.gc_thresholds = RaisedThresholds()
         config.add_cleanup(self.gc_thresholds.restore)
+
+    def look(self, place: str) -> None:
+        """Blame `place` for whatever is new since the last look."""
+        self.fork_safety.look(place)
+        self.open_files.look(place)
+
+    def stop_watching(self) -> None:
+        for watcher in (self.fork_safety, self.early_checks, self.shared_names):
+            watcher.stop_watching()

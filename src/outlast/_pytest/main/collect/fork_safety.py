@@ -5,17 +5,17 @@ import ctypes
 import os
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from outlast._pytest.compat.known_plugins import KNOWN
+from outlast._system.unpatched import real
 
 _TASKS = Path("/proc/self/task")
 # Threads whose libraries start them again, or do without them, after a fork.
 _HARMLESS_CLASSES = ("tqdm._monitor",)
 _HARMLESS_NAMES = ("jemalloc_bg_thd", "polars-ooc-clea")
-# They only ask whether xdist is at work, and have adapters where that matters.
-_HARMLESS_READERS = ("_pytest", "outlast", "pytest_benchmark", "pytest_cov", "syrupy", "xdist")
 _CUDA_NOT_INITIALISED = 3
 
 
@@ -55,7 +55,7 @@ class ForkSafety:
         if self._cuda is not None:
             return f"CUDA was initialised by {self._cuda}"
         if self._native_threads():
-            time.sleep(0.01)  # a thread is listed for a moment after it was joined
+            real.sleep(0.01)  # a thread is listed for a moment after it was joined
         if not (threads := self._native_threads()):
             return None
         first = min(threads)
@@ -122,7 +122,7 @@ def _watching(plain: Any, variables: set[str], readers: dict[str, str]) -> type:
                 ):
                     frame = frame.f_back
                 module = str(frame.f_globals.get("__name__"))
-                if module.partition(".")[0] not in _HARMLESS_READERS:
+                if module.partition(".")[0] not in KNOWN:
                     readers.setdefault(key, module)
             return plain.__getitem__(self, key)
 

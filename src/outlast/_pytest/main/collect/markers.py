@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from outlast._pytest.compat import xdist
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.main.model import Test
 from outlast._pytest.main.settings import Settings, parse_count
@@ -19,17 +20,21 @@ def read_tests(
 ) -> list[Test]:
     tests = []
     seen: Counter[str] = Counter()
+    scope_of = xdist.scope_splitter(items[0].config) if items else None
     for index, item in enumerate(items):
         nodeid = item.nodeid
         seen[nodeid] += 1
         key = nodeid if seen[nodeid] == 1 else f"{nodeid} #{seen[nodeid]}"
         test = Test(item, index, key, settings.timeout, settings.retries)
-        if settings.keep_together != "none":
+        test.func_only = settings.func_only
+        if scope_of:
+            test.group = scope_of(nodeid)
+        elif settings.keep_together != "none":
             test.group = _natural_group(item, settings.keep_together)
         # The closest marker comes last and wins, argument by argument.
         for marker in reversed([marker for marker in item.iter_markers() if marker.name in _MARKERS]):
             try:
-                _apply(marker, test)
+                _apply(marker, test, settings)
             except (ValueError, TypeError) as error:
                 raise pytest.UsageError(f"{nodeid}: marker {marker.name}: {error}") from None
         if (forced := settings.limits.forced_retries) is not None:
@@ -48,7 +53,7 @@ def _natural_group(item: pytest.Item, keep_together: str) -> str | None:
     return None if keep_together == "class" else item.nodeid.partition("::")[0]
 
 
-def _apply(marker: pytest.Mark, test: Test) -> None:
+def _apply(marker: pytest.Mark, test: Test, settings: Settings) -> None:
     def argument(name: str, default: object) -> Any:
         return marker.args[0] if marker.args else marker.kwargs.get(name, default)
 
@@ -64,11 +69,12 @@ def _apply(marker: pytest.Mark, test: Test) -> None:
             test.fresh = True
         case "timeout":
             _set(test, "timeout", argument("timeout", None))
+            func_only = marker.args[2] if marker.args[2:] else marker.kwargs.get("func_only")
+            test.func_only = settings.limits.func_only if func_only is None else bool(func_only)
         case "xdist_group":
             _set(test, "group", argument("name", "default"))
-        case "flaky" if not test.item.config.pluginmanager.has_plugin(
-            "flaky"
-        ):  # which has a marker of that name
+        # Two other plugins have a marker of that name, and do their own retrying.
+        case "flaky" if not any(map(test.item.config.pluginmanager.has_plugin, ("flaky", "pytest-retry"))):
             _set(test, "retries", argument("reruns", 1))
 
 
@@ -83,6 +89,7 @@ def _set(test: Test, name: str, value: object) -> None:
         setattr(test, name, bool(value))
     elif name == "timeout":
         test.timeout = parse_duration(f"{value:f}" if isinstance(value, float) else str(value))
+        test.func_only = False
     elif name == "retries":
         test.retries = parse_count(str(value))
     elif name == "group":

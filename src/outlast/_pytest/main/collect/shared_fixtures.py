@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 import pytest
 
 from outlast._pytest.compat import internals
-from outlast._pytest.main.collect.fork_safety import ForkSafety
 from outlast._pytest.main.events import ErrorOutsideTests, Events, Notice
 from outlast._pytest.main.interrupts import Interrupts
 
@@ -16,7 +15,7 @@ from outlast._pytest.main.interrupts import Interrupts
 def set_up(
     items: Sequence[pytest.Item],
     names: Sequence[str],
-    fork_safety: ForkSafety,
+    look: Callable[[str], None],
     interrupts: Interrupts,
     events: Events,
 ) -> Iterator[None]:
@@ -34,7 +33,7 @@ def set_up(
                 with interrupts.raising():
                     stack.callback(tear_down, name, internals.set_up_ahead(item, name))
                 internals.forget_value(item, "worker_id")  # or every worker would be "master"
-                fork_safety.look(f"the fixture {name}")
+                look(f"the fixture {name}")
             else:
                 events.emit(
                     Notice(f"{name} is not shared: no test to run has it as a fixture argument", True)
@@ -47,13 +46,6 @@ def check_names(session: pytest.Session) -> None:
     for name in session.config.option.outlast_share_fixture or ():
         if not internals.fixture_exists(session, name):
             raise pytest.UsageError(f"--outlast-share-fixture: no selected test can see a fixture {name!r}")
-
-
-def refuse_with_spawn(why: str, may_force: bool) -> pytest.UsageError:
-    advice = " If forking is safe all the same, add --outlast-start fork." if may_force else ""
-    return pytest.UsageError(
-        f"--outlast-share-fixture needs forked workers, but they are spawned: {why}.{advice}"
-    )
 
 
 def _first_user(items: Sequence[pytest.Item], name: str) -> pytest.Item | None:

@@ -120,7 +120,7 @@ class Diagnosis:
             self._pool.announce_failures(0)
             self._pool.end_leaked_processes()
             executor = LocalExecutor(self._pool, Policy(spec, lambda test: test.index << INDEX_SHIFT, True))
-            Controller(executor, Pool(len(sequences)), events, must_stop).run(units)
+            Controller(executor, Pool(len(sequences)), events.emit, must_stop).run(units)
         if not failed and self._is_overdue():
             raise _OutOfTime
         return any(failed)

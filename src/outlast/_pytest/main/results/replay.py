@@ -10,15 +10,21 @@ from typing import Any, cast
 import pytest
 
 from outlast._pytest.compat.plugins import Adapter
-from outlast._pytest.compat.reporters import HeldFlush, subtest_of
+from outlast._pytest.compat.reporters import HeldFlush, hide_nodes_from_terminal, subtest_of
+from outlast._pytest.compat.xdist_nodes import Nodes
 from outlast._pytest.ipc.messages import PlainPass, RecordedWarning, Report
-from outlast._pytest.main.events import Events, ReplayStarted
+from outlast._pytest.main.events import ErrorOutsideTests, Events, ReplayStarted
 from outlast._pytest.main.model import Attempt
+from outlast._scheduler.model import Outcome
 
 
 class Replayer:
-    def __init__(self, config: pytest.Config, events: Events, adapters: Sequence[Adapter]) -> None:
+    def __init__(
+        self, config: pytest.Config, events: Events, adapters: Sequence[Adapter], nodes: Nodes
+    ) -> None:
         self._config, self._emit, self._adapters = config, events.emit, adapters
+        self._nodes = nodes
+        hide_nodes_from_terminal(config)
         self._hooks: dict[object, Any] = {}
         self._held_flush = HeldFlush(config)  # the console flushes once for each round of results
 
@@ -28,6 +34,11 @@ class Replayer:
             hook = self._hooks[item.parent] = item.ihook  # the conftest files that apply to it
         reports, nodeid = self._rebuild(item, attempt.reports), item.nodeid
         location = reports[0].location if reports else item.location
+        fields = self._nodes.of(attempt.worker, attempt.slot).report_fields
+        for report in reports:
+            vars(report).update(fields, item_index=attempt.test.index)
+        if attempt.outcome is Outcome.LOST:
+            self._nodes.crashed(next(report for report in reversed(reports) if report.failed))
         if reports and (details or attempt.failed or attempt.number > 1):
             self._emit(ReplayStarted(attempt, reports[0]))
         with self._held_flush:
@@ -45,6 +56,8 @@ class Replayer:
                         "location": None,
                     }
                 )
+            for error in details.errors:
+                self._emit(ErrorOutsideTests(f"after {item.name}", f"{nodeid}: {error}"))
             for adapter in self._adapters:
                 if adapter.name in details.plugin_data:
                     adapter.receive_test(details.plugin_data[adapter.name])

@@ -1,10 +1,7 @@
 """Turning attempts into results: one for each test, and the errors that belong to none."""
 
-from collections.abc import Sequence
-
 import pytest
 
-from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.main import events as ev
 from outlast._pytest.main.model import Attempt, Test
 from outlast._pytest.main.results.replay import Replayer
@@ -12,12 +9,12 @@ from outlast._scheduler.model import Outcome
 
 
 class Results:
-    def __init__(self, session: pytest.Session, events: ev.Events, adapters: Sequence[Adapter]) -> None:
+    def __init__(self, session: pytest.Session, events: ev.Events, replayer: Replayer) -> None:
         self.failed_at_first: dict[Test, list[Attempt]] = {}
         self.interrupted: list[Test] = []
         self.reported = 0
         self._session, self._emit = session, events.emit
-        self._replayer = Replayer(session.config, events, adapters)
+        self._replayer = replayer
         self._open: dict[Test, list[Attempt]] = {}
         events.on(ev.AttemptEnded, self._add)
         events.on(ev.AttemptRestored, self._add)

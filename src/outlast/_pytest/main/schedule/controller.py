@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from outlast._pytest.main.events import AttemptEnded, Events, TestSettled, Tick
+from outlast._pytest.main.events import AttemptEnded, TestSettled, Tick
 from outlast._pytest.main.model import Attempt, Test
 from outlast._pytest.main.schedule.executor import Executor, Stop
 from outlast._scheduler import model
@@ -17,13 +17,13 @@ class Controller:
         self,
         executor: Executor,
         pool: Pool,
-        events: Events,
+        emit: Callable[[object], None],
         must_stop: Callable[[], Stop],
         memory_is_short: Callable[[], bool] = bool,
         retry_at_once: bool = False,
         retries_in_all: float = math.inf,
     ) -> None:
-        self._executor, self._emit = executor, events.emit
+        self._executor, self._emit = executor, emit
         self._must_stop, self._memory_is_short = must_stop, memory_is_short
         log = debug_log.logger("scheduler")
         self._scheduler: Scheduler[Test] = Scheduler(

@@ -31,7 +31,7 @@ def count_workers(settings: Settings, tests: int) -> int:
     # At worst a worker ends up with its own copy of all that collection built.
     each = max(psutil.Process().memory_info().rss, _LEAST_WORKER_MEMORY)
     memory = settings.resources.get("memory", machine.memory().available)
-    return max(min(machine.usable_cpus(), int(memory // each), tests), 1)
+    return int(max(min(machine.usable_cpus(), int(memory // each), tests, settings.limits.most_jobs), 1))
 
 
 def make_plan(
@@ -48,12 +48,24 @@ def make_plan(
         blocks = ordering.urgent_first(blocks, jobs)
     if not settings.stepwise:
         blocks.sort(key=lambda block: block[0].serial != (settings.serial == "before"))
-    ordered = (test for block in blocks for test in block)
+    ordered = [test for block in blocks for test in block]
+    if not settings.recycle_given:
+        _mark_open_groups(ordered)
     units = [
         Unit(test, rank, "", test.needs, test.serial, test.group, test.seconds, retries=test.retries)
         for rank, test in enumerate(ordered)
     ]
     return Plan(units, Pool(jobs, budget, longest_lease=QUEUE_SIZE), settings.max_rss or available // jobs)
+
+
+def _mark_open_groups(ordered: Sequence[Test]) -> None:
+    """With one worker, other tests may come between a group's members."""
+    last = {test.group: test for test in ordered if test.group is not None}
+    begun: set[Hashable] = set()
+    for test in ordered if last else ():
+        if test.group is not None:
+            (begun.discard if last[test.group] is test else begun.add)(test.group)
+        test.group_goes_on = bool(begun)
 
 
 def _learn(tests: Sequence[Test], known: Mapping[str, Known], jobs: int, memory: float) -> None:

@@ -210,7 +210,7 @@ class LocalExecutor:
         waiting, served = self._assignments.get(slot), self._served[slot]
         if reason is ExitReason.FINISHED and waiting and not (waiting.worker or waiting.lease.exclusive):
             reason = reason if served.quiet or self._suits(served, waiting.lease) else ExitReason.RESOURCE
-        yield WorkerExited(number, slot, reason, worker.exiting and worker.exiting.plugin_data)
+        yield WorkerExited(number, slot, reason, worker.exiting)
         if gone.errors:
             yield ErrorOutsideTests(f"worker {number} (gw{slot})", "\n".join(gone.errors))
         self._failed_starts = 0 if worker.done else self._failed_starts + (not worker.exiting)

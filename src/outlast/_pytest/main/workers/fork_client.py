@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import socket
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from outlast._pytest.fork_server.server import ForkServer, RunWorker, fork
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import Exited, Forked, WorkerSpec
 from outlast._system import processes
+from outlast._system.unpatched import real
 
 _NOT_FOR_THE_SERVER = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 
@@ -27,7 +27,7 @@ class ForkClient:
         self, prepare: Callable[[], RunWorker], suite_processes: list[psutil.Process], scratch: Path
     ) -> None:
         """Starts the server, in which `prepare` then runs."""
-        self.socket, theirs = socket.socketpair()
+        self.socket, theirs = real.socketpair()
         self.socket.setblocking(True)  # whatever default timeout the suite has set
         theirs.setblocking(True)
         self._inbox = pickling.Inbox()
@@ -37,7 +37,7 @@ class ForkClient:
             ForkServer(theirs, prepare(), mask).serve(suite_processes, scratch)
 
         flush_streams()
-        with theirs, processes.blocking(_NOT_FOR_THE_SERVER) as mask:
+        with contextlib.closing(theirs), processes.blocking(_NOT_FOR_THE_SERVER) as mask:
             self.pid = fork(serve)
         self.process = psutil.Process(self.pid)
 
@@ -59,5 +59,5 @@ class ForkClient:
         """Whatever is still below it lives on."""
         processes.send([self.process], signal.SIGKILL)
         with contextlib.suppress(ChildProcessError):
-            os.waitpid(self.pid, 0)
+            real.waitpid(self.pid, 0)
         self.socket.close()

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import selectors
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -12,8 +11,9 @@ import psutil
 
 from outlast._pytest.fork_server.server import RunWorker
 from outlast._pytest.ipc import channel
-from outlast._pytest.ipc.channel import FAILURES, PHASE, PID, SINCE, MainEnd, Phase, Scratch
+from outlast._pytest.ipc.channel import MainEnd
 from outlast._pytest.ipc.messages import Exited, ExitReason, Forked, QueueEmpty, StopRequest, WorkerSpec
+from outlast._pytest.ipc.scratch import CALL_SINCE, FAILURES, PHASE, PID, SINCE, Phase, Scratch
 from outlast._pytest.main.events import Events, ProcessLeaked
 from outlast._pytest.main.interrupts import Interrupts
 from outlast._pytest.main.model import Attempt
@@ -23,6 +23,7 @@ from outlast._pytest.main.workers.fork_client import ForkClient, ForkServerDied
 from outlast._pytest.main.workers.proxy import State, WorkerProxy
 from outlast._system import processes
 from outlast._system.processes import GRACE, Termination
+from outlast._system.unpatched import readable
 
 _ROUND = 0.1  # the longest that a result waits to be shown, or a timeout to be noticed
 _TIME_TO_DUMP = 0.15
@@ -57,15 +58,12 @@ class WorkerPool:
         took = time.time() - psutil.Process().create_time()
         self._time_to_collect = took * (500 if settings.runner_prefix else 10)
         self._suite_processes = processes.own_descendants()
-        self._selector = selectors.PollSelector()
-        self._selector.register(scratch.wakeup, selectors.EVENT_READ)
         self._start_server()
         # Should the fork server die, its children come to us.
         processes.adopt_orphans()
 
     def _start_server(self) -> None:
         self._server = ForkClient(self._prepare, self._suite_processes, self.scratch.folder)
-        self._selector.register(self._server.socket, selectors.EVENT_READ)
 
     def open_channels(self, slots: int) -> None:
         """All at the start, so that a lack of file descriptors shows before any test has run."""
@@ -77,6 +75,7 @@ class WorkerPool:
 
     def start(self, spec: WorkerSpec) -> WorkerProxy:
         end = self._channels[spec.slot]
+        self.scratch.repair()
         end.clear()
         end.row[FAILURES] = self._failures
         worker = self.workers[spec.slot] = WorkerProxy(spec, end, self._epoch)
@@ -93,16 +92,18 @@ class WorkerPool:
     def poll(self) -> Iterator[tuple[WorkerProxy, Attempt | QueueEmpty | StopRequest | Gone]]:
         """Wait a moment, then yield what has happened."""
         hurried = any(worker.terminate_at for worker in self.workers.values())
-        for key, _ in self._selector.select(0.01 if hurried else _ROUND):
-            if key.fd == self.scratch.wakeup:
-                channel.drain(key.fd)
+        wakeup = self.scratch.wakeup
+        for descriptor in readable([wakeup, self._server.socket.fileno()], 0.01 if hurried else _ROUND):
+            if descriptor == wakeup:
+                channel.drain(wakeup)
             else:
                 self._hear_server()
         now = time.monotonic()
         if self._interrupts.take_resumed():
             # Ctrl-Z stops the clocks of the tests too.
             for worker in self.workers.values():
-                worker.channel.row[SINCE] += now - self._last_round
+                for field in (SINCE, CALL_SINCE):
+                    worker.channel.row[field] += now - self._last_round
                 worker.last_heard = now
         self._last_round = now
         if now - self._last_wake > 1:
@@ -127,7 +128,6 @@ class WorkerPool:
                     else:
                         worker.exit = message
         except ForkServerDied:
-            self._selector.unregister(self._server.socket)
             self._server.close()
             leaks.end_adopted(self._suite_processes)
             for worker in by_number.values():
@@ -167,9 +167,16 @@ class WorkerPool:
     def _is_overdue(self, worker: WorkerProxy, now: float) -> bool:
         row, test = worker.channel.row, worker.in_flight
         if test and row[PHASE] in (Phase.SETUP, Phase.CALL, Phase.TEARDOWN, Phase.OTHERS_TEARDOWN):
+            if test.func_only and row[PHASE] != Phase.CALL:
+                return False
             # Asked again: it may have gone on to its next test meanwhile.
-            return 0 < test.timeout < now - row[SINCE] and worker.in_flight is test
-        if worker.state is State.WAITING or not self._settings.timeout:
+            return (
+                0 < test.timeout < now - row[CALL_SINCE if test.func_only else SINCE]
+                and worker.in_flight is test
+            )
+        # Plain pytest would wait for ever for a thread that never ends. A wrapper's own checks have no limit.
+        exiting = row[PHASE] == Phase.EXITING and not (worker.exiting and self._settings.runner_prefix)
+        if worker.state is State.WAITING or not (self._settings.timeout or exiting):
             return False
         limit = max(self._settings.timeout, _LEAST_TIME_BETWEEN_TESTS)
         if worker.collecting:
@@ -225,5 +232,3 @@ class WorkerPool:
         finally:
             processes.adopt_orphans(False)
             self._server.close()
-            for end in self._channels.values():
-                end.close()

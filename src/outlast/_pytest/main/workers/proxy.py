@@ -1,5 +1,6 @@
 """One worker as the main process sees it: its queue, its messages, and the attempt that its death cuts short."""
 
+import signal
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -8,14 +9,16 @@ from typing import Any, NamedTuple
 
 from outlast._pytest.common.output import read_path_cut
 from outlast._pytest.ipc import messages
-from outlast._pytest.ipc.channel import ATTEMPT, INDEX, PHASE, QUIT, SINCE, STOPPED, MainEnd, Phase
+from outlast._pytest.ipc.channel import QUIT, MainEnd
 from outlast._pytest.ipc.messages import Details, ExitReason, QueueEmpty, StopKind, StopRequest
+from outlast._pytest.ipc.scratch import ATTEMPT, INDEX, PHASE, SINCE, STOPPED, Phase
 from outlast._pytest.main.model import Attempt, Test
 from outlast._pytest.main.workers.death_reports import When, complete_reports, own_frames
 from outlast._scheduler.model import Outcome
 from outlast._system.processes import Termination, describe_exit
 from outlast._system.quantities import format_duration
 
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 _PHASES: dict[float, When] = {Phase.SETUP: "setup", Phase.CALL: "call"}
 
 
@@ -187,24 +190,45 @@ class WorkerProxy:
             return attempt
         if cause and (stacks := own_frames(self._read("stacks"))):
             cause += f"\n\n{stacks}"
-        output = [(name, self._read(name)) for name in ("stdout", "stderr", "wrapper")]
+        output = [(name, self._read(name)) for name in ("stdout", "stderr", "log", "wrapper")]
         reports = complete_reports(test.item, self._reports, when, cause, output, seconds)
         details = Details(others_teardown=True) if row[PHASE] == Phase.OTHERS_TEARDOWN else None
         return self._attempt(test, outcome, reports, row[SINCE], seconds, None, 0, details)
 
     def errors(self, wrapper: str | None) -> list[str]:
         """Those that belong to no test."""
-        if not self.exiting:
-            return []
         assert self.exit is not None
-        objects = wrapper and self.exit.code and self.state is not State.INTERRUPTED
-        return self.exiting.errors + ([f"{wrapper} ended with {self.last_words()}"] if objects else [])
+        errors, phase = list(self.exiting.errors) if self.exiting else [], self.channel.row[PHASE]
+        if self.state is State.INTERRUPTED or (self.timed_out.test if self.timed_out else self.in_flight):
+            return errors
+        if self.timed_out and phase >= Phase.FINISHING:
+            waited = format_duration(int(self.timed_out.seconds))
+            errors.append(
+                f"it had not exited {waited} after its last test, and was killed: a thread that is not a "
+                "daemon, a hook or an exit handler was still at work. If that needs longer, raise "
+                f"--outlast-timeout.\n\n{self._traces()}"
+            )
+        elif self.exiting and self.exit.code:
+            errors.append(f"{wrapper or 'after its last test, the process'} ended with {self.last_words()}")
+        # A kill from outside is no fault of the suite's, unless it prevents the verdict of a hook or a sanitizer.
+        elif (
+            not self.exiting
+            and self.done
+            and (phase >= Phase.FINISHING or -self.exit.code not in _FROM_OUTSIDE)
+        ):
+            errors.append(
+                f"it died {'after its last test' if phase >= Phase.FINISHING else 'between tests'}: {self.last_words()}"
+            )
+        return errors
 
     def last_words(self) -> str:
         """Why it died, and what it had printed, for a worker that no test's report speaks for."""
         assert self.exit is not None
+        return f"{self.exit.error or describe_exit(self.exit.code)}\n\n{self._traces()}".strip()
+
+    def _traces(self) -> str:
         texts = [own_frames(self._read("stacks")), *map(self._read, ("stdout", "stderr", "wrapper"))]
-        return "\n\n".join(filter(None, [self.exit.error or describe_exit(self.exit.code), *texts])).strip()
+        return "\n\n".join(filter(None, texts))
 
     def _read(self, name: str) -> str:
         return read_path_cut(self.channel.path(name), self.spec.max_output // 2)

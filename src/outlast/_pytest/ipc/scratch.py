@@ -1,0 +1,80 @@
+"""The run's scratch folder, and the shared memory in it that says what each worker is doing, even after its death.
+
+Its files are found by path, so a forked worker, a spawned one and one under a wrapper all connect alike.
+"""
+
+import contextlib
+import mmap
+import os
+import shutil
+import tempfile
+from enum import IntEnum
+from pathlib import Path
+
+# The fields of a slot's row of `status`. The main process writes the last three.
+PID, PHASE, INDEX, SINCE, CALL_SINCE, STOPPED, FAILURES, ATTEMPT = _FIELDS = range(8)
+
+
+class Phase(IntEnum):
+    STARTING = 0
+    BETWEEN = 1
+    SETUP = 2
+    CALL = 3
+    TEARDOWN = 4
+    WAITING = 5  # for its next test, in the midst of a teardown
+    OTHERS_TEARDOWN = 6  # of a wide fixture that only earlier tests used
+    FINISHING = 7  # after its last test: hooks and clean-ups
+    EXITING = 8  # waiting for threads, and running exit handlers
+
+
+class Scratch:
+    """As any of the run's processes sees it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        with (folder / "status").open("r+b") as file:
+            self._status = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
+        self.wakeup = os.open(folder / "wakeup", os.O_RDWR | os.O_NONBLOCK)
+        self._held: dict[str, int] = {}  # what the main process has made, by name
+
+    @classmethod
+    def create(cls, slots: int) -> "Scratch":
+        folder = Path(tempfile.mkdtemp(prefix="outlast-")).resolve()
+        with contextlib.ExitStack() as on_error:
+            on_error.callback(shutil.rmtree, folder, ignore_errors=True)
+            (folder / "status").write_bytes(bytes(8 * len(_FIELDS) * slots))
+            os.mkfifo(folder / "wakeup")
+            scratch = cls(folder)
+            scratch._held = {"wakeup": scratch.wakeup, "status": os.open(folder / "status", os.O_RDWR)}
+            on_error.pop_all()
+        return scratch
+
+    def row(self, slot: int) -> "memoryview[float]":
+        return self._status[slot * len(_FIELDS) : (slot + 1) * len(_FIELDS)]
+
+    def path(self, slot: int, name: str) -> Path:
+        return self.folder / f"{slot}.{name}"
+
+    # In the main process
+
+    def make_pipe(self, name: str) -> int:
+        os.mkfifo(self.folder / name)
+        self._held[name] = os.open(self.folder / name, os.O_RDWR | os.O_NONBLOCK)
+        return self._held[name]
+
+    def make_file(self, name: str, data: bytes) -> None:
+        (self.folder / name).write_bytes(data)
+        self._held[name] = os.open(self.folder / name, os.O_RDONLY)
+
+    def repair(self) -> None:
+        """A cleaner of temporary files may have been here. What we hold open can still be reached through /proc."""
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        if self.folder.lstat().st_uid != os.getuid():
+            raise PermissionError(f"{self.folder} was removed, and now belongs to another user")
+        for name in self._held.keys() - os.listdir(self.folder):  # noqa: PTH208
+            (self.folder / name).symlink_to(f"/proc/{os.getpid()}/fd/{self._held[name]}")
+
+    def remove(self) -> None:
+        for descriptor in self._held.values():
+            os.close(descriptor)
+        shutil.rmtree(self.folder, ignore_errors=True)
