@@ -3,14 +3,6 @@ from importlib.metadata import version
 import pytest
 
 from pytest_plugin.compat.plugins.trial import Trial
-from suite.support import Suite
-
-
-@pytest.fixture
-def suite(tmp_path):
-    suite = Suite(tmp_path / "suite")
-    yield suite
-    suite.close()
 
 
 @pytest.fixture
