@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test test-fast lint chaos benchmarks
+.PHONY: demo test test-fast lint chaos benchmarks compat
 
 demo: $(VENV)/has-charts
 	@sh examples/demo.sh
@@ -25,6 +25,9 @@ chaos: $(VENV)/has-test
 
 benchmarks: $(VENV)/has-test $(VENV)/has-benchmarks
 	"$(VENV)/bin/python" -m benchmarks $(ONLY)
+
+compat: $(VENV)/has-compat
+	"$(VENV)/bin/python" -m compat $(ONLY)
 
 $(VENV)/pyvenv.cfg:
 	@"$(PYTHON)" -c 'import sys; sys.version_info < (3, 11) and sys.exit("outlast needs Python 3.11 or newer: set PYTHON")'

@@ -50,14 +50,15 @@ def outcomes(junit: Path) -> dict[str, list[str]]:
     """By test: an entry for each of its testcases, such as "passed" or "failure error"."""
     found: dict[str, list[str]] = {}
     for case in ElementTree.parse(junit).iter("testcase"):
-        tags = " ".join(child.tag for child in case if child.tag in ("failure", "error", "skipped"))
+        marks = [child for child in case if child.tag in ("failure", "error", "skipped")]
+        tags = " ".join("xfailed" if mark.get("type") == "pytest.xfail" else mark.tag for mark in marks)
         found.setdefault(f"{case.get('classname')}::{case.get('name')}", []).append(tags or "passed")
     return found
 
 
 def differences(plain: dict[str, list[str]], ours: dict[str, list[str]]) -> list[str]:
     return [
-        f"{test}: {plain.get(test)} plainly, {ours.get(test)} with outlast"
+        f"{test}: {plain.get(test)} plainly, not {ours.get(test)}"
         for test in sorted(plain.keys() | ours.keys())
         if plain.get(test) != ours.get(test)
     ]
