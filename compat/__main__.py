@@ -65,11 +65,13 @@ def _recall(project: Project) -> Result | None:
 
 
 def _measure(project: Project, outlast_only: bool) -> Result:
-    if outlast_only and (kept := results.load(project)):
-        result = Result(kept.result.plain, kept.result.xdist, run_suite(project, "outlast"), in_turn=False)
+    kept = results.load(project) if outlast_only else None
+    if kept:
+        plain, xdist = kept.result.plain, kept.result.xdist
     else:
-        plain, xdist, outlast = (run_suite(project, side) for side in SIDES)
-        result = Result(plain, xdist, outlast)
+        plain = run_suite(project, "plain")
+        xdist = None if outlast_only else run_suite(project, "xdist")
+    result = Result(plain, xdist, run_suite(project, "outlast"), in_turn=not outlast_only)
     results.save(project, result)
     return result
 
@@ -81,7 +83,7 @@ def _explain(project: Project, result: Result) -> None:
         _tell(project, f"plain: {fault}; see {Home(project).log('plain')}")
         return
     for side, run in zip(SIDES[1:], (result.xdist, result.outlast), strict=True):
-        if found := compare.differences(result.plain, run):
+        if run and (found := compare.differences(result.plain, run)):
             _tell(project, "\n    ".join([f"{side} differs; see {Home(project).log(side)}", *found[:_SHOWN]]))
 
 

@@ -6,7 +6,7 @@ from benchmarks import suites
 from compat.results import Result, Run
 
 LONG = 5.0  # plain seconds above which outlast is to be faster than xdist
-_ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]+")
+_ADDRESS = r"(?<= at )0x[0-9a-f]+"
 
 
 def count(run: Run, *outcomes: str) -> int:
@@ -31,7 +31,7 @@ def fault(run: Run) -> str | None:
 
 def differences(plain: Run, other: Run) -> list[str]:
     codes = [f"exit code: {plain.code} plainly, not {other.code}"] * (plain.code != other.code)
-    return codes + suites.differences(_steady(plain), _steady(other))
+    return codes + suites.differences(plain.outcomes, other.outcomes)
 
 
 def matches(result: Result) -> bool:
@@ -40,19 +40,21 @@ def matches(result: Result) -> bool:
 
 def ratio(result: Result) -> float | None:
     """outlast's time over xdist's, if both ran the whole suite in one sitting."""
-    whole = all(
-        not fault(run) and count(run) >= count(result.plain) for run in (result.xdist, result.outlast)
-    )
-    return result.outlast.seconds / result.xdist.seconds if whole and result.in_turn else None
+    if not (result.in_turn and result.xdist):
+        return None
+    if any(fault(run) or count(run) < count(result.plain) for run in (result.xdist, result.outlast)):
+        return None
+    return result.outlast.seconds / result.xdist.seconds
 
 
 def too_slow(result: Result) -> bool:
     return result.plain.seconds > LONG and (ratio(result) or 0) >= 1
 
 
-def _steady(run: Run) -> dict[str, list[str]]:
-    """Cases whose ids differ only in an object's address become one id, with their outcomes sorted."""
+def steady(outcomes: dict[str, list[str]], unsteady: str = "") -> dict[str, list[str]]:
+    """Cases whose ids differ only in an address, or in what `unsteady` matches, share an id. Each still counts."""
+    changing = re.compile(f"{_ADDRESS}|{unsteady}" if unsteady else _ADDRESS)
     merged: dict[str, list[str]] = {}
-    for test, cases in run.outcomes.items():
-        merged.setdefault(_ADDRESS.sub("0x", test), []).extend(cases)
+    for test, cases in outcomes.items():
+        merged.setdefault(changing.sub("*", test), []).extend(cases)
     return {test: sorted(cases) for test, cases in merged.items()}

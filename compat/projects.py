@@ -32,6 +32,7 @@ class Project(msgspec.Struct, forbid_unknown_fields=True):
     remove: list[str] = []
     arguments: str = ""
     environment: dict[str, str] = {}
+    unsteady: str = ""
     part: str = ""
     limit: Limit | None = None
 

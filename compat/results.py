@@ -18,7 +18,7 @@ class Run(msgspec.Struct):
 
 class Result(msgspec.Struct):
     plain: Run
-    xdist: Run
+    xdist: Run | None
     outlast: Run
     in_turn: bool = True  # whether the three ran one after another, so that their times compare
 
@@ -50,7 +50,7 @@ def outlast_digest(project: Project) -> str:
 
 def _suite_digest(project: Project) -> str:
     """Leaves out outlast's own flags, so that a new cure can be tried against the kept references."""
-    return _digest(project.command_line("xdist"), project.requirements, project.environment)
+    return _digest(project.command_line("xdist"), project.requirements, project.environment, project.unsteady)
 
 
 def _digest(*parts: object) -> str:

@@ -13,6 +13,7 @@ import msgspec
 
 from benchmarks import suites
 from benchmarks.measure import environment
+from compat import compare
 from compat.home import Home
 from compat.projects import Project, Side
 from compat.results import Run
@@ -25,6 +26,7 @@ _START = re.compile(r"^outlast: \d+ workers?\b.*", re.MULTILINE)
 def run_suite(project: Project, side: Side) -> Run:
     home = Home(project)
     run = _pytest(project, project.command_line(side), home.tests, home.log(side))
+    run.outcomes = compare.steady(run.outcomes, project.unsteady)
     if side == "outlast":
         start = _START.search(home.log(side).read_text(errors="replace"))
         run.stood_down = not start

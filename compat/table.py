@@ -28,7 +28,7 @@ def _outcomes(result: Result) -> list[str]:
     return [
         f"{compare.count(plain):,}",
         f"{compare.count(plain, 'failure', 'error'):,}",
-        _verdict(plain, result.xdist),
+        _verdict(plain, result.xdist) if result.xdist else "not run",
         ours if compare.matches(result) else f"**{ours}**",
     ]
 
@@ -43,8 +43,10 @@ def _verdict(plain: Run, other: Run) -> str:
 
 
 def _times(result: Result) -> list[str]:
+    if not (result.in_turn and result.xdist):
+        return [""] * 4
     runs = (result.plain, result.xdist, result.outlast)
-    times = [f"{run.seconds:.1f} s" if result.in_turn and not compare.fault(run) else "" for run in runs]
+    times = ["" if compare.fault(run) else f"{run.seconds:.1f} s" for run in runs]
     ratio = compare.ratio(result)
     return [*times, "" if ratio is None else f"{ratio:.2f}{', **missed**' * compare.too_slow(result)}"]
 

@@ -66,14 +66,16 @@ def test_a_suite_that_xdist_cannot_run_still_matches_and_has_no_ratio():
     assert "| cannot run it: collection error | same |" in table.row(PROJECT, result)
 
 
-def test_ids_may_differ_in_addresses_but_not_in_values():
-    def of(**cases):
-        return run(outcomes={f"m::t[<f at {name[1:]}>]": [outcome] for name, outcome in cases.items()})
+def test_ids_may_differ_in_addresses_but_each_case_counts():
+    plain = compare.steady({"t[<f at 0x1a>]": ["passed"], "t[<f at 0x2b>]": ["failure"]})
+    assert plain == compare.steady({"t[<f at 0x3c>]": ["failure"], "t[<f at 0x4d>]": ["passed"]})
+    assert plain != compare.steady({"t[<f at 0x3c>]": ["passed"], "t[<f at 0x4d>]": ["passed"]})
 
-    plain = of(_0x1a="passed", _0x2b="failure")
-    assert not compare.differences(plain, of(_0x3c="failure", _0x4d="passed"))
-    assert compare.differences(plain, of(_0x3c="passed", _0x4d="passed"))
-    assert compare.differences(run(outcomes={"t[0x1a]": ["passed"]}), run(outcomes={"t[0x2b]": ["passed"]}))
+
+def test_other_parts_of_an_id_may_differ_only_where_the_project_says_so():
+    one, other = {"t[0x1a]": ["passed"]}, {"t[0x2b]": ["passed"]}
+    assert compare.steady(one) != compare.steady(other)
+    assert compare.steady(one, "0x..") == compare.steady(other, "0x..")
 
 
 def test_an_expected_failure_is_not_a_skip(tmp_path):
