@@ -2,14 +2,21 @@
 
 import json
 import re
+import subprocess
 import sys
 from collections import defaultdict
 from itertools import combinations
 from xml.etree import ElementTree
 
+import pytest
+
 from harness import Project, wait_until
 
 ONE, TWO = "--outlast-jobs=1", "--outlast-jobs=2"
+STARTS = pytest.mark.parametrize("start", [f"--outlast-start={way}" for way in ("fork", "spawn")])
+THREAD = (
+    "import threading; threading.Thread(target=threading.Event().wait, name='idle', daemon=True).start()\n"
+)
 
 # The miniature suites import this, to say what ran where and when, and to wait for each other.
 SPY = """
@@ -70,6 +77,12 @@ class Suite(Project):
     def tests(self, text, name="test_it.py"):
         path = self.write(name, text)
         path.write_text("import os, signal, subprocess, sys, time, pytest, spy\n" + self.read(name), "utf-8")
+
+    def compile(self, name, source, *flags):
+        """A shared library, from C."""
+        self.write("library.c", source)
+        command = ["gcc", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", name, "library.c", *flags]
+        subprocess.run(command, cwd=self.root, check=True)
 
     def start_pytest(self, *args, **popen):
         for name in ("out.xml", "log.jsonl"):

@@ -37,7 +37,7 @@ class Reaper:
         self._read, self._write = os.pipe()
         os.set_blocking(self._read, False)
         os.set_blocking(self._write, False)
-        self._handler = signal.signal(signal.SIGCHLD, lambda *_: None)
+        self._handler = real.set_handler(signal.SIGCHLD, lambda *_: None)
         self._wakeup = signal.set_wakeup_fd(self._write, warn_on_full_buffer=False)
 
     def fileno(self) -> int:
@@ -51,6 +51,6 @@ class Reaper:
     def close(self) -> None:
         """In a forked child: put back the signal handling from before."""
         signal.set_wakeup_fd(self._wakeup)
-        signal.signal(signal.SIGCHLD, self._handler or signal.SIG_DFL)
+        real.set_handler(signal.SIGCHLD, self._handler or signal.SIG_DFL)
         real.close(self._read)
         real.close(self._write)

@@ -1,9 +1,10 @@
-"""System calls as they were before a suite could replace them, as pyfakefs, eventlet, freezegun and mocks do."""
+"""System calls as they were before a suite could replace them, as pyfakefs, gevent, freezegun and mocks do."""
 
 import _socket
 import io
 import os
 import select
+import signal
 import time
 
 _READABLE = select.POLLIN
@@ -12,17 +13,16 @@ _READABLE = select.POLLIN
 class real:
     """Attributes of a class, since pyfakefs and freezegun also search every module's globals."""
 
-    close, fstat, ftruncate, getpid = os.close, os.fstat, os.ftruncate, os.getpid
-    dup, dup2, lseek, open, pread, read, write = (
-        os.dup,
-        os.dup2,
-        os.lseek,
-        os.open,
-        os.pread,
+    open, close, dup, dup2, FileIO = os.open, os.close, os.dup, os.dup2, io.FileIO
+    read, pread, write, lseek, fstat, ftruncate = (
         os.read,
+        os.pread,
         os.write,
+        os.lseek,
+        os.fstat,
+        os.ftruncate,
     )
-    waitpid, FileIO = os.waitpid, io.FileIO
+    fork, getpid, waitpid, set_handler = os.fork, os.getpid, os.waitpid, staticmethod(signal.signal)
     monotonic, sleep = time.monotonic, time.sleep
     poll, socketpair = select.poll, _socket.socketpair
 

@@ -1,7 +1,6 @@
 """Suites that cannot be forked."""
 
 import shutil
-import subprocess
 import sys
 
 import pytest
@@ -11,12 +10,6 @@ from pytest_plugin.support import ONE, TWO, totals
 
 SPAWN = "--outlast-start=spawn"
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
-
-
-def compile_library(suite, name, source, *flags):
-    suite.write("library.c", source)
-    command = ["gcc", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", name, "library.c", *flags]
-    subprocess.run(command, cwd=suite.root, check=True)
 
 
 def spawns_because(suite, *flags):
@@ -39,7 +32,7 @@ def test_an_openmp_pool(suite):
     source = (
         "int team(void) { int n = 0;\n#pragma omp parallel num_threads(2) reduction(+:n)\nn++; return n; }"
     )
-    compile_library(suite, "team.so", source, "-fopenmp")
+    suite.compile("team.so", source, "-fopenmp")
     suite.tests("""
         import ctypes
         team = ctypes.CDLL("./team.so").team; team()
@@ -59,7 +52,7 @@ def test_polars_at_work_but_not_merely_imported(suite):
         def test_it(n): assert len(load().filter(polars.col("n") > n)) == 4 - n
     """)
     suite.env["AT_IMPORT"] = "1"
-    assert "native threads" in spawns_because(suite)
+    assert spawns_because(suite).endswith(" by test_it.py")
     suite.env["AT_IMPORT"] = ""
     assert not spawns_because(suite)
 
@@ -78,8 +71,7 @@ def test_numpy_and_its_blas_pool_still_fork(suite):
 @pytest.mark.parametrize("probed", [True, False])
 def test_a_cuda_driver_that_is_initialised(suite, probed):
     # Like the real driver, this one refuses to work in a fork of the process that initialised it.
-    compile_library(
-        suite,
+    suite.compile(
         "libcuda.so.1",
         """
         #include <unistd.h>
@@ -196,7 +188,7 @@ def test_a_wrapper_that_starts_nothing_ends_the_run(suite):
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="slow; one Python is enough")
 def test_valgrind_finds_a_bad_write(suite):
     source = "#include <stdlib.h>\nvoid overrun(void) { volatile char *p = malloc(8); p[8] = 1; }"
-    compile_library(suite, "bad.so", source, "-g")
+    suite.compile("bad.so", source, "-g")
     suite.tests("import ctypes\ndef test_it(): ctypes.CDLL('./bad.so').overrun()")
     prefix = "valgrind -q --undef-value-errors=no --error-exitcode=9"
     ran = suite.finish(suite.start_pytest("--outlast-runner-prefix", prefix), 300)
@@ -205,7 +197,7 @@ def test_valgrind_finds_a_bad_write(suite):
 
 @needs_gcc
 def test_a_spawned_worker_writes_gcov_data(suite):
-    compile_library(suite, "counted.so", "int one(void) { return 1; }", "--coverage")
+    suite.compile("counted.so", "int one(void) { return 1; }", "--coverage")
     suite.tests("import ctypes\ndef test_it(): assert ctypes.CDLL('./counted.so').one()")
     assert suite.pytest(SPAWN).code == 0 and list(suite.root.glob("*.gcda"))
 

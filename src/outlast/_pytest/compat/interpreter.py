@@ -18,7 +18,11 @@ def forget_exit_handlers() -> None:
     finalize._registered_with_atexit = False
 
 
-wait_for_threads: Callable[[], None] = threading._shutdown  # type: ignore[attr-defined]
+def wait_for_threads() -> None:
+    """Looked up now, as the interpreter does: eventlet and gevent put their own in its place."""
+    threading._shutdown()  # type: ignore[attr-defined]
+
+
 run_exit_handlers: Callable[[], None] = atexit._run_exitfuncs
 flags: Callable[[], list[str]] = subprocess._args_from_interpreter_flags  # type: ignore[attr-defined]
 # It runs C's exit handlers, through which sanitizers and gcov report, and keeps daemon threads off the GIL meanwhile.

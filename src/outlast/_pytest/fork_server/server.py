@@ -21,7 +21,7 @@ from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import Exited, Forked, WorkerSpec
 from outlast._system import processes
 from outlast._system.reaper import Reaper
-from outlast._system.unpatched import readable
+from outlast._system.unpatched import readable, real
 
 RunWorker = Callable[[WorkerSpec], NoReturn]
 
@@ -41,7 +41,8 @@ class ForkServer:
         inbox, main = pickling.Inbox(), self._main.fileno()
         with contextlib.suppress(ConnectionError):
             while True:
-                if main in readable([main, self._reaper.fileno()]):
+                # Not for ever: a library's handler for forks may have taken SIGCHLD over.
+                if main in readable([main, self._reaper.fileno()], 1):
                     if not (data := self._main.recv(1 << 16)):
                         break
                     for spec in inbox.feed(data):
@@ -75,7 +76,7 @@ def fork(child: Callable[[], object]) -> int:
     # Python and JAX warn of threads at every fork. We look at the threads ourselves, and say more.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        pid = os.fork()
+        pid = real.fork()
     if pid:
         return pid
     leave, code = os._exit, 1

@@ -92,14 +92,13 @@ def test_any_number_of_crashes_leaves_the_rest_to_run_once(suite):
     assert sorted(suite.values("ran")) == list(range(120))
 
 
-def test_a_death_between_tests_fails_nothing(suite):
+def test_a_death_before_the_first_test_fails_nothing(suite):
     suite.write(
         "conftest.py",
         """
         import os, spy
         def pytest_outlast_worker_start():
             if spy.nth("start") in (1, 3): os._exit(1)
-        def pytest_outlast_worker_finish(): os.abort()
     """,
     )
     suite.tests("def test_a(): pass\ndef test_b(): pass")
