@@ -77,8 +77,8 @@ def _measure(project: Project, outlast_only: bool) -> Result:
 
 
 def _explain(project: Project, result: Result) -> None:
-    if result.outlast.spawned:
-        _tell(project, result.outlast.spawned)
+    if result.outlast.not_forked:
+        _tell(project, result.outlast.not_forked)
     if fault := compare.fault(result.plain):
         _tell(project, f"plain: {fault}; see {Home(project).log('plain')}")
         return

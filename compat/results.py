@@ -12,7 +12,7 @@ class Run(msgspec.Struct):
     code: int | None  # None after a timeout
     seconds: float
     outcomes: dict[str, list[str]]
-    spawned: str = ""  # outlast's notice, if it did not fork
+    not_forked: str = ""  # outlast's notice, if it did not fork
     stood_down: bool = False  # outlast was asked for, and started no worker
 
 

@@ -30,7 +30,7 @@ def run_suite(project: Project, side: Side) -> Run:
     if side == "outlast":
         start = _START.search(home.log(side).read_text(errors="replace"))
         run.stood_down = not start
-        run.spawned = start[0] if start and "spawned" in start[0] else ""
+        run.not_forked = start[0] if start and re.search("spawned|preloaded", start[0]) else ""
     return run
 
 

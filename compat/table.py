@@ -52,7 +52,7 @@ def _times(result: Result) -> list[str]:
 
 
 def _notes(project: Project, result: Result) -> str:
-    notes = ["Spawned."] * bool(result.outlast.spawned)
+    notes = [f"{way.title()}." for way in ("preloaded", "spawned") if f", {way}" in result.outlast.not_forked]
     if limit := project.limit:
         for_xdist = f", and `{limit.xdist}` for xdist" if limit.xdist else ""
         notes.append(f"{limit.why}: `{limit.outlast}`{for_xdist}.")

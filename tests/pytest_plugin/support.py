@@ -13,7 +13,7 @@ import pytest
 from harness import Project, wait_until
 
 ONE, TWO = "--outlast-jobs=1", "--outlast-jobs=2"
-STARTS = pytest.mark.parametrize("start", [f"--outlast-start={way}" for way in ("fork", "spawn")])
+STARTS = pytest.mark.parametrize("start", [f"--outlast-start={way}" for way in ("fork", "preload", "spawn")])
 THREAD = (
     "import threading; threading.Thread(target=threading.Event().wait, name='idle', daemon=True).start()\n"
 )

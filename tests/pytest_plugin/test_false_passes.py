@@ -32,8 +32,7 @@ def test_what_goes_wrong_after_a_passing_test_fails_the_run(suite, start, body, 
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
-@pytest.mark.parametrize("start", ["fork", "spawn"])
-def test_a_leak_that_leak_sanitizer_finds_fails_the_run(suite, start):
+def test_leak_sanitizer_fails_the_worker_that_leaks_and_no_other(suite):
     runtime = subprocess.check_output(["gcc", "-print-file-name=liblsan.so"], text=True).strip()
     suite.compile(
         "leaky.so",
@@ -43,7 +42,12 @@ def test_a_leak_that_leak_sanitizer_finds_fails_the_run(suite, start):
     if "ptrace" in suite.run(sys.executable, "-c", "").out:
         pytest.skip("LeakSanitizer cannot stop threads here")
     suite.tests("import ctypes\ndef test_clean(): pass\ndef test_leaks(): ctypes.CDLL('./leaky.so').leak()")
-    assert suite.pytest(ONE, f"--outlast-start={start}", "--outlast-recycle=always").code
+    ran = suite.pytest(ONE, "--outlast-recycle=always")
+    assert (
+        ran.code == 1
+        and "spawned because a fork is unsafe: LeakSanitizer" in ran.out
+        and "leaky.so" in ran.out
+    )
     assert suite.unusual() == {"worker 2 (gw0)": "error"}
     assert "exit status 23" in suite.text_of("worker 2 (gw0)")
 

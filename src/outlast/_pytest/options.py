@@ -13,7 +13,11 @@ FLAGS = [
     ("fail-on-flaky", None, "exit 1 if a test passed only on a retry"),
     ("max-output", "SIZE", "captured output kept per test (default: 10MB)"),
     ("keep-together", "none|class|module", "run these tests in order in one worker"),
-    ("start", "auto|fork|spawn", "how workers start (default: auto, which forks unless that is unsafe)"),
+    (
+        "start",
+        "auto|fork|preload|spawn",
+        "how workers start (default: auto, which forks unless that is unsafe)",
+    ),
     ("runner-prefix", "CMD", "start each worker under a wrapper such as valgrind"),
     ("resource", "NAME=AMOUNT", "a budget that running tests share, such as vram=8GiB; repeatable"),
     ("devices", "VAR[=a,b]", "deal devices round the workers through this variable"),

@@ -12,10 +12,10 @@ SPAWN = "--outlast-start=spawn"
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 
 
-def spawns_because(suite, *flags):
+def not_forked_because(suite, *flags):
     ran = suite.pytest(TWO, "--outlast-timeout=60", *flags)
     assert ran.code == 0 and ran.out.count("test session starts") == 1, ran
-    return ran.out.partition("spawned because a fork is unsafe: ")[2].partition("\n")[0]
+    return ran.out.partition("preloaded because a fork is unsafe: ")[2].partition("\n")[0]
 
 
 def test_a_python_thread(suite):
@@ -24,7 +24,7 @@ def test_a_python_thread(suite):
         pool = ThreadPoolExecutor(1, "loader"); pool.submit(int).result()
         def test_it(): assert pool.submit(int, "3").result(20) == 3
     """)
-    assert spawns_because(suite) == "a Python thread (loader_0) was started by test_it.py"
+    assert not_forked_because(suite) == "a Python thread (loader_0) was started by test_it.py"
 
 
 @needs_gcc
@@ -38,7 +38,7 @@ def test_an_openmp_pool(suite):
         team = ctypes.CDLL("./team.so").team; team()
         def test_it(): assert team() == 2
     """)
-    assert spawns_because(suite) == "native threads (GNU OpenMP is loaded) were started by test_it.py"
+    assert not_forked_because(suite) == "native threads (GNU OpenMP is loaded) were started by test_it.py"
 
 
 def test_polars_at_work_but_not_merely_imported(suite):
@@ -52,9 +52,9 @@ def test_polars_at_work_but_not_merely_imported(suite):
         def test_it(n): assert len(load().filter(polars.col("n") > n)) == 4 - n
     """)
     suite.env["AT_IMPORT"] = "1"
-    assert spawns_because(suite).endswith(" by test_it.py")
+    assert not_forked_because(suite).endswith(" by test_it.py")
     suite.env["AT_IMPORT"] = ""
-    assert not spawns_because(suite)
+    assert not not_forked_because(suite)
 
 
 def test_numpy_and_its_blas_pool_still_fork(suite):
@@ -64,7 +64,7 @@ def test_numpy_and_its_blas_pool_still_fork(suite):
         square()
         def test_it(): assert square() == 400
     """)
-    assert not spawns_because(suite)
+    assert not not_forked_because(suite)
 
 
 @needs_gcc
@@ -89,7 +89,7 @@ def test_a_cuda_driver_that_is_initialised(suite, probed):
     """,
         "test_gpu.py",
     )
-    assert spawns_because(suite) == ("CUDA was initialised by test_gpu.py" if probed else "")
+    assert not_forked_because(suite) == ("CUDA was initialised by test_gpu.py" if probed else "")
 
 
 @pytest.mark.parametrize("variable", ["PYTEST_XDIST_WORKER", "GPUS"])
@@ -102,13 +102,13 @@ def test_identity_read_at_import(suite, variable):
         def test_it(i): spy.log("name", names.MINE); spy.meet("both", 2)
     """)
     assert (
-        spawns_because(suite, "--outlast-devices=GPUS=gw0,gw1")
+        not_forked_because(suite, "--outlast-devices=GPUS=gw0,gw1")
         == f"names reads {variable} before the workers start"
     )
     assert sorted(suite.values("name")) == ["gw0", "gw1"]
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", ["fork", "preload", "spawn"])
 def test_each_test_runs_once_however_collection_varies(suite, start):
     suite.tests("""
         import random, uuid
@@ -133,7 +133,8 @@ def test_a_test_that_a_spawned_worker_cannot_collect_is_an_error(suite):
     assert suite.unusual() == {"test_lost": "error"} and "port taken" in suite.text_of("test_lost")
 
 
-def test_spawned_workers_are_supervised_alike_and_spare_the_main_process_its_files(suite):
+@pytest.mark.parametrize("start", [SPAWN, "--outlast-start=preload"])
+def test_they_are_supervised_alike_and_spare_the_main_process_its_files(suite, start):
     suite.write(
         "conftest.py",
         """
@@ -150,7 +151,7 @@ def test_spawned_workers_are_supervised_alike_and_spare_the_main_process_its_fil
         def test_hangs(): logging.error("SECOND"); time.sleep(600)
     """)
     ran = suite.pytest(
-        ONE, SPAWN, "--cache-clear", "--basetemp=temp", "--log-file=run.log", "--outlast-retries=1"
+        ONE, start, "--cache-clear", "--basetemp=temp", "--log-file=run.log", "--outlast-retries=1"
     )
     assert suite.results() == {
         "test_temp": "",

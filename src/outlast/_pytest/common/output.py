@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -59,13 +60,23 @@ def flush_streams() -> None:
 
 
 @contextlib.contextmanager
-def stdout_to(file: int) -> Iterator[None]:
+def redirected(file: int, stream: int = 1) -> Iterator[None]:
     flush_streams()
-    saved = real.dup(1)
-    real.dup2(file, 1)
+    saved = real.dup(stream)
+    real.dup2(file, stream)
     try:
         yield
     finally:
         flush_streams()
-        real.dup2(saved, 1)
+        real.dup2(saved, stream)
         real.close(saved)
+
+
+@contextlib.contextmanager
+def output_discarded() -> Iterator[None]:
+    with (
+        Path(os.devnull).open("wb") as nowhere,
+        redirected(nowhere.fileno()),
+        redirected(nowhere.fileno(), 2),
+    ):
+        yield

@@ -27,6 +27,12 @@ def ini_value(config: pytest.Config, key: str) -> Any:
         raise pytest.UsageError(f"{key}: {error}") from None
 
 
+def is_marked_for_rewriting(config: pytest.Config, module: str) -> bool:
+    """As a plugin's modules are, and those given to `pytest.register_assert_rewrite`."""
+    marked = getattr(config.pluginmanager.rewrite_hook, "_must_rewrite", ())
+    return any(module == name or module.startswith(f"{name}.") for name in marked)
+
+
 # Set-up and teardown
 
 
@@ -42,6 +48,13 @@ def fixture_definition(item: pytest.Item, name: str) -> Any:
     """The fixture that `name` means to this test, if the test asks for it."""
     definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).get(name)
     return definitions[-1] if definitions else None
+
+
+def with_dependencies(item: pytest.Item, name: str) -> set[str]:
+    found = [name]
+    for each in found:
+        found += set(getattr(fixture_definition(item, each), "argnames", ())).difference(found)
+    return set(found)
 
 
 def fixture_exists(session: pytest.Session, name: str) -> bool:

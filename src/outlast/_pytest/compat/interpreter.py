@@ -3,7 +3,9 @@
 import atexit
 import ctypes
 import subprocess
+import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -25,5 +27,12 @@ def wait_for_threads() -> None:
 
 run_exit_handlers: Callable[[], None] = atexit._run_exitfuncs
 flags: Callable[[], list[str]] = subprocess._args_from_interpreter_flags  # type: ignore[attr-defined]
-# It runs C's exit handlers, through which sanitizers and gcov report, and keeps daemon threads off the GIL meanwhile.
-exit_through_c: Callable[[int], NoReturn] = ctypes.PyDLL(None).exit
+_exit: Callable[[int], NoReturn] = ctypes.PyDLL(None).exit  # which keeps daemon threads off the GIL
+
+
+def exit_through_c(code: int) -> NoReturn:
+    """It runs C's exit handlers, through which sanitizers and gcov report."""
+    # LeakSanitizer cannot see Python's stacks, and would take what only they hold for leaked.
+    stacks = map(traceback.walk_stack, sys._current_frames().values())
+    _held = [(frame, dict(frame.f_locals)) for stack in stacks for frame, _ in stack]
+    _exit(code)

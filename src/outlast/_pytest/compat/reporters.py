@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from outlast._pytest.common.output import stdout_to
+from outlast._pytest.common.output import redirected
 from outlast._pytest.compat import hooks
 from outlast._pytest.compat.known_plugins import Needs, is_known, needs
 from outlast._pytest.ipc.messages import Report
@@ -42,7 +42,7 @@ def silence_the_rest(config: pytest.Config) -> None:
         for implementation in hooks.implementations(config, name):
             plugin = implementation.plugin
             if not is_known(plugin) and plugin is not config.pluginmanager.get_plugin("terminalreporter"):
-                hooks.surround(implementation, lambda: stdout_to(nowhere))
+                hooks.surround(implementation, lambda: redirected(nowhere))
 
 
 def hide_nodes_from_terminal(config: pytest.Config) -> None:

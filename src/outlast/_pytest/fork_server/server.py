@@ -1,4 +1,4 @@
-"""The fork server: a copy of the main process, made straight after collection, from which workers are forked.
+"""The fork server, from which workers are forked: a copy of the main process, or else a preloading interpreter.
 
 Orphans of the workers become its children, and it ends them all if the main process dies.
 """
@@ -27,12 +27,12 @@ RunWorker = Callable[[WorkerSpec], NoReturn]
 
 
 class ForkServer:
-    def __init__(self, main: _socket.socket, run_worker: RunWorker, mask: set[Any]) -> None:
-        """`mask` is the signal mask that workers are to have."""
+    def __init__(self, main: _socket.socket, run_worker: RunWorker, mask: set[Any], job: int) -> None:
+        """Workers are to have the signal mask `mask`, and the process group `job`."""
         self._main, self._run_worker, self._mask = main, run_worker, mask
         self._numbers: dict[int, int] = {}  # by pid
         # A group of its own, to outlive a kill of the whole job. Workers go back, for Ctrl-C and Ctrl-Z.
-        self._job = os.getpgrp()
+        self._job = job
         os.setpgid(0, 0)
         self._reaper = Reaper()
 
@@ -46,6 +46,8 @@ class ForkServer:
                     if not (data := self._main.recv(1 << 16)):
                         break
                     for spec in inbox.feed(data):
+                        if spec is None:  # the main process has cleared up, and lets it go
+                            return
                         self._main.sendall(pickling.frame(self._start_worker(spec)))
                 for pid, code in self._reaper.reap().codes.items():
                     if pid in self._numbers:

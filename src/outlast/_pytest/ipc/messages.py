@@ -29,6 +29,17 @@ class WorkerSpec(NamedTuple):
     worker_input: dict[str, Any]
     command: list[str]  # empty to run in the fork itself
     start_after: tuple[int, float] | None  # wait for the worker in this slot, and then for so many seconds
+    preloaded: bool = (
+        False  # it starts pytest in a fork of the preloading server, instead of running `command`
+    )
+
+
+class Preloaded(NamedTuple):
+    """The preloading fork server is ready."""
+
+    packages: list[str]
+    left_out: dict[str, str]  # why, by module
+    cleans_up: bool  # so it must be let go, and not killed
 
 
 class Forked(NamedTuple):

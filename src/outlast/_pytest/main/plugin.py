@@ -53,7 +53,7 @@ class MainPlugin:
         devices = config.known_args_namespace.__dict__.get("outlast_devices") or config.getini(
             "outlast_devices"
         )
-        self._collection = Collection(config, {xdist.WORKER, devices.partition("=")[0].strip()})
+        self._collection = Collection(config, frozenset({xdist.WORKER, devices.partition("=")[0].strip()}))
 
     def take_over(self) -> None:
         """Before any other plugin acts on the command line."""

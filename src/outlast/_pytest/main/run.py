@@ -224,7 +224,7 @@ class Run:
         if results.flaky and forked and jobs > 1 and (names := self._collection.shared_names.found):
             suspects = ", ".join(f"{call} at {place}" for place, call in list(names.items())[:5])
             remarks.append(
-                f"suspect: all workers share the result of {suspects}; --outlast-start spawn gives each its own"
+                f"suspect: all workers share the result of {suspects}; --outlast-start preload gives each its own"
             )
         stopped = bool(self._interrupts.received) or self._stop_reasons.requested
         self._summary.write(self._console, results, not_run, stopped, remarks)

@@ -103,7 +103,7 @@ def read_settings(config: pytest.Config) -> Settings:
         fail_on_flaky=bool(given("fail-on-flaky")[1]),
         max_output=one("max-output", _positive_size, 10_000_000),
         keep_together=one("keep-together", together, "none"),
-        start=one("start", _choice("auto", "fork", "spawn"), "auto"),
+        start=one("start", _choice("auto", "fork", "preload", "spawn"), "auto"),
         runner_prefix=one("runner-prefix", _command, []),
         resources=dict(many("resource", _resource)),
         devices=one("devices", _devices, None),
@@ -121,8 +121,10 @@ def read_settings(config: pytest.Config) -> Settings:
         stepwise=bool(getattr(config.option, "stepwise", False)),
         limits=limits,
     )
-    if settings.runner_prefix and settings.start == "fork":
-        raise pytest.UsageError("--outlast-runner-prefix needs spawned workers; drop --outlast-start fork")
+    if settings.runner_prefix and settings.start in ("fork", "preload"):
+        raise pytest.UsageError(
+            f"--outlast-runner-prefix needs spawned workers; drop --outlast-start {settings.start}"
+        )
     return settings
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 import pytest
 
 from outlast._pytest.common.added_tests import AddedTests, list_tests
-from outlast._pytest.common.output import flush_streams, read_cut, stdout_to
+from outlast._pytest.common.output import flush_streams, read_cut, redirected
 from outlast._pytest.common.randomness import Randomness
 from outlast._pytest.compat import capture, internals, interpreter, reporters
 from outlast._pytest.compat.plugins import Adapter
@@ -306,7 +306,7 @@ class Worker:
                 or self._forwarder.failed
                 or self._failed_in_group
             )
-            with stdout_to(self._last_words):
+            with redirected(self._last_words):
                 verdicts = list(self._session_end.finish(pytest.ExitCode(int(failed))))
             self._errors += [
                 f"{verdict}\n{read_cut(self._last_words, self._spec.max_output)}" for verdict in verdicts

@@ -1,4 +1,4 @@
-"""A worker in a fresh interpreter, which collects the suite again: how it is started, and its plugin."""
+"""A worker that starts pytest and collects the suite again, spawned or preloaded: its start, and its plugin."""
 
 import contextlib
 import os
@@ -18,6 +18,7 @@ from outlast._pytest.common.output import flush_streams
 from outlast._pytest.common.randomness import Randomness
 from outlast._pytest.compat import (
     capture,
+    carried_fixtures,
     internals,
     interpreter,
     plugin_objects,
@@ -26,15 +27,14 @@ from outlast._pytest.compat import (
     reporters,
     xdist,
 )
+from outlast._pytest.compat.carried_fixtures import Carried
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.options import PLUGIN_NAME
 from outlast._pytest.worker import isolation
 from outlast._pytest.worker.loop import Collected, Worker
-
-# The path comes first, or outlast itself might not be found.
-_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from outlast._pytest.worker.spawned import main; main(sys.argv[1])"
+from outlast._pytest.worker.preload_check import Libraries
 
 
 class Invocation(NamedTuple):
@@ -47,13 +47,21 @@ class Invocation(NamedTuple):
     deselected: list[str]
     random_state: Any
     plugin_data: dict[str, Any]
+    fixtures: list[Carried]
+
+
+def python(module: str) -> list[str]:
+    """An interpreter like this one that calls the module's `main`. Its argument follows, and then `sys.path`."""
+    # The path comes first, or outlast itself might not be found.
+    boot = f"import sys; sys.path[:] = sys.argv[2:]; from {module} import main; main(sys.argv[1])"
+    return [sys.executable, *interpreter.flags(), "-c", boot]
 
 
 def command(config: pytest.Config, scratch: Scratch, invocation: Invocation, prefix: list[str]) -> list[str]:
     """Leaves `invocation` for the workers. Returns their command, which `start` completes."""
     scratch.make_file("invocation", pickle.dumps(invocation))
     internals.append_to_log_file(config)
-    return [*prefix, sys.executable, *interpreter.flags(), "-c", _BOOT]
+    return [*prefix, *python(__name__)]
 
 
 def common_hash_seed() -> dict[str, str]:
@@ -80,19 +88,32 @@ def start(scratch: Scratch, spec: WorkerSpec, folder: Path, path: list[str]) -> 
 
 
 def main(spec_file: str) -> None:
-    folder = Path(spec_file).parent
-    spec, terminal = pickling.unpack(Path(spec_file).read_bytes())
-    invocation: Invocation = pickle.loads((folder / "invocation").read_bytes())
+    spec, (stdout, stderr) = pickling.unpack(Path(spec_file).read_bytes())
+    for stream, saved in ((1, stdout), (2, stderr)):
+        with contextlib.suppress(OSError):  # the wrapper has closed it
+            os.dup2(saved, stream)
+            os.close(saved)
+    sys.exit(_run_pytest(Scratch(Path(spec_file).parent), spec, None))
+
+
+def run_preloaded(scratch: Scratch, spec: WorkerSpec, libraries: Libraries) -> NoReturn:
+    """In a child of the preloading fork server."""
+    os.environ.update(spec.environment)
+    code = _run_pytest(scratch, spec, libraries)
+    interpreter.run_exit_handlers()
+    flush_streams()
+    os._exit(code)
+
+
+def _run_pytest(scratch: Scratch, spec: WorkerSpec, libraries: Libraries | None) -> int:
+    """Returns only if it has not got as far as the tests."""
+    invocation: Invocation = pickle.loads((scratch.folder / "invocation").read_bytes())
     sys.argv[:] = invocation.argv
     # The main process has printed whatever starting and collecting print.
     stdout = os.dup(1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    for stream, saved in zip((stdout, 2), terminal, strict=True):
-        with contextlib.suppress(OSError):  # the wrapper has closed it
-            os.dup2(saved, stream, inheritable=stream == 2)
-            os.close(saved)
-    plugin = SpawnedPlugin(Scratch(folder), spec, invocation, stdout)
-    sys.exit(
+    plugin = SpawnedPlugin(scratch, spec, invocation, stdout, libraries)
+    return (
         pytest.main(invocation.arguments, plugins=[plugin, *plugin_objects.rebuild(invocation.plugins)]) or 1
     )
 
@@ -102,9 +123,17 @@ class SpawnedPlugin:
 
     __name__ = PLUGIN_NAME
 
-    def __init__(self, scratch: Scratch, spec: WorkerSpec, invocation: Invocation, stdout: int) -> None:
+    def __init__(
+        self,
+        scratch: Scratch,
+        spec: WorkerSpec,
+        invocation: Invocation,
+        stdout: int,
+        libraries: Libraries | None,
+    ) -> None:
         self._scratch, self._spec, self._invocation, self._stdout = scratch, spec, invocation, stdout
         self._problems: list[str] = []
+        self._libraries, self._environment = libraries, dict(os.environ)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Any:
@@ -143,14 +172,27 @@ class SpawnedPlugin:
             self._problems.append(f"{report.nodeid}:\n{report.longrepr}")
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
         collected = match_items(self._invocation, session.items)._replace(errors="\n".join(self._problems))
+        if unfit := self._why_not_preloaded(collected):
+            self._scratch.path(self._spec.slot, "unfit").write_bytes(os.fsencode(unfit))
+            return True
+        carried_fixtures.install(session.items, self._invocation.fixtures)
         flush_streams()
         capture.restore_stdout(self._config, self._stdout)
         session.testsfailed = 0
         self._randomness.collected()
         heap.freeze()
-        Worker(session, collected, self._scratch, self._adapters, self._randomness).run(self._spec)
+        return Worker(session, collected, self._scratch, self._adapters, self._randomness).run(self._spec)
+
+    def _why_not_preloaded(self, collected: Collected) -> str | None:
+        if self._libraries is None:
+            return None
+        if variable := self._libraries.variable_missed(self._environment, self._scratch):
+            return f"the suite gives {variable} another value in a worker, and a preloaded library may have read it"
+        return (
+            "a preloaded worker collected other tests" if collected.extra or None in collected.items else None
+        )
 
 
 def match_items(invocation: Invocation, collected: Sequence[pytest.Item]) -> Collected:

@@ -181,12 +181,16 @@ def test_a_shared_fixture_that_fails_is_each_users_error(suite, error, tries):
 
 @pytest.mark.parametrize(
     ("flags", "words"),
-    [(["typo"], "typo"), (["narrow"], "function scope"), (["wide", "--outlast-start=spawn"], "spawned")],
+    [
+        (["typo"], "typo"),
+        (["narrow"], "function scope"),
+        (["wide", "--outlast-start=spawn"], "'wide' cannot be pickled"),
+    ],
 )
 def test_fixtures_that_cannot_be_shared_are_refused(suite, flags, words):
     suite.tests("""
         @pytest.fixture(scope="session")
-        def wide(): pass
+        def wide(): return lambda: None
         @pytest.fixture
         def narrow(): pass
         def test_it(wide, narrow): pass

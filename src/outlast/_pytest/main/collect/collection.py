@@ -10,12 +10,13 @@ from outlast._pytest.common.randomness import Randomness
 from outlast._pytest.compat.early_checks import EarlyChecks
 from outlast._pytest.compat.plugin_objects import GivenPlugins
 from outlast._pytest.compat.shared_names import SharedNames
-from outlast._pytest.main.collect.fork_safety import ForkSafety
-from outlast._pytest.main.collect.open_files import OpenFiles
+from outlast._pytest.fork_server.fork_safety import ForkSafety
+from outlast._pytest.fork_server.open_files import OpenFiles
+from outlast._pytest.main.collect.imports import Imports
 
 
 class Collection:
-    def __init__(self, config: pytest.Config, per_worker_variables: set[str]) -> None:
+    def __init__(self, config: pytest.Config, per_worker_variables: frozenset[str]) -> None:
         self.began = time.time()
         self.path = list(sys.path)
         self.items: list[pytest.Item] = []  # in the order found
@@ -25,6 +26,8 @@ class Collection:
         self.open_files = OpenFiles()
         self.early_checks = EarlyChecks(config)
         self.shared_names = SharedNames(config.rootpath)
+        self.per_worker_variables = per_worker_variables
+        self.imports = Imports(config)
         config.add_cleanup(self.stop_watching)
         self.gc_thresholds = RaisedThresholds()
         config.add_cleanup(self.gc_thresholds.restore)
@@ -35,5 +38,5 @@ class Collection:
         self.open_files.look(place)
 
     def stop_watching(self) -> None:
-        for watcher in (self.fork_safety, self.early_checks, self.shared_names):
+        for watcher in (self.fork_safety, self.early_checks, self.shared_names, self.imports):
             watcher.stop_watching()

@@ -1,4 +1,4 @@
-"""Session fixtures that are set up once, before forking."""
+"""Session fixtures that are set up once, in the main process."""
 
 import contextlib
 import traceback
@@ -51,7 +51,7 @@ def check_names(session: pytest.Session) -> None:
 def _first_user(items: Sequence[pytest.Item], name: str) -> pytest.Item | None:
     for item in items:
         if definition := internals.fixture_definition(item, name):
-            parametrised = _with_dependencies(item, name).intersection(
+            parametrised = internals.with_dependencies(item, name).intersection(
                 getattr(getattr(item, "callspec", None), "params", ())
             )
             if definition.scope != "session" or parametrised:
@@ -62,10 +62,3 @@ def _first_user(items: Sequence[pytest.Item], name: str) -> pytest.Item | None:
             if not item.get_closest_marker("skip"):
                 return item
     return None
-
-
-def _with_dependencies(item: pytest.Item, name: str) -> set[str]:
-    found = [name]
-    for each in found:
-        found += set(getattr(internals.fixture_definition(item, each), "argnames", ())).difference(found)
-    return set(found)

@@ -1,19 +1,20 @@
 """The main process's end of the fork server."""
 
+import _socket
 import contextlib
 import os
 import signal
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from typing import Any
 
 import psutil
 
 from outlast._pytest.common.output import flush_streams
-from outlast._pytest.fork_server.server import ForkServer, RunWorker, fork
+from outlast._pytest.fork_server.server import fork
 from outlast._pytest.ipc import pickling
-from outlast._pytest.ipc.messages import Exited, Forked, WorkerSpec
+from outlast._pytest.ipc.messages import Exited, Forked, Preloaded, WorkerSpec
 from outlast._system import processes
-from outlast._system.unpatched import real
+from outlast._system.unpatched import readable, real
 
 _NOT_FOR_THE_SERVER = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 
@@ -23,29 +24,27 @@ class ForkServerDied(Exception):
 
 
 class ForkClient:
-    def __init__(
-        self, prepare: Callable[[], RunWorker], suite_processes: list[psutil.Process], scratch: Path
-    ) -> None:
-        """Starts the server, in which `prepare` then runs."""
+    def __init__(self, serve: Callable[[_socket.socket, set[Any]], object]) -> None:
+        """Starts the server, in which `serve` is called with its socket and the signal mask for workers."""
         self.socket, theirs = real.socketpair()
         self.socket.setblocking(True)  # whatever default timeout the suite has set
         theirs.setblocking(True)
         self._inbox = pickling.Inbox()
 
-        def serve() -> None:
+        def become_server() -> None:
             self.socket.close()
-            ForkServer(theirs, prepare(), mask).serve(suite_processes, scratch)
+            serve(theirs, mask)
 
         flush_streams()
         with contextlib.closing(theirs), processes.blocking(_NOT_FOR_THE_SERVER) as mask:
-            self.pid = fork(serve)
+            self.pid = fork(become_server)
         self.process = psutil.Process(self.pid)
 
     def start_worker(self, spec: WorkerSpec) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` finds out too
             self.socket.sendall(pickling.frame(spec))
 
-    def receive(self) -> Iterator[Forked | Exited]:
+    def receive(self) -> Iterator[Forked | Exited | Preloaded]:
         with contextlib.suppress(ConnectionError):
             if data := self.socket.recv(1 << 16):
                 return self._inbox.feed(data)
@@ -55,8 +54,12 @@ class ForkClient:
         """Somebody may have stopped it, and nothing goes on without it."""
         os.kill(self.pid, signal.SIGCONT)
 
-    def close(self) -> None:
-        """Whatever is still below it lives on."""
+    def close(self, patience: float = 0) -> None:
+        """Whatever is still below it lives on. With `patience`, it has that long to exit by itself."""
+        if patience:
+            with contextlib.suppress(ConnectionError):
+                self.socket.sendall(pickling.frame(None))
+            readable([self.socket.fileno()], patience)
         processes.send([self.process], signal.SIGKILL)
         with contextlib.suppress(ChildProcessError):
             real.waitpid(self.pid, 0)

@@ -1,6 +1,7 @@
 """What each worker is told as it starts."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from outlast._pytest.compat import internals, xdist
+from outlast._pytest.compat.carried_fixtures import Carried
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.compat.xdist_nodes import Nodes
+from outlast._pytest.fork_server.preloaded import Preload
 from outlast._pytest.ipc.messages import Recycling, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.main.collect.collection import Collection
@@ -36,7 +39,7 @@ class Launcher:
         return bool(self._command)
 
     def spawn_from_now_on(
-        self, scratch: Scratch, adapters: Sequence[Adapter], collection: Collection
+        self, scratch: Scratch, adapters: Sequence[Adapter], collection: Collection, fixtures: list[Carried]
     ) -> None:
         config = self._session.config
         invocation = spawned.Invocation(
@@ -47,9 +50,17 @@ class Launcher:
             [item.nodeid for item in set(collection.items) - set(self._session.items)],
             collection.randomness.start,
             {adapter.name: adapter.data_for_spawned() for adapter in adapters},
+            fixtures,
         )
         self._command = spawned.command(config, scratch, invocation, self._settings.runner_prefix)
         self._environment = spawned.common_hash_seed()
+
+    def preload(self, collection: Collection) -> Preload:
+        """After `spawn_from_now_on`, whose workers are there to fall back on."""
+        variables = collection.per_worker_variables | {xdist.WORKER_COUNT}
+        plan = collection.imports.plan(variables, collection.fork_safety.readers)
+        folder = self._session.config.invocation_params.dir
+        return Preload(plan, folder, collection.path, sys.argv, dict(os.environ) | self._environment)
 
     def spec(
         self, slot: int, recycling: Recycling, start_after: tuple[int, float] | None = None

@@ -9,10 +9,19 @@ from typing import NamedTuple
 
 import psutil
 
+from outlast._pytest.fork_server.preloaded import Preload
 from outlast._pytest.fork_server.server import RunWorker
 from outlast._pytest.ipc import channel
 from outlast._pytest.ipc.channel import MainEnd
-from outlast._pytest.ipc.messages import Exited, ExitReason, Forked, QueueEmpty, StopRequest, WorkerSpec
+from outlast._pytest.ipc.messages import (
+    Exited,
+    ExitReason,
+    Forked,
+    Preloaded,
+    QueueEmpty,
+    StopRequest,
+    WorkerSpec,
+)
 from outlast._pytest.ipc.scratch import CALL_SINCE, FAILURES, PHASE, PID, SINCE, Phase, Scratch
 from outlast._pytest.main.events import Events, ProcessLeaked
 from outlast._pytest.main.interrupts import Interrupts
@@ -21,6 +30,7 @@ from outlast._pytest.main.settings import Settings
 from outlast._pytest.main.workers import leaks
 from outlast._pytest.main.workers.fork_client import ForkClient, ForkServerDied
 from outlast._pytest.main.workers.proxy import State, WorkerProxy
+from outlast._pytest.main.workers.servers import Servers
 from outlast._system import processes
 from outlast._system.processes import GRACE, Termination
 from outlast._system.unpatched import readable
@@ -49,7 +59,7 @@ class WorkerPool:
         self.workers: dict[int, WorkerProxy] = {}  # by slot
         self._emit = events.emit
         self.scratch = scratch
-        self._settings, self._prepare, self._interrupts = settings, prepare, interrupts
+        self._settings, self._interrupts = settings, interrupts
         self._channels: dict[int, MainEnd] = {}
         self._failures = 0
         self._epoch = time.time() - time.monotonic()
@@ -57,13 +67,18 @@ class WorkerPool:
         # Far more than this process took, and valgrind slows Python down fifty times.
         took = time.time() - psutil.Process().create_time()
         self._time_to_collect = took * (500 if settings.runner_prefix else 10)
-        self._suite_processes = processes.own_descendants()
-        self._start_server()
+        self._servers = Servers(prepare, scratch, interrupts, events)
+        self._suite_processes = self._servers.suite_processes
         # Should the fork server die, its children come to us.
         processes.adopt_orphans()
 
-    def _start_server(self) -> None:
-        self._server = ForkClient(self._prepare, self._suite_processes, self.scratch.folder)
+    @property
+    def _server(self) -> ForkClient:
+        return self._servers.current
+
+    def preload(self, preload: Preload) -> Preloaded | None:
+        """Before the first worker starts. Returns None if it did not work."""
+        return self._servers.preload(preload, _LEAST_TIME_BETWEEN_TESTS + self._time_to_collect)
 
     def open_channels(self, slots: int) -> None:
         """All at the start, so that a lack of file descriptors shows before any test has run."""
@@ -78,8 +93,7 @@ class WorkerPool:
         self.scratch.repair()
         end.clear()
         end.row[FAILURES] = self._failures
-        worker = self.workers[spec.slot] = WorkerProxy(spec, end, self._epoch)
-        self._server.start_worker(spec)
+        worker = self.workers[spec.slot] = WorkerProxy(self._servers.start_worker(spec), end, self._epoch)
         return worker
 
     def announce_failures(self, count: int) -> None:
@@ -122,18 +136,29 @@ class WorkerPool:
         by_number = {worker.spec.number: worker for worker in self.workers.values()}
         try:
             for message in self._server.receive():
-                if worker := by_number.get(message.number):
-                    if isinstance(message, Forked):
-                        worker.pid = message.pid
-                    else:
-                        worker.exit = message
+                if isinstance(message, Forked) and message.number in by_number:
+                    by_number[message.number].pid = message.pid
+                elif isinstance(message, Exited) and message.number in by_number:
+                    self._note_exit(by_number[message.number], message)
         except ForkServerDied:
             self._server.close()
             leaks.end_adopted(self._suite_processes)
             for worker in by_number.values():
                 lost = Exited(0, -signal.SIGKILL, "SIGKILL, when the fork server that forked it was killed")
                 worker.exit = worker.exit or lost
-            self._start_server()
+            self._servers.replace()
+
+    def _note_exit(self, worker: WorkerProxy, exit: Exited) -> None:
+        if worker.channel.row[PID]:
+            self._servers.note_start()
+        elif (
+            worker.spec.preloaded
+            and self._servers.give_up_preloading(worker.spec)
+            and not worker.terminate_at
+        ):
+            worker.spec, worker.pid = self._servers.start_worker(worker.spec), None  # its queue is untouched
+            return
+        worker.exit = exit
 
     # Ending workers
 
@@ -231,4 +256,4 @@ class WorkerPool:
                 leaks.end_adopted(self._suite_processes)
         finally:
             processes.adopt_orphans(False)
-            self._server.close()
+            self._servers.close()

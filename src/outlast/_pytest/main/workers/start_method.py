@@ -1,9 +1,13 @@
-"""Whether workers are forked or spawned, and why."""
+"""Whether workers are forked, preloaded or spawned, and why."""
+
+from collections.abc import Sequence
 
 import pytest
 
-from outlast._pytest.compat import hooks, xdist
+from outlast._pytest.compat import carried_fixtures, hooks, xdist
 from outlast._pytest.compat.early_checks import is_written_for_xdist
+from outlast._pytest.fork_server.fork_safety import reason_against_any_fork
+from outlast._pytest.ipc.messages import Preloaded
 from outlast._pytest.main.collect.collection import Collection
 from outlast._pytest.main.events import Notice
 from outlast._pytest.main.settings import Settings
@@ -14,52 +18,78 @@ class StartMethod:
         """Before shared fixtures are set up, whose connections are shared on purpose."""
         self._settings, self._collection, self._jobs = settings, collection, jobs
         self._automatic = settings.start == "auto" and not settings.runner_prefix
-        self._why_spawn: str | None = None
-        self._risk: str | None = None  # that is taken, since workers cannot be spawned
+        self._why_not_fork: str | None = None
+        self._risk: str | None = None  # that is taken, since only a fork has what the user asked for
         if settings.runner_prefix:
-            self._spawn("--outlast-runner-prefix asks for it")
-        elif settings.start == "spawn":
-            self._spawn("--outlast-start asks for it")
+            self._rule_out_fork("--outlast-runner-prefix asks for it")
+        elif settings.start in ("preload", "spawn"):
+            self._rule_out_fork("--outlast-start asks for it")
         elif self._automatic:
-            self._spawn(self._variable_read() or collection.fork_safety.python_thread())
+            self._rule_out_fork(
+                reason_against_any_fork() or self._variable_read() or collection.fork_safety.python_thread()
+            )
             doubt = (
                 collection.early_checks.reason_to_spawn()
                 or collection.open_files.connection()
                 or self._removed_at_the_end(config)
             )
-            if self._obstacle():
+            if self._need_for_fork():
                 self._risk = doubt
             else:
-                self._spawn(doubt)
+                self._rule_out_fork(doubt)
 
     @property
-    def spawns(self) -> bool:
-        return bool(self._why_spawn)
+    def forks(self) -> bool:
+        return not self._why_not_fork
+
+    @property
+    def preloads(self) -> bool:
+        if self._automatic:
+            return not self.forks and not reason_against_any_fork()
+        return self._settings.start == "preload"
 
     def look_at_threads(self) -> None:
         """After the first fork, for which some libraries stop theirs."""
-        if self._automatic and not self._why_spawn:
-            self._spawn(self._collection.fork_safety.native())
+        if self._automatic and self.forks:
+            self._rule_out_fork(self._collection.fork_safety.native())
 
-    def notice(self) -> Notice:
+    def carry_fixtures(self, items: Sequence[pytest.Item]) -> list[carried_fixtures.Carried]:
+        try:
+            return carried_fixtures.pack(items, self._settings.share_fixtures)
+        except ValueError as error:
+            raise self._refusal(f"--outlast-share-fixture: {error}", str(self._why_not_fork)) from None
+
+    def notice(self, preloaded: Preloaded | None) -> Notice:
         workers = f"{self._jobs} worker{'s' * (self._jobs > 1)}"
-        if self._why_spawn and self._automatic:
-            return Notice(f"{workers}, spawned because a fork is unsafe: {self._why_spawn}")
-        if self._risk:
-            return Notice(f"{workers}, forked although {self._risk}, since {self._obstacle()}")
-        return Notice(f"{workers}, {'spawned' if self._why_spawn else 'forked'}", routine=True)
+        if self.forks and self._risk:
+            return Notice(f"{workers}, forked although {self._risk}, since {self._need_for_fork()}")
+        if self.forks:
+            return Notice(f"{workers}, forked", routine=True)
+        text = f"{workers}, {'preloaded' if preloaded else 'spawned'}"
+        if self._automatic:
+            text += f" because a fork is unsafe: {self._why_not_fork}"
+        remarks = (
+            [f"; {name} is not preloaded: {why}" for name, why in preloaded.left_out.items()]
+            if preloaded
+            else []
+        )
+        if self.preloads and not preloaded:
+            remarks = ["; preloading the libraries crashed or took too long"]
+        return Notice(text + "".join(remarks), routine=not (self._automatic or remarks))
 
-    def _spawn(self, why: str | None) -> None:
-        if why and (obstacle := self._obstacle()):
-            advice = " If forking is safe all the same, add --outlast-start fork." * self._automatic
-            raise pytest.UsageError(f"{obstacle}, but they are spawned: {why}.{advice}")
-        self._why_spawn = self._why_spawn or why
+    def _rule_out_fork(self, why: str | None) -> None:
+        if why and (refusal := self._collection.given_plugins.refusal):
+            raise self._refusal(refusal, why)
+        self._why_not_fork = self._why_not_fork or why
 
-    def _obstacle(self) -> str | None:
+    def _refusal(self, obstacle: str, why: str) -> pytest.UsageError:
+        advice = " If forking is safe all the same, add --outlast-start fork." * self._automatic
+        return pytest.UsageError(f"{obstacle}, so workers must be forked. They are not: {why}.{advice}")
+
+    def _need_for_fork(self) -> str | None:
         if self._settings.share_fixtures:
-            return "--outlast-share-fixture needs forked workers"
-        refusal = self._collection.given_plugins.refusal
-        return refusal and f"{refusal} and so needs forked workers"
+            return "fixtures are shared"
+        return self._collection.given_plugins.refusal
 
     def _variable_read(self) -> str | None:
         for variable, module in self._collection.fork_safety.readers.items():

@@ -59,7 +59,7 @@ def worker_pool(
         except OSError as error:
             raise pytest.UsageError(f"outlast cannot start {jobs} workers: {error}") from None
         method.look_at_threads()
-        if method.spawns:
-            launcher.spawn_from_now_on(scratch, adapters, collection)
-        events.emit(method.notice())
+        if not method.forks:
+            launcher.spawn_from_now_on(scratch, adapters, collection, method.carry_fixtures(items))
+        events.emit(method.notice(pool.preload(launcher.preload(collection)) if method.preloads else None))
         yield pool

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -22,22 +23,24 @@ _CUDA_NOT_INITIALISED = 3
 class ForkSafety:
     """Watches for threads, a CUDA driver, and reads of what differs between workers."""
 
-    def __init__(self, variables: set[str]) -> None:
-        """`variables` differ from worker to worker, so a value read now would be wrong in a fork."""
+    def __init__(self, variables: frozenset[str] | None) -> None:
+        """`variables` differ from worker to worker, so a value read now would be wrong in a fork. None is all."""
         self.readers: dict[str, str] = {}  # by variable
         self._born: dict[int | str | None, str] = dict.fromkeys(_threads(), "")
         self._cuda: str | None = None
         self._plain_environ = type(os.environ)
         os.environ.__class__ = _watching(self._plain_environ, variables, self.readers)
 
-    def look(self, place: str) -> None:
-        """Blame `place` for whatever is new since the last look."""
-        for thread in _threads():
-            if thread not in self._born:
-                self._born[thread] = place
-                self._born.setdefault(_name_of(thread), place)  # gRPC replaces its threads at a fork
+    def look(self, place: str) -> bool:
+        """Blame `place` for whatever is new since the last look. Returns whether anything is."""
+        new = [thread for thread in _threads() if thread not in self._born]
+        for thread in new:
+            self._born[thread] = place
+            self._born.setdefault(_name_of(thread), place)  # gRPC replaces its threads at a fork
         if self._cuda is None and _cuda_is_initialised():
             self._cuda = place
+            return True
+        return bool(new)
 
     def stop_watching(self) -> None:
         os.environ.__class__ = self._plain_environ
@@ -50,8 +53,6 @@ class ForkSafety:
 
     def native(self) -> str | None:
         """To be asked after a fork, for which pools such as OpenBLAS's have stopped their threads."""
-        if sys.platform == "darwin":
-            return "system libraries on macOS do not survive a fork"
         if self._cuda is not None:
             return f"CUDA was initialised by {self._cuda}"
         if self._native_threads():
@@ -72,6 +73,18 @@ class ForkSafety:
     def _by(self, thread: int | str | None) -> str:
         place = self._born.get(thread)
         return f" by {place}" if place else ""
+
+
+def reason_against_any_fork() -> str | None:
+    """Even of a fresh interpreter."""
+    if sys.platform == "darwin":
+        return "system libraries on macOS do not survive a fork"
+    options = os.environ.get("ASAN_OPTIONS", "") + os.environ.get("LSAN_OPTIONS", "")
+    if hasattr(ctypes.CDLL(None), "__lsan_do_leak_check") and not re.search(
+        "detect_leaks=(0|false|no)", options
+    ):
+        return "LeakSanitizer would report the locks that Python leaks in a fork"
+    return None
 
 
 def _threads() -> list[int]:
@@ -99,21 +112,21 @@ def _cuda_is_initialised() -> bool:
         return False
 
 
-def _watching(plain: Any, variables: set[str], readers: dict[str, str]) -> type:
+def _watching(plain: Any, variables: frozenset[str] | None, readers: dict[str, str]) -> type:
     being_copied: set[str] = set()
 
     class Watching(plain):  # type: ignore[misc]
         def __iter__(self) -> Iterator[str]:
             being_copied.clear()
             for key in plain.__iter__(self):
-                if key in variables:
+                if variables is None or key in variables:
                     being_copied.add(key)
                 yield key
 
         def __getitem__(self, key: str) -> Any:
             if key in being_copied:
                 being_copied.remove(key)
-            elif key in variables:
+            elif variables is None or key in variables:
                 frame = sys._getframe(1)  # noqa: SLF001
                 while frame.f_back and frame.f_globals.get("__name__") in (
                     "os",
