@@ -1,5 +1,6 @@
 """The plugin that is registered once outlast is switched on."""
 
+import contextlib
 import gc
 import os
 from collections.abc import Generator
@@ -11,6 +12,7 @@ from outlast._pytest.common import loaded_files
 from outlast._pytest.compat import internals, plugins, replaced, versions, xdist
 from outlast._pytest.main.collect import selection
 from outlast._pytest.main.collect.collection import Collection
+from outlast._pytest.main.collect.rewrite_ahead import RewriteAhead
 from outlast._pytest.main.results.console import Console
 from outlast._pytest.main.run import Run
 from outlast._pytest.main.settings import read_settings
@@ -77,6 +79,11 @@ class MainPlugin:
 
     def pytest_configure(self, config: pytest.Config) -> None:
         replaced.register_markers(config)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self, session: pytest.Session) -> Generator[None, Any, Any]:
+        with contextlib.closing(RewriteAhead(session, self._collection.not_cached)):
+            return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:

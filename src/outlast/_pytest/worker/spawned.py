@@ -28,6 +28,7 @@ from outlast._pytest.compat import (
     xdist,
 )
 from outlast._pytest.compat.carried_fixtures import Carried
+from outlast._pytest.compat.rewriting import Rewriter, Rewritten
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
@@ -48,6 +49,7 @@ class Invocation(NamedTuple):
     random_state: Any
     plugin_data: dict[str, Any]
     fixtures: list[Carried]
+    rewritten: dict[Path, Rewritten]
 
 
 def python(module: str) -> list[str]:
@@ -142,6 +144,7 @@ class SpawnedPlugin:
         self._adapters = plugins.named(early_config, self._invocation.plugin_data)
         isolation.take_identity(early_config, self._spec)
         xdist.prepare(early_config)
+        self._stop_intercepting = Rewriter(early_config).intercept(lambda: self._invocation.rewritten, None)
         loaded_files.watch_loads(pytest.MonkeyPatch())
         for adapter in self._adapters:
             adapter.spawned(self._invocation.plugin_data[adapter.name])
@@ -173,6 +176,7 @@ class SpawnedPlugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        self._stop_intercepting()
         collected = match_items(self._invocation, session.items)._replace(errors="\n".join(self._problems))
         if unfit := self._why_not_preloaded(collected):
             self._scratch.path(self._spec.slot, "unfit").write_bytes(os.fsencode(unfit))

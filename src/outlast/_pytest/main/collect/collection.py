@@ -2,6 +2,7 @@
 
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from outlast._pytest.common.heap import RaisedThresholds
 from outlast._pytest.common.randomness import Randomness
 from outlast._pytest.compat.early_checks import EarlyChecks
 from outlast._pytest.compat.plugin_objects import GivenPlugins
+from outlast._pytest.compat.rewriting import Rewritten
 from outlast._pytest.compat.shared_names import SharedNames
 from outlast._pytest.fork_server.fork_safety import ForkSafety
 from outlast._pytest.fork_server.open_files import OpenFiles
@@ -20,6 +22,7 @@ class Collection:
         self.began = time.time()
         self.path = list(sys.path)
         self.items: list[pytest.Item] = []  # in the order found
+        self.not_cached: dict[Path, Rewritten] = {}  # rewritten files whose bytecode pytest could not keep
         self.randomness = Randomness()
         self.given_plugins = GivenPlugins(config)
         self.fork_safety = ForkSafety(per_worker_variables)

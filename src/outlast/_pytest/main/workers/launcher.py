@@ -51,6 +51,7 @@ class Launcher:
             collection.randomness.start,
             {adapter.name: adapter.data_for_spawned() for adapter in adapters},
             fixtures,
+            collection.not_cached,
         )
         self._command = spawned.command(config, scratch, invocation, self._settings.runner_prefix)
         self._environment = spawned.common_hash_seed()
