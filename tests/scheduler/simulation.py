@@ -96,6 +96,12 @@ class Simulation:
             assert unit not in leased and unit not in self.settled
             assert lease.quiet == bool(unit.failures)
             oversized = any(amount > pool.budget.get(name, amount) for name, amount in unit.needs.items())
+            devices = [pool.device_budgets.get(pool.device_of(slot), {}) for slot in range(pool.slots)]
+            roomy = [
+                all(need <= each.get(name, need) for name, need in unit.needs.items()) for each in devices
+            ]
+            assert roomy[lease.slot] or not any(roomy) or oversized, "a larger device would have held it"
+            oversized |= not any(roomy)
             assert lease.exclusive == (unit.exclusive or oversized or lease.quiet)
 
     def check_leases(self):
@@ -105,8 +111,13 @@ class Simulation:
             own = [lease for lease in leases if lease.pool == name]
             assert len({lease.slot for lease in own}) == len(own)
             assert all(0 <= lease.slot < pool.slots for lease in own)
-            for resource, limit in pool.budget.items():
-                needs = [max(unit.needs.get(resource, 0) for unit in lease.units) for lease in own]
-                assert len(own) == 1 or sum(needs) <= limit
+            budgets = [(pool.budget, own)] + [
+                (budget, [lease for lease in own if pool.device_of(lease.slot) == device])
+                for device, budget in pool.device_budgets.items()
+            ]
+            for budget, sharing in budgets:
+                for resource, limit in budget.items():
+                    needs = [max(unit.needs.get(resource, 0) for unit in lease.units) for lease in sharing]
+                    assert len(own) == 1 or sum(needs) <= limit
             neighbours = [lease for lease in leases if self.pools[lease.pool].machine == pool.machine]
             assert len(neighbours) == 1 or not any(lease.exclusive for lease in neighbours)

@@ -31,7 +31,9 @@ def any_amounts(random):
 
 def any_pool(random):
     machine, longest_lease = random.choice(["here", "there"]), random.choice([1, 3, 100])
-    return Pool(random.randint(1, 4), any_amounts(random), machine, longest_lease)
+    devices = random.choices("xyz", k=random.choice([0, 0, 1, 2, 3]))
+    budgets = {device: any_amounts(random) for device in devices}
+    return Pool(random.randint(1, 5), any_amounts(random), machine, longest_lease, devices, budgets)
 
 
 def any_unit(random, rank):
@@ -82,6 +84,43 @@ def test_a_large_request_is_not_starved(large):
     first, second = leases(scheduler.handle(Added(units)))
     assert not leases(complete(scheduler, first))
     assert payloads(complete(scheduler, second)) == [[2]]
+
+
+def two_devices(slots, x=8, y=8, **more):
+    return Pool(slots, devices="xy", device_budgets={"x": {"vram": x}, "y": {"vram": y}}, **more)
+
+
+@pytest.mark.parametrize(
+    ("pool", "need", "slots"),
+    [
+        (two_devices(6), 6, [0, 1]),
+        (two_devices(6), 4, [0, 1, 2, 3]),
+        (two_devices(6, x=4, y=16), 6, [1, 3]),
+        (two_devices(6, x=4), 9, [1]),
+        (two_devices(6, budget={"vram": 8}), 6, [0]),
+        (Pool(6, devices="xxy", device_budgets={"x": {"vram": 8}, "y": {"vram": 8}}), 6, [0, 2]),
+    ],
+)
+def test_each_device_is_filled_to_its_own_budget(pool, need, slots):
+    units = [Unit(rank, rank, needs={"vram": need}) for rank in range(9)]
+    assert [lease.slot for lease in leases(Scheduler({"": pool}).handle(Added(units)))] == slots
+
+
+def test_a_large_request_drains_one_device_while_the_other_goes_on():
+    for random in seeded(50):
+        units = [Unit(rank, rank, needs={"vram": 8 if rank == 6 else 2}) for rank in range(200)]
+        scheduler = Scheduler({"": two_devices(8)})
+        running = leases(scheduler.handle(Added(units)))
+        assert len(running) == 7
+        while not any(units[6] in lease.units for lease in running):
+            started = leases(complete(scheduler, running.pop(random.randrange(len(running)))))
+            assert all(lease.slot % 2 or units[6] in lease.units for lease in started)
+            running += started
+
+
+def test_a_large_group_does_not_ride_behind_other_units():
+    units = [Unit(rank, rank, group="g" if rank > 2 else None) for rank in range(30)]
+    assert payloads(Scheduler({"": Pool(1, longest_lease=9)}).handle(Added(units))) == [[0, 1, 2]]
 
 
 def test_a_unit_passes_one_that_waits_for_something_else():

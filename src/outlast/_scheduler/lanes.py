@@ -24,6 +24,9 @@ class Lane(Generic[T]):
         self.cost = 0.0
         self._heap: list[tuple[int, int, Unit[T]]] = []
         self._arrivals = count()
+        self._groups: dict[
+            Hashable, tuple[int, float]
+        ] = {}  # the units of each that are here, and their cost
 
     def __bool__(self) -> bool:
         return bool(self._heap)
@@ -34,21 +37,32 @@ class Lane(Generic[T]):
 
     def push(self, unit: Unit[T]) -> None:
         self.cost += unit.cost
+        if unit.group is not None:
+            self._count(unit, 1)
         heapq.heappush(self._heap, (unit.rank, next(self._arrivals), unit))
 
     def pop(self) -> Unit[T]:
         unit = heapq.heappop(self._heap)[2]
         self.cost -= unit.cost
+        if unit.group is not None:
+            self._count(unit, -1)
         return unit
+
+    def _count(self, unit: Unit[T], change: int) -> None:
+        size, cost = self._groups.pop(unit.group, (0, 0.0))
+        if size + change:
+            self._groups[unit.group] = (size + change, cost + change * unit.cost)
 
     def pop_neighbours(self, cost: float, most: int) -> list[Unit[T]]:
         """The head and the units that follow it directly, up to `cost` and `most`, and to its group's end."""
         units = [self.pop()]
         spent = units[0].cost
         while self._heap and (unit := self.head).rank == units[-1].rank + 1:
-            same_group = unit.group is not None and unit.group == units[-1].group
-            if not same_group and (len(units) >= most or spent + unit.cost > cost or unit.breaker):
-                break
+            if unit.group is None or unit.group != units[-1].group:
+                # A large group behind other units would be handed back and forth with each of them.
+                size, more = (1, unit.cost) if unit.group is None else self._groups[unit.group]
+                if len(units) + size > most or spent + more > cost or unit.breaker:
+                    break
             units.append(self.pop())
             spent += unit.cost
         return units

@@ -44,6 +44,11 @@ class Pool:
     budget: Mapping[str, float] = field(default_factory=dict)
     machine: str = ""  # an exclusive lease overlaps nothing in any pool of its machine
     longest_lease: int = 1  # in units; a group may exceed it
+    devices: Sequence[str] = ()  # dealt round the slots; one may be listed twice
+    device_budgets: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # shared by its slots
+
+    def device_of(self, slot: int) -> str:
+        return self.devices[slot % len(self.devices)] if self.devices else ""
 
 
 @dataclass(frozen=True, slots=True)

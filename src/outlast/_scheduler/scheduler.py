@@ -183,7 +183,8 @@ class Scheduler(Generic[T]):
     def _start_one(self) -> bool:
         """Start or defer the first units that can be. Failing that, recall a lease for an idle slot."""
         closed = set(self._sole)
-        reserved: dict[str, dict[str, float]] = {name: {} for name in self._budgets}
+        for budget in self._budgets.values():
+            budget.forget_reservations()
         for lane in self._ready.in_order():
             if self._breakers.holds(lane.head):
                 with self._ready.changing(lane):
@@ -200,13 +201,11 @@ class Scheduler(Generic[T]):
                     return True
                 closed.add(machine)
             elif budget.has_slot:
-                waiting = reserved[lane.pool]
-                if budget.fits(lane.share, waiting):
+                if budget.fits(lane.share):
                     self._lease_from(lane)
                     return True
-                for name, amount in lane.share.items():
-                    waiting[name] = waiting.get(name, 0) + amount
-        self._recall_longest(reserved)
+                budget.reserve(lane.share)
+        self._recall_longest()
         return False
 
     def _lease_from(self, lane: Lane[T]) -> None:
@@ -221,6 +220,8 @@ class Scheduler(Generic[T]):
         self, units: list[Unit[T]], holds: Mapping[str, float], exclusive: bool, quiet: bool = False
     ) -> None:
         budget = self._budgets[units[0].pool]
+        if exclusive:
+            budget.forget_reservations()
         lease = Lease(units[0].pool, budget.take(holds), units, holds, exclusive, quiet, len(units))
         for unit in units:
             unit._lease = lease
@@ -232,7 +233,7 @@ class Scheduler(Generic[T]):
             self._quiet = lease
         self._commands.append(model.Start(lease))
 
-    def _recall_longest(self, reserved: Mapping[str, Mapping[str, float]]) -> None:
+    def _recall_longest(self) -> None:
         for name, budget in self._budgets.items():
             if budget.pool.longest_lease == 1 or not budget.has_slot:
                 continue
@@ -243,7 +244,7 @@ class Scheduler(Generic[T]):
                 and lease._unfinished > 1
                 and not lease._recall
                 and not lease.exclusive
-                and budget.fits(lease.holds, reserved[name])
+                and budget.fits(lease.holds)
             ]
             if worthwhile:
                 longest = max(worthwhile, key=lambda lease: lease._unfinished)
