@@ -7,12 +7,12 @@ from collections import Counter
 import pytest
 
 from outlast._pytest.ipc.messages import Details
-from outlast._pytest.ipc.scratch import PHASE, Phase
 from outlast._pytest.main import events as ev
 from outlast._pytest.main.model import Test
 from outlast._pytest.main.schedule.controller import Controller
 from outlast._pytest.main.schedule.executor import Stop
 from outlast._pytest.main.workers.executor import LocalExecutor, Policy
+from outlast._scheduler.lanes import Lane
 from outlast._scheduler.model import Outcome, Pool, Unit
 from outlast._scheduler.scheduler import Stalled
 from pytest_plugin.main.schedule.fakes import FakeExecutor, FakePool, spec_for
@@ -85,7 +85,13 @@ class Simulation:
             }
             for index in range(len(self.tests), len(self.tests) + size):
                 self.tests.append(Test(None, index, f"t{index}", 0, chance.randint(0, 2), **shared))
-        self.limits = Pool(chance.randint(1, 4), {"vram": 8}, longest_lease=chance.choice([1, 5, 100]))
+        slots, longest = chance.randint(1, 4), chance.choice([1, 5, 100])
+        self.limits = chance.choice(
+            [
+                Pool(slots, {"vram": 8}, "", longest),
+                Pool(slots, {}, "", longest, "xy", dict.fromkeys("xy", {"vram": 8})),
+            ]
+        )
         self.pool = FakePool(self.tests, chance, self.check)
         self.stop, self.may_stop = Stop.NONE, chance.random() < 0.3
         self.attempts, self.settled, self.finals = Counter(), Counter(), Counter()
@@ -135,9 +141,10 @@ class Simulation:
                 assert len(alive) == 1, f"a worker is alive beside the retry of {test}"
             if test.serial or test.needs.get("vram", 0) > 8:
                 assert running == [test], f"something runs beside {test}"
-        # A test holds its share until it asks for the next; only its wider fixtures are torn down after that.
-        holding = [p.test for p in alive if p.test and p.row[PHASE] == Phase.CALL]
-        assert len(holding) == 1 or sum(test.needs.get("vram", 0) for test in holding) <= 8
+        # A process keeps the most that it has used, until it exits.
+        for device in self.limits.devices or [""]:
+            there = [p for p in alive if p.ran and self.limits.device_of(p.spec.slot) == device]
+            assert sum(min(max(t.needs.get("vram", 0) for t in p.ran), 8) for p in there) <= 8
 
 
 @pytest.mark.parametrize("first", range(0, 300, 100))
@@ -148,3 +155,20 @@ def test_invariants_hold_after_every_event(first):
         except AssertionError as error:
             error.add_note(f"seed {seed}")
             raise
+
+
+@pytest.mark.parametrize("slots", [1, 3])
+def test_a_large_group_is_not_queued_again_for_each_of_its_workers(monkeypatch, slots):
+    tests = [
+        Test(None, index, f"t{index}", 0, 0, group="g" if index >= 20 else None) for index in range(2020)
+    ]
+    queued, push, numbers = Counter(), Lane.push, itertools.count(1)
+    monkeypatch.setattr(Lane, "push", lambda lane, unit: queued.update([unit.group]) or push(lane, unit))
+    events, ended = ev.Events(), []
+    events.on(ev.AttemptEnded, lambda event: ended.append(event.attempt))
+    policy = Policy(lambda lease: spec_for(next(numbers), lease), lambda test: test.index, False)
+    executor = LocalExecutor(FakePool(tests, random.Random(0), bool), policy)
+    units = [Unit(test, test.index, group=test.group) for test in tests]
+    Controller(executor, Pool(slots, longest_lease=1000), events.emit, lambda: Stop.NONE).run(units)
+    assert [attempt.test for attempt in ended if attempt.test.group] == tests[20:]
+    assert next(numbers) > 200 and queued["g"] == 2000

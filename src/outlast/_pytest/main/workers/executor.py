@@ -2,11 +2,12 @@
 
 Each `poll`:
 
-1. puts each new lease to work in its slot: in the worker that waits there, or in a new one once it may start;
-2. lets every waiting worker that has no lease go, so an idle worker never holds memory or a device;
+1. lets every waiting worker go that has no lease to suit it, so an idle worker never holds memory or a device;
+2. puts each new lease to work in its slot: in the worker that waits there, or in a new one once it may start;
 3. yields what the workers have done.
 
 A lease is released when its worker asks for more, which is before the result of its last test is known.
+It is also released when its worker has gone, unless all that is left is one group, which may be of any length.
 """
 
 from collections import deque
@@ -41,6 +42,7 @@ class _Assignment:
     backlog: deque[Test]  # not yet given to a worker
     worker: WorkerProxy | None = None
     held_up_by: str = ""
+    recalled: bool = False  # all of it is wanted back
 
     def units(self, tests: Iterable[Test]) -> list[Unit[Test]]:
         wanted = set(tests)
@@ -81,12 +83,17 @@ class LocalExecutor:
 
     def poll(self) -> Iterator[ExecutorEvent]:
         yield from self._send()
+        for slot, worker in self._pool.workers.items():
+            if (assignment := self._assignments.get(slot)) is None:
+                if worker.state is State.WAITING:
+                    worker.quit()
+            elif not assignment.worker and not (
+                worker.usable and self._suits(self._served[slot], assignment.lease)
+            ):
+                worker.quit()
         for slot, assignment in self._assignments.items():
             if assignment.worker is None:
                 self._assign(slot, assignment)
-        for slot, worker in self._pool.workers.items():
-            if worker.state is State.WAITING and slot not in self._assignments:
-                worker.quit()
         if self._outbox or not self._pool.workers:
             return
         for worker, event in self._pool.poll():
@@ -107,8 +114,6 @@ class LocalExecutor:
 
     def _assign(self, slot: int, assignment: _Assignment) -> None:
         lease, worker = assignment.lease, self._pool.workers.get(slot)
-        if worker and not (worker.usable and self._suits(self._served[slot], lease)):
-            worker.quit()
         if obstacle := self._obstacle(lease, worker):
             if self._log and obstacle != assignment.held_up_by:
                 self._log.debug("slot %d is idle, since %s", slot, obstacle)
@@ -121,7 +126,7 @@ class LocalExecutor:
             self._outbox.append(WorkerStarted(worker.spec.number, slot))
         assignment.worker, self._served[slot] = worker, lease
         first = lease.units[0]
-        worker.set_attempt(first.failures + 1)
+        worker.set_attempt(first.failures + 1 if lease.quiet else 1)
         if lease.quiet:
             self._outbox.append(RetryStarted(first.payload, first.failures))
         self._feed(assignment, worker)
@@ -170,6 +175,7 @@ class LocalExecutor:
         if not assignment or assignment.lease is not lease:
             return
         worker, backlog = assignment.worker, assignment.backlog
+        assignment.recalled |= everything
         if worker and worker.usable and worker.queue and not self._stop:
             everything &= worker.queue[0].group is None  # a group that has begun needs this worker's state
         if worker is None and everything:
@@ -219,4 +225,14 @@ class LocalExecutor:
             yield StopRequest(StopKind.NO_WORKER, words + worker.last_words())
         assignment = self._assignments.get(slot)
         if assignment and assignment.worker is worker:
-            self._release(assignment, [*worker.queue, *assignment.backlog])
+            rest = assignment.backlog
+            rest.extendleft(reversed(worker.queue))
+            if (
+                rest
+                and rest[0].group is not None
+                and rest[0].group == rest[-1].group
+                and not assignment.recalled
+            ):
+                assignment.worker = None
+            else:
+                self._release(assignment, rest)
