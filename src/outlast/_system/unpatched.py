@@ -23,6 +23,7 @@ class real:
         os.ftruncate,
     )
     fork, getpid, waitpid, set_handler = os.fork, os.getpid, os.waitpid, staticmethod(signal.signal)
+    listdir = os.listdir
     monotonic, sleep = time.monotonic, time.sleep
     poll, socketpair = select.poll, _socket.socketpair
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from outlast._pytest.ipc import pickling
-from outlast._pytest.ipc.scratch import Phase, Scratch
+from outlast._pytest.ipc.scratch import SAMPLED, Phase, Scratch
 from outlast._system.unpatched import readable, real
 
 # An entry of the queue is a test's index and three flags.
@@ -47,7 +47,7 @@ class MainEnd:
         self.take_back()
         drain(self._reports)
         self._inbox = pickling.Inbox()
-        self.row[:] = array.array("d", [0, Phase.STARTING, -1, 0, 0, 0, 0, 1])
+        self.row[:SAMPLED] = array.array("d", [0, Phase.STARTING, -1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0])
         # Removed, not emptied: the last worker's children may still write to them.
         for name in ("stdout", "stderr", "log", "stacks", "wrapper"):
             self.path(name).unlink(missing_ok=True)

@@ -94,6 +94,10 @@ class PartialReports(NamedTuple):
 PlainPass = tuple[tuple[str, int | None, str], Any, list[tuple[float, float, float]]]
 
 
+# The most device memory that a worker held during a test, and whether the test needs that much, or at most that.
+DevicePeak = tuple[int, bool]
+
+
 class TestDone(NamedTuple):
     """The commonest message travels as a bare tuple, which pickles several times faster."""
 
@@ -104,6 +108,7 @@ class TestDone(NamedTuple):
     peak: int  # the most that this test added to the worker's memory
     grown: int  # the most that the worker had grown by during it
     details: Details | None
+    vram: DevicePeak | None
 
 
 class NotCollected(NamedTuple):
@@ -143,6 +148,7 @@ class ExitReason(StrEnum):
     TIMEOUT = "after a timeout"
     DIED_IDLE = "after dying between tests"
     MEMORY = "for growing too large"
+    DEVICE_MEMORY = "for holding too much device memory"
     BATCH = "at the end of a batch"
     ALWAYS = "after every test"
     FRESH = "for a test that wants its own"

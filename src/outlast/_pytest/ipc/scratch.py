@@ -12,7 +12,12 @@ from enum import IntEnum
 from pathlib import Path
 
 # The fields of a slot's row of `status`. The main process writes the last three.
-PID, PHASE, INDEX, SINCE, CALL_SINCE, STOPPED, FAILURES, ATTEMPT = _FIELDS = range(8)
+PID, PHASE, INDEX, SINCE, CALL_SINCE, STOPPED, FAILURES, ATTEMPT = range(8)
+# Then memory, in bytes. The main process writes the first two, and the device monitor the rest. SAMPLED is when
+# that last looked, below zero if it learned nothing, and 0 where there is no monitor. It outlasts the worker.
+CHILDREN, VRAM_LIMIT, VRAM, VRAM_PEAK, VRAM_SHARED, SAMPLED = range(ATTEMPT + 1, ATTEMPT + 7)
+_FIELDS = range(SAMPLED + 1)
+SAMPLE_REQUESTS = "sample"  # a pipe to the device monitor
 
 
 class Phase(IntEnum):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from outlast._pytest.compat.reporters import subtest_of
-from outlast._pytest.ipc.messages import Details, PlainPass, Report
+from outlast._pytest.ipc.messages import Details, DevicePeak, PlainPass, Report
 from outlast._scheduler.model import NOTHING, Outcome
 
 UNKNOWN_SECONDS = 0.002  # the ledger keeps no time for quick tests
@@ -47,6 +47,7 @@ class Attempt:
     peak: int | None = None
     grown: int = 0
     details: Details | None = None
+    vram: DevicePeak | None = None
     number: int = 1
     called_exit: bool = False  # it was cancelled by its own `pytest.exit`
 

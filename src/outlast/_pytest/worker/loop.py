@@ -31,7 +31,7 @@ from outlast._pytest.ipc.messages import (
 from outlast._pytest.ipc.scratch import ATTEMPT, FAILURES, INDEX, PHASE, PID, SINCE, STOPPED, Phase, Scratch
 from outlast._pytest.worker import isolation
 from outlast._pytest.worker.forwarder import Forwarder
-from outlast._pytest.worker.memory import MemoryMeter
+from outlast._pytest.worker.memory import DeviceMeter, MemoryMeter
 from outlast._pytest.worker.session_hooks import SessionEnd
 from outlast._system.unpatched import real
 
@@ -94,7 +94,7 @@ class Worker:
                 adapter.worker_started(self._scratch, spec)
             self._config.hook.pytest_outlast_worker_start(config=self._config, slot=spec.slot)
             self._session_end = SessionEnd(self._session, configured_here=bool(spec.command))
-            self._memory = MemoryMeter()
+            self._memory, self._device = MemoryMeter(self._row), DeviceMeter(self._scratch, spec.slot)
             if spec.start_after:
                 self._wait_for(*spec.start_after)
             # Without asking: the first tests may still be on their way, and asking would end their lease.
@@ -150,12 +150,21 @@ class Worker:
             forwarder.details.errors.append("it raised session.testsfailed, as soft assertions do")
         if added := self._added.take():
             forwarder.details.errors.append(added)
+        forwarder.waited += self._device.sample()
         seconds = real.monotonic() - started - forwarder.waited
         for adapter in self._adapters:
             if (data := adapter.test_finished()) is not None:
                 forwarder.details.plugin_data[adapter.name] = data
         reports, peaks = forwarder.take_reports(), self._memory.peaks(seconds)
-        done = (reports, forwarder.failed, started, seconds, *peaks, forwarder.take_details())
+        done = (
+            reports,
+            forwarder.failed,
+            started,
+            seconds,
+            *peaks,
+            forwarder.take_details(),
+            self._device.peak(),
+        )
         self._channel.send(done, urgent=forwarder.failed)
         row[PHASE] = Phase.BETWEEN
         internals.forget_output(item)
@@ -209,14 +218,18 @@ class Worker:
         return ExitReason.FINISHED if self._session.shouldfail or self._session.shouldstop else None
 
     def _exit_for_limit(self) -> ExitReason | None:
-        (when, batch_size, max_rss), growth = self._spec.recycling, self._memory.growth()
+        when, batch_size, max_rss = self._spec.recycling
+        too_large = self._memory.has_outgrown(max_rss)
+        self._forwarder.waited += self._device.sample()
         if when == "always":
             return ExitReason.ALWAYS
         if self._entry & channel.FRESH:
             return ExitReason.FRESH
         if batch_size and self._count >= batch_size:
             return ExitReason.BATCH
-        return ExitReason.MEMORY if max_rss and growth > max_rss else None
+        if too_large:
+            return ExitReason.MEMORY
+        return ExitReason.DEVICE_MEMORY if self._device.is_over_limit() else None
 
     def _take_entry(self) -> None:
         entry = self._channel.take()

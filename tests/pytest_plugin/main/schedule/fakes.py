@@ -89,7 +89,7 @@ class FakeWorker:
             recycled = failed or self.random.random() < 0.05
             entry = channel.QUIT if recycled else (yield from self._take(ask=True))
             yield
-            self.sent.append(([], failed, 0, 0, 0, 0, None))
+            self.sent.append(([], failed, 0, 0, 0, 0, None, None))
             self.test = None
             yield
         self.sent.append(WorkerExiting(ExitReason.FINISHED, [], {}, {}))

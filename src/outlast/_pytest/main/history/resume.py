@@ -113,7 +113,16 @@ class Resumer:
             outcome = Outcome.PASSED if row.outcome == "skipped" else Outcome(row.outcome)
             where = (row.slot, row.worker, row.place)
             attempt = Attempt(
-                test, outcome, reports, *where, row.started, row.seconds, row.peak, 0, details, row.number
+                test,
+                outcome,
+                reports,
+                *where,
+                row.started,
+                row.seconds,
+                row.peak,
+                0,
+                details,
+                number=row.number,
             )
             attempts.setdefault(test, []).append(attempt)
             if row.final:

@@ -1,0 +1,81 @@
+"""Who is below whom, and how much memory they add, cheaply enough to ask ten times a second. Linux only.
+
+Only a process that is new since the last look is read. `stat` and `statm` take no lock that a process stuck in a
+driver could hold, as `smaps` does.
+"""
+
+import mmap
+import os
+from collections import defaultdict
+
+from outlast._system.unpatched import real
+
+_PARENT, _FLAGS = 1, 6  # among the fields of `stat` that follow the name
+_FORKED_WITHOUT_EXEC = 0x40
+
+
+class ProcessTable:
+    def __init__(self) -> None:
+        self._listing: list[str] = []
+        self._parents: dict[int, int] = {}
+        self._children: dict[int, list[int]] = {}
+        self._inherited: dict[int, int] = {}  # by a fork, in bytes
+
+    def refresh(self) -> None:
+        try:
+            listing = real.listdir("/proc")
+        except OSError:
+            return
+        if listing == self._listing:
+            return
+        self._listing, known, self._parents = listing, self._parents, {}
+        self._children = defaultdict(list)
+        for pid in map(int, filter(str.isdigit, listing)):
+            parent = self._parents[pid] = known[pid] if pid in known else _stat(pid, _PARENT)
+            self._children[parent].append(pid)
+        self._inherited = {pid: size for pid, size in self._inherited.items() if pid in self._parents}
+
+    def __contains__(self, pid: object) -> bool:
+        return pid in self._parents
+
+    def below(self, pid: int) -> list[int]:
+        found = list(self._children.get(pid, ()))
+        for each in found:
+            # A number that is used again could close a circle.
+            found += (child for child in self._children.get(each, ()) if child != pid)
+        return found
+
+    def memory_below(self, pid: int) -> dict[int, int]:
+        """Each descendant's private memory. Of a fork, only what it has beyond its parent's counts."""
+        sizes = {}
+        for child in self.below(pid):
+            # In this order, since a program that is just being started has its parent's size until the exec.
+            forked, size = _stat(child, _FLAGS) & _FORKED_WITHOUT_EXEC, _private(child)
+            if forked:
+                if child not in self._inherited:
+                    self._inherited[child] = min(size, _private(self._parents[child]))
+                size -= self._inherited[child]
+            sizes[child] = max(size, 0)
+        return sizes
+
+
+def _stat(pid: int, field: int) -> int:
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    return int(fields[field]) if fields else 0
+
+
+def _private(pid: int) -> int:
+    pages = _read(f"/proc/{pid}/statm").split()
+    return (int(pages[1]) - int(pages[2])) * mmap.PAGESIZE if pages else 0
+
+
+def _read(path: str) -> bytes:
+    """Nothing, if the process has gone."""
+    try:
+        file = real.open(path, os.O_RDONLY)
+        try:
+            return real.read(file, 1024)
+        finally:
+            real.close(file)
+    except OSError:
+        return b""
