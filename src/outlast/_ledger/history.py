@@ -55,7 +55,16 @@ FORMAT = Format(
             # These two serve resuming, and lose a run's rows once it is whole. Their contents are private.
             "CREATE TABLE saved (run INTEGER NOT NULL, sequence INTEGER NOT NULL, data BLOB NOT NULL)",
             "CREATE TABLE stamps (run INTEGER NOT NULL, subject TEXT NOT NULL, stamp TEXT NOT NULL)",
-        ]
+        ],
+        [
+            # The most bytes of device memory that the worker held; NULL if that was not measured.
+            "ALTER TABLE attempts ADD COLUMN vram INTEGER",
+            # Where it ran; NULL for the machine of the main process.
+            "ALTER TABLE attempts ADD COLUMN machine TEXT",
+            "ALTER TABLE known ADD COLUMN vram INTEGER",
+            # Or else the test needs at most that much.
+            "ALTER TABLE known ADD COLUMN vram_exact INTEGER NOT NULL DEFAULT 0",
+        ],
     ],
 )
 
@@ -66,6 +75,8 @@ class Known(NamedTuple):
     seconds: float
     peak: int
     failed: bool
+    vram: int | None = None
+    vram_exact: bool = False
 
 
 class RunRow(NamedTuple):
@@ -96,6 +107,8 @@ class AttemptRow(NamedTuple):
     started: float
     seconds: float
     peak: int | None
+    vram: int | None = None
+    machine: str | None = None
 
 
 class History:
@@ -105,8 +118,11 @@ class History:
         self.connection = open_ledger(folder / FILE_NAME, FORMAT, write=write, patience=patience)
 
     def known(self) -> dict[str, Known]:
-        rows = self.connection.execute("SELECT test, seconds, peak, failed FROM known")
-        return {test: Known(seconds, peak, bool(failed)) for test, seconds, peak, failed in rows}
+        rows = self.connection.execute("SELECT test, seconds, peak, failed, vram, vram_exact FROM known")
+        return {
+            test: Known(seconds, peak, bool(failed), vram, bool(exact))
+            for test, seconds, peak, failed, vram, exact in rows
+        }
 
     def runs(self) -> list[RunRow]:
         """Newest first."""
@@ -150,7 +166,7 @@ class History:
     ) -> None:
         """`attempts` are `AttemptRow`s less their first field."""
         many = self.connection.executemany
-        many(f"INSERT INTO attempts VALUES ({run:d}{', ?' * 13})", attempts)
+        many(f"INSERT INTO attempts VALUES ({run:d}{', ?' * 15})", attempts)
         many(f"INSERT INTO saved VALUES ({run:d}, ?, ?)", saved)
         many(f"INSERT INTO stamps VALUES ({run:d}, ?, ?)", stamps)
         self.connection.execute("UPDATE runs SET attempts = attempts + ? WHERE id = ?", (len(attempts), run))
@@ -160,8 +176,10 @@ class History:
 
     def remember(self, tests: Mapping[str, Known | None], now: float) -> None:
         many = self.connection.executemany
-        rows = [(test, *past, now) for test, past in tests.items() if past]
-        many("REPLACE INTO known VALUES (?, ?, ?, ?, ?)", rows)
+        rows = [(test, now, *past) for test, past in tests.items() if past]
+        many(
+            f"REPLACE INTO known (test, seen, {', '.join(Known._fields)}) VALUES (?, ?, ?, ?, ?, ?, ?)", rows
+        )
         many("DELETE FROM known WHERE test = ?", [(test,) for test, past in tests.items() if not past])
 
     def end_run(

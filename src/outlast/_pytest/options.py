@@ -21,6 +21,7 @@ FLAGS = [
     ("runner-prefix", "CMD", "start each worker under a wrapper such as valgrind"),
     ("resource", "NAME=AMOUNT", "a budget that running tests share, such as vram=8GiB; repeatable"),
     ("devices", "VAR[=a,b]", "deal devices round the workers through this variable"),
+    ("device-resource", "NAME=AMOUNT", "a budget that each device has, such as vram=8GiB; repeatable"),
     ("share-fixture", "NAME", "set this session fixture up once, before forking; repeatable"),
     ("diagnose", None, "find out by experiment why each failed test failed"),
     ("shard", "I/N", "run the I-th of N parts of the suite"),
@@ -29,7 +30,7 @@ FLAGS = [
     ("state", "DIR", "where the ledger is kept; write it with = (default: in pytest's cache)"),
     ("debug", "FILE", "write every event and scheduling decision to this file; write it with ="),
 ]
-REPEATABLE = ("resource", "share-fixture", "only")
+REPEATABLE = ("resource", "device-resource", "share-fixture", "only")
 INI_ONLY = [
     ("serial", "before|after: when serial tests run (default: after the rest)"),
     ("strays", "end|keep: what happens to processes that tests leave behind (default: end)"),

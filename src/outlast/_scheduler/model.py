@@ -94,6 +94,7 @@ class Lease(Generic[T]):
     holds: Mapping[str, float]
     exclusive: bool
     quiet: bool = False  # a retry: nothing else runs in any pool
+    device: str | None = None  # its slot's, if it holds nothing but that device's resources
 
     _unfinished: int = 0
     _recall: "Recall[T] | None" = None  # the last that was sent

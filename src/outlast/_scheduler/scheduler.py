@@ -222,7 +222,9 @@ class Scheduler(Generic[T]):
         budget = self._budgets[units[0].pool]
         if exclusive:
             budget.forget_reservations()
-        lease = Lease(units[0].pool, budget.take(holds), units, holds, exclusive, quiet, len(units))
+        slot = budget.take(holds)
+        device = budget.pool.device_of(slot) if holds.keys().isdisjoint(budget.pool.budget) else None
+        lease = Lease(units[0].pool, slot, units, holds, exclusive, quiet, device, len(units))
         for unit in units:
             unit._lease = lease
         self._leased += len(units)

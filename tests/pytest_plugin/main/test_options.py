@@ -7,7 +7,7 @@ from pytest_plugin.support import ONE, TWO
 
 BAD = "jobs=0 jobs=two recycle=often max-rss=lots max-rss=0 batch-size=-1 timeout=soon timeout= retries=1.5"
 BAD += " max-output=x keep-together=scope start=now runner-prefix=no-such-tool resource=vram resource=a=b"
-BAD += " devices=UNSET_VARIABLE shard=3/2 shard=0/2"
+BAD += " devices=UNSET_VARIABLE device-resource=vram device-resource=vram=-1 shard=3/2 shard=0/2"
 
 
 def test_a_bad_value_is_a_usage_error_that_names_the_flag(suite):

@@ -1,6 +1,7 @@
 """One supervised run, from the end of collection to the closing section: the wiring of its parts."""
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -33,8 +34,10 @@ from outlast._pytest.main.schedule.groups import GroupSkips
 from outlast._pytest.main.schedule.memory import MemoryPressure
 from outlast._pytest.main.settings import Settings
 from outlast._pytest.main.stopping import StopReasons
+from outlast._pytest.main.workers.devices import LocalDevices
 from outlast._pytest.main.workers.executor import LocalExecutor, Policy
 from outlast._pytest.main.workers.launcher import Launcher
+from outlast._pytest.main.workers.memory_watch import MemoryWatch
 from outlast._pytest.main.workers.pool import WorkerPool
 from outlast._pytest.main.workers.startup import worker_pool
 from outlast._scheduler.model import Lease, Pool, Unit
@@ -67,16 +70,22 @@ class Run:
             events.on(ev.AttemptRestored, lambda event: self._attempts.append(event.attempt))
 
     def go(self) -> None:
+        with contextlib.closing(LocalDevices(self._settings.devices, self._events.emit)) as devices:
+            devices.find()
+            self._settings = dataclasses.replace(self._settings, devices=devices.dealt)
+            self._go(devices)
+
+    def _go(self, devices: LocalDevices) -> None:
         session, settings, events = self._session, self._settings, self._events
         shared_fixtures.check_names(session)
         recorder = self._recorder()
         resumed = recorder.resume() if settings.resume else Resumed("")
         tests = [test for test in self._tests if test not in resumed.finished]
-        jobs = 1 if settings.stepwise else plan.count_workers(settings, len(tests))
+        jobs = 1 if settings.stepwise else plan.count_workers(settings, len(tests), devices.found)
         may_reorder = bool(recorder.known) and not ordering.is_chosen(
             self._config, self._collection.items, session.items
         )
-        the_plan = plan.make_plan(tests, settings, jobs, recorder.known, may_reorder)
+        the_plan = plan.make_plan(tests, settings, jobs, recorder.known, may_reorder, devices.found)
         xdist.count_workers(self._config, jobs)
         self._nodes.set_up(jobs)
         added = AddedTests(session)
@@ -111,7 +120,9 @@ class Run:
             news = WorkerNews(events, self._nodes, self._adapters, pool.scratch)
             events.on(ev.Tick, lambda _: heap.freeze())  # reports pile up here, and are never garbage
             self._restore(resumed, the_plan)
-            self._run_tests(the_plan, resumed, pool, launcher)
+            devices.start_sampling(pool.scratch, jobs)
+            self._run_tests(the_plan, resumed, pool, launcher, MemoryWatch(devices, the_plan.vram_limit))
+            devices.pass_on_notices()
             if error := added.take():
                 events.emit(ev.ErrorOutsideTests("session.items", error))
             if settings.diagnose and self._results.failed_at_first and not self._stop_reasons.requested:
@@ -148,7 +159,9 @@ class Run:
         for unit in the_plan.units if resumed.awaiting_retry else ():
             unit.failures = len(resumed.awaiting_retry.get(unit.payload, ()))
 
-    def _run_tests(self, the_plan: plan.Plan, resumed: Resumed, pool: WorkerPool, launcher: Launcher) -> None:
+    def _run_tests(
+        self, the_plan: plan.Plan, resumed: Resumed, pool: WorkerPool, launcher: Launcher, watch: MemoryWatch
+    ) -> None:
         settings, skips = self._settings, None
         if not settings.recycle_given and any(test.group is not None for test in self._tests):
             earlier = resumed.finished | resumed.awaiting_retry
@@ -170,7 +183,7 @@ class Run:
             )
 
         Controller(
-            LocalExecutor(pool, Policy(spec, entry, fresh_retries=settings.diagnose)),
+            LocalExecutor(pool, Policy(spec, entry, fresh_retries=settings.diagnose), watch),
             the_plan.pool,
             (skips or self._events).emit,
             self._stop_reasons.must_stop,

@@ -1,5 +1,6 @@
 """Flags and ini keys, read and checked."""
 
+import importlib.machinery
 import os
 import re
 import shlex
@@ -13,6 +14,7 @@ import pytest
 
 from outlast._pytest.compat import internals, replaced
 from outlast._pytest.options import key_of
+from outlast._system import gpus
 from outlast._system.quantities import parse_amount, parse_duration, parse_size
 
 T = TypeVar("T")
@@ -20,7 +22,8 @@ T = TypeVar("T")
 
 class Devices(NamedTuple):
     variable: str
-    names: list[str]
+    names: list[str]  # none if they are all that NVML finds
+    listed: bool  # in the flag, and not taken from the variable
 
 
 class Shard(NamedTuple):
@@ -45,6 +48,7 @@ class Settings:
     runner_prefix: list[str]
     resources: Mapping[str, float]
     devices: Devices | None
+    device_resources: Mapping[str, float]
     share_fixtures: list[str]
     diagnose: bool
     shard: Shard | None
@@ -107,6 +111,7 @@ def read_settings(config: pytest.Config) -> Settings:
         runner_prefix=one("runner-prefix", _command, []),
         resources=dict(many("resource", _resource)),
         devices=one("devices", _devices, None),
+        device_resources=dict(many("device-resource", _resource)),
         share_fixtures=list(dict.fromkeys(many("share-fixture", str))),
         diagnose=diagnose,
         shard=one("shard", _shard, None),
@@ -168,10 +173,18 @@ def _devices(text: str) -> Devices:
     if not variable.isidentifier():
         raise ValueError(f"{text!r} is not VAR or VAR=a,b, such as CUDA_VISIBLE_DEVICES=2,3")
     if not equals and variable not in os.environ:
-        raise ValueError(f"{variable} is not set; list the devices, as in {variable}=0,1")
+        if variable == gpus.VISIBLE and has_nvml():
+            return Devices(variable, [], listed=False)
+        other_way = ", or install nvidia-ml-py to have them found" * (variable == gpus.VISIBLE)
+        raise ValueError(f"{variable} is not set; list the devices, as in {variable}=0,1{other_way}")
     names = (listed if equals else os.environ[variable]).split(",")
     # An empty list hides every device from the tests, as it does without outlast.
-    return Devices(variable, [name.strip() for name in names if name.strip()] or [""])
+    return Devices(variable, [name.strip() for name in names if name.strip()] or [""], bool(equals))
+
+
+def has_nvml() -> bool:
+    # Not by name alone: a suite may have put a mock of it among the imported modules.
+    return importlib.machinery.PathFinder.find_spec("pynvml") is not None
 
 
 def _shard(text: str) -> Shard:

@@ -89,7 +89,7 @@ class Simulation:
         self.limits = chance.choice(
             [
                 Pool(slots, {"vram": 8}, "", longest),
-                Pool(slots, {}, "", longest, "xy", dict.fromkeys("xy", {"vram": 8})),
+                Pool(slots, {}, "", longest, "xy", {"x": {"vram": 8}, "y": {"vram": 8}}),
             ]
         )
         self.pool = FakePool(self.tests, chance, self.check)

@@ -143,6 +143,18 @@ def test_devices_are_dealt_round_the_slots(suite, own, flag, seen):
     assert len(dealt) == 2 and {device for _, device in dealt} == seen and len(suite.logged("import")) == 1
 
 
+def test_each_device_has_a_budget_of_its_own(suite):
+    suite.configure("outlast_device_resource = vram=8GiB")
+    suite.tests("""
+        @pytest.mark.outlast(needs={"vram": "6GiB"})
+        @pytest.mark.parametrize("i", range(6))
+        def test_it(i):
+            with spy.busy(f"{os.environ['CARDS']}{i}"): spy.meet("both", 2); time.sleep(0.05)
+    """)
+    assert suite.pytest("--outlast-jobs=4", "--outlast-devices=CARDS=a,b").code == 0
+    assert {first[0] + second[0] for first, second in suite.together()} == {"ab"}
+
+
 def test_a_shared_fixture_outlives_every_worker_and_retry(suite):
     suite.tests("""
         @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from pathlib import Path
 from outlast._ledger.database import LedgerError, transaction
 from outlast._ledger.history import History, Known
 from outlast._pytest.ipc import pickling
+from outlast._pytest.ipc.messages import DevicePeak
 from outlast._pytest.main.events import AttemptEnded, Diagnosed, ErrorOutsideTests, Events, Notice, Tick
 from outlast._pytest.main.history.resume import Resumed, Resumer, owner_name
 from outlast._scheduler.model import Outcome
@@ -83,19 +84,30 @@ class Recorder:
             self._saved.append((self._sequence, pickling.pack((attempt.reports, details))))
         key = test.key if test.key.isascii() else storable(test.key)
         where = (test.serial, attempt.slot, attempt.worker, attempt.place)
-        measured = (attempt.started, attempt.seconds, attempt.peak)
-        self._rows.append((self._sequence, key, attempt.number, final, outcome, reason, *where, *measured))
+        measured = (attempt.started, attempt.seconds, attempt.peak, attempt.vram and attempt.vram[0])
+        self._rows.append(
+            (self._sequence, key, attempt.number, final, outcome, reason, *where, *measured, None)
+        )
         self._sequence += 1
         if attempt.outcome is not Outcome.CANCELLED:
-            self._learn(key, seconds, attempt.peak, attempt.failed or attempt.number > 1)
+            self._learn(key, seconds, attempt.peak, attempt.vram, attempt.failed or attempt.number > 1)
 
-    def _learn(self, key: str, seconds: float, peak: int | None, failed: bool) -> None:
+    def _learn(
+        self, key: str, seconds: float, peak: int | None, vram: DevicePeak | None, failed: bool
+    ) -> None:
         # Memory that an earlier test freed hides a test's need, so a need fades only slowly.
         if past := self.known.get(key):
             peak = past.peak if peak is None else max(peak, past.peak * 3 // 4)
         peak = peak or 0
-        if failed or seconds >= _WORTH_REMEMBERING.seconds or peak >= _WORTH_REMEMBERING.peak:
-            self._learned[key] = Known(seconds, peak, failed)
+        if past and past.vram is not None:
+            vram = merge_vram((past.vram, past.vram_exact), vram, failed)
+        if (
+            failed
+            or seconds >= _WORTH_REMEMBERING.seconds
+            or peak >= _WORTH_REMEMBERING.peak
+            or (vram and vram[0])
+        ):
+            self._learned[key] = Known(seconds, peak, failed, *vram or ())
         elif past:
             self._learned[key] = None
 
@@ -135,6 +147,16 @@ class Recorder:
             if not (may_try_again and getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY):
                 self._events.emit(Notice(f"history is not being kept: {error}"))
                 self._history = None
+
+
+def merge_vram(past: DevicePeak, new: DevicePeak | None, failed: bool) -> DevicePeak:
+    if new is None:
+        return past
+    if failed:  # perhaps for want of memory, before it reached its peak
+        return max(past, new)
+    (known, was_exact), (size, exact) = past, new
+    # A short peak may fall between two samples, so a need that was once seen fades only slowly.
+    return max(size if exact else min(size, known), known * 3 // 4 if was_exact else 0), exact or was_exact
 
 
 def storable(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import psutil
@@ -11,8 +11,9 @@ from outlast._ledger.history import Known
 from outlast._pytest.ipc.channel import QUEUE_SIZE
 from outlast._pytest.main.model import UNKNOWN_SECONDS, Test
 from outlast._pytest.main.schedule import ordering
+from outlast._pytest.main.schedule.device_needs import DevicePlan, DeviceSet
 from outlast._pytest.main.settings import Settings
-from outlast._scheduler.model import Pool, Unit
+from outlast._scheduler.model import Lease, Pool, Unit
 from outlast._system import machine
 
 _LEAST_WORKER_MEMORY = 256 << 20
@@ -23,24 +24,33 @@ class Plan:
     units: list[Unit[Test]]
     pool: Pool
     max_rss: int
+    vram_limit: Callable[[Lease[Test]], float]
 
 
-def count_workers(settings: Settings, tests: int) -> int:
+def count_workers(settings: Settings, tests: int, devices: DeviceSet) -> int:
     if settings.jobs:
         return max(min(settings.jobs, tests), 1)
     # At worst a worker ends up with its own copy of all that collection built.
     each = max(psutil.Process().memory_info().rss, _LEAST_WORKER_MEMORY)
     memory = settings.resources.get("memory", machine.memory().available)
-    return int(max(min(machine.usable_cpus(), int(memory // each), tests, settings.limits.most_jobs), 1))
+    most = min(machine.usable_cpus(), memory // each, devices.most_workers, tests, settings.limits.most_jobs)
+    return int(max(most, 1))
 
 
 def make_plan(
-    tests: list[Test], settings: Settings, jobs: int, known: Mapping[str, Known], may_reorder: bool
+    tests: list[Test],
+    settings: Settings,
+    jobs: int,
+    known: Mapping[str, Known],
+    may_reorder: bool,
+    devices: DeviceSet,
 ) -> Plan:
     available = machine.memory().available
     budget = {"cpu": machine.usable_cpus(), "memory": available, **settings.resources}
     if known:
         _learn(tests, known, jobs, budget["memory"])
+    on_devices = DevicePlan(Pool(jobs, budget, longest_lease=QUEUE_SIZE), devices, settings)
+    on_devices.set_needs(tests, known)
     # One worker keeps to the collected order, unless a test between two members would end their lease or worker.
     gather = jobs > 1 or (any(test.fresh or test.needs for test in tests) and not settings.stepwise)
     blocks = _blocks(tests, gather)
@@ -55,7 +65,7 @@ def make_plan(
         Unit(test, rank, "", test.needs, test.serial, test.group, test.seconds, retries=test.retries)
         for rank, test in enumerate(ordered)
     ]
-    return Plan(units, Pool(jobs, budget, longest_lease=QUEUE_SIZE), settings.max_rss or available // jobs)
+    return Plan(units, on_devices.pool, settings.max_rss or available // jobs, on_devices.vram_limit)
 
 
 def _mark_open_groups(ordered: Sequence[Test]) -> None:

@@ -20,6 +20,7 @@ from outlast._pytest.ipc.messages import ExitReason, QueueEmpty, StopKind, StopR
 from outlast._pytest.main.events import ErrorOutsideTests, RetryStarted, Running, WorkerExited, WorkerStarted
 from outlast._pytest.main.model import Attempt, Test
 from outlast._pytest.main.schedule.executor import ExecutorEvent, Stop
+from outlast._pytest.main.workers.memory_watch import MemoryWatch
 from outlast._pytest.main.workers.pool import Gone, WorkerPool
 from outlast._pytest.main.workers.proxy import State, WorkerProxy
 from outlast._scheduler.model import Lease, Released, Returned, Unit
@@ -50,8 +51,8 @@ class _Assignment:
 
 
 class LocalExecutor:
-    def __init__(self, pool: WorkerPool, policy: Policy) -> None:
-        self._pool, self._policy = pool, policy
+    def __init__(self, pool: WorkerPool, policy: Policy, watch: MemoryWatch | None = None) -> None:
+        self._pool, self._policy, self._watch = pool, policy, watch
         self._assignments: dict[int, _Assignment] = {}  # by slot
         self._served: dict[int, Lease[Test]] = {}  # by slot: the last lease that its worker was given
         self._alone: Test | None = None  # the last test of an exclusive lease, until it is done
@@ -96,6 +97,8 @@ class LocalExecutor:
                 self._assign(slot, assignment)
         if self._outbox or not self._pool.workers:
             return
+        if self._watch:
+            self._watch.look(self._pool.workers)
         for worker, event in self._pool.poll():
             if isinstance(event, QueueEmpty):
                 self._feed_or_release(worker)
@@ -125,6 +128,8 @@ class LocalExecutor:
             worker = self._pool.start(self._policy.spec(lease))
             self._outbox.append(WorkerStarted(worker.spec.number, slot))
         assignment.worker, self._served[slot] = worker, lease
+        if self._watch:
+            self._watch.limit(worker, lease)
         first = lease.units[0]
         worker.set_attempt(first.failures + 1 if lease.quiet else 1)
         if lease.quiet:
@@ -139,11 +144,15 @@ class LocalExecutor:
                 continue
             if lease.exclusive:
                 return f"its tests run alone, and worker {other.spec.number} is alive"
-            if lease.holds and not other.usable:
+            if lease.holds and not other.usable and not self._is_elsewhere(other, lease):
                 return f"worker {other.spec.number} holds what its tests took until it has exited"
             if self._alone and self._alone in other.queue:
                 return f"{self._alone} runs alone, and its teardown is not over"
         return None
+
+    def _is_elsewhere(self, worker: WorkerProxy, lease: Lease[Test]) -> bool:
+        device = self._served[worker.spec.slot].device
+        return None not in (device, lease.device) and device != lease.device
 
     def _suits(self, previous: Lease[Test], lease: Lease[Test]) -> bool:
         if previous.quiet or lease.quiet:
@@ -207,11 +216,15 @@ class LocalExecutor:
     def _finished(self, attempt: Attempt) -> Attempt:
         if attempt.test is self._alone:
             self._alone = None
+        if self._watch:
+            self._watch.add_children(attempt)
         return attempt
 
     def _record_exit(self, worker: WorkerProxy, gone: Gone) -> Iterator[ExecutorEvent]:
         if gone.attempt:
             yield self._finished(gone.attempt)
+        if self._watch:
+            self._watch.forget(worker)
         number, slot, reason = worker.spec.number, worker.spec.slot, gone.reason
         waiting, served = self._assignments.get(slot), self._served[slot]
         if reason is ExitReason.FINISHED and waiting and not (waiting.worker or waiting.lease.exclusive):
