@@ -17,7 +17,7 @@ Sections = list[tuple[str, str]]
 
 def read_cut(file: int, limit: int) -> str:
     """The file's text, without ever holding more than `limit` bytes of it."""
-    size = real.fstat(file).st_size
+    size = real.lseek(file, 0, os.SEEK_END)
     if size <= limit:
         return real.pread(file, size, 0).decode(errors="replace") if size else ""
     half = limit // 2

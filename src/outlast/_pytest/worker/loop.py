@@ -16,7 +16,7 @@ import pytest
 from outlast._pytest.common.added_tests import AddedTests, list_tests
 from outlast._pytest.common.output import flush_streams, read_cut, redirected
 from outlast._pytest.common.randomness import Randomness
-from outlast._pytest.compat import capture, internals, interpreter, reporters
+from outlast._pytest.compat import capture, internals, interpreter, reporters, shortcuts
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.ipc import channel
 from outlast._pytest.ipc.messages import (
@@ -62,6 +62,7 @@ class Worker:
         self._forwarder = Forwarder(self._config)
         self._config.pluginmanager.register(self._forwarder, "outlast-forwarder")
         self._tear_down_to = internals.intercept_teardown(session, self._tear_down)
+        shortcuts.take(session)
         self._cleanups = internals.own_cleanups(self._config)
         self._item: pytest.Item | None = None
         self._provisional: pytest.Item | None = None
