@@ -35,6 +35,17 @@ def pytest_outlast_worker_start():
     log("ready", time.monotonic())
     log("sizes", psutil.Process().memory_info().rss)
 """
+_TIME_MAIN = """
+import pytest, time
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop(session):
+    began = time.process_time()
+    result = yield
+    if not hasattr(session.config, "workerinput"):
+        open("spent", "w").write(str(time.process_time() - began))
+    return result
+"""
 # One process times both, since a difference of milliseconds drowns in the noise between processes.
 _TIME_START = """
 import gc, time, _pytest.config
@@ -50,7 +61,8 @@ start(); print(-start("-p", "empty_plugin") + start("-p", "outlast._pytest.plugi
 
 
 def run(folder: Path) -> Iterator[Row]:
-    yield _memory(make_suite(folder / "memory", ["conftest.hold()"] * 16, conftest=HEAVY_IMPORTS + _HOLD))
+    yield memory("PSS of 8 workers behind heavy imports", 0.3, folder / "memory", HEAVY_IMPORTS)
+    yield _results_a_second(make_suite(folder / "results", ["pass"] * 10_000, conftest=_TIME_MAIN))
     yield from _large_suite(folder)
     yield _replacement(folder)
     yield _waiting(make_suite(folder / "waiting", ["conftest.hold()"] * 2, conftest=_HOLD))
@@ -74,7 +86,9 @@ def _held(folder: Path, flags: list[str], workers: int) -> Iterator[psutil.Proce
             (folder / "go").touch()
 
 
-def _memory(folder: Path) -> Row:
+def memory(work: str, target: float, folder: Path, conftest: str) -> Row:
+    make_suite(folder, ["conftest.hold()"] * 16, conftest=conftest + _HOLD)
+
     def megabytes(flags: list[str]) -> float:
         with _held(folder, flags, 8) as main:
             return sum(each.memory_full_info().pss for each in [main, *main.children(recursive=True)]) / 1e6
@@ -82,9 +96,19 @@ def _memory(folder: Path) -> Row:
     contenders = {"outlast": suites.outlast(8), "xdist": suites.xdist(8), "zygote": suites.zygote(8)}
     size = medians({name: partial(megabytes, flags) for name, flags in contenders.items()}, rounds=1)
     detail = ", ".join(f"{name} {value:.0f} MB" for name, value in size.items())
-    return Row(
-        "PSS of 8 workers behind heavy imports", size["outlast"] / size["xdist"], "of xdist", 0.3, detail
-    )
+    return Row(work, size["outlast"] / size["xdist"], "of xdist", target, detail)
+
+
+def _results_a_second(folder: Path) -> Row:
+    """It caps a machine with many cores. Plain pytest's hooks for results are part of it."""
+
+    def spent(*flags: str) -> float:
+        run_pytest(folder, *flags)
+        return float((folder / "spent").read_text())
+
+    taken = medians({"outlast": partial(spent, *suites.outlast()), "xdist": partial(spent, *suites.xdist())})
+    detail = f"{10_000 / taken['outlast']:,.0f} results a second; xdist's controller, {10_000 / taken['xdist']:,.0f}"
+    return Row("the main process's CPU time for one result", 100 * taken["outlast"], "µs", 50, detail)
 
 
 def _large_suite(folder: Path) -> Iterator[Row]:

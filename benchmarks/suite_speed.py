@@ -1,13 +1,16 @@
 """Wall time with 2 workers, beside pytest-xdist, pytest-zygote and the floor."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from benchmarks import suites
 from benchmarks.measure import Row, medians
 from benchmarks.suites import HEAVY_IMPORTS, make_suite, run_pytest
+from outlast._system.machine import usable_cpus
 
+CRASHING = ["pass" if number % 10 else "'SPARED' in os.environ or os._exit(1)" for number in range(5, 205)]
+CRASHES = "20 failed, 180 passed"
 _COLLECTING_TEARDOWN = """
 import gc, numpy, pytest
 
@@ -19,33 +22,52 @@ def collect():
 
 
 def run(folder: Path) -> Iterator[Row]:
-    yield _race("10,000 empty tests", 0.55, make_suite(folder / "empty", ["pass"] * 10_000))
+    yield warm_race("10,000 empty tests", 0.42, make_suite(folder / "empty", ["pass"] * 10_000))
 
-    bodies = ["pass" if number % 10 else "'SPARED' in os.environ or os._exit(1)" for number in range(5, 205)]
-    crashing = make_suite(folder / "crashing", bodies, 20, HEAVY_IMPORTS)
-    yield _race(
-        "200 tests with 20 crashes, behind heavy imports", 0.15, crashing, totals="20 failed, 180 passed"
-    )
+    crashing = make_suite(folder / "crashing", CRASHING, 20, HEAVY_IMPORTS)
+    yield warm_race("200 tests with 20 crashes, behind heavy imports", 0.15, crashing, totals=CRASHES)
 
     collecting = make_suite(folder / "collecting", ["pass"] * 200, 20, _COLLECTING_TEARDOWN)
     repeats = {count: ["-p", "repeat", f"--count={count}"] for count in (1, 5)}
-    yield _race("200 tests with `gc.collect()` in each teardown, `--count 5`", 0.12, collecting, repeats[5])
+    yield warm_race(
+        "200 tests with `gc.collect()` in each teardown, `--count 5`", 0.12, collecting, repeats[5]
+    )
     taken = medians(
         {str(count): partial(run_pytest, collecting, *suites.outlast(), *repeats[count]) for count in repeats}
     )
     yield Row("the same, five repeats", taken["5"] / taken["1"], "times one", 5)
 
+    sleeping = make_suite(folder / "sleeping", ["'SPARED' in os.environ or time.sleep(0.02)"] * 10_000)
+    run_pytest(sleeping, "--collect-only")
+    yield race("10,000 tests that sleep 20 ms, on 32 workers", 0.22, sleeping, (), workers=32, asleep=200)
 
-def _race(work: str, target: float, folder: Path, arguments: Sequence[str] = (), totals: str = "") -> Row:
+
+def warm_race(work: str, target: float, folder: Path, arguments: Sequence[str] = (), totals: str = "") -> Row:
     run_pytest(folder, *arguments, "--collect-only")  # so that nobody compiles the suite
     return race(work, target, folder, arguments, totals)
 
 
-def race(work: str, target: float, folder: Path, arguments: Sequence[str], totals: str = "") -> Row:
-    """A time counts only for a run that ends with `totals`, or passes. The floor's tests do not crash."""
+def race(
+    work: str,
+    target: float,
+    folder: Path,
+    arguments: Sequence[str],
+    totals: str = "",
+    workers: int = 2,
+    asleep: float = 0,
+    before_each: Callable[[], object] = bool,
+) -> Row:
+    """A time counts only for a run that ends with `totals`, or passes.
+
+    The floor's tests neither crash nor sleep. `asleep` is the time for which the others' tests sleep in all.
+    """
+
+    def timed(*flags: str, codes: Sequence[int] = (0,), **env: str) -> float:
+        before_each()
+        return run_pytest(folder, *arguments, *flags, codes=codes, **env)
 
     def contender(flags: list[str], may_lose: bool = False) -> float:
-        taken = run_pytest(folder, *arguments, *flags, codes=range(5))
+        taken = timed(*flags, codes=range(5))
         last = suites.last_line(folder)
         if last.startswith(totals) if totals else "passed" in last and "failed" not in last.replace("xf", ""):
             return taken
@@ -55,14 +77,15 @@ def race(work: str, target: float, folder: Path, arguments: Sequence[str], total
 
     taken = medians(
         {
-            "outlast": partial(contender, suites.outlast()),
-            "xdist": partial(contender, suites.xdist()),
-            "zygote": partial(contender, suites.zygote(), may_lose=True),
-            "plain": partial(run_pytest, folder, *arguments, SPARED="1"),
-            "collection": partial(run_pytest, folder, *arguments, "--collect-only", "-q"),
+            "outlast": partial(contender, suites.outlast(workers)),
+            "xdist": partial(contender, suites.xdist(workers)),
+            "zygote": partial(contender, suites.zygote(workers), may_lose=True),
+            "plain": partial(timed, SPARED="1"),
+            "collection": partial(timed, "--collect-only", "-q"),
         }
     )
-    ours, floor = taken["outlast"], (taken["collection"] + taken["plain"]) / 2
+    ours, testing = taken["outlast"], taken["plain"] - taken["collection"]
+    floor = taken["collection"] + max(testing / min(workers, usable_cpus()), (testing + asleep) / workers)
     peer = "zygote does not report every test"
     if taken["zygote"] < float("inf"):
         peer = f"{ours / taken['zygote']:.2f} of zygote"
