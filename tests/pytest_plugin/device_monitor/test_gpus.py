@@ -107,7 +107,8 @@ def test_compute_instances_share_the_memory_of_their_gpu_instance(gpu):
 
 
 @pytest.mark.parametrize(
-    ("quirks", "start"), [("", "fork"), ("", "spawn"), ("no-processes", "fork"), ("no-sizes", "fork")]
+    ("quirks", "start"),
+    [("", "fork"), ("", "preload"), ("", "spawn"), ("no-processes", "fork"), ("no-sizes", "fork")],
 )
 def test_a_worker_that_keeps_too_much_is_replaced_before_the_next_test(gpu, quirks, start):
     gpu.write("nvml/quirks", quirks)
