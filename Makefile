@@ -26,8 +26,9 @@ chaos: $(VENV)/has-test
 benchmarks: $(VENV)/has-test $(VENV)/has-benchmarks
 	"$(VENV)/bin/python" -m benchmarks $(ONLY)
 
-compat: $(VENV)/has-compat
+compat: $(VENV)/has-compat $(VENV)/has-test
 	"$(VENV)/bin/python" -m compat $(ONLY)
+	$(if $(ONLY),,COMPAT_ALL=1 "$(VENV)/bin/python" -m compat.plugins --outlast)
 
 $(VENV)/pyvenv.cfg:
 	@"$(PYTHON)" -c 'import sys; sys.version_info < (3, 11) and sys.exit("outlast needs Python 3.11 or newer: set PYTHON")'

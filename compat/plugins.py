@@ -2,7 +2,7 @@
 
     python -m compat.plugins [pytest's arguments]
 
-With COMPAT_ALL=1 a case also runs in spawned workers, and under pytest-xdist and plain pytest.
+With COMPAT_ALL=1 a case also runs in preloaded and spawned workers, and under pytest-xdist and plain pytest.
 """
 
 import subprocess

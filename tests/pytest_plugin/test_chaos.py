@@ -70,7 +70,7 @@ def test_chaos(suite):
             f"--outlast-jobs={chance.choice([1, 2, 4])}",
             f"--outlast-retries={chance.choice([0, 1])}",
             f"--outlast-recycle={chance.choice(['failure', 'never'])}",
-            f"--outlast-start={chance.choices(['fork', 'spawn'], [9, 1])[0]}",
+            f"--outlast-start={chance.choices(['fork', 'preload', 'spawn'], [7, 2, 1])[0]}",
             *("--outlast-timeout=1", "--outlast-resume", "--outlast-state=state", "--tb=no"),
         ]
         passed, code = set(), None

@@ -61,32 +61,6 @@ def test_coverage_run(suite, branches, start, mode):
 
 
 @both_starts
-def test_django(suite, start):
-    suite.write(
-        "site_settings.py",
-        """
-        SECRET_KEY, INSTALLED_APPS = "k", ["django.contrib.contenttypes"]
-        DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "x", "TEST": {"NAME": "file"}}}
-    """,
-    )
-    suite.tests("""
-        from django.contrib.contenttypes.models import ContentType
-        from django.db import connection
-        @pytest.mark.django_db
-        @pytest.mark.parametrize("i", range(5))
-        def test_it(i):
-            ContentType.objects.create(app_label="same", model="same")
-            spy.log("database", connection.settings_dict["NAME"]); spy.meet("both", 2)
-            if i == 0: os.abort()
-    """)
-    suite.pytest("-p", "django", "--ds=site_settings", *RECYCLING, start, "test_it.py")
-    assert suite.unusual() == {"test_it[0]": "failure"} and set(suite.values("database")) == {
-        "file_gw0",
-        "file_gw1",
-    }
-
-
-@both_starts
 def test_syrupy_keeps_live_snapshots_and_still_finds_stale_ones(suite, start):
     source = """
         @pytest.mark.parametrize("i", range({}))
@@ -110,51 +84,6 @@ def test_syrupy_keeps_live_snapshots_and_still_finds_stale_ones(suite, start):
         assert ran.code == code and "snapshot unused" not in ran.out
     assert suite.pytest(*flags, "--snapshot-update").code != 0
     assert suite.read("__snapshots__/test_it.ambr") == stored
-
-
-def test_hypothesis(suite):
-    suite.tests("""
-        from hypothesis import given, strategies as st
-        @given(st.integers())
-        def test_holds(n): pass
-        @given(st.integers(0, 1000))
-        def test_breaks(n): assert n < 10
-    """)
-    ran = suite.pytest("-p", "hypothesispytest", *RECYCLING, "--hypothesis-show-statistics")
-    assert suite.unusual() == CRASH | {"test_breaks": "failure"}
-    assert "n=10" in ran.out and "test_it.py::test_holds:" in ran.out and "forked" in ran.out
-
-
-@pytest.mark.parametrize(
-    ("plugin", "marker"), [("asyncio", "asyncio(loop_scope='session')"), ("anyio", "anyio")]
-)
-def test_async(suite, plugin, marker):
-    suite.tests(f"""
-        import asyncio
-        @pytest.fixture
-        def anyio_backend(): return "asyncio"
-        @pytest.mark.{marker}
-        @pytest.mark.parametrize("i", range(5))
-        async def test_it(i):
-            assert await (await asyncio.create_subprocess_exec("true")).wait() == 0 and i != 3
-    """)
-    suite.pytest("-p", plugin, *RECYCLING)
-    assert suite.unusual() == CRASH | {"test_it[3]": "failure"}
-
-
-@both_starts
-def test_randomly_keeps_its_order_and_seed(suite, start):
-    suite.tests(
-        "import random\n@pytest.mark.parametrize('i', range(6))\ndef test_it(i): spy.log('ran', [i, random.random()])"
-    )
-    seed = (
-        suite.pytest("-p", "randomly", ONE, "--outlast-batch-size=4", start)
-        .out.partition("--randomly-seed=")[2]
-        .split()[0]
-    )
-    ours = suite.values("ran")
-    suite.pytest("-p", "randomly", f"--randomly-seed={seed}", "--deselect=test_z.py")
-    assert suite.values("ran") == ours and len(ours) == 6
 
 
 def test_html(suite):
@@ -193,17 +122,6 @@ def test_benchmark_runs_alone_and_keeps_its_table(suite, start):
     saved = json.loads(suite.read("times.json"))["benchmarks"]
     assert [(each["extra_info"]["size"], each["stats"]["rounds"]) for each in saved] == [(10, 3), (20, 3)]
     assert totals(suite.pytest(*flags, "--benchmark-only")) == "2 passed, 2 skipped"
-
-
-def test_mock_and_repeat(suite):
-    suite.tests("""
-        @pytest.mark.repeat(5)
-        def test_it(mocker):
-            assert os.getcwd() != "elsewhere"
-            for name in ("os.getcwd", "os.write", "time.time", "pickle.dumps"):
-                mocker.patch(name, return_value="elsewhere")
-    """)
-    assert totals(suite.pytest("-p", "pytest_mock", "-p", "repeat", *RECYCLING)) == "1 failed, 5 passed"
 
 
 @pytest.mark.parametrize("patch", ["_exit", "subprocess, fork, _exit"])

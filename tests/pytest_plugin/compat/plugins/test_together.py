@@ -54,4 +54,4 @@ def test_together(trial):
 def test_together_where_a_fork_is_unsafe(trial):
     """Without pytest-xdist, several plugins send a worker nothing, and yet expect it in `workerinput`."""
     thread = "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()"
-    assert "2 workers, spawned" in run_and_check(trial, thread).out
+    assert "2 workers, preloaded" in run_and_check(trial, thread).out

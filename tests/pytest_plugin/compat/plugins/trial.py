@@ -7,7 +7,7 @@
 | replacement | the same, with a new worker for each test |
 | crash | the good tests in one worker, which segfaults in the third while its fixtures are still up |
 
-COMPAT_ALL=1 adds spawned workers and, as a check on the expectations, pytest-xdist and plain pytest.
+COMPAT_ALL=1 adds preloaded and spawned workers and, as a check on the expectations, pytest-xdist and plain pytest.
 """
 
 import os
@@ -23,6 +23,7 @@ SPAWN = "--outlast-start=spawn"
 RUNNERS = {
     "auto": ("--outlast-jobs={}",),
     "auto-n": ("-n{}", "--outlast"),
+    "preload": ("--outlast-jobs={}", "--outlast-start=preload"),
     "spawn": ("--outlast-jobs={}", SPAWN),
     "spawn-n": ("-n{}", SPAWN),
     "xdist": ("-n{}",),

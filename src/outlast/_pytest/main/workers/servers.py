@@ -45,6 +45,7 @@ class Servers:
         self._preloaded = None
         try:
             while not (self._preloaded or self._interrupts.received) and time.monotonic() < give_up:
+                server.wake()
                 if readable([server.socket.fileno()], 0.1):
                     self._preloaded = next(
                         (each for each in server.receive() if isinstance(each, Preloaded)), None
