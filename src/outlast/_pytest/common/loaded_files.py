@@ -28,6 +28,9 @@ class LoadedFiles:
         self._modules: set[str] = set()
         self._counts = (0, 0)
 
+    def skip_loaded(self) -> None:
+        self._modules, self._counts = set(sys.modules), (len(sys.modules), len(_by_path))
+
     def take_new(self) -> list[str]:
         """Since the last call. Cheap if there are none."""
         if (counts := (len(sys.modules), len(_by_path))) == self._counts:

@@ -36,7 +36,7 @@ class Forwarder:
         self._item: pytest.Item | None = None
         self._renamed: str | None = None
         self._loaded = LoadedFiles(config)
-        self._loaded.take_new()  # the main process knows those of collection
+        self._loaded.skip_loaded()  # the main process knows those of collection
         if getattr(config.option, "xmlpath", None):
             junit.StandIn(config, lambda: self.details)
 
