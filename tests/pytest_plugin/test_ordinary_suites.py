@@ -128,3 +128,21 @@ def test_logs_and_output_in_memory_outlive_a_death(suite):
     """)
     ran = suite.pytest(ONE, "--capture=sys")
     assert "lastwords" in ran.out and "lastlog" in ran.out and "oldnews" not in ran.out
+
+
+def test_a_teardown_hook_is_told_which_test_its_worker_runs_next(suite):
+    suite.write(
+        "conftest.py",
+        """
+        import pytest, spy
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_teardown(item, nextitem):
+            spy.log("pair", [item.name, nextitem and nextitem.name])
+            return (yield)
+    """,
+    )
+    suite.tests("@pytest.mark.parametrize('i', range(30))\ndef test_it(i): assert i != 7")
+    suite.pytest(TWO)
+    assert len(suite.values("pair")) == 30
+    for pairs in suite.by_worker("pair"):
+        assert [told for _, told in pairs] == [*(name for name, _ in pairs[1:]), None]

@@ -47,6 +47,17 @@ def surround(implementation: HookImpl, context: Context) -> None:
         replace(implementation, surrounded)
 
 
+def change_argument(implementation: HookImpl, name: str, change: Callable[[Any], object]) -> None:
+    function, position = implementation.function, implementation.argnames.index(name)
+
+    @functools.wraps(function)
+    def changed(*arguments: object) -> object:
+        __tracebackhide__ = True
+        return function(*arguments[:position], change(arguments[position]), *arguments[position + 1 :])
+
+    replace(implementation, changed)
+
+
 def mute(config: pytest.Config, plugin: object, muted: Callable[[str], bool]) -> None:
     """Stop calling some of a plugin's hooks, but leave it for others to find by name."""
     for hook in config.pluginmanager.get_hookcallers(plugin) or ():

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple, NoReturn
 
 import pytest
 
+from outlast._pytest.compat.known_plugins import is_known
 from outlast._pytest.common.added_tests import AddedTests, list_tests
 from outlast._pytest.common.output import flush_streams, read_cut, redirected
 from outlast._pytest.common.randomness import Randomness
-from outlast._pytest.compat import capture, internals, interpreter, reporters, shortcuts
+from outlast._pytest.compat import capture, hooks, internals, interpreter, reporters, shortcuts
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.ipc import channel
 from outlast._pytest.ipc.messages import (
@@ -91,6 +92,7 @@ class Worker:
         with self._stopping_the_run_on_error():
             start_plugins()
             reporters.silence_the_rest(self._config)
+            self._tell_plugins_the_next_test()
             for adapter in self._adapters:
                 adapter.worker_started(self._scratch, spec)
             self._config.hook.pytest_outlast_worker_start(config=self._config, slot=spec.slot)
@@ -176,6 +178,16 @@ class Worker:
             self._channel.send(StopRequest(StopKind.SHOULD_FAIL, str(session.shouldfail)), urgent=True)
 
     # Choosing the next test
+
+    def _tell_plugins_the_next_test(self) -> None:
+        """SQLAlchemy's drops a class's tables if it is of another class. For such a hook, it is chosen earlier."""
+
+        def real_one(guess: pytest.Item | None) -> pytest.Item | None:
+            return self._choose_next() if self._item and guess is self._provisional else guess
+
+        for hook in hooks.implementations(self._config, "pytest_runtest_teardown"):
+            if "nextitem" in hook.argnames and not is_known(hook.plugin):
+                hooks.change_argument(hook, "nextitem", real_one)
 
     def _tear_down(self, following: pytest.Item | None) -> None:
         __tracebackhide__ = True
