@@ -177,10 +177,12 @@ def test_a_forgotten_output_costs_no_results(tmp_path, first):
     shards = [tmp_path / "1.xml", tmp_path / "2.xml"]
     shards[0].write_bytes(first)
     shards[1].write_bytes(SAMPLE.encode())
-    assert "1.xml.bak" in merge(shards[0], shards[1:]).warnings[0]
-    # The output is now a merge, which is replaced without a word.
-    assert not merge(shards[0], shards[1:]).warnings
-    assert (tmp_path / "1.xml.bak").read_bytes() == first
+    with pytest.raises(BadInput, match=r"1\.xml is named first"):
+        merge(shards[0], shards[1:])
+    assert shards[0].read_bytes() == first and sorted(tmp_path.iterdir()) == shards
+    # An earlier merge is replaced without a word.
+    for _ in range(2):
+        assert not merge(tmp_path / "all.xml", shards[1:]).warnings
 
 
 def test_the_command_names_every_bad_input(project):

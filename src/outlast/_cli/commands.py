@@ -254,16 +254,22 @@ def schema() -> None:
 @outlast.command
 @click.argument("output", type=_PATH, metavar="OUT.xml")
 @click.argument("inputs", type=_PATH, metavar="IN.xml...", nargs=-1, required=True)
-def merge(output: Path, inputs: tuple[Path, ...]) -> None:
+@click.option(
+    "--check", is_flag=True, help="Exit 1 unless the files hold every shard of one suite, whole and once."
+)
+def merge(output: Path, inputs: tuple[Path, ...], check: bool) -> int:
     """Join JUnit files into one, with true totals.
 
     They may come from pytest or other tools. OUT.xml is written or replaced.
     """
     from outlast._report.merge import merge as merge_files
 
-    merged = merge_files(output, inputs)
+    merged = merge_files(output, inputs, check)
     # All on stderr, since OUT may be /dev/stdout.
     for warning in merged.warnings:
         click.echo(f"warning: {warning}", err=True)
     totals = ", ".join(f"{name} {merged.totals[name]}" for name in ("tests", "failures", "errors", "skipped"))
     click.echo(f"{output}: files {merged.files}, {totals}", err=True)
+    for problem in merged.problems:
+        click.echo(f"error: {problem}", err=True)
+    return int(bool(merged.problems))

@@ -25,6 +25,7 @@ FLAGS = [
     ("share-fixture", "NAME", "set this session fixture up once, before forking; repeatable"),
     ("diagnose", None, "find out by experiment why each failed test failed"),
     ("shard", "I/N", "run the I-th of N parts of the suite"),
+    ("timings", "JUNIT", "balance the parts of --outlast-shard by an earlier run's times; write it with ="),
     ("only", "NODEID", "collect as usual, then run only these tests, in this order; repeatable"),
     ("resume", None, "carry on the last run if it was cut short"),
     ("state", "DIR", "where the ledger is kept; write it with = (default: in pytest's cache)"),

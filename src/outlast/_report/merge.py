@@ -12,6 +12,7 @@ from xml.parsers.expat import errors as expat_errors
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
+from outlast._report import shards
 from outlast._report.files import write_output, writing
 from outlast._system.errors import BadInput
 
@@ -33,12 +34,18 @@ class Merged:
     files: int = 0
     totals: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # that a check has found
 
 
-def merge(output: Path, inputs: Sequence[Path]) -> Merged:
-    """Nothing is written unless every input can be read, so `output` may be one of them."""
+def merge(output: Path, inputs: Sequence[Path], check: bool = False) -> Merged:
+    """Every input is read before anything is written, so `output` may be one of them.
+
+    With `check`, an input that cannot be read is one more shard that did not report, and the rest are merged.
+    """
+    _spare_other_results(output, inputs)
     merged = Merged()
-    problems = []
+    problems = merged.problems
+    found: list[shards.Found] = []
     pieces = []  # as bytes, so that only one input is a tree at a time
     seconds = 0.0
     for path in _distinct(inputs):
@@ -52,6 +59,7 @@ def merge(output: Path, inputs: Sequence[Path]) -> Merged:
         claims_trouble = any(_amount(suite, "failures") or _amount(suite, "errors") for suite in claims)
         totals: Counter[str] = Counter()
         for suite in _suites(root, "".join(filter(str.isprintable, path.stem))):
+            found.append(shards.find(path, suite))
             totals += _recount(suite)
             seconds += _seconds(suite)
             suite.tail = "\n"
@@ -60,33 +68,31 @@ def merge(output: Path, inputs: Sequence[Path]) -> Merged:
         if claims_trouble and not totals["failures"] + totals["errors"]:
             merged.warnings.append(f"{path}: its totals claim failures or errors, but it records none")
         merged.totals += totals
-    if problems:
+    if check:
+        problems += shards.check(found)
+    elif problems:
         raise BadInput("\n".join(problems))
     counts = " ".join(f'{name}="{merged.totals[name]}"' for name in _TOTALS)
     head = f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {counts} time="{seconds:.3f}">\n'
-    if copy := _keep_other_results(output, inputs):
-        merged.warnings.append(
-            f"{output} is the output, yet held test results that are not in this merge; they are now in {copy}"
-        )
     write_output(output, [head.encode(), *pieces, b"</testsuites>\n"])
     return merged
 
 
-def _keep_other_results(output: Path, inputs: Sequence[Path]) -> Path | None:
+def _spare_other_results(output: Path, inputs: Sequence[Path]) -> None:
     """`outlast merge shard-*.xml`, with the output forgotten, must not cost the first shard."""
     with writing(output):
-        if not output.is_file() or any(map(output.samefile, inputs)):
-            return None
+        if not output.is_file() or len(_distinct([output, *inputs])) == len(_distinct(inputs)):
+            return
         with output.open("rb") as file:
             head = file.read(4096)
-            if _OWN_HEAD.match(head) or b"<testsuite" not in head.replace(b"\0", b""):  # UTF-16 too
-                return None
-            copy = output.with_name(f"{output.name}.bak")
-            write_output(copy, [head, file.read()])
-    return copy
+    if not _OWN_HEAD.match(head) and b"<testsuite" in head.replace(b"\0", b""):  # UTF-16 too
+        raise BadInput(
+            f"{output} is named first, so it is the output, but it holds test results that are no merge. "
+            "Name an output before it, or remove it to have it replaced."
+        )
 
 
-def _distinct(paths: Iterable[Path]) -> Iterable[Path]:
+def _distinct(paths: Iterable[Path]) -> list[Path]:
     """A file that two patterns match must not count twice."""
     found: dict[object, Path] = {}
     for path in paths:
@@ -95,7 +101,7 @@ def _distinct(paths: Iterable[Path]) -> Iterable[Path]:
             found.setdefault((status.st_dev, status.st_ino), path)
         except OSError:
             found.setdefault(path, path)
-    return found.values()
+    return list(found.values())
 
 
 def _read(path: Path) -> Element:

@@ -34,6 +34,13 @@ def is_written(config: pytest.Config) -> bool:
     return junitxml.xml_key in config.stash
 
 
+def names_of(item: pytest.Item) -> tuple[str, str]:
+    """The class name and the name of its testcase."""
+    *holders, name = junitxml.mangle_test_address(item.nodeid)
+    prefix = getattr(item.config.option, "junitprefix", None)
+    return ".".join([prefix, *holders] if prefix else holders), xml_escape(name)
+
+
 class StandIn:
     """What `record_testsuite_property` and `record_xml_attribute` find in a worker, in the writer's place."""
 

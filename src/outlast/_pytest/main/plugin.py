@@ -102,7 +102,9 @@ class MainPlugin:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         if self._settings.shard and items and not self._settings.only:
-            selection.keep_shard(config, items, self._settings, self._settings.shard)
+            from outlast._pytest.main.collect import shards
+
+            shards.keep_shard(config, items, self._settings, self._settings.shard)
             self._emptied_by_shard = not items
 
     @pytest.hookimpl(tryfirst=True)

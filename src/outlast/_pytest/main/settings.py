@@ -52,6 +52,7 @@ class Settings:
     share_fixtures: list[str]
     diagnose: bool
     shard: Shard | None
+    timings: Path | None
     only: list[str]
     resume: bool
     state: Path | None
@@ -115,6 +116,7 @@ def read_settings(config: pytest.Config) -> Settings:
         share_fixtures=list(dict.fromkeys(many("share-fixture", str))),
         diagnose=diagnose,
         shard=one("shard", _shard, None),
+        timings=path("timings"),
         only=list(dict.fromkeys(many("only", str))),
         resume=bool(given("resume")[1]),
         state=path("state"),

@@ -15,8 +15,9 @@ from outlast._pytest.main.settings import Settings
 
 # Flags that choose, order, repeat or record tests: the command must not do those, nor overwrite the run's files.
 _DROPPED = re.compile(
-    r"-n.*|-x|--(outlast(-(jobs|recycle|max-rss|batch-size|retries|fail-on-flaky|keep-together|(device-)?resource|diagnose"
-    r"|shard|only|resume|state|debug))?|numprocesses|dist|maxprocesses|reruns|forked|exitfirst|maxfail|lf|last-failed|ff"
+    r"-n.*|-x|--(outlast(-(jobs|recycle|max-rss|batch-size|retries|fail-on-flaky|keep-together|(device-)?resource"
+    r"|diagnose|shard|timings|only|resume|state|debug))?"
+    r"|numprocesses|dist|maxprocesses|reruns|forked|exitfirst|maxfail|lf|last-failed|ff"
     r"|failed-first|nf|new-first|sw|stepwise|cache-clear|junit-?xml|html|report-log|cov(-[a-z-]+)?)(=.*)?",
     re.DOTALL,
 )
