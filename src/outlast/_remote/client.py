@@ -1,0 +1,115 @@
+"""The caller's end: starting agents, and hearing from them."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from outlast._remote import wire
+from outlast._remote.data import Codec
+from outlast._remote.relay import Subject, frame, unframe
+from outlast._system import framing
+from outlast._system.unpatched import readable, real
+
+
+class Answered(NamedTuple):
+    """The engine has got as far as outlast on the machine."""
+
+    name: str  # by which the machine knows itself
+
+
+class Received(NamedTuple):
+    message: Any
+
+
+class Printed(NamedTuple):
+    text: str
+    by_engine: bool  # before the machine has answered; or else by the agent
+
+
+class Ended(NamedTuple):
+    """The last that is heard of a machine."""
+
+    well: bool
+    why: str  # one line, and then what the engine has printed
+
+
+class Agents:
+    """Machines go by numbers that the caller chooses. Nothing that was started here outlives the caller."""
+
+    def __init__(self, codec: Codec, lost_after: float, most: int) -> None:
+        """A machine is lost once it has been silent for `lost_after` seconds. `most` will run at once."""
+        self._codec, self._frames = codec, framing.FrameReader()
+        self._live: set[int] = set()
+        self._socket, theirs = real.socketpair()
+        self._socket.setblocking(True)
+        with contextlib.closing(theirs):
+            self._relay = subprocess.Popen(
+                [sys.executable, "-P", "-m", "outlast._remote.relay", str(lost_after), str(most)],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    def start(
+        self,
+        machine: int,
+        command: Sequence[str],
+        arguments: Sequence[str],
+        folder: str,
+        environment: Mapping[str, str],
+    ) -> None:
+        """`command` is an engine's. The agent is Python with `arguments`, and is to make a `Connection`."""
+        agent = {"arguments": arguments, "folder": folder, "environment": environment}
+        self._live.add(machine)
+        self._write(frame(Subject.START, machine, wire.to_json([command, agent])))
+
+    def send(self, machine: int, message: object) -> None:
+        """It need not have answered yet. What is sent to one that has ended is dropped."""
+        self._write(frame(Subject.MESSAGE, machine, self._codec.encode(message)))
+
+    def end(self, machine: int) -> None:
+        """Nothing more is heard of it."""
+        self._live.discard(machine)
+        self._write(frame(Subject.END, machine))
+
+    def _write(self, data: bytes) -> None:
+        with contextlib.suppress(ConnectionError):  # `receive` finds out too
+            self._socket.sendall(data)
+
+    def receive(self, seconds: float) -> Iterator[tuple[int, Answered | Received | Printed | Ended]]:
+        """Wait that long at most, and yield what has come."""
+        if not readable([self._socket.fileno()], seconds):
+            return
+        if (data := wire.read(self._socket.fileno())) is None:
+            while self._live:
+                yield self._live.pop(), Ended(False, "outlast's relay process has died")
+        for subject, machine, payload in map(unframe, self._frames.feed(data or b"")):
+            if machine in self._live:
+                yield machine, self._event(subject, machine, payload)
+
+    def _event(
+        self, subject: Subject, machine: int, data: bytearray
+    ) -> Answered | Received | Printed | Ended:
+        if subject is Subject.MESSAGE:
+            try:
+                return Received(self._codec.decode(data))
+            except wire.Garbled as error:
+                self.end(machine)
+                return Ended(False, str(error))
+        if subject is Subject.END:
+            self._live.remove(machine)
+            return Ended(*json.loads(data))
+        text = json.loads(data)
+        return Answered(text) if subject is Subject.HELLO else Printed(text, subject is Subject.REMARK)
+
+    def close(self) -> None:
+        """End every agent and engine, and wait for that: five seconds at most."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # somebody has stopped it
+            self._relay.wait(10)

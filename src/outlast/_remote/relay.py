@@ -1,0 +1,244 @@
+"""The process between the caller and the engines. Its standard input is a socket to the caller.
+
+It keeps the heartbeats while the caller is busy or suspended, and it outlives a caller that is killed, to end the
+engines. Each engine has a session of its own, so Ctrl-C does not cut the lines that results come back on, and ssh
+fails where it would prompt.
+"""
+
+import contextlib
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from enum import IntEnum
+
+import psutil
+
+import outlast
+from outlast._remote import heartbeat, wire
+from outlast._remote.wire import Kind
+from outlast._system import framing, processes
+from outlast._system.quantities import format_duration
+
+_TIME_TO_LEAVE = 3.0  # for an engine whose input has been closed; more than a supervisor's grace
+_GRACE = 1.0
+_KEPT = 4000  # characters of what an engine says
+
+
+class Subject(IntEnum):
+    """The first byte of a frame between the caller and the relay. Four more give the machine's number."""
+
+    START = 0  # to the relay: [command, the agent]
+    END = 1  # to the relay; and from it, [whether all went well, why it ended]
+    MESSAGE = 2
+    HELLO = 3  # from the relay: the machine's own name
+    OUTPUT = 4  # from the relay: what the agent has printed
+    REMARK = 5  # from the relay: what the engine has printed
+
+
+def frame(subject: Subject, machine: int, payload: bytes = b"") -> bytes:
+    return framing.frame(bytes([subject]) + machine.to_bytes(4) + payload)
+
+
+def unframe(body: bytearray) -> tuple[Subject, int, bytearray]:
+    return Subject(body[0]), int.from_bytes(body[1:5]), body[5:]
+
+
+class Link:
+    """One engine, and the stream through it."""
+
+    def __init__(
+        self, command: list[str], agent: bytes, tell: Callable[[Subject, bytes], None], loop: heartbeat.Loop
+    ) -> None:
+        self._engine = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+            preexec_fn=lambda: processes.signal_on_parent_death(signal.SIGTERM),
+        )
+        assert self._engine.stdin and self._engine.stdout and self._engine.stderr
+        self._process = psutil.Process(self._engine.pid)
+        self._stdin, self._stdout, self._stderr = self._engine.stdin, self._engine.stdout, self._engine.stderr
+        self.readers = [self._stdout.fileno(), self._stderr.fileno()]
+        for descriptor in self.readers:
+            os.set_blocking(descriptor, False)
+        self.writer, self._reader = wire.Writer(self._stdin.fileno()), wire.Reader()
+        self.writer.send(Kind.START, agent)
+        self.greeted = False  # nothing is written before: a login script might read it
+        self.heard = self._beaten = 0.0
+        self.leave_by: float | None = None
+        self._tell, self._loop, self._program = tell, loop, command[0]
+        self._remarks = ""
+        self._told_of_end = False
+        self._termination: processes.Termination | None = None
+
+    def hear(self, descriptor: int) -> None:
+        if (data := wire.read(descriptor)) is None:
+            self.readers.remove(descriptor)
+            if descriptor == self._stdout.fileno():
+                self._let_go(_GRACE)
+        elif descriptor == self._stderr.fileno():
+            self._note(data)
+        elif not self._told_of_end:
+            try:
+                for kind, payload in self._reader.feed(data):
+                    if not self._told_of_end:
+                        self._take(kind, payload)
+            except (wire.Garbled, ValueError, TypeError, RecursionError) as error:
+                self.end(str(error))
+            if self._reader.in_a_line:
+                self.heard = self._loop.now
+
+    def _take(self, kind: Kind, payload: bytes) -> None:
+        if kind is Kind.CHATTER:
+            self._note(payload + b"\n")
+            return
+        self.heard = self._loop.now
+        if kind is Kind.MESSAGE:
+            self._tell(Subject.MESSAGE, payload)
+        elif kind is Kind.OUTPUT:
+            self._tell(Subject.OUTPUT, wire.to_json(str(json.loads(payload))))
+        elif kind is Kind.EXIT:
+            well, how = json.loads(payload)
+            self.end(str(how), well is True)
+        elif kind is Kind.HELLO:
+            version, name = json.loads(payload)
+            self.greeted, self._remarks = True, ""
+            if version != outlast.__version__:
+                self.end(
+                    f"it has outlast {version!s:.50}, not {outlast.__version__}; install the same on each"
+                )
+            else:
+                self._tell(Subject.HELLO, wire.to_json(str(name)))
+
+    def _note(self, data: bytes) -> None:
+        text = data[-_KEPT:].decode(errors="replace")
+        self._remarks = (self._remarks + text)[-_KEPT:]
+        if not self.greeted and text.strip():
+            self._tell(Subject.REMARK, wire.to_json(text))
+
+    def end(self, why: str, well: bool = False, wait: float = _TIME_TO_LEAVE) -> None:
+        if not self._told_of_end:
+            self._told_of_end = True
+            self._note(wire.read(self._stderr.fileno()) or b"")
+            self._tell(Subject.END, wire.to_json([well, f"{why}\n{self._remarks}".strip()]))
+        self._let_go(wait if self.greeted else 0)
+
+    def _let_go(self, wait: float) -> None:
+        """The end of its input tells the supervisor to go, and the engine then follows."""
+        if self.leave_by is None:
+            self.leave_by = self._loop.now + wait
+            self.writer.unsent.clear()
+            self._stdin.close()
+
+    def watch(self, lost_after: float) -> bool:
+        """Returns whether the engine has gone."""
+        now = self._loop.now
+        if self.greeted and self.leave_by is None:
+            if now - self.heard > lost_after:
+                self.end(f"it was silent for {format_duration(lost_after)}", wait=0)
+            elif now - self._beaten >= heartbeat.interval(lost_after):
+                self._beaten = now
+                self.writer.send(Kind.HEARTBEAT)
+        if self._termination:
+            if not (self._termination.poll() or self._termination.given_up):
+                return False
+        elif processes.is_alive(self._process):
+            if self.leave_by is not None and now >= self.leave_by:
+                self._termination = processes.Termination(self._tree, _GRACE)
+            return False
+        self._clear_up()
+        return True
+
+    def _tree(self) -> list[psutil.Process]:
+        return list(filter(processes.is_alive, processes.with_descendants([self._process])))
+
+    def _clear_up(self) -> None:
+        # The engine is not yet reaped, so its group's id is still ours. What has left the group, as the master of
+        # ssh's ControlPersist does, may serve others.
+        with contextlib.suppress(OSError):
+            os.killpg(self._engine.pid, signal.SIGKILL)
+        for descriptor in list(self.readers):
+            self.hear(descriptor)
+        self.end(f"{self._program} ended with {processes.describe_exit(self._engine.poll() or 0)}")
+        self._stdout.close()
+        self._stderr.close()
+
+
+class Relay:
+    def __init__(self, lost_after: float) -> None:
+        self._lost_after, self._parent = lost_after, os.getppid()
+        self._loop, self._caller, self._frames = heartbeat.Loop(), wire.Outbox(0), framing.FrameReader()
+        self._links: dict[int, Link] = {}
+        self._closing = False
+
+    def run(self) -> None:
+        loop, looked = self._loop, 0.0
+        while self._links or not self._closing:
+            links = list(self._links.values())
+            readers = {descriptor: link for link in links for descriptor in link.readers}
+            if len(self._caller.unsent) > heartbeat.MOST_UNSENT:
+                readers.clear()
+                for link in links:
+                    link.heard = loop.now
+            outboxes = [self._caller, *(link.writer for link in links if link.greeted)]
+            leaving = any(link.leave_by is not None for link in links)
+            pause = 0.005 if leaving else min(heartbeat.interval(self._lost_after), 0.25)
+            ready = loop.wait([*readers, *[0] * (not self._closing)], outboxes, pause)
+            for descriptor in ready & readers.keys():
+                readers[descriptor].hear(descriptor)
+            if 0 in ready and not self._closing:
+                self._hear_caller()
+            # A child that the caller has forked may hold the socket open after the caller's death.
+            if loop.signal or os.getppid() != self._parent:
+                self._close()
+            if loop.now - looked >= pause:
+                looked = loop.now
+                self._links = {
+                    key: link for key, link in self._links.items() if not link.watch(self._lost_after)
+                }
+
+    def _hear_caller(self) -> None:
+        if (data := wire.read(0)) is None:
+            self._close()
+        for subject, machine, payload in map(unframe, self._frames.feed(data or b"")):
+            if subject is Subject.START:
+                self._start(machine, *json.loads(payload))
+            elif (link := self._links.get(machine)) and link.leave_by is None:
+                if subject is Subject.END:
+                    link.end("it was let go")
+                else:
+                    link.writer.send(Kind.MESSAGE, payload)
+
+    def _start(self, machine: int, command: list[str], agent: dict[str, object]) -> None:
+        def tell(subject: Subject, payload: bytes) -> None:
+            self._caller.unsent += frame(subject, machine, payload)
+
+        start = wire.to_json(agent | {"lost_after": self._lost_after})
+        try:
+            self._links[machine] = Link(command, start, tell, self._loop)
+        except OSError as error:
+            tell(Subject.END, wire.to_json([False, f"cannot run {command[0]}: {error.strerror}"]))
+
+    def _close(self) -> None:
+        self._closing = True
+        for link in self._links.values():
+            link.end("outlast's relay process was told to stop")
+
+
+def main() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # Three descriptors for each engine. Only when needed, since srun hands the limit on to the agents.
+    if (needed := 3 * int(sys.argv[2]) + 20) > soft:
+        with contextlib.suppress(ValueError, OSError):  # each engine that cannot start then says why
+            resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+    Relay(float(sys.argv[1])).run()
+
+
+if __name__ == "__main__":
+    main()
