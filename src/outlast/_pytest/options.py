@@ -1,5 +1,7 @@
 """The flags and ini keys. Runs in every pytest process, whether or not outlast is switched on."""
 
+from typing import NamedTuple
+
 PLUGIN_NAME = "outlast-run"  # of the plugin that is registered once outlast is switched on
 
 # name, metavar (None for a switch), help
@@ -24,6 +26,17 @@ FLAGS = [
     ("device-resource", "NAME=AMOUNT", "a budget that each device has, such as vram=8GiB; repeatable"),
     ("share-fixture", "NAME", "set this session fixture up once, before forking; repeatable"),
     ("diagnose", None, "find out by experiment why each failed test failed"),
+    ("slurm", "N|auto", "run on N Slurm nodes, through srun; auto takes the whole allocation"),
+    ("srun", "OPTIONS", "more options for srun; write it with =; repeatable"),
+    ("ssh", "HOST", "run on this host, through ssh; repeatable"),
+    (
+        "remote",
+        "CMD",
+        "run on the machine that this prefix leads to, such as 'docker exec -i NAME'; repeatable",
+    ),
+    ("remote-dir", "DIR", "where rootdir is on the machines; write it with = (default: as here)"),
+    ("remote-python", "PATH", "the interpreter on the machines; write it with = (default: as here)"),
+    ("remote-env", "NAME[=VALUE]", "set this variable on the machines, by default as it is here; repeatable"),
     ("shard", "I/N", "run the I-th of N parts of the suite"),
     ("timings", "JUNIT", "balance the parts of --outlast-shard by an earlier run's times; write it with ="),
     ("only", "NODEID", "collect as usual, then run only these tests, in this order; repeatable"),
@@ -31,13 +44,26 @@ FLAGS = [
     ("state", "DIR", "where the ledger is kept; write it with = (default: in pytest's cache)"),
     ("debug", "FILE", "write every event and scheduling decision to this file; write it with ="),
 ]
-REPEATABLE = ("resource", "device-resource", "share-fixture", "only")
+REPEATABLE = ("resource", "device-resource", "share-fixture", "only", "srun", "ssh", "remote", "remote-env")
 INI_ONLY = [
     ("serial", "before|after: when serial tests run (default: after the rest)"),
     ("strays", "end|keep: what happens to processes that tests leave behind (default: end)"),
     ("diagnose-budget", "time allowed for all of --outlast-diagnose's experiments (default: 5m)"),
     ("notice-after", "name a test, and estimate the run's end, after this long (default: 30s; 0: never)"),
+    ("lost-after", "a machine that is silent for this long is lost (default: 60s)"),
 ]
+
+
+class Machine(NamedTuple):
+    """As one of the flags has named it."""
+
+    engine: str  # that flag: slurm, ssh or remote
+    words: tuple[str, ...]
+    # Only xdist's --tx gives these for one machine.
+    jobs: int | None = None
+    python: str | None = None
+    folder: str | None = None
+    environment: tuple[tuple[str, str], ...] = ()
 
 
 def key_of(name: str) -> str:

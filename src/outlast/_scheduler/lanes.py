@@ -4,7 +4,7 @@ import bisect
 import contextlib
 import heapq
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import count
 from typing import Any, Generic
 
@@ -12,6 +12,18 @@ from outlast._scheduler.model import T, Unit
 
 # Lanes of one pool. Where each unit asks for something else, admission must not look at them all.
 _LOOK_AHEAD = 100
+
+
+def blocks(units: Iterable[Unit[T]]) -> Iterator[list[Unit[T]]]:
+    """Each unit alone, but the neighbours of one group together."""
+    block: list[Unit[T]] = []
+    for unit in units:
+        if block and (unit.group is None or unit.group != block[0].group):
+            yield block
+            block = []
+        block.append(unit)
+    if block:
+        yield block
 
 
 class Lane(Generic[T]):
@@ -96,6 +108,14 @@ class Lanes(Generic[T]):
         yield
         if lane:
             bisect.insort(waiting, lane, key=_head_rank)
+
+    def pop_all(self) -> list[Unit[T]]:
+        units = []
+        for lane in self._lanes.values():
+            with self.changing(lane):
+                while lane:
+                    units.append(lane.pop())
+        return sorted(units, key=lambda unit: unit.rank)
 
     def in_order(self) -> list[Lane[T]]:
         nearest = (lane for lanes in self._waiting.values() for lane in lanes[:_LOOK_AHEAD])

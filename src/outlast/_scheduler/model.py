@@ -155,7 +155,43 @@ class Stopped:
     """Nothing may start any more."""
 
 
-Event = Added[T] | Adopted[T] | Finished[T] | Returned[T] | Released[T] | Strained | Stopped
+@dataclass(slots=True)
+class Withdrawn:
+    """The last units in the queue are wanted on another machine, and are settled here as deferred."""
+
+    blocks: int  # how many at most, with a group counted as one
+
+
+# Only for a dealer.
+
+
+@dataclass(slots=True)
+class Joined:
+    machine: str
+    slots: int
+
+
+@dataclass(slots=True)
+class Left(Generic[T]):
+    """A machine has gone, or will never come. What it held is dealt again, unless it still `owes` a `Finished`."""
+
+    machine: str
+    suspects: Sequence[Sequence[Unit[T]]] = ()  # each of these is to have a machine to itself
+    owes: Sequence[Unit[T]] = ()
+
+
+Event = (
+    Added[T]
+    | Adopted[T]
+    | Finished[T]
+    | Returned[T]
+    | Released[T]
+    | Strained
+    | Stopped
+    | Withdrawn
+    | Joined
+    | Left[T]
+)
 
 
 # Commands: what the executor is to do, or to know.

@@ -14,7 +14,7 @@ from typing import Generic
 from outlast._scheduler import model
 from outlast._scheduler.attempts import Breakers, weigh
 from outlast._scheduler.budget import Budget
-from outlast._scheduler.lanes import Lane, Lanes
+from outlast._scheduler.lanes import Lane, Lanes, blocks
 from outlast._scheduler.model import NOTHING, Again, Lease, Outcome, Pool, Recall, T, Unit, Verdict
 from outlast._scheduler.trace import describe
 
@@ -100,6 +100,14 @@ class Scheduler(Generic[T]):
             case model.Adopted():
                 self._unsettled += 1
                 self._grant([event.unit], self._budgets[event.unit.pool].share(event.unit.needs), False)
+            case model.Withdrawn():
+                queued = list(blocks(self._ready.pop_all()))
+                for place, block in enumerate(queued):
+                    for unit in block:
+                        if len(queued) - place <= event.blocks:
+                            self._settle(unit, Verdict.DEFERRED)
+                        else:
+                            self._enqueue(unit)
             case model.Strained():
                 self._strained = event.strained
             case model.Stopped():

@@ -37,7 +37,7 @@ def test_workers_have_xdists_identity(suite, flags):
     )
 
 
-@pytest.mark.parametrize("flag", ["--tx=popen", "--dist=each"])
+@pytest.mark.parametrize("flag", ["--tx=socket=127.0.0.1:1", "--dist=each"])
 def test_what_outlast_cannot_do_for_xdist_is_refused(suite, flag):
     ran = suite.pytest("-p", "xdist", "--outlast", flag)
     assert ran.code == 4 and "does not work with --outlast" in ran.out

@@ -43,6 +43,26 @@ class EarlyChecks:
         self._patch.setattr(type(config), "__getattr__", missing, raising=False)
         config.pluginmanager.register(self)
 
+    def pass_for_worker(self, worker_input: dict[str, Any]) -> None:
+        """In an agent. A plugin that asks is told yes, and its forks would have the wrong worker's answer."""
+
+        def watched(name: str) -> property:
+            def get(config: object) -> Any:
+                self._note(sys._getframe(1))
+                if name not in vars(config):
+                    raise AttributeError(name)
+                return vars(config)[name]
+
+            return property(
+                get,
+                lambda config, value: vars(config).update({name: value}),
+                lambda config: vars(config).pop(name),
+            )
+
+        vars(self._config).update(workerinput=worker_input, workeroutput={})
+        for name in ("workerinput", "workeroutput"):
+            self._patch.setattr(type(self._config), name, watched(name), raising=False)
+
     def stop_watching(self) -> None:
         self._patch.undo()
 

@@ -49,6 +49,10 @@ class GivenPlugins:
                         f"pytest.main's plugin {name} cannot be sent to a new interpreter ({error})"
                     )
 
+    def take_over(self, carried: list[str | bytes]) -> None:
+        """In an agent, whose spawned workers are to have the main process's plugins, and not its own."""
+        self.carried, self.refusal = carried, None
+
 
 def _works_in_workers(config: pytest.Config, plugin: object) -> bool:
     if any(

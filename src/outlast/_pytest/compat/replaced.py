@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pytest
 
 from outlast._pytest.compat.rerunfailures import given_patterns
+from outlast._pytest.options import Machine
 
 _MARKERS = [
     "serial: run with nothing else running",
@@ -28,15 +29,16 @@ _KEEP_TOGETHER = {"loadscope": "scope", "loadfile": "module"}
 def as_our_flags(config: pytest.Config) -> dict[str, tuple[str, object]]:
     """What the other plugins were asked for: by our flag's name, their flag and its value."""
     options = vars(config.option)
-    if options.get("tx") or options.get("dist") == "each":
-        flag = "--tx" if options.get("tx") else "--dist each"
-        raise pytest.UsageError(
-            f"{flag} does not work with --outlast, which runs each test once on this machine"
-        )
+    if options.get("dist") == "each":
+        raise pytest.UsageError("--dist each does not work with --outlast, which runs each test once")
+    if options.get("tx") and options.get("rsyncdir"):
+        raise pytest.UsageError("--rsyncdir does not work with --outlast, which copies no code")
     if options.get("looponfail"):
         raise pytest.UsageError("--looponfail does not work with --outlast")
 
     found: dict[str, tuple[str, object]] = {}
+    if options.get("tx") and (here := _read_specs(config)[1]):
+        found["jobs"] = ("--tx", here)
     if workers := options.get("numprocesses"):
         if isinstance(workers, str):
             workers = (
@@ -63,6 +65,17 @@ def as_our_flags(config: pytest.Config) -> dict[str, tuple[str, object]]:
         if limit is not None:
             found["timeout"] = ("--timeout", limit)
     return found
+
+
+def machines(config: pytest.Config) -> list[Machine]:
+    """Those of xdist's --tx, which its -n overrides."""
+    return [] if config.option.numprocesses else _read_specs(config)[0]
+
+
+def _read_specs(config: pytest.Config) -> tuple[list[Machine], int | None]:
+    from outlast._pytest.compat.xdist_specs import read_specs
+
+    return read_specs(config.option.tx)
 
 
 class Limits(NamedTuple):

@@ -35,6 +35,20 @@ def mute_known(config: pytest.Config) -> None:
             hooks.mute(config, plugin, _REPORTING.__contains__)
 
 
+def mute_around_the_loop(config: pytest.Config) -> None:
+    """In an agent, which has run no test: pytest-cov would write its reports as soon as the loop is over."""
+    for plugin in config.pluginmanager.get_plugins():
+        if needs(plugin, Needs.NO_WORKER):
+            hooks.mute(config, plugin, "pytest_runtestloop".__eq__)
+
+
+def mute_the_end(config: pytest.Config) -> None:
+    """In an agent, once its workers have gone. Known plugins have nothing to finish there, but files to overwrite."""
+    for plugin in config.pluginmanager.get_plugins():
+        if is_known(plugin) and hooks.package_of(plugin) != "_pytest":
+            hooks.mute(config, plugin, ("pytest_sessionfinish", "pytest_unconfigure").__contains__)
+
+
 def silence_the_rest(config: pytest.Config) -> None:
     """What other plugins print about a result, the main process prints too. xdist's workers have no stdout."""
     nowhere = real.open(os.devnull, os.O_WRONLY)

@@ -1,5 +1,6 @@
 """The hooks that xdist's controller calls for each of its workers, which it calls nodes. Main process."""
 
+import functools
 import os
 import platform
 import sys
@@ -7,9 +8,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import pytest
+from pluggy import HookImpl
 
 from outlast._pytest.compat import hooks
-from outlast._pytest.compat.xdist import RUN_ID
+from outlast._pytest.compat.xdist import RUN_ID, count_workers
 
 # Their adapters do the work: these hooks would want a remote machine, or a controller that has not collected.
 _SKIPPED = {
@@ -53,6 +55,9 @@ class Node:
             "testrun_uid": self.workerinput["testrunuid"],
         }
 
+    def on_machine(self, name: str) -> None:
+        self._workerinfocache = f"[{self.gateway.id}] on {name}"
+
     def __repr__(self) -> str:
         return f"<WorkerController {self.gateway.id}>"
 
@@ -61,12 +66,19 @@ class Nodes:
     """A node for each worker process. A replacement has a node of its own, under its slot's name."""
 
     def __init__(self, session: pytest.Session) -> None:
-        self._config = session.config
-        self._ids = [item.nodeid for item in session.items]
+        self._session, self._config = session, session.config
+        self._workers = 0
         self._specs: dict[int, Any] = {}  # by slot
         self._nodes: dict[int, Node] = {}  # by worker
+        self._ahead: dict[int, Node] = {}  # by slot
+
+    @functools.cached_property
+    def _ids(self) -> list[str]:
+        return [item.nodeid for item in self._session.items]
 
     def set_up(self, workers: int) -> None:
+        self._workers = workers
+        count_workers(self._config, workers)
         self._call(
             "pytest_xdist_setupnodes", config=self._config, specs=list(map(self._spec, range(workers)))
         )
@@ -77,11 +89,27 @@ class Nodes:
 
     def of(self, worker: int, slot: int) -> Node:
         if worker not in self._nodes:
-            self._nodes[worker] = Node(self._config, self._spec(slot), self._config.option.numprocesses)
+            self._nodes[worker] = Node(self._config, self._spec(slot), self._workers)
         return self._nodes[worker]
 
     def configure(self, worker: int, slot: int) -> Node:
-        node = self.of(worker, slot)
+        if slot in self._ahead:
+            self._nodes[worker] = self._ahead.pop(slot)
+            return self._nodes[worker]
+        return self._configure(self.of(worker, slot))
+
+    def configure_ahead(self, slot: int) -> Node:
+        """For the slot's first worker, whose input an agent needs before it collects."""
+        self._ahead[slot] = self._configure(Node(self._config, self._spec(slot), self._workers))
+        return self._ahead[slot]
+
+    @property
+    def plugins_configure_them(self) -> bool:
+        return any(
+            map(self._chosen, ("pytest_xdist_setupnodes", "pytest_xdist_newgateway", "pytest_configure_node"))
+        )
+
+    def _configure(self, node: Node) -> Node:
         self._call("pytest_xdist_newgateway", gateway=node.gateway)
         self._call("pytest_configure_node", node=node)
         return node
@@ -106,7 +134,9 @@ class Nodes:
         if pending:
             report.outcome = "failed"
 
-    def _call(self, hook: str, **arguments: object) -> None:
+    def _chosen(self, hook: str) -> list[HookImpl]:
         every = hooks.implementations(self._config, hook)
-        chosen = [each for each in every if hooks.package_of(each.plugin) not in _SKIPPED.get(hook, ())]
-        hooks.call_only(self._config, hook, chosen, **arguments)
+        return [each for each in every if hooks.package_of(each.plugin) not in _SKIPPED.get(hook, ())]
+
+    def _call(self, hook: str, **arguments: object) -> None:
+        hooks.call_only(self._config, hook, self._chosen(hook), **arguments)

@@ -129,6 +129,7 @@ class StopKind(StrEnum):
     USAGE_ERROR = auto()
     INTERNAL_ERROR = auto()
     NO_WORKER = auto()  # none gets as far as a test
+    NO_MACHINE = auto()
 
 
 class StopRequest(NamedTuple):

@@ -25,6 +25,24 @@ class WorkerExited(NamedTuple):
     last_message: WorkerExiting | None  # None if it died
 
 
+class MachineJoined(NamedTuple):
+    name: str
+    jobs: int
+
+
+class MachineLost(NamedTuple):
+    name: str
+    why: str  # one line, and then what it has printed
+    had_joined: bool
+    tests: int  # that it held
+
+
+class MachinesUnused(NamedTuple):
+    """They had not joined when the work was done."""
+
+    names: Sequence[str]
+
+
 class RetryStarted(NamedTuple):
     test: Test
     retry: int

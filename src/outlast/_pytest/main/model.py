@@ -1,7 +1,8 @@
-"""A test, and one attempt at it."""
+"""A test, one attempt at it, and why it failed."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pytest
 
@@ -50,6 +51,7 @@ class Attempt:
     vram: DevicePeak | None = None
     number: int = 1
     called_exit: bool = False  # it was cancelled by its own `pytest.exit`
+    machine: str | None = None  # None for the main process's own
 
     def __repr__(self) -> str:
         return f"<{self.test} {self.outcome} in worker {self.worker}, attempt {self.number}, {self.seconds:.3f}s>"
@@ -74,3 +76,12 @@ class Attempt:
                     cause = cause["reprcrash"]["message"]
                 return str(cause).strip().partition("\n")[0][:200]
         return None
+
+
+class Finding(NamedTuple):
+    cause: str
+    culprits: Sequence[Test] = ()
+    remark: str = ""
+    head_start: float = 0.0  # that a rival needs; below zero if the victim does
+    machine: str | None = None
+    flags: Sequence[str] = ()  # that choose that machine

@@ -4,12 +4,13 @@ import contextlib
 import gc
 import os
 from collections.abc import Generator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from outlast._pytest.common import loaded_files
-from outlast._pytest.compat import internals, plugins, replaced, versions, xdist
+from outlast._pytest.compat import importing_outlast, internals, plugins, replaced, versions, xdist
+from outlast._pytest.compat.xdist_nodes import Nodes
 from outlast._pytest.main.collect import selection
 from outlast._pytest.main.collect.collection import Collection
 from outlast._pytest.main.collect.rewrite_ahead import RewriteAhead
@@ -18,6 +19,9 @@ from outlast._pytest.main.run import Run
 from outlast._pytest.main.settings import read_settings
 from outlast._system import debug_log
 from outlast._system.machine import usable_cpus
+
+if TYPE_CHECKING:
+    from outlast._pytest.main.machines.launch import Launched
 
 _IN_PROCESS_FLAGS = {
     "collectonly": "",
@@ -41,6 +45,7 @@ class MainPlugin:
         self._console = Console(config)
         self._in_process: str | None = None
         self._emptied_by_shard = False
+        self._launched: Launched | None = None
 
         environment = pytest.MonkeyPatch()
         config.add_cleanup(environment.undo)
@@ -79,6 +84,15 @@ class MainPlugin:
 
     def pytest_configure(self, config: pytest.Config) -> None:
         replaced.register_markers(config)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._nodes = Nodes(session)
+        if self._settings.machines and self._in_process is None:
+            with importing_outlast(self._config):
+                from outlast._pytest.main.machines.launch import launch
+
+            self._launched = launch(session, self._settings, self._collection, self._nodes)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, Any, Any]:
@@ -123,14 +137,18 @@ class MainPlugin:
             session.testsfailed and not session.config.option.continue_on_collection_errors
         ):
             if session.testsfailed and self._in_process is None:
-                Run(session, self._settings, self._collection, [], self._console).record_failed_collection()
+                Run(
+                    session, self._settings, self._collection, [], self._console, self._nodes
+                ).record_failed_collection()
             return None
         in_use = plugins.in_use(session.config)
         reasons = (adapter.reason_to_stay_in_process() for adapter in in_use)
         if (
             why := self._in_process if self._in_process is not None else next(filter(None, reasons), None)
         ) is None:
-            Run(session, self._settings, self._collection, in_use, self._console).go()
+            Run(session, self._settings, self._collection, in_use, self._console, self._nodes).go(
+                self._launched
+            )
             return True
         if why:
             self._console.notice(f"running in process, unsupervised: {why}")

@@ -1,26 +1,27 @@
 """One supervised run, from the end of collection to the closing section: the wiring of its parts."""
 
 import contextlib
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 import pytest
 
+from outlast._ledger.history import Known
 from outlast._pytest.common import heap
 from outlast._pytest.common.added_tests import AddedTests
-from outlast._pytest.compat import junit, xdist
+from outlast._pytest.compat import junit
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.compat.xdist_nodes import Nodes
-from outlast._pytest.ipc.channel import FAILURE_ENDS_WORKER, FRESH, GROUP_GOES_ON, INDEX_SHIFT
-from outlast._pytest.ipc.messages import Recycling, WorkerSpec
+from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.main import events as ev
 from outlast._pytest.main.collect import markers, shared_fixtures
 from outlast._pytest.main.collect.collection import Collection
 from outlast._pytest.main.history.recorder import Recorder
 from outlast._pytest.main.history.resume import Resumed, Resumer
 from outlast._pytest.main.interrupts import Interrupts
-from outlast._pytest.main.model import Attempt, Test
+from outlast._pytest.main.local import ThisMachine
+from outlast._pytest.main.model import Attempt, Finding, Test
 from outlast._pytest.main.results.console import Console
 from outlast._pytest.main.results.junit import JUnit
 from outlast._pytest.main.results.plugins import WorkerNews
@@ -28,19 +29,42 @@ from outlast._pytest.main.results.progress import Progress
 from outlast._pytest.main.results.replay import Replayer
 from outlast._pytest.main.results.results import Results
 from outlast._pytest.main.results.summary import Summary
-from outlast._pytest.main.schedule import ordering, plan
-from outlast._pytest.main.schedule.controller import Controller
+from outlast._pytest.main.schedule import ordering
 from outlast._pytest.main.schedule.groups import GroupSkips
-from outlast._pytest.main.schedule.memory import MemoryPressure
 from outlast._pytest.main.settings import Settings
 from outlast._pytest.main.stopping import StopReasons
-from outlast._pytest.main.workers.devices import LocalDevices
-from outlast._pytest.main.workers.executor import LocalExecutor, Policy
-from outlast._pytest.main.workers.launcher import Launcher
-from outlast._pytest.main.workers.memory_watch import MemoryWatch
-from outlast._pytest.main.workers.pool import WorkerPool
-from outlast._pytest.main.workers.startup import worker_pool
-from outlast._scheduler.model import Lease, Pool, Unit
+from outlast._scheduler.model import Unit
+
+if TYPE_CHECKING:
+    from outlast._pytest.main.machines.launch import Launched
+
+
+class Machines(Protocol):
+    """Where the tests run: on this machine, or on others. A run calls these in this order."""
+
+    jobs: int
+
+    def plan(self, tests: list[Test], known: Mapping[str, Known], may_reorder: bool) -> list[Unit[Test]]: ...
+
+    def started(self, earlier_workers: int) -> contextlib.AbstractContextManager[Scratch | None]:
+        """`earlier_workers` are those of a run that this one resumes."""
+
+    def announce_failures(self, count: int) -> None: ...
+
+    def run(self, units: Sequence[Unit[Test]], emit: Callable[[object], None]) -> None: ...
+
+    def run_again(self, tests: list[Test]) -> list[Attempt]:
+        """In one new worker, with their attempts kept from the results."""
+
+    def explain(
+        self, failures: Sequence[Sequence[Attempt]], attempts: Sequence[Attempt]
+    ) -> Iterator[tuple[Test, Finding]]:
+        """`failures` has each failed test's own attempts, and `attempts` all of the run's."""
+
+    @property
+    def forks(self) -> bool: ...
+
+    def close(self) -> None: ...
 
 
 class Run:
@@ -51,6 +75,7 @@ class Run:
         collection: Collection,
         adapters: Sequence[Adapter],
         console: Console,
+        nodes: Nodes,
     ) -> None:
         self._session, self._config, self._settings = session, session.config, settings
         self._collection, self._adapters, self._console = collection, adapters, console
@@ -58,9 +83,9 @@ class Run:
         self._events = events = ev.Events()
         self._interrupts = Interrupts()
         self._stop_reasons = StopReasons(session, events, self._interrupts, settings.limits.deadline)
-        self._nodes = Nodes(session)
+        self._nodes = nodes
         self._results = Results(session, events, Replayer(self._config, events, adapters, self._nodes))
-        self._summary = Summary(events)
+        self._summary = Summary(events, several_machines=bool(settings.machines))
         console.subscribe(events)
         if junit.is_written(self._config):
             JUnit(junit.Writer(self._config), events)
@@ -69,68 +94,59 @@ class Run:
             events.on(ev.AttemptEnded, lambda event: self._attempts.append(event.attempt))
             events.on(ev.AttemptRestored, lambda event: self._attempts.append(event.attempt))
 
-    def go(self) -> None:
-        with contextlib.closing(LocalDevices(self._settings.devices, self._events.emit)) as devices:
-            devices.find()
-            self._settings = dataclasses.replace(self._settings, devices=devices.dealt)
-            self._go(devices)
+    def go(self, launched: "Launched | None") -> None:
+        """`launched` are the agents, if the tests are to run on other machines."""
+        parts = (self._session, self._settings, self._collection, self._adapters, self._nodes, self._events)
+        stopping = (self._interrupts, self._stop_reasons.must_stop)
+        machines: Machines
+        if launched:
+            from outlast._pytest.main.machines.remote import RemoteMachines
 
-    def _go(self, devices: LocalDevices) -> None:
+            machines = RemoteMachines(launched, self._tests, *parts, *stopping)
+        else:
+            machines = ThisMachine(*parts, *stopping)
+        with contextlib.closing(machines):
+            self._go(machines)
+
+    def _go(self, machines: Machines) -> None:
         session, settings, events = self._session, self._settings, self._events
         shared_fixtures.check_names(session)
         recorder = self._recorder()
         resumed = recorder.resume() if settings.resume else Resumed("")
         tests = [test for test in self._tests if test not in resumed.finished]
-        jobs = 1 if settings.stepwise else plan.count_workers(settings, len(tests), devices.found)
         may_reorder = bool(recorder.known) and not ordering.is_chosen(
             self._config, self._collection.items, session.items
         )
-        the_plan = plan.make_plan(tests, settings, jobs, recorder.known, may_reorder, devices.found)
-        xdist.count_workers(self._config, jobs)
-        self._nodes.set_up(jobs)
+        units = machines.plan(tests, recorder.known, may_reorder)
         added = AddedTests(session)
-        launcher = Launcher(session, settings, self._nodes, jobs, resumed.workers)
         if resumed.notice:
             events.emit(ev.Notice(resumed.notice))
-        if jobs > 1 and (terminal := self._console.terminal):
+        if machines.jobs > 1 and (terminal := self._console.terminal):
             terminal.showfspath = False  # results from several files come mixed
         if settings.notice_after:
             Progress(events, settings.notice_after, tests)
 
         whole = False
-        items = [test.item for test in tests]
         with (
             self._interrupts,
-            contextlib.ExitStack() as after_the_pool,
-            worker_pool(
-                session,
-                settings,
-                self._collection,
-                items,
-                jobs,
-                launcher,
-                self._adapters,
-                self._interrupts,
-                events,
-            ) as pool,
+            contextlib.ExitStack() as after_the_workers,
+            machines.started(resumed.workers) as scratch,
         ):
-            recorder.begin(jobs, len(self._tests), session.testsfailed)
-            after_the_pool.callback(lambda: recorder.close(whole))
-            events.on(ev.TestSettled, lambda _: pool.announce_failures(session.testsfailed))
-            news = WorkerNews(events, self._nodes, self._adapters, pool.scratch)
+            recorder.begin(machines.jobs, len(self._tests), session.testsfailed)
+            after_the_workers.callback(lambda: recorder.close(whole))
+            events.on(ev.TestSettled, lambda _: machines.announce_failures(session.testsfailed))
+            news = WorkerNews(events, self._nodes, self._adapters, scratch)
             events.on(ev.Tick, lambda _: heap.freeze())  # reports pile up here, and are never garbage
-            self._restore(resumed, the_plan)
-            devices.start_sampling(pool.scratch, jobs)
-            self._run_tests(the_plan, resumed, pool, launcher, MemoryWatch(devices, the_plan.vram_limit))
-            devices.pass_on_notices()
+            self._restore(resumed, units)
+            self._run_tests(machines, units, resumed)
             if error := added.take():
                 events.emit(ev.ErrorOutsideTests("session.items", error))
             if settings.diagnose and self._results.failed_at_first and not self._stop_reasons.requested:
                 recorder.write()
-                self._diagnose(pool, launcher)
+                self._diagnose(machines)
             whole = not self._stop_reasons.cut_short
         self._summarise(
-            partial=bool(resumed.finished) or news.lost_a_worker, jobs=jobs, forked=not launcher.spawns
+            partial=bool(resumed.finished) or news.lost_a_worker, jobs=machines.jobs, forked=machines.forks
         )
         self._stop_reasons.conclude()
 
@@ -150,79 +166,34 @@ class Run:
             folder, Resumer(self._session, self._tests, self._collection.began, wrapped), self._events
         )
 
-    def _restore(self, resumed: Resumed, the_plan: plan.Plan) -> None:
+    def _restore(self, resumed: Resumed, units: Sequence[Unit[Test]]) -> None:
         for test, attempts in (resumed.finished | resumed.awaiting_retry).items():
             for attempt in attempts:
                 self._events.emit(ev.AttemptRestored(attempt))
             if test in resumed.finished:
                 self._events.emit(ev.TestSettled(test))
-        for unit in the_plan.units if resumed.awaiting_retry else ():
-            unit.failures = len(resumed.awaiting_retry.get(unit.payload, ()))
+        for unit in units if resumed.awaiting_retry else ():
+            if attempts := resumed.awaiting_retry.get(unit.payload, []):
+                unit.failures = len(attempts)
+                unit.pool = (attempts[-1].machine or "") if self._settings.machines else ""
 
-    def _run_tests(
-        self, the_plan: plan.Plan, resumed: Resumed, pool: WorkerPool, launcher: Launcher, watch: MemoryWatch
-    ) -> None:
-        settings, skips = self._settings, None
-        if not settings.recycle_given and any(test.group is not None for test in self._tests):
+    def _run_tests(self, machines: Machines, units: Sequence[Unit[Test]], resumed: Resumed) -> None:
+        skips = None
+        if not self._settings.recycle_given and any(test.group is not None for test in self._tests):
             earlier = resumed.finished | resumed.awaiting_retry
             skips = GroupSkips(self._events, [attempts[0] for attempts in earlier.values()])
-        retry_at_once = bool(self._config.option.maxfail) or settings.stepwise
-
-        def spec(lease: Lease[Test]) -> WorkerSpec:
-            when = "failure" if lease.quiet and settings.recycle == "never" else settings.recycle
-            return launcher.spec(lease.slot, Recycling(when, settings.batch_size, the_plan.max_rss))
-
-        def entry(test: Test) -> int:
-            # Where a failure decides what happens next, its worker must not run ahead of the decision.
-            decisive = settings.stepwise or (retry_at_once and test.retries > 0)
-            return (
-                test.index << INDEX_SHIFT
-                | FRESH * test.fresh
-                | GROUP_GOES_ON * test.group_goes_on
-                | FAILURE_ENDS_WORKER * decisive
-            )
-
-        Controller(
-            LocalExecutor(pool, Policy(spec, entry, fresh_retries=settings.diagnose), watch),
-            the_plan.pool,
-            (skips or self._events).emit,
-            self._stop_reasons.must_stop,
-            MemoryPressure(self._events).is_short if the_plan.pool.slots > 1 else bool,
-            retry_at_once,
-            settings.limits.retries_in_all,
-        ).run(the_plan.units)
+        machines.run(units, (skips or self._events).emit)
         if skips:
-            skips.settle(self._tests, lambda tests: self._run_again(tests, pool, launcher))
+            skips.settle(self._tests, machines.run_again)
 
-    def _run_again(self, tests: list[Test], pool: WorkerPool, launcher: Launcher) -> list[Attempt]:
-        """In one new worker, with their attempts kept from the results."""
-        attempts: list[Attempt] = []
-
-        def emit(event: object) -> None:
-            if isinstance(event, ev.AttemptEnded):
-                attempts.extend([event.attempt] * event.final)
-            elif not isinstance(event, ev.TestSettled):
-                self._events.emit(event)
-
-        policy = Policy(
-            lambda _: launcher.spec(0, Recycling("never")), lambda test: test.index << INDEX_SHIFT, True
-        )
-        units = [Unit(test, rank, group=test.group) for rank, test in enumerate(tests)]
-        Controller(LocalExecutor(pool, policy), Pool(1), emit, self._stop_reasons.must_stop).run(units)
-        return attempts
-
-    def _diagnose(self, pool: WorkerPool, launcher: Launcher) -> None:
+    def _diagnose(self, machines: Machines) -> None:
         from outlast._pytest.main.diagnose import reproduce
-        from outlast._pytest.main.diagnose.experiments import Diagnosis
 
         failed, flaky = self._results.failed_at_first, self._results.flaky
         self._events.emit(ev.Notice(f"diagnosing {len(failed)} failure{'s' * (len(failed) > 1)}"))
-        diagnosis = Diagnosis(
-            pool, launcher, self._interrupts, self._attempts, self._settings.diagnose_budget
-        )
         # Those that need experiments come last, and share the time among themselves.
-        for done, test in enumerate(sorted(failed, key=flaky.__contains__)):
-            finding = diagnosis.explain(failed[test], len(failed) - done)
+        failures = [failed[test] for test in sorted(failed, key=flaky.__contains__)]
+        for test, finding in machines.explain(failures, self._attempts):
             culprit = finding.culprits[-1].item.nodeid if finding.culprits else None
             lines = reproduce.describe(self._config, self._settings, self._adapters, test, finding)
             self._events.emit(ev.Diagnosed(test, finding.cause, culprit, list(lines)))

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 import pytest
 
 from outlast._pytest.compat import internals, replaced
-from outlast._pytest.options import key_of
+from outlast._pytest.options import Machine, key_of
 from outlast._system import gpus
 from outlast._system.quantities import parse_amount, parse_duration, parse_size
 
@@ -51,6 +51,12 @@ class Settings:
     device_resources: Mapping[str, float]
     share_fixtures: list[str]
     diagnose: bool
+    machines: list[Machine]  # none for a run on this one
+    srun: list[str]
+    remote_dir: str | None
+    remote_python: str | None
+    remote_env: list[tuple[str, str]]
+    lost_after: float
     shard: Shard | None
     timings: Path | None
     only: list[str]
@@ -62,10 +68,11 @@ class Settings:
     diagnose_budget: float
     notice_after: float
     stepwise: bool  # it skips all before the failure next time, so all of those must have run
+    retry_at_once: bool  # since a failure can stop the run
     limits: replaced.Limits
 
 
-def read_settings(config: pytest.Config) -> Settings:
+def read_settings(config: pytest.Config, in_agent: bool = False) -> Settings:
     """Our flag wins over another plugin's, which wins over our ini key."""
     theirs, limits = replaced.as_our_flags(config), replaced.read_limits(config)
 
@@ -94,6 +101,27 @@ def read_settings(config: pytest.Config) -> Settings:
         base = config.invocation_params.dir if config.getoption(key_of(name)) else config.rootpath
         return one(name, lambda text: base / os.path.expanduser(text), None)  # noqa: PTH111
 
+    def named_machines() -> list[Machine]:
+        flagged = any(config.getoption(key_of(name)) is not None for name in ("slurm", "ssh", "remote"))
+        if not flagged and getattr(config.option, "tx", None):
+            return replaced.machines(config)
+        found = []
+        for name, parse in (("slurm", _nodes), ("ssh", _words), ("remote", _words)):
+            # Machines in the ini file are a default, which any of the flags replaces.
+            source, value = (f"--outlast-{name}", config.getoption(key_of(name))) if flagged else given(name)
+            texts = (
+                value
+                if isinstance(value, list)
+                else []
+                if value is None or not (value or flagged)
+                else [value]
+            )
+            found += [Machine(name, parsed(source, text, parse)) for text in texts]
+        return found
+
+    # Programs and devices are looked for on the machine that runs the tests.
+    machines = [] if in_agent else named_machines()
+    stepwise = bool(getattr(config.option, "stepwise", False))
     diagnose = bool(given("diagnose")[1])
     together = str if given("keep-together")[0] == "--dist" else _choice("none", "class", "module")
     settings = Settings(
@@ -109,12 +137,18 @@ def read_settings(config: pytest.Config) -> Settings:
         max_output=one("max-output", _positive_size, 10_000_000),
         keep_together=one("keep-together", together, "none"),
         start=one("start", _choice("auto", "fork", "preload", "spawn"), "auto"),
-        runner_prefix=one("runner-prefix", _command, []),
+        runner_prefix=one("runner-prefix", shlex.split if machines else _command, []),
         resources=dict(many("resource", _resource)),
-        devices=one("devices", _devices, None),
+        devices=None if machines else one("devices", _devices, None),
         device_resources=dict(many("device-resource", _resource)),
         share_fixtures=list(dict.fromkeys(many("share-fixture", str))),
         diagnose=diagnose,
+        machines=machines,
+        srun=[word for words in many("srun", shlex.split) for word in words],
+        remote_dir=one("remote-dir", str, None),
+        remote_python=one("remote-python", str, None),
+        remote_env=many("remote-env", _variable) if machines else [],
+        lost_after=one("lost-after", _lost_after, 60.0),
         shard=one("shard", _shard, None),
         timings=path("timings"),
         only=list(dict.fromkeys(many("only", str))),
@@ -125,7 +159,8 @@ def read_settings(config: pytest.Config) -> Settings:
         strays=one("strays", _choice("end", "keep"), "end"),
         diagnose_budget=one("diagnose-budget", parse_duration, 300.0),
         notice_after=one("notice-after", parse_duration, 30.0),
-        stepwise=bool(getattr(config.option, "stepwise", False)),
+        stepwise=stepwise,
+        retry_at_once=bool(config.option.maxfail) or stepwise,
         limits=limits,
     )
     if settings.runner_prefix and settings.start in ("fork", "preload"):
@@ -161,6 +196,31 @@ def _command(text: str) -> list[str]:
     if words and not shutil.which(words[0]):
         raise ValueError(f"there is no program {words[0]!r}")
     return words
+
+
+def _words(text: str) -> tuple[str, ...]:
+    if not (words := shlex.split(text)):
+        raise ValueError("it is empty")
+    return tuple(words)
+
+
+def _nodes(text: str) -> tuple[str, ...]:
+    return ("auto" if text.lower() == "auto" else str(parse_count(text, 1)),)
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name.isidentifier():
+        raise ValueError(f"{text!r} is not NAME or NAME=VALUE")
+    if not equals and name not in os.environ:
+        raise ValueError(f"{name} is not set here; give it a value, as in {name}=1")
+    return name, value if equals else os.environ[name]
+
+
+def _lost_after(text: str) -> float:
+    if (seconds := parse_duration(text)) < 1:
+        raise ValueError("it must be at least 1s")
+    return seconds
 
 
 def _resource(text: str) -> tuple[str, float]:

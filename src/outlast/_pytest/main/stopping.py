@@ -75,6 +75,9 @@ class StopReasons:
             case (StopKind.NO_WORKER, message, _):
                 self._emit(ErrorOutsideTests("workers", message))
                 session.shouldfail = "stopping, since no worker gets as far as a test"
+            case (StopKind.NO_MACHINE, message, _):
+                self._emit(ErrorOutsideTests("machines", message))
+                session.shouldfail = "stopping, since there is no machine to run the tests"
             case (StopKind.SHOULD_FAIL, message, _):
                 session.shouldfail = session.shouldfail or message or True
             case (StopKind.SHOULD_STOP, message, _):

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pytest
@@ -52,14 +52,22 @@ class Adapter:
     def receive_test(self, data: Any) -> None:
         """For the attempt that enters the results."""
 
-    def receive_worker(self, scratch: Scratch, slot: int, data: Any) -> None:
-        """For each worker that has gone. The data is None if it died."""
+    def receive_worker(self, scratch: Scratch | None, slot: int, data: Any) -> None:
+        """For each worker that has gone. The data is None if it died, and the scratch if it was on another machine."""
+
+    def receive_from_machine(self, data: Any) -> None:
+        """What `for_main_machine` has returned."""
 
     def finish(self, whole: bool) -> str | None:
         """Returns a line for the summary. The run is `whole` if every test ran in a worker that left in order."""
         return None
 
-    # In a spawned worker, before it collects
+    # In an agent
+
+    def for_main_machine(self, scratch: Scratch, slot: int, as_in_main: Callable[[str], str]) -> Any:
+        """What a worker that has gone has left in files. `as_in_main` translates a path in the project."""
+
+    # In a spawned worker or an agent, before it collects
 
     def spawned(self, data: Any) -> None:
         pass

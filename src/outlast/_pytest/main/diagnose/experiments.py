@@ -2,26 +2,18 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from outlast._pytest.ipc.channel import INDEX_SHIFT
 from outlast._pytest.ipc.messages import Recycling, StopRequest, WorkerSpec
 from outlast._pytest.main.events import AttemptEnded, Events
 from outlast._pytest.main.interrupts import Interrupts
-from outlast._pytest.main.model import Attempt, Test
+from outlast._pytest.main.model import Attempt, Finding, Test
 from outlast._pytest.main.schedule.controller import Controller
 from outlast._pytest.main.schedule.executor import Stop
 from outlast._pytest.main.workers.executor import LocalExecutor, Policy
 from outlast._pytest.main.workers.launcher import Launcher
 from outlast._pytest.main.workers.pool import WorkerPool
 from outlast._scheduler.model import Lease, Outcome, Pool, Unit
-
-
-class Finding(NamedTuple):
-    cause: str
-    culprits: Sequence[Test] = ()
-    remark: str = ""
-    head_start: float = 0.0  # that a rival needs; below zero if the victim does
 
 
 class _OutOfTime(Exception):

@@ -9,14 +9,13 @@ from pathlib import Path
 import pytest
 
 from outlast._pytest.compat.plugins import Adapter
-from outlast._pytest.main.diagnose.experiments import Finding
-from outlast._pytest.main.model import Test
+from outlast._pytest.main.model import Finding, Test
 from outlast._pytest.main.settings import Settings
 
 # Flags that choose, order, repeat or record tests: the command must not do those, nor overwrite the run's files.
 _DROPPED = re.compile(
-    r"-n.*|-x|--(outlast(-(jobs|recycle|max-rss|batch-size|retries|fail-on-flaky|keep-together|(device-)?resource"
-    r"|diagnose|shard|timings|only|resume|state|debug))?"
+    r"-n.*|-[xd]|--(outlast(-(jobs|recycle|max-rss|batch-size|retries|fail-on-flaky|keep-together|(device-)?resource"
+    r"|diagnose|shard|timings|only|resume|state|debug|slurm|ssh|remote))?|tx"
     r"|numprocesses|dist|maxprocesses|reruns|forked|exitfirst|maxfail|lf|last-failed|ff"
     r"|failed-first|nf|new-first|sw|stepwise|cache-clear|junit-?xml|html|report-log|cov(-[a-z-]+)?)(=.*)?",
     re.DOTALL,
@@ -33,11 +32,12 @@ def describe(
         "contended": f"fails beside {names}",
         "unexplained": finding.remark or "no experiment made it fail again",
     }
-    yield f"{finding.cause.upper()} {victim.item.nodeid} - {words[finding.cause]}"
+    where = f" (on {finding.machine})" if finding.machine else ""
+    yield f"{finding.cause.upper()} {victim.item.nodeid} - {words[finding.cause]}{where}"
 
     def command(tests: Sequence[Test], jobs: int = 1) -> str:
         # Retries that a marker or the configuration asks for must not turn the failure into exit 0.
-        ours = [f"--outlast-jobs={jobs}", "--outlast-recycle=never"]
+        ours = [*finding.flags, f"--outlast-jobs={jobs}", "--outlast-recycle=never"]
         ours += ["--outlast-retries=0", "--outlast-fail-on-flaky"] if victim.retries else []
         ours += ["--outlast-keep-together=none"] * (settings.keep_together != "none")
         theirs = [word for adapter in adapters for word in adapter.reproduction_arguments()]

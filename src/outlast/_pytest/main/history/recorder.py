@@ -86,7 +86,7 @@ class Recorder:
         where = (test.serial, attempt.slot, attempt.worker, attempt.place)
         measured = (attempt.started, attempt.seconds, attempt.peak, attempt.vram and attempt.vram[0])
         self._rows.append(
-            (self._sequence, key, attempt.number, final, outcome, reason, *where, *measured, None)
+            (self._sequence, key, attempt.number, final, outcome, reason, *where, *measured, attempt.machine)
         )
         self._sequence += 1
         if attempt.outcome is not Outcome.CANCELLED:

@@ -123,6 +123,7 @@ class Resumer:
                 0,
                 details,
                 number=row.number,
+                machine=row.machine,
             )
             attempts.setdefault(test, []).append(attempt)
             if row.final:

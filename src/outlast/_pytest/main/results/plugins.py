@@ -12,7 +12,9 @@ from outlast._pytest.main.events import ErrorOutsideTests, Events, WorkerExited,
 
 
 class WorkerNews:
-    def __init__(self, events: Events, nodes: Nodes, adapters: Sequence[Adapter], scratch: Scratch) -> None:
+    def __init__(
+        self, events: Events, nodes: Nodes, adapters: Sequence[Adapter], scratch: Scratch | None
+    ) -> None:
         self.lost_a_worker = False
         self._emit, self._nodes, self._adapters, self._scratch = events.emit, nodes, adapters, scratch
         events.on(WorkerStarted, lambda event: nodes.ready(event.number))

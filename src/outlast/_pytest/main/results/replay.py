@@ -37,6 +37,8 @@ class Replayer:
         fields = self._nodes.of(attempt.worker, attempt.slot).report_fields
         for report in reports:
             vars(report).update(fields, item_index=attempt.test.index)
+        for report in reports if attempt.machine else ():
+            report.user_properties = [*report.user_properties, ("outlast.machine", attempt.machine)]
         if attempt.outcome is Outcome.LOST:
             self._nodes.crashed(next(report for report in reversed(reports) if report.failed))
         if reports and (details or attempt.failed or attempt.number > 1):

@@ -9,10 +9,15 @@ from outlast._pytest.main.results.results import Results
 
 
 class Summary:
-    def __init__(self, events: Events) -> None:
+    def __init__(self, events: Events, several_machines: bool) -> None:
         self._findings: list[str] = []
         self._leaked: list[str] = []
         self._costs = Costs(events)
+        self._machines = None
+        if several_machines:
+            from outlast._pytest.main.results.machines import MachineSummary
+
+            self._machines = MachineSummary(events)
         events.on(Diagnosed, lambda event: self._findings.extend(event.lines))
         events.on(ProcessLeaked, lambda event: self._leaked.append(event.text))
 
@@ -21,8 +26,9 @@ class Summary:
     ) -> None:
         say = console.close_with
         for test, (first, *_, last) in results.flaky.items():
+            where = f" (on {first.machine})" if first.machine else ""
             say(
-                f"FLAKY {test.item.nodeid} - passed on attempt {last.number}, after: {first.reason}",
+                f"FLAKY {test.item.nodeid} - passed on attempt {last.number}, after: {first.reason}{where}",
                 yellow=True,
             )
         for line in self._findings:
@@ -33,5 +39,7 @@ class Summary:
             say(f"not run: {not_run} test{'s' * (not_run > 1)}", routine=not stopped, yellow=True)
         for line in [*(f"leaked process: {text}" for text in self._leaked), *remarks]:
             say(line, yellow=True)
-        for line in self._costs.lines():
+        for line in self._machines.warnings() if self._machines else ():
+            say(line, yellow=True)
+        for line in [*(self._machines.lines() if self._machines else ()), *self._costs.lines()]:
             say(line, routine=True)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from outlast._pytest.main.events import Running, WorkerEvent
 from outlast._pytest.main.model import Attempt, Test
-from outlast._scheduler.model import Lease, Released, Returned
+from outlast._scheduler.model import Added, Joined, Lease, Left, Released, Returned, Withdrawn
 
 
 class Stop(IntEnum):
@@ -18,11 +18,13 @@ class Stop(IntEnum):
     KILL = 3
 
 
-ExecutorEvent = Attempt | Returned[Test] | Released[Test] | WorkerEvent
+# Across machines, tests come to an agent's executor and go, and so do machines to the main process's.
+_Changes = Added[Test] | Withdrawn | Joined | Left[Test]
+ExecutorEvent = Attempt | Returned[Test] | Released[Test] | WorkerEvent | _Changes
 
 
 class Executor(Protocol):
-    """Each test of a lease comes back exactly once: as an `Attempt`, or unstarted in `Returned` or `Released`."""
+    """Each test of a lease comes back exactly once: as an `Attempt`, or in `Returned`, `Released` or `Left`."""
 
     def start(self, lease: Lease[Test]) -> None: ...
 

@@ -48,9 +48,19 @@ def make_plan(
     available = machine.memory().available
     budget = {"cpu": machine.usable_cpus(), "memory": available, **settings.resources}
     if known:
-        _learn(tests, known, jobs, budget["memory"])
+        _learn_memory(tests, known, jobs, budget["memory"])
     on_devices = DevicePlan(Pool(jobs, budget, longest_lease=QUEUE_SIZE), devices, settings)
     on_devices.set_needs(tests, known)
+    units = make_order(tests, settings, jobs, known, may_reorder)
+    return Plan(units, on_devices.pool, settings.max_rss or available // jobs, on_devices.vram_limit)
+
+
+def make_order(
+    tests: list[Test], settings: Settings, jobs: int, known: Mapping[str, Known], may_reorder: bool
+) -> list[Unit[Test]]:
+    for test in tests if known else ():
+        if past := known.get(test.key):
+            test.seconds, test.failed_last_time = max(past.seconds, UNKNOWN_SECONDS), past.failed
     # One worker keeps to the collected order, unless a test between two members would end their lease or worker.
     gather = jobs > 1 or (any(test.fresh or test.needs for test in tests) and not settings.stepwise)
     blocks = _blocks(tests, gather)
@@ -61,11 +71,10 @@ def make_plan(
     ordered = [test for block in blocks for test in block]
     if not settings.recycle_given:
         _mark_open_groups(ordered)
-    units = [
+    return [
         Unit(test, rank, "", test.needs, test.serial, test.group, test.seconds, retries=test.retries)
         for rank, test in enumerate(ordered)
     ]
-    return Plan(units, on_devices.pool, settings.max_rss or available // jobs, on_devices.vram_limit)
 
 
 def _mark_open_groups(ordered: Sequence[Test]) -> None:
@@ -78,10 +87,8 @@ def _mark_open_groups(ordered: Sequence[Test]) -> None:
         test.group_goes_on = bool(begun)
 
 
-def _learn(tests: Sequence[Test], known: Mapping[str, Known], jobs: int, memory: float) -> None:
+def _learn_memory(tests: Sequence[Test], known: Mapping[str, Known], jobs: int, memory: float) -> None:
     remembered = [(test, known[test.key]) for test in tests if test.key in known]
-    for test, past in remembered:
-        test.seconds, test.failed_last_time = max(past.seconds, UNKNOWN_SECONDS), past.failed
     # Tests share a lease only if their needs are equal, so needs are learned only where they matter, and coarsely.
     stated = [test.needs["memory"] for test in tests if "memory" in test.needs]
     if jobs == 1 or sum(heapq.nlargest(jobs, [*stated, *(past.peak for _, past in remembered)])) <= memory:

@@ -74,7 +74,7 @@ class Launcher:
         environment = (
             self._environment
             | node.gateway.spec.env
-            | {xdist.WORKER: name, xdist.WORKER_COUNT: str(self._jobs)}
+            | {xdist.WORKER: name, xdist.WORKER_COUNT: str(node.workerinput["workercount"])}
         )
         if devices := self._settings.devices:
             environment[devices.variable] = devices.names[slot % len(devices.names)]

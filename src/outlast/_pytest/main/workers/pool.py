@@ -62,6 +62,7 @@ class WorkerPool:
         self._settings, self._interrupts = settings, interrupts
         self._channels: dict[int, MainEnd] = {}
         self._failures = 0
+        self._also_wake_on: list[int] = []
         self._epoch = time.time() - time.monotonic()
         self._last_round = self._last_wake = time.monotonic()
         # Far more than this process took, and valgrind slows Python down fifty times.
@@ -103,14 +104,20 @@ class WorkerPool:
             for worker in self.workers.values():
                 worker.channel.row[FAILURES] = count
 
+    def wake_on(self, descriptor: int | None) -> None:
+        """Have `poll` wait no longer once this can be read."""
+        self._also_wake_on = [] if descriptor is None else [descriptor]
+
     def poll(self) -> Iterator[tuple[WorkerProxy, Attempt | QueueEmpty | StopRequest | Gone]]:
         """Wait a moment, then yield what has happened."""
         hurried = any(worker.terminate_at for worker in self.workers.values())
         wakeup = self.scratch.wakeup
-        for descriptor in readable([wakeup, self._server.socket.fileno()], 0.01 if hurried else _ROUND):
+        for descriptor in readable(
+            [wakeup, self._server.socket.fileno(), *self._also_wake_on], 0.01 if hurried else _ROUND
+        ):
             if descriptor == wakeup:
                 channel.drain(wakeup)
-            else:
+            elif descriptor not in self._also_wake_on:
                 self._hear_server()
         now = time.monotonic()
         if self._interrupts.take_resumed():

@@ -1,0 +1,1 @@
+"""Main process: a run on several machines. A run on one never imports this."""
