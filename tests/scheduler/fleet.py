@@ -88,7 +88,7 @@ class Fleet:
         first = [block for block in machine.waiting if not block[0].failures][-count:]
         machine.waiting = [block for block in machine.waiting if block not in first]
         lease = Lease(machine.name, 0, [], {}, False)
-        self.at(self.latency / 2, self.hear, machine, model.Returned(lease, sum(first, [])))
+        self.at(self.latency / 2, self.hear, machine, model.Returned(lease, [*itertools.chain(*first)]))
 
     def start(self, machine):
         while machine.waiting and len(machine.running) < machine.slots:

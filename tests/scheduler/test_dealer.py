@@ -56,14 +56,18 @@ def test_every_unit_is_settled_once_whatever_comes_and_goes(seed):
         ([1] * 900, [(16, 0), (1, 0), (1, 0)]),
         ([1] * 400, [(4, 0), (4, 20)]),
         ([1] * 100, [(4, 0), (4, 10_000)]),
-        ([30] * 16 + [1] * 480, [(4, 0.1 * number) for number in range(4)]),
     ],
-    ids=["even", "quick", "unlike machines", "late", "never", "long first"],
+    ids=["even", "quick", "unlike machines", "late", "never"],
 )
 def test_latency_and_unknown_times_cost_little(seconds, machines, known):
     taken = Fleet(machines, 0.05).run(units(seconds, known))
     capacity = sum(slots * max(taken - joins, 0) for slots, joins in machines)
     assert capacity <= 1.06 * sum(seconds)
+
+
+def test_long_units_do_not_wait_behind_each_other_on_the_machine_that_joins_first():
+    machines = [(4, 0.1 * number) for number in range(4)]
+    assert Fleet(machines, 0.05).run(units([30] * 16 + [1] * 160)) < 42
 
 
 def test_serial_units_are_spread_over_the_machines():

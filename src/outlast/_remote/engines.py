@@ -46,7 +46,7 @@ def srun(nodes: int, in_allocation: bool, options: Sequence[str], python: str) -
     for node in range(nodes):
         # --overlap, since the caller may itself be a step that holds a node's CPUs.
         place = [f"--relative={node}", "--overlap"] if in_allocation else []
-        place += ["--whole" if in_allocation else "--exclusive"] * whole
+        place += ["--whole" if in_allocation else "--exclusive", "--cpu-bind=none"] * whole
         command = ["srun", *ours, *place, *options, *_supervisor(python)]
         engines.append(Engine(f"Slurm node {node + 1} of {nodes}", command, names_itself=True))
     return engines

@@ -70,7 +70,7 @@ class Link:
         self.writer, self._reader = wire.Writer(self._stdin.fileno()), wire.Reader()
         self.writer.send(Kind.START, agent)
         self.greeted = False  # nothing is written before: a login script might read it
-        self.heard = self._beaten = 0.0
+        self.heard = self._beaten = self._seen = 0.0
         self.leave_by: float | None = None
         self._tell, self._loop, self._program = tell, loop, command[0]
         self._remarks = ""
@@ -148,7 +148,10 @@ class Link:
         if self._termination:
             if not (self._termination.poll() or self._termination.given_up):
                 return False
+        elif self.leave_by is None and now - self._seen < 1:
+            return False  # an end nearly always shows sooner, as the end of its output
         elif processes.is_alive(self._process):
+            self._seen = now
             if self.leave_by is not None and now >= self.leave_by:
                 self._termination = processes.Termination(self._tree, _GRACE)
             return False

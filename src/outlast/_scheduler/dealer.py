@@ -56,7 +56,7 @@ class Dealer(Generic[T]):
         retries_in_all: float = math.inf,
         log: Callable[[str], object] | None = None,
     ) -> None:
-        """`expected` machines are on their way. Each will be `Joined`, or `Left` without."""
+        """`expected` machines are on their way. Each will be `Joined`, or `Left` without. Others may join too."""
         self._expected, self._retry_at_once, self._retries_left = expected, retry_at_once, retries_in_all
         self._log = log
         self._machines: dict[str, _Machine[T]] = {}
@@ -126,7 +126,7 @@ class Dealer(Generic[T]):
                 machine = self._machines[event.machine] = _Machine(event.machine, event.slots)
                 self._low[machine] = None
                 self._slots += event.slots
-                self._expected -= 1
+                self._expected = max(self._expected - 1, 0)
                 self._changes += 1
             case model.Returned():
                 machine = self._machines[event.lease.pool]
@@ -137,7 +137,7 @@ class Dealer(Generic[T]):
             case model.Left() if event.machine in self._machines:
                 self._forget(self._machines.pop(event.machine), event)
             case model.Left():
-                self._expected -= 1
+                self._expected = max(self._expected - 1, 0)
             case model.Stopped():
                 self.stopped = True
 
@@ -216,6 +216,8 @@ class Dealer(Generic[T]):
         return machine.slots / (self._slots * (1 + self._expected / len(self._machines)))
 
     def _cost_to_hold(self, machine: _Machine[T]) -> float:
+        if len(self._machines) == 1 and not self._expected:
+            return math.inf
         return max((self._queue.cost + self._cost) * self._share(machine) / 2, _IN_HAND * machine.slots)
 
     def _needs_more(self, machine: _Machine[T]) -> bool:

@@ -43,7 +43,7 @@ def test_results_deaths_retries_groups_and_serial_tests(suite):
     """
     )
     ran = suite.pytest(*remotes("ab", 2), "--outlast-devices=DEVICE=0,1", "--outlast-share-fixture=model")
-    assert ran.code == 1 and totals(ran) == "3 failed, 16 passed, 1 skipped, 1 warning", ran
+    assert ran.code == 1 and totals(ran) == "3 failed, 16 passed, 1 skipped, 2 warnings", ran
     failures = dict.fromkeys(("test_fails", "test_crash", "test_hangs"), "failure")
     assert suite.unusual() == failures | {"test_flaky": "flakyFailure", "test_skips": "skipped"}
     assert "SIGABRT" in suite.text_of("test_crash") and "timeout" in suite.text_of("test_hangs")

@@ -13,6 +13,7 @@ from outlast._pytest.main.machines.suspects import Suspects
 from outlast._pytest.main.model import Attempt, Test
 from outlast._pytest.main.schedule.executor import ExecutorEvent, Stop
 from outlast._pytest.main.workers.death_reports import complete_reports
+from outlast._pytest.main.settings import Settings
 from outlast._scheduler.lanes import blocks
 from outlast._scheduler.model import NOTHING, Joined, Lease, Left, Outcome, Returned
 from outlast._system.processes import GRACE
@@ -23,12 +24,14 @@ PATIENCE = {Stop.INTERRUPT: 2 * GRACE + 2, Stop.KILL: 1.0}
 
 class RemoteExecutor:
     def __init__(
-        self, pool: MachinePool, places: dict[Test, int], done: Callable[[], bool], failures_can_stop: bool
+        self, pool: MachinePool, places: dict[Test, int], done: Callable[[], bool], settings: Settings
     ) -> None:
         """`done` says whether every test that will run has. Until then, a machine may yet come."""
-        self._pool, self._places, self._done, self._failures_can_stop = pool, places, done, failures_can_stop
+        self._pool, self._places, self._done, self._settings = pool, places, done, settings
         self._machines: dict[str, MachineProxy] = {}
         self._suspects = Suspects()
+        self._blameless: set[str] = set()  # machines that a test has taken down
+        self._restarted_by = math.inf
         self._stop, self._give_up_at = Stop.NONE, math.inf
         self._recent: deque[float] = deque([0.0], maxlen=1000)  # the seconds that tests have taken
 
@@ -61,7 +64,7 @@ class RemoteExecutor:
                 self._recent.append(news.seconds)
                 failed = news.failed
                 yield news
-                if failed and self._failures_can_stop:
+                if failed and self._settings.retry_at_once:
                     self._pool.send(machine, m.Weighed())
             elif isinstance(news, m.GivenBack):
                 lease: Lease[Test] = Lease(machine.name, 0, [], NOTHING, exclusive=False)
@@ -75,7 +78,19 @@ class RemoteExecutor:
                 yield news
         for machine in self._pool.those(State.JOINED) if time.monotonic() > self._give_up_at else ():
             yield from self._lose(machine, self._pool.drop(machine, "it did not stop when told to"))
-        if self.busy and not self._stop and len(self._pool.reasons) == len(self._pool.machines):
+        for machine in self._pool.those(State.STARTING) if time.monotonic() > self._restarted_by else ():
+            yield from self._lose(machine, self._pool.drop(machine, "it did not come back"))
+        if self.busy and not self._stop and all(each.state is State.GONE for each in self._pool.machines):
+            yield from self._restart_or_give_up()
+
+    def _restart_or_give_up(self) -> Iterator[StopRequest]:
+        """A machine that went for no known reason is left alone: somebody may have taken it away on purpose."""
+        again = [machine for machine in self._pool.machines if machine.name in self._blameless]
+        self._blameless.clear()
+        self._restarted_by = time.monotonic() + self._settings.lost_after
+        for machine in again:
+            self._pool.restart(machine)
+        if not again:
             heading = "no machine is left" if self._machines else "no machine could be used"
             yield StopRequest(StopKind.NO_MACHINE, "\n\n".join([heading, *self._pool.reasons]))
 
@@ -85,6 +100,7 @@ class RemoteExecutor:
         if gone.mid_test and not self._stop:
             if found := self._suspects.culprit(held):
                 blamed = self._blame(*found, machine, gone.why)
+                self._blameless.update(found[1], [machine.name])
                 # Before its result, or the machine would be free for the next suspect.
                 yield Left(machine.name, owes=held)
                 yield blamed

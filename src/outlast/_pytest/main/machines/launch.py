@@ -1,11 +1,12 @@
 """Starting an agent on each machine. That happens before the main process collects, so that all collect at once."""
 
+import itertools
 import os
 import pickle
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +41,7 @@ class Launched(NamedTuple):
     agents: Agents
     language: Language
     jobs: int  # in all, as far as can be told before the machines have said
+    start: Callable[[int], int]  # a machine's agent, once more. Returns that agent's number
 
 
 def launch(session: pytest.Session, settings: Settings, collection: Collection, nodes: Nodes) -> Launched:
@@ -60,11 +62,14 @@ def launch(session: pytest.Session, settings: Settings, collection: Collection, 
     config.add_cleanup(agents.close)
     plugin_data = pickle.dumps({each.name: each.data_for_spawned() for each in plugins.in_use(config)})
     hash_seed = spawned.common_hash_seed()
-    for number, (engine, given) in enumerate(targets):
+    agent_numbers = itertools.count()
+
+    def start(number: int) -> int:
+        agent, (engine, given) = next(agent_numbers), targets[number]
         move = _Mover(config, given.folder or settings.remote_dir)
         environment = hash_seed | _environment(settings, move) | dict(given.environment)
         arguments = [*interpreter.flags(), "-c", _BOOT]
-        agents.start(number, engine.command, arguments, move.folder, environment)
+        agents.start(agent, engine.command, arguments, move.folder, environment)
         invocation = Invocation(
             number,
             len(targets),
@@ -79,8 +84,12 @@ def launch(session: pytest.Session, settings: Settings, collection: Collection, 
             nodes.configure_ahead(number).workerinput,
             nodes.plugins_configure_them,
         )
-        agents.send(number, invocation)
-    return Launched(targets, agents, language, jobs)
+        agents.send(agent, invocation)
+        return agent
+
+    for number in range(len(targets)):
+        start(number)
+    return Launched(targets, agents, language, jobs, start)
 
 
 def _targets(settings: Settings) -> Iterator[Target]:

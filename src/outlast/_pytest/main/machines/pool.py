@@ -1,5 +1,6 @@
 """The machines of a run: who has joined and who has gone, and their news in the run's own numbers."""
 
+import itertools
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -34,7 +35,9 @@ class State(Enum):
 class MachineProxy:
     def __init__(self, number: int, target: Target) -> None:
         self.number, self.target, self.name = number, target, target.engine.name
+        self.agent = number
         self.state = State.STARTING
+        self.earlier_workers = self.last_worker = 0  # in its own numbers
         self.jobs, self.forks = 0, False
         self.held: dict[Test, Unit[Test]] = {}
         self.running: list[ev.Running] = []  # when it last said
@@ -62,6 +65,8 @@ class MachinePool:
         events: ev.Events,
     ) -> None:
         self.machines = [MachineProxy(*each) for each in enumerate(launched.targets)]
+        self._by_agent = dict(enumerate(self.machines))
+        self._start = launched.start
         self.reasons: list[str] = []  # why machines have gone
         self._agents, self._suite, self._earlier_workers = launched.agents, suite, earlier_workers
         self._nodes, self._emit = nodes, events.emit
@@ -74,12 +79,19 @@ class MachinePool:
         return [machine for machine in self.machines if machine.state in states]
 
     def send(self, machine: MachineProxy, message: object) -> None:
-        self._agents.send(machine.number, message)
+        self._agents.send(machine.agent, message)
+
+    def restart(self, gone: MachineProxy) -> None:
+        self._emit(ev.Notice(f"starting {gone.name} again"))
+        machine = self.machines[gone.number] = MachineProxy(gone.number, gone.target)
+        machine.earlier_workers = gone.earlier_workers + gone.last_worker
+        machine.agent = self._start(machine.number)
+        self._by_agent[machine.agent] = machine
 
     def poll(self) -> Iterator[tuple[MachineProxy, News]]:
         """Wait a moment, then yield what has happened. What concerns no scheduling is emitted from here."""
         for number, event in self._agents.receive(_ROUND):
-            machine = self.machines[number]
+            machine = self._by_agent[number]
             if isinstance(event, client.Received):
                 for message in event.message if isinstance(event.message, list) else [None]:
                     if machine.state is not State.GONE and (news := self._hear(machine, message)) is not None:
@@ -103,8 +115,9 @@ class MachinePool:
 
     def _greet(self, machine: MachineProxy, name: str) -> None:
         if machine.target.engine.names_itself:
-            taken = sum(other.name.partition(" #")[0] == name for other in self.machines)
-            machine.name = f"{name} #{taken + 1}" if taken else name
+            taken = {other.name for other in self.machines}
+            names = itertools.chain([name], (f"{name} #{number}" for number in itertools.count(2)))
+            machine.name = next(each for each in names if each not in taken)
         machine.state, machine.printed = State.COLLECTING, ""
         self.send(machine, self._suite)
 
@@ -129,7 +142,7 @@ class MachinePool:
                 return message
             case ev.WorkerStarted():
                 number, slot = self._worker(machine, message.number), self._slot(machine, message.slot)
-                machine.workers[number] = slot
+                machine.workers[number], machine.last_worker = slot, message.number
                 self._nodes.of(number, slot).on_machine(machine.name)
                 self._emit(ev.WorkerStarted(number, slot))
             case ev.WorkerExited() if (number := self._worker(machine, message.number)) in machine.workers:
@@ -181,13 +194,13 @@ class MachinePool:
         return m.in_the_run(slot, machine.number, len(self.machines))
 
     def _worker(self, machine: MachineProxy, number: int) -> int:
-        return self._earlier_workers + 1 + self._slot(machine, number - 1)
+        return self._earlier_workers + 1 + self._slot(machine, machine.earlier_workers + number - 1)
 
     def drop(self, machine: MachineProxy, why: str) -> Gone:
         """Nothing more is heard of it, and it is ended if it has not ended."""
         gone = Gone(why, had_joined=machine.state is State.JOINED)
         machine.state = State.GONE
-        self._agents.end(machine.number)
+        self._agents.end(machine.agent)
         self.reasons.append(f"{machine.name}: {why}")
         self._emit(ev.MachineLost(machine.name, why, gone.had_joined, len(machine.held)))
         for number, slot in machine.workers.items():

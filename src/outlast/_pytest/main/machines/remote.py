@@ -101,7 +101,7 @@ class RemoteMachines:
             log=log.debug if log else None,
         )
         places = self._launched.language.places
-        executor = RemoteExecutor(self._pool, places, lambda: dealer.done, settings.retry_at_once)
+        executor = RemoteExecutor(self._pool, places, lambda: dealer.done, settings)
         Controller(executor, dealer, emit, self._must_stop).run(units)
 
     def _listen(self, wanted: Callable[[], object]) -> Iterator[tuple[MachineProxy, News]]:
