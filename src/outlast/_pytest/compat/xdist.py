@@ -135,12 +135,14 @@ class _Fixtures:
     """For suites that use xdist's fixtures where xdist is not installed."""
 
     @pytest.fixture(scope="session")
-    def worker_id(self, request: pytest.FixtureRequest) -> str:
+    @classmethod
+    def worker_id(cls, request: pytest.FixtureRequest) -> str:
         """The worker's name, such as gw0."""
         return str(getattr(request.config, "workerinput", {}).get("workerid", "master"))
 
     @pytest.fixture(scope="session")
-    def testrun_uid(self) -> str:
+    @classmethod
+    def testrun_uid(cls) -> str:
         """An id that all workers of this run share."""
         return os.environ[RUN_ID]
 
