@@ -11,10 +11,12 @@ import psutil
 
 from harness import wait_until
 from outlast._ledger.history import History
+from pytest_plugin import machines
 
 FAULTS = int(os.environ.get("CHAOS_FAULTS", "40"))
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
 TESTS = 120
+NAMES = "abcd"
 
 SUITE = f"""
     @pytest.fixture(scope="module", autouse=True)
@@ -101,3 +103,48 @@ def test_chaos(suite):
             case for case in cases if counts[case.get("name")] > 1 and case.find("failure") is not None
         ]
         assert len(cases) - len(doubled) == TESTS, ran
+
+
+def strike_a_machine(suite, chance):
+    """Returns whether one was hit. It spares the first, and no test is at fault, so no test may fail."""
+    name = chance.choice(NAMES[1:])
+    if len(found := machines.processes_on(suite, name)) < 3:
+        return False
+    how = chance.choice(["power", "silence", "SIGKILL", "SIGTERM", "supervisor", "agent", "pause"])
+    print(f"{time.monotonic():.3f} {how} on {name}")
+    if how == "power":
+        machines.switch_off(suite, name)
+    elif how in ("SIGKILL", "SIGTERM"):
+        machines.send(chance.sample(found, len(found)), signal.Signals[how])
+    elif how in ("supervisor", "agent"):
+        machines.send([found[how == "agent"]], signal.SIGKILL)
+    else:
+        machines.send(found, signal.SIGSTOP)
+        if how == "pause":
+            time.sleep(chance.uniform(0, 0.3))
+            machines.send(found, signal.SIGCONT)
+    return True
+
+
+def test_chaos_on_machines(suite):
+    suite.tests(SUITE.replace("if i % 13 == 0", "if False").replace("0.002 *", "0.006 *"))
+    suite.env["TMPDIR"] = str(suite.root)
+    chance, faults = random.Random(SEED), 0
+    while faults < FAULTS / 14:  # each costs a machine's start
+        retries = chance.choice([0, 1])
+        flags = [f"--outlast-retries={retries}", "-o", "outlast_lost_after=3s", "--tb=short"]
+        process = suite.start_pytest(*machines.remotes(NAMES, chance.choice([1, 2])), *flags)
+        while process.poll() is None:
+            time.sleep(chance.expovariate(2))
+            faults += strike_a_machine(suite, chance)
+        ran = suite.finish(process)
+        wait_until(lambda: not suite.leftovers(), 5)
+        assert ran.code == 1 and "INTERNALERROR" not in ran.out and len(suite.results()) == TESTS, ran
+        # By bad luck, a test may have been on two machines as they were hit.
+        unlucky = {name for name in suite.unusual() if "machines are lost" in suite.text_of(name)}
+        failing = {f"test_it[{i}]" for i in range(3, TESTS, 20)}
+        assert set(suite.unusual()) - unlucky == failing - unlucky and len(unlucky) <= 2, ran
+        assert all(
+            suite.results()[name] == "failure" + " rerunFailure" * retries for name in failing - unlucky
+        ), ran
+        assert set(suite.results()) - failing - unlucky <= set(suite.values("passed")), ran

@@ -99,13 +99,10 @@ def test_retries_are_limited_over_all_machines_and_a_stop_leaves_failures_standi
     fleet.run(units([1] * 10, retries=5))
     assert len(fleet.attempts) == 13
 
-    fleet = Fleet([(1, 0)], 0, lambda _: Outcome.FAILED)
+    fleet = Fleet([(1, 0)] * 2, 0, lambda _: Outcome.FAILED)
     fleet.at(1.5, fleet.tell, model.Stopped())
-    fleet.run(work := units([1] * 10, retries=5))
-    assert Counter(unit.verdict for unit in work) == {
-        Verdict.FAILED: len(fleet.attempts),
-        None: 10 - len(fleet.attempts),
-    }
+    fleet.run(work := units([1] * 40, retries=5))
+    assert Counter(unit.verdict for unit in work)[Verdict.FAILED] == len(fleet.attempts) < 40
 
 
 def test_a_scheduler_lets_go_of_the_last_units_in_its_queue():

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 # With any of these, the user has said how much of a node a job is to have.
 _SIZES = re.compile(r"-c.*|-s|--(cpus-per-task|cpus-per-gpu|exclusive|oversubscribe)(=.*)?")
+_PLACES = re.compile(r"-w.*|--nodelist(=.*)?")
 
 
 class Engine(NamedTuple):
@@ -40,13 +41,21 @@ def allocated_nodes(environment: Mapping[str, str]) -> int | None:
 
 def srun(nodes: int, in_allocation: bool, options: Sequence[str], python: str) -> list[Engine]:
     """One srun for each node, so that each starts when it can, and is lost alone."""
-    ours = ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--job-name=outlast-agent", "--export=ALL"]
-    whole = not any(map(_SIZES.fullmatch, options))
-    engines = []
-    for node in range(nodes):
-        # --overlap, since the caller may itself be a step that holds a node's CPUs.
-        place = [f"--relative={node}", "--overlap"] if in_allocation else []
-        place += ["--whole" if in_allocation else "--exclusive", "--cpu-bind=none"] * whole
-        command = ["srun", *ours, *place, *options, *_supervisor(python)]
-        engines.append(Engine(f"Slurm node {node + 1} of {nodes}", command, names_itself=True))
-    return engines
+    sized = any(map(_SIZES.fullmatch, options))
+    one_task = ["--ntasks=1", "--ntasks-per-node=1"]
+    if in_allocation:
+        # The caller may itself be a step, which holds a node's CPUs and hands down its binding to them.
+        share = [*one_task, "--overlap", "--cpu-bind=none", *["--whole"] * (not sized)]
+    else:
+        # One task is the default. Asking for it beside --exclusive would give the step a single CPU.
+        share = one_task if sized else ["--exclusive"]
+    placed = in_allocation and not any(map(_PLACES.fullmatch, options))
+    ours = ["--nodes=1", "--job-name=outlast-agent", "--export=ALL", *share]
+    return [
+        Engine(
+            f"Slurm node {node + 1} of {nodes}",
+            ["srun", *ours, *[f"--relative={node}"] * placed, *options, *_supervisor(python)],
+            names_itself=True,
+        )
+        for node in range(nodes)
+    ]

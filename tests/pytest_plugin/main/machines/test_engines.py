@@ -60,7 +60,17 @@ def test_slurm_inside_an_allocation_and_its_refusals(suite, cluster):
     suite.tests(TESTS)
     ours = [sys.executable, "-m", "pytest", "-p", "outlast", "--junitxml=out.xml", "--outlast-jobs=1"]
     # The main process is itself a step, which holds a node's CPUs.
-    ran = suite.run("salloc", "--nodes=2", "--ntasks-per-node=4", "srun", "--ntasks-per-node=1", "--nodes=1", "--ntasks=1", *ours, "--outlast-slurm=auto")
+    ran = suite.run(
+        "salloc",
+        "--nodes=2",
+        "--ntasks-per-node=4",
+        "srun",
+        "--ntasks-per-node=1",
+        "--nodes=1",
+        "--ntasks=1",
+        *ours,
+        "--outlast-slurm=auto",
+    )
     assert ran.code == 0 and machines(suite) == {"n1", "n2"}, ran
     ran = suite.pytest("--outlast-slurm=1", "--outlast-srun=--partition=none")
     assert ran.code == 1 and "invalid partition" in suite.text_of("machines"), ran

@@ -12,8 +12,8 @@ from outlast._pytest.main.machines.pool import Gone, MachinePool, MachineProxy, 
 from outlast._pytest.main.machines.suspects import Suspects
 from outlast._pytest.main.model import Attempt, Test
 from outlast._pytest.main.schedule.executor import ExecutorEvent, Stop
-from outlast._pytest.main.workers.death_reports import complete_reports
 from outlast._pytest.main.settings import Settings
+from outlast._pytest.main.workers.death_reports import complete_reports
 from outlast._scheduler.lanes import blocks
 from outlast._scheduler.model import NOTHING, Joined, Lease, Left, Outcome, Returned
 from outlast._system.processes import GRACE
