@@ -26,7 +26,9 @@ def run(folder: Path) -> Iterator[Row]:
     ours: set[str] = set()
     for name, flags in _CONTENDERS.items():
         for part in range(1, PARTS + 1):
-            run_pytest(suite, *_SUITE, "--junitxml=part.xml", *(flag.format(part) for flag in flags), codes=(0, 1))
+            run_pytest(
+                suite, *_SUITE, "--junitxml=part.xml", *(flag.format(part) for flag in flags), codes=(0, 1)
+            )
             cases = ElementTree.parse(suite / "part.xml").iter("testcase")
             times[name].append(sum(float(case.get("time", 0)) for case in cases))
             ours |= outcomes(suite / "part.xml").keys() if name == "outlast" else set()
@@ -36,4 +38,6 @@ def run(folder: Path) -> Iterator[Row]:
     value = slowest.pop("outlast")
     peers = ", ".join(f"{name} {ratio:.2f}" for name, ratio in slowest.items())
     detail = f"{', '.join(f'{each:.1f}' for each in times['outlast'])} s in tests; {peers}"
-    yield Row(f"networkx, {len(tests):,} tests: the slowest of {PARTS} shards", value, "of the mean", 1.05, detail)
+    yield Row(
+        f"networkx, {len(tests):,} tests: the slowest of {PARTS} shards", value, "of the mean", 1.05, detail
+    )

@@ -50,7 +50,7 @@ INI_ONLY = [
     ("strays", "end|keep: what happens to processes that tests leave behind (default: end)"),
     ("diagnose-budget", "time allowed for all of --outlast-diagnose's experiments (default: 5m)"),
     ("notice-after", "name a test, and estimate the run's end, after this long (default: 30s; 0: never)"),
-    ("lost-after", "a machine that is silent for this long is lost (default: 60s)"),
+    ("lost-after", "a machine that is silent for this long is lost (default: 30s)"),
 ]
 
 

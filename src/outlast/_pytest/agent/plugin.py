@@ -100,7 +100,7 @@ class AgentPlugin(MainPlugin):
                 line.flush()
             else:
                 self._put_in_order(suite, session)
-                Service(session, self._settings, self._collection, line, self._invocation).serve(suite.known)
+                Service(session, self._settings, self._collection, line, self._invocation).serve(suite)
         except Closed as why:
             print(why, file=sys.stderr)
             pytest.exit(str(why), pytest.ExitCode.INTERRUPTED)

@@ -2,11 +2,9 @@
 
 import contextlib
 import math
-from collections.abc import Mapping
 
 import pytest
 
-from outlast._ledger.history import Known
 from outlast._pytest.agent.executor import DealtExecutor
 from outlast._pytest.agent.line import Line
 from outlast._pytest.common import heap
@@ -88,10 +86,10 @@ class Service:
         else:
             self._machine.announce_failures(order.total)
 
-    def serve(self, known: Mapping[str, Known]) -> None:
+    def serve(self, suite: m.Suite) -> None:
         line, machine = self._line, self._machine
         with contextlib.closing(machine):
-            units = machine.plan(self._tests, known, may_reorder=False)
+            units = machine.plan(self._tests[: suite.planned], suite.known, may_reorder=False)
             with line.interrupts, machine.started(0):
                 machine.pool.wake_on(line.connection.fileno())
                 line.post(m.Ready(machine.jobs, machine.forks))

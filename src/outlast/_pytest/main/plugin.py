@@ -90,9 +90,9 @@ class MainPlugin:
         self._nodes = Nodes(session)
         if self._settings.machines and self._in_process is None:
             with importing_outlast(self._config):
-                from outlast._pytest.main.machines.launch import launch
+                from outlast._pytest.main.machines import launch, remote  # noqa: F401
 
-            self._launched = launch(session, self._settings, self._collection, self._nodes)
+            self._launched = launch.launch(session, self._settings, self._collection, self._nodes)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, Any, Any]:

@@ -10,7 +10,7 @@ from outlast._report.text import moment, without_colours
 
 _COLUMNS = (
     *("run", "test", "attempt", "outcome", "result", "reason", "started_utc", "seconds", "peak_bytes"),
-    *("slot", "worker", "serial", "cause", "culprit", "vram_bytes"),
+    *("slot", "worker", "serial", "cause", "culprit", "vram_bytes", "machine"),
 )
 
 
@@ -51,7 +51,7 @@ def csv(runs: Sequence[Run], path: Path) -> None:
                     *(moment(each.started), round(each.seconds, 6), each.peak),
                     *(each.slot, each.worker, bool(each.serial)),
                     *run.causes.get(each.test, (None, None)),
-                    each.vram,
+                    *(each.vram, each.machine),
                 ]
 
     write_csv(path, _COLUMNS, rows())

@@ -26,6 +26,7 @@ class Bar:
 @dataclass
 class Lane:
     slot: int
+    machine: str | None
     bars: list[Bar] = field(default_factory=list)
     replacements: list[float] = field(default_factory=list)
     workers: set[int] = field(default_factory=set)
@@ -60,7 +61,7 @@ def timeline(attempts: Sequence[AttemptRow]) -> Timeline:
 
 
 def _lane(slot: int, attempts: list[tuple[float, AttemptRow]], length: float) -> Lane:
-    lane, step = Lane(slot), 100 / _STEPS
+    lane, step = Lane(slot, attempts[-1][1].machine), 100 / _STEPS
     latest: dict[tuple[str, str], Bar] = {}
     for seconds, attempt in attempts:
         start, end = 100 * seconds / length, 100 * (seconds + attempt.seconds) / length

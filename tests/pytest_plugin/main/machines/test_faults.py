@@ -94,10 +94,12 @@ def test_a_machine_that_collects_other_tests_fails_the_run_though_the_rest_pass(
     suite.tests("""
         differs = os.environ.get("MACHINE") == "b"
         @pytest.mark.parametrize("i", range(1 if differs else 20))
-        def test_it(i): spy.until(lambda: spy.logged("collected"))
+        def test_it(i):
+            spy.until(lambda: spy.logged("differs"))
+            spy.until(lambda: not os.path.exists(f"/proc/{spy.logged('differs')[0][2]}"))
         def test_deselected(): pass
         if differs:
-            spy.log("collected")
+            spy.log("differs")
             def test_only_there(): pass
     """)
     ran = suite.pytest(*remotes("ab"), "-k", "not deselected")

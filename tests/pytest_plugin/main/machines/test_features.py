@@ -8,6 +8,7 @@ import pytest
 
 from pytest_plugin.machines import MEET, machine_of, remotes
 from pytest_plugin.support import totals
+from report.support import report, text_of
 
 
 def test_results_deaths_retries_groups_and_serial_tests(suite):
@@ -159,6 +160,11 @@ def test_failures_are_explained_on_their_machine_and_a_group_gets_its_state_back
     ), ran
     found = re.search(r"POLLUTED .*test_victim - fails after .*test_polluter \(on (.*)\)\n +(.*)", ran.out)
     assert found[1] == machine_of(suite, "test_victim") and found[2].count("--outlast-remote") == 1
+    page = report(suite)
+    assert (
+        "slot 0, env MACHINE=a" in text_of(page.root)
+        and suite.lines("out.csv")[1].count(",env MACHINE=") == 1
+    )
     assert totals(suite.run("sh", "-c", found[2])).startswith("1 failed, 1 passed")
 
 

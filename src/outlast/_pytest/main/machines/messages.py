@@ -37,6 +37,7 @@ class Suite(NamedTuple):
     """What the main process has collected. From here on, a test travels as its place in `nodeids`."""
 
     nodeids: list[str]  # in the order in which they are to start
+    planned: int  # the rest are those that a resumed run has finished
     deselected: list[str] | None  # None if it has not collected them all
     errors: int
     known: dict[str, Known]
@@ -49,8 +50,8 @@ class PackedSuite(NamedTuple):
     data: bytes
 
     def unpack(self) -> Suite:
-        nodeids, deselected, errors, known = json.loads(zlib.decompress(self.data))
-        return Suite(nodeids, deselected, errors, {key: Known(*each) for key, each in known.items()})
+        *rest, known = json.loads(zlib.decompress(self.data))
+        return Suite._make([*rest, {key: Known(*each) for key, each in known.items()}])
 
 
 class Deal(NamedTuple):

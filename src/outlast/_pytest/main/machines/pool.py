@@ -1,12 +1,13 @@
 """The machines of a run: who has joined and who has gone, and their news in the run's own numbers."""
 
+import contextlib
 import itertools
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from outlast._pytest.common.output import flush_streams
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.compat.xdist_nodes import Nodes
 from outlast._pytest.ipc.messages import ExitReason, StopKind, StopRequest
@@ -104,8 +105,7 @@ class MachinePool:
             elif isinstance(event, client.Printed):
                 machine.printed = (machine.printed + event.text)[-_KEPT:]
                 if machine.state in (State.JOINED, State.FINISHED):
-                    sys.stdout.buffer.write(event.text.encode(errors="replace"))
-                    sys.stdout.flush()
+                    _show(event.text)
             elif machine.state is State.FINISHED:
                 machine.state = State.GONE
             else:
@@ -196,13 +196,24 @@ class MachinePool:
     def _worker(self, machine: MachineProxy, number: int) -> int:
         return self._earlier_workers + 1 + self._slot(machine, machine.earlier_workers + number - 1)
 
-    def drop(self, machine: MachineProxy, why: str) -> Gone:
+    def cancel(self, machine: MachineProxy) -> None:
         """Nothing more is heard of it, and it is ended if it has not ended."""
-        gone = Gone(why, had_joined=machine.state is State.JOINED)
         machine.state = State.GONE
         self._agents.end(machine.agent)
+
+    def drop(self, machine: MachineProxy, why: str) -> Gone:
+        """Cancel a machine that the run still wanted."""
+        gone = Gone(why, had_joined=machine.state is State.JOINED)
+        self.cancel(machine)
         self.reasons.append(f"{machine.name}: {why}")
         self._emit(ev.MachineLost(machine.name, why, gone.had_joined, len(machine.held)))
         for number, slot in machine.workers.items():
             self._emit(ev.WorkerExited(number, slot, ExitReason.CRASH, None))
         return gone
+
+
+def _show(text: str) -> None:
+    """Where a worker on this machine would have printed it, as under -s."""
+    flush_streams()
+    with contextlib.suppress(OSError), open(1, "wb", closefd=False) as stdout:
+        stdout.write(text.encode(errors="replace"))

@@ -32,6 +32,7 @@ from outlast._system import debug_log
 
 # For a machine that is still collecting when the work is done. It may have found tests that nobody has run.
 _TIME_TO_CATCH_UP = 3.0
+_TIME_TO_EXIT = 30.0  # for an agent's own closing hooks and threads, once its workers have gone
 
 
 class RemoteMachines:
@@ -66,6 +67,7 @@ class RemoteMachines:
         deselected = [item.nodeid for item in set(self._collection.items) - set(session.items)]
         self._suite = m.Suite(
             [test.item.nodeid for test in ordered],
+            len(units),
             None if options.get("lf") else deselected,
             session.testsfailed,
             {test.key: known[test.key] for test in tests if test.key in known},
@@ -174,7 +176,7 @@ class RemoteMachines:
 
         def wanted() -> object:
             collecting = time.monotonic() < catch_up_by and pool.those(State.COLLECTING)
-            return collecting or pool.those(State.JOINED, State.FINISHED)
+            return collecting or pool.those(State.JOINED)
 
         for machine in pool.those(State.JOINED):
             pool.send(machine, m.Finish())
@@ -183,7 +185,13 @@ class RemoteMachines:
                 pool.send(machine, m.Finish())
         for machine in pool.those(State.JOINED):
             pool.drop(machine, "it did not stop when told to")
-        if late := pool.those(State.STARTING, State.COLLECTING):
+        late = pool.those(State.STARTING, State.COLLECTING)
+        for machine in late:
+            pool.cancel(machine)
+        exit_by = time.monotonic() + _TIME_TO_EXIT
+        for _ in self._listen(lambda: time.monotonic() < exit_by and pool.those(State.FINISHED)):
+            pass
+        if late:
             self._events.emit(ev.MachinesUnused([machine.name for machine in late]))
 
     def close(self) -> None:
