@@ -138,21 +138,11 @@ class Finished(NamedTuple):
 
 _RECORDS = [
     *(
-        Invocation,
-        PackedSuite,
-        Deal,
-        GiveBack,
-        Failures,
-        Weighed,
-        WorkerConfigured,
-        RunAgain,
-        Explain,
-        Finish,
-        Stop,
+        kind
+        for kind in (*globals().values(), *vars(messages).values())
+        if isinstance(kind, type) and kind.__module__ in (__name__, messages.__name__)
     ),
-    *(Ready, Differs, GivenBack, InFlight, ConfigureWorker, PluginData, RanAgain, Explained, Finished),
-    *(Attempt, Finding, Outcome, messages.Details, messages.RecordedWarning),
-    *(messages.StopRequest, messages.StopKind, messages.WorkerExiting, messages.ExitReason),
+    *(Attempt, Finding, Outcome, Stop),
     *(ev.WorkerStarted, ev.WorkerExited, ev.RetryStarted, ev.Running),
     *(ev.ErrorOutsideTests, ev.ProcessLeaked, ev.Notice),
 ]
