@@ -36,6 +36,19 @@ FOLLOWING = """
     test "$plan $(cat "$OUTLAST_STAGE_VM/quality")" != "b bad"
     '''
 """
+# Its source has a file `ms`, to which each run adds up to 2.
+TIMED = """
+    source.repo = "upstream"
+    [jobs.bench]
+    build = 'echo "$OUTLAST_COMMIT" >> built; cp "$OUTLAST_CHECKOUT/ms" "$OUTLAST_STAGE"'
+    run = '''
+    echo "$OUTLAST_COMMIT" >> ran
+    while [ -e "hold$(wc -l < ran)" ]; do sleep 0.05; done
+    echo "$(($(cat "$OUTLAST_STAGE/ms") + $(wc -l < ran) * 7 % 3))"
+    '''
+    repeats = 4
+    metrics.time = { pattern = '(.+)', unit = "ms" }
+"""
 GIT = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",

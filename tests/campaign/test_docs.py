@@ -31,10 +31,29 @@ def test_the_compressors_example(project):
     assert all(each["ratio"]["median"] > 2 and len(each["pack"]["samples"]) == 3 for each in measured)
 
 
+@pytest.mark.skipif(not shutil.which("redis-benchmark"), reason="needs redis-server and redis-tools")
+def test_the_redis_example(project):
+    text = (REPOSITORY / "examples/redis/outlast.toml").read_text()
+    project.campaign(text.replace("-n 20000", "-n 200").replace("repeats = 10", "repeats = 3"))
+    project.sweep(0, "--select", "*set,fsync=off*", "--select", "*set,fsync=always*")
+    out = project.expect(0, "compare", "--axis", "fsync", "--base", "off").out
+    assert re.search(r"^\w+ +redis\[command=set,fsync=always\] +ops .* to .* 3$", out, re.MULTILINE)
+
+
+def test_the_comparing_pages_example(project):
+    project.campaign(
+        blocks("comparing", "toml")[0].replace("200000", "2000").replace("repeats = 10", "repeats = 3")
+    )
+    assert "2 comparisons" in shell(project, blocks("comparing", "sh")[0])
+    shown = json.loads(*blocks("comparing", "json"))
+    table = json.loads(project.expect(0, "compare", "--axis=level", "--base=1", "--json").out)
+    assert shape(table) == shape(shown)
+
+
 def shape(node):
     if isinstance(node, dict):
         return {key: shape(value) for key, value in node.items()}
-    return [shape(node[0])] if isinstance(node, list) else type(node)
+    return list(map(shape, node[:1])) if isinstance(node, list) else type(node)
 
 
 def test_the_guide(project):
@@ -44,6 +63,7 @@ def test_the_guide(project):
     assert list(project.states().values()) == ["passed"] * 6
     shown = json.loads(*blocks("campaigns", "json"))
     status = json.loads(project.expect(0, "status", "--json", "--select", shown["cells"][0]["id"]).out)
+    status["cells"][0]["attempts"][0]["governor"] = None  # only some machines have one
     assert shape(status) == shape(shown)
 
 
@@ -54,7 +74,7 @@ def test_the_guides_loop_gives_up_on_a_spent_cell(project):
 
 
 def test_the_references_campaign(project):
-    project.campaign(*blocks("campaign-file", "toml"))
+    project.campaign("\n".join(blocks("campaign-file", "toml")))
     project.write("src/server.c")
     project.write("Makefile")
     stand_in_for_make(project, 'touch "$PREFIX/$1"')
@@ -66,7 +86,7 @@ def test_the_references_campaign(project):
 def test_the_reference_has_every_key():
     page = (REPOSITORY / "docs/campaign-file.md").read_text(encoding="utf-8")
     listed = set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|([^|]*)", page, re.MULTILINE))))
-    for table in (spec.Job, spec.Metric, spec.Partition, spec.Source):
+    for table in (spec.Job, spec.Metric, spec.Notify, spec.Partition, spec.Source):
         assert set(table.__struct_fields__) <= listed
 
 

@@ -66,9 +66,11 @@ def test_charts_hold_medians_spreads_and_gaps(project):
 
 def test_values_in_another_unit_are_not_drawn_as_these(project):
     project.campaign("[jobs.a]\nrun = 'echo t=5'\nmetrics.t = { pattern = 't=(.)', unit = 's' }")
-    for old, new in (("'s'", "'ms'"), ("t=5", "t=6"), ("t=6", "t=6")):
-        project.sweep()
+    project.sweep()
+    project.edit("'s'", "'ms'")
+    for old, new in (("t=5", "t=5 "), ("t=5", "t=6")):
         project.edit(old, new)
+        project.sweep()
     results, history = load(project)
     (chart,) = plots.over_time(results.records, "t", history)
     assert [(point.median, point.stale) for point in chart.points] == [(None, False), (5, True), (6, False)]

@@ -45,6 +45,7 @@ def test_pandas_reads_numbers_as_numbers_and_gaps_as_gaps(project):
             "partition",
         ),
         *("job_id", "delta"),
+        *("cpu_time", "peak_memory", "host", "cpu_model", "governor", "kernel", "load"),
     ]
     kinds = {
         name: table[name].dtype.kind

@@ -5,17 +5,37 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from outlast._campaign.config.cells import Cell
-from outlast._ledger.campaign.rows import Attempt
+from outlast._ledger.campaign.rows import Attempt, Bisection, CellState, Change
 
 
 class SweepBegan(Struct):
-    attempts: dict[str, int]  # by cell that is to do: how many it takes if all pass
+    attempts: dict[str, int]  # by the fingerprint of each cell that is to do: how many it takes if all pass
 
 
 class CellEnded(Struct):
     """It has passed, or has been set aside for the rest of the sweep."""
 
     cell: Cell
+    fingerprint: str
+
+
+class CellConcluded(Struct):
+    """It has failed if its state has a reason, and otherwise passed. No retry is to come."""
+
+    cell: Cell
+    state: CellState
+
+
+class ChangeFound(Struct):
+    cell: Cell
+    change: Change
+    words: str
+    for_the_worse: bool
+
+
+class BisectionEnded(Struct):
+    cell: Cell
+    bisection: Bisection
 
 
 class AttemptStarted(Struct):
@@ -62,5 +82,6 @@ class Warned(Struct):
 
 
 _Progress = SweepBegan | CellEnded | AttemptStarted | AttemptQueued | AttemptEnded
-Event = _Progress | ResultCommitted | TurnBlocked | CommitJudged | Noted | Warned
+_Finding = CellConcluded | ChangeFound | BisectionEnded
+Event = _Progress | _Finding | ResultCommitted | TurnBlocked | CommitJudged | Noted | Warned
 Emit = Callable[[Event], None]

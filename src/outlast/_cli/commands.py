@@ -1,5 +1,6 @@
 """The commands and their arguments. Each imports what it needs when it is called, so that `--help` is quick."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -69,6 +70,13 @@ def _duration(flag: str, text: str) -> float:
         raise BadInput(f"{flag}: {error}") from None
 
 
+def _fraction(flag: str, text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (fraction := float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)) < 1:
+            return fraction
+    raise BadInput(f"{flag}: {text!r} is not a share below 100%, such as 5% or 0.05")
+
+
 class _InOrderOfUse(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -114,6 +122,9 @@ def init(file: Path) -> None:
 @click.option("--retry-failed", is_flag=True, help="Forget the tries used so far.")
 @click.option("--fresh", is_flag=True, help="Do everything again, keeping the history.")
 @click.option("--until-settled", is_flag=True, help="Sweep until each cell has passed or is spent.")
+@click.option(
+    "--at", multiple=True, metavar="REV", help="Run at this commit. Several take turns, for compare."
+)
 @_state
 def run(file: Path, state: Path | None, dry_run: bool, **options: Any) -> int:
     """Make one sweep: do whatever has not passed yet.
@@ -139,6 +150,36 @@ def status(file: Path, select: tuple[str, ...], as_json: bool, state: Path | Non
 
 
 @outlast.command(epilog=_FILE_HELP)
+@_file
+@click.option("--axis", metavar="AXIS", help="Compare cells that differ only in this axis.")
+@click.option("--base", metavar="VALUE", help="The value of AXIS that the others are compared with.")
+@click.option("--from", "old", metavar="REV", help="Compare each cell at this commit...")
+@click.option("--to", "new", metavar="REV", help="...with itself at this one. See run --at.")
+@_select
+@click.option(
+    "--metric", multiple=True, metavar="NAME", help="Only this metric, which may be a built-in one."
+)
+@click.option(
+    "--threshold", metavar="5%", help="The least change that matters: by default, each metric's own."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
+@click.option(
+    "--fail-on-worse", is_flag=True, help="Exit 1 if anything is worse, and 75 if a cell lacks repeats."
+)
+@_state
+def compare(file: Path, state: Path | None, threshold: str | None, **options: Any) -> int:
+    """Say what is better, worse or the same, and how surely.
+
+    It reads the ledger, and runs nothing.
+    """
+    from outlast._campaign.commands.compare import Options, compare
+
+    fraction = None if threshold is None else _fraction("--threshold", threshold)
+    return compare(_load(file, state), Options(threshold=fraction, **options), _console())
+
+
+@outlast.command(epilog=_FILE_HELP)
 @click.argument("cell")
 @_file
 @_state
@@ -158,7 +199,7 @@ def logs(cell: str, file: Path, state: Path | None) -> None:
 @click.option("--cells", type=_COUNT, metavar="N", help="Leave after N cells' turns.")
 @click.option("--rounds", type=_COUNT, metavar="N", help="Leave after N turns of each.")
 @click.option("--duration", "for_", metavar="T", help="Begin no turn after this long, such as 8h.")
-@click.option("--bisect", is_flag=True, help="Bisect each cell that turns red.")
+@click.option("--bisect", is_flag=True, help="Bisect each cell that turns red or gets slower.")
 @click.option("--html", type=_FOLDER, metavar="DIR", help="Keep a report current here.")
 @_state
 def soak(file: Path, state: Path | None, for_: str | None, html: Path | None, **options: Any) -> int:
@@ -183,20 +224,23 @@ def soak(file: Path, state: Path | None, for_: str | None, html: Path | None, **
 @click.option("--good", metavar="REV", help="By default, the cell's last pass.")
 @click.option("--bad", metavar="REV", help="By default, the failure after that.")
 @click.option(
+    "--metric", metavar="NAME", help="Find the commit that moved this metric, instead of a failure."
+)
+@click.option(
     "--repeats",
     type=_COUNT,
     metavar="N",
-    help="Passes that make a commit good: by default, the job's repeats.",
+    help="The fewest runs that make a commit good: by default, the job's repeats.",
 )
 @_state
 def bisect(cell: str, file: Path, state: Path | None, **options: Any) -> int:
-    """Find the first commit at which a cell fails.
+    """Find the first commit at which a cell fails, or that moved a metric.
 
     CELL is its id, such as 'bench[threads=2]'.
     """
-    from outlast._campaign.commands.bisect import bisect
+    from outlast._campaign.commands.bisect import Options, bisect
 
-    return bisect(_load(file, state), _console(), cell, **options)
+    return bisect(_load(file, state), _console(), cell, Options(**options))
 
 
 @outlast.command(epilog=_FILE_HELP)

@@ -11,6 +11,7 @@ from outlast._campaign.config import spec
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.config.inputs import Inputs
+from outlast._ledger.campaign.reader import Reader
 from outlast._system.errors import BadInput
 from seeds import any_bytes, any_text, seeded
 
@@ -24,7 +25,7 @@ def load(folder, content):
     file.write_bytes(content if isinstance(content, bytes) else content.encode())
     campaign = Campaign(file)
     campaign.check_variables(campaign.cells)
-    return campaign, Fingerprints(campaign, Inputs(campaign).read())
+    return campaign, Fingerprints(campaign, Inputs(campaign).read(), Reader.open(campaign.folder.ledger))
 
 
 def fingerprints(folder, content):
@@ -100,6 +101,17 @@ def test_the_matrix_goes_in_written_order_less_exclude_plus_include(project):
         (JOB + "reject = '[[:digit:]]'", "jobs.a.reject"),
         (JOB + 'reject = "\\berror\\b"', "single quotes"),
         (JOB + "metrics.m.pattern = 'x'", "needs a group"),
+        (JOB + "metrics.m = {}", "needs a `pattern` or a `file`"),
+        (JOB + "metrics.m = { pattern = '(x)', file = 'r' }", "not both"),
+        (JOB + "metrics.m.file = '$OUTLAST_OUTPUT/r.json'", "is a path below"),
+        (JOB + "metrics.m.key = 'a'", "`file`, which is missing"),
+        (JOB + "metrics.wall_time.better = 'less'", "better: 'less' is neither 'higher' nor 'lower'"),
+        (JOB + "metrics.wall_time.judge = 'mean'", "neither 'each' nor 'median'"),
+        (JOB + "metrics.wall_time.threshold = 5", "0.05 is 5%"),
+        (JOB + "precision = 0.1", "needs a metric"),
+        (JOB + "precision = 2", "between 0 and 1"),
+        (JOB + "max_repeats = 9", "`precision`, which is missing"),
+        (JOB + "[notify]\ncommand = 'x'\non = ['fail']", "notify.on[0]: 'fail' is none of failed, recovered"),
         (JOB + "metrics.m = { pattern = '(x)', lower = -0.1 }", "`reference`, which is missing"),
         (JOB + "metrics.m = { pattern = '(x)', reference = 1, lower = 0.9 }", "lower: is at most 0"),
         (JOB + "metrics.m = { pattern = '(x)', reference = nan }", "finite"),
@@ -175,13 +187,11 @@ metrics.m = { pattern = "(.)", reference = 1, lower = -0.1 }
         ('"bench"', '"bench -q"'),
         ("umask 22", "umask 77"),
         ('B = "2"', 'B = "3"'),
-        ('"y"]', '"z"]'),
         ("env.F = 2", "env.F = 3"),
-        ("-0.1", "-0.2"),
         *(
             ("needs =", f"{key}\nneeds =")
             for key in (
-                *(f"{name} = 'x'" for name in ("build", "check", "reject", "workdir")),
+                *(f"{name} = 'x'" for name in ("build", "setup", "teardown", "check", "workdir")),
                 "shell = 'bash'",
                 "options = ['-N2']",
                 "partition = 'other'",
@@ -201,19 +211,26 @@ def test_what_can_change_a_result_makes_a_new_cell(tmp_path, old, new):
         ('A = "1", B = "2"', "B = 2, A = 1"),
         ('"x", "y"', '"y", "x"'),
         ("timeout = 1", "timeout = 2"),
+        ('"y"]', '"z"]'),
+        ("-0.1", "-0.2"),
+        ('"(.)"', '"(..)", unit = "s", better = "lower"'),
         *(
             ("needs =", f"{key}\nneeds =")
             for key in (
                 *(f"{name} = 7" for name in ("timeout", "build_timeout", "repeats", "retries", "max_tries")),
                 "exclusive = true",
                 "keep = true",
+                "reject = 'x'",
+                "warmup = 2",
+                "interleave = true",
+                "precision = 0.1",
                 "idle = 1",
                 "shell = '/bin/sh'",
             )
         ),
     ],
 )
-def test_limits_scheduling_and_order_do_not(tmp_path, old, new):
+def test_limits_judging_scheduling_and_order_do_not(tmp_path, old, new):
     assert old in DEFINED
     assert fingerprints(tmp_path, DEFINED.replace(old, new)) == fingerprints(tmp_path, DEFINED)
 

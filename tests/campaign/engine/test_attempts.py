@@ -151,7 +151,8 @@ def test_each_way_to_fail_has_its_reason(project):
     project.sweep(75)
     for cell in project.cells().values():
         if reason := reasons[cell["params"]["script"]]:
-            assert (cell["state"], cell["metrics"]) == ("failed", {}) and reason in cell["reason"], cell
+            assert cell["state"] == "failed" and reason in cell["reason"], cell
+            assert bool(cell["metrics"]) == ("bound" in reason), cell
         else:
             assert cell["state"] == "passed", cell
 

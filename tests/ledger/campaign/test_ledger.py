@@ -47,6 +47,44 @@ def test_a_released_ledger_is_carried_on(project):
     assert "stress[plan=b]  round 3" in project.expect(0, "soak", "following.toml", "--cells", "1").out
 
 
+@pytest.fixture
+def bounds(project):
+    """The release ran `steady` under two bounds, and the file is back at the first. It has its logs."""
+    shutil.copytree(RELEASED.with_name("format-1-bounds"), project.root / ".outlast")
+    (project.root / ".outlast/bounds.toml").rename(project.root / "outlast.toml")
+    project.write("tried/.keep")
+
+
+@pytest.mark.usefixtures("bounds")
+def test_released_passes_stand_and_a_broken_set_starts_again(project):
+    assert project.expect(0, "status").out.splitlines()[3] == "passed    lucky  ms 210  after 1 failed try"
+    project.sweep(75)
+    cells = project.cells()
+    assert len(project.lines("ran")) == 2 and cells["slow"]["metrics"]["ms"]["samples"] == [215, 225]
+    assert [(cell["state"], cell["tries"]) for cell in cells.values()].count(("passed", 0)) == 3
+    assert cells["slow"]["tries"] == 3
+
+
+@pytest.mark.usefixtures("bounds")
+def test_released_runs_are_judged_again_from_their_logs(project):
+    project.edit("upper = 0.1 }", "upper = 0.15 }\nmetrics.last.pattern = '(\\d)'")
+    before = project.cells()
+    project.sweep()
+    for cells in (before, project.cells()):
+        assert {cell["state"] for cell in cells.values()} == {"passed"}
+        assert cells["slow"]["metrics"]["ms"]["samples"] == [215, 225]
+        assert cells["steady"]["metrics"]["last"]["samples"] == [7, 7]
+    assert not project.lines("ran")
+
+
+@pytest.mark.usefixtures("bounds")
+def test_an_edit_to_a_bound_stays_with_the_released_definition_last_used(project):
+    project.edit("repeats = 2", "repeats = 3")
+    project.sweep(0, "--select", "steady")
+    project.edit("upper = 0.1", "upper = 0.2")
+    assert project.states()["steady"] == "passed" and len(project.lines("ran")) == 1
+
+
 def pragma(statement):
     def change(path):
         with contextlib.closing(sqlite3.connect(path)) as connection:

@@ -5,7 +5,7 @@ loop, which nothing may block. The sweep decides what starts when, so a back end
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal, Protocol
 
@@ -23,6 +23,14 @@ class Command:
     exclusive: bool = False
     options: Sequence[str] = ()  # the partition's, then the job's, already expanded
     max_pending: float | None = None
+    # Like `argv`, and each with the same timeout. What `setup` leaves running lives until `teardown` has ended.
+    setup: Sequence[str] = ()
+    teardown: Sequence[str] = ()  # whatever became of the other two, unless the command was cancelled
+
+    @property
+    def setup_log(self) -> Path:
+        """Takes the output of both, which no pattern is to see."""
+        return self.log.with_suffix(".setup.log")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,12 +42,32 @@ class Progress:
 
 
 @dataclass(frozen=True, slots=True)
+class Usage:
+    """Where a command ran, and what it and the children that it waited for took. What is unknown is empty."""
+
+    host: str = ""
+    cpu: str = ""
+    governor: str = ""
+    kernel: str = ""
+    load: float | None = None  # over the minute before
+    cpu_seconds: float | None = None
+    peak_bytes: int | None = None  # of the largest process
+
+
+@dataclass(frozen=True, slots=True)
 class Ending:
     """How a command ended. `passed` means only exit status 0: the sweep judges the output."""
 
     outcome: Literal["passed", "failed", "timeout", "lost", "cancelled"]
     reason: str | None = None
     seconds: float | None = None  # from the real start; None if it never started or nobody knows
+    usage: Usage | None = field(default=None, compare=False)
+
+    def of_part(self, part: str) -> "Ending":
+        """Where it was `setup` or `teardown` that ended so. Their timeouts lead to no other rung."""
+        if not part or self.outcome not in ("failed", "timeout"):
+            return self
+        return Ending("failed", f"{part}: {self.reason}", None, self.usage)
 
 
 @dataclass(frozen=True, slots=True)

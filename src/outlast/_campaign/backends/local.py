@@ -1,11 +1,17 @@
 """Commands on this machine, each under a supervisor."""
 
+import functools
+import os
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import ClassVar
 
-from outlast._campaign.backends.interface import Command, Ending, Progress
+from outlast._campaign.backends.interface import Command, Ending, Progress, Usage
 from outlast._campaign.backends.supervisors import SupervisorDied, Supervisors
 from outlast._system.quantities import format_duration
+
+_GOVERNOR = Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
 
 
 class LocalBackend:
@@ -18,16 +24,25 @@ class LocalBackend:
         return None
 
     async def run(self, command: Command, report: Callable[[Progress], None]) -> Ending:
-        request = (command.argv, command.env, command.workdir, str(command.log), command.timeout)
+        logs = str(command.log), str(command.setup_log) if command.setup or command.teardown else None
+        scripts = command.setup, command.argv, command.teardown
+        system, machine = os.uname(), (_cpu_model(), _governor())
+        load = round(os.getloadavg()[0], 2)
         try:
-            outcome, reason, seconds, survivors = await self._supervisors.run(command.token, *request)
+            reply = await self._supervisors.run(
+                command.token, *scripts, command.env, command.workdir, *logs, command.timeout
+            )
         except SupervisorDied:
             return Ending("lost", "the process that watched it was killed")
+        if reply is None:
+            return Ending("cancelled")
+        part, (outcome, reason, seconds, *used), survivors = reply
         for survivor in survivors:
             self._supervisors.warn(f"could not end {survivor}")
         if outcome == "timeout":
             reason = f"timeout after {format_duration(command.timeout or 0)}"
-        return Ending(outcome, reason, seconds)
+        usage = Usage(system.nodename, *machine, system.release, load, *used)
+        return Ending(outcome, reason, seconds, usage).of_part(part)
 
     async def adopt(
         self, command: Command, report: Callable[[Progress], None], job_id: str | None, since: float
@@ -39,3 +54,21 @@ class LocalBackend:
 
     async def close(self) -> None:
         pass
+
+
+@functools.cache
+def _cpu_model() -> str:
+    """Arm and POWER have no `model name`. Slurm's wrapper reads the same lines."""
+    found = re.search(r"^(?:model name|CPU part|cpu)\t+: (.*)", _text(Path("/proc/cpuinfo")), re.MULTILINE)
+    return " ".join(found[1].split()) if found else ""
+
+
+def _governor() -> str:
+    return _text(_GOVERNOR).strip()
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""

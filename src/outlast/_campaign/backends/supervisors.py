@@ -48,7 +48,8 @@ class Supervisors:
         self.warn = warn
         self._home = home
         self._lock = lock
-        self._idle: list[_Child] = []
+        # A command's peak memory starts from its supervisor's, which reading a large log would raise.
+        self._idle: dict[bool, list[_Child]] = {True: [], False: []}  # by whether they run commands
         self._busy: dict[str, _Child | None] = {}  # by token; None while its supervisor starts
         self._alive: dict[int, asyncio.Event] = {}
         self._spawning = threading.Lock()
@@ -58,12 +59,12 @@ class Supervisors:
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
     async def run(self, token: str, *arguments: Any) -> Any:
-        """See `Supervisor.run`."""
+        """See `Supervisor.run`. None if it was cancelled before it started."""
         self._busy[token] = None
-        child = await self._take()
+        child = await self._take(commands=True)
         if token not in self._busy:
-            self._idle.append(child)
-            return "cancelled", None, None, []
+            self._idle[True].append(child)
+            return None
         self._busy[token] = child
         try:
             return await self._ask(child, ("run", *arguments))
@@ -91,7 +92,7 @@ class Supervisors:
         raise CampaignError(f"outlast's helper processes keep dying in {function.__name__}({arguments[0]})")
 
     async def close(self) -> None:
-        for child in self._idle:
+        for child in (*self._idle[True], *self._idle[False]):
             child.writer.close()
         for pid in self._alive:
             os.kill(pid, signal.SIGTERM)
@@ -102,9 +103,9 @@ class Supervisors:
         if self._reap():
             processes.end_descendants(grace=0)
 
-    async def _take(self) -> _Child:
-        while self._idle:
-            if not (child := self._idle.pop()).reaped.is_set() and not child.reader.at_eof():
+    async def _take(self, commands: bool = False) -> _Child:
+        while idle := self._idle[commands]:
+            if not (child := idle.pop()).reaped.is_set() and not child.reader.at_eof():
                 return child
             child.writer.close()
         ours, theirs = socket.socketpair()
@@ -135,7 +136,7 @@ class Supervisors:
             if child.pid in self._alive:
                 os.kill(child.pid, signal.SIGTERM)
             raise
-        self._idle.append(child)
+        self._idle[request[0] == "run"].append(child)
         if error:
             raise OSError(*error)
         return result

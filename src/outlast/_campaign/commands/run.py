@@ -2,14 +2,15 @@
 
 import asyncio
 import contextlib
-import os
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from outlast._campaign.backends.registry import Backends
-from outlast._campaign.backends.supervisors import Supervisors
+from outlast._campaign.commands.lookup import ask_clones
+from outlast._campaign.commands.notify import Notifier
 from outlast._campaign.commands.runner import emitter, execute
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
@@ -18,19 +19,22 @@ from outlast._campaign.config.inputs import Inputs, Snapshot
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.pipeline import Pipeline
 from outlast._campaign.engine.retire import Cleaner
-from outlast._campaign.engine.source import Sources, clones
+from outlast._campaign.engine.source import Clone, Sources
 from outlast._campaign.engine.sweep import Sweep
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
-from outlast._campaign.events import Noted
-from outlast._campaign.state.cell_state import State, forget_tries, load_states, start_over
+from outlast._campaign.engine.work import Work
+from outlast._campaign.events import CellConcluded, Noted
+from outlast._campaign.state import output
+from outlast._campaign.state.cell_state import State, forget_tries, has_passed, start_over
+from outlast._campaign.state.loading import Loader
 from outlast._campaign.state.plan import Plan, make_plan
 from outlast._campaign.state.status import assess, split_open_attempts
-from outlast._campaign.state.words import printable
+from outlast._campaign.state.words import counted, printable
 from outlast._campaign.ui.console import Console
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import CellState, Folder, commit_of, make_revision
-from outlast._system.errors import CampaignError, Exit, Stop
+from outlast._ledger.campaign.rows import Attempt, CellState, Folder, commit_of, commits_of, make_revision
+from outlast._system.errors import BadInput, CampaignError, Exit, Stop
 
 _QUICK_INPUTS = 64 << 20  # bytes that are read before anything starts
 _MOST_FAILURES = 100
@@ -42,92 +46,143 @@ class Options:
     retry_failed: bool = False
     fresh: bool = False
     until_settled: bool = False
+    at: Sequence[str] = ()
+
+
+@dataclass
+class _Target:
+    """The campaign at one revision. Only --at makes several."""
+
+    scope: Scope
+    states: dict[Cell, CellState]
+    rejected: set[Cell] = field(default_factory=set)  # failed by being judged again: their try in this sweep
+
+    @property
+    def at(self) -> str:
+        return f", at commit {commit[:10]}" if (commit := commit_of(self.scope.revision)) else ""
 
 
 class Run:
     """One `outlast run`: a sweep, or with --until-settled several."""
 
     def __init__(self, campaign: Campaign, options: Options, console: Console) -> None:
+        if options.at and not campaign.spec.source:
+            raise BadInput(f"--at: {campaign.file} has no [source], so there are no commits to run at")
         self._campaign = campaign
         self._options = options
         self._console = console
-        self._emit = emitter(console)
         self._selected = campaign.with_needs(campaign.matching(options.select))
-        self._states: dict[Cell, CellState] = {}
+        self._targets: list[_Target] = []
         self._inputs = Inputs(campaign)
         self._snapshots: list[Snapshot] = []
 
     def dry_run(self) -> int:
         campaign = self._campaign
         campaign.check_variables(self._selected)
-        fingerprints = Fingerprints(campaign, self._inputs.read())
-        revision = asyncio.run(_peek(campaign, self._console.warn)) if campaign.spec.source else ""
+        revisions = ask_clones(campaign, self._console.warn, self._peek) if campaign.spec.source else [""]
         with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+            fingerprints, loader = (
+                Fingerprints(campaign, self._inputs.read(), ledger),
+                Loader(campaign, ledger),
+            )
             _, lost = split_open_attempts(campaign, ledger)
-            self._states = load_states(ledger, Scope(fingerprints, revision), campaign.cells, lost.values())
-        self._forget(self._selected)
-        plan = self._plan(self._selected)
-        for cell in sorted(plan.to_do, key=lambda cell: (self._states[cell].tries, cell.index)):
-            print(printable(cell.id))
-        print(f"{plan}{_at(revision)}; nothing was run")
+            for scope in _scopes(fingerprints, revisions):
+                self._targets.append(_Target(scope, loader.load(scope, campaign.cells, lost.values())))
+        for target in self._targets:
+            self._prepare(target, self._selected, loader)
+            for cell in sorted(
+                self._to_do(target, self._selected), key=lambda cell: (target.states[cell].tries, cell.index)
+            ):
+                print(printable(cell.id))
+            rejected = f"; {len(target.rejected)} would only be judged again, and fail" * bool(
+                target.rejected
+            )
+            print(f"{self._plan(target)}{target.at}{rejected}; nothing was run")
         return Exit.PASSED
 
+    async def _peek(self, clones: dict[str, Clone]) -> list[str]:
+        newest = {name: await clone.peek() for name, clone in clones.items()}
+        return _revisions(
+            make_revision(newest), [await clones[""].peek_at(each) for each in self._options.at]
+        )
+
     def run(self) -> int:
-        self._snapshots.append(self._inputs.read(most=_QUICK_INPUTS))
+        self._snapshots.append(self._inputs.read(most=math.inf if self._options.at else _QUICK_INPUTS))
         try:
             execute(self._campaign, self._selected, self._console, self._sweeps)
         except Stop:
-            if self._states:
-                self._summarise()
+            self._summarise()
             raise
-        plan = self._summarise()
+        self._summarise()
         if paths := self._changed_inputs():
             named = ", ".join(paths[:20]) + f" and {len(paths) - 20} more" * (len(paths) > 20)
             raise CampaignError(f"inputs changed during the sweep: {named}; run again to use the new ones")
-        if plan.exit is Exit.FAILED:
+        if self._exit is Exit.FAILED:
             self._console.say("What is missing is spent, or needs a spent cell: see --retry-failed.")
-        return plan.exit
+        return self._exit
 
     async def _sweeps(self, ledger: Ledger, tasks: Tasks, trash: Trash, backends: Backends) -> None:
-        self._ledger = ledger
-        self._sources = Sources(self._campaign, trash, backends.supervisors, self._emit)
-        revision = await self._sources.newest()
-        new_pipeline = partial(Pipeline, "run", self._campaign, ledger, tasks, trash, backends, self._emit)
+        campaign, options = self._campaign, self._options
+        self._ledger, self._supervisors, self._loader = ledger, backends.supervisors, Loader(campaign, ledger)
+        notifier = Notifier(campaign, ledger, tasks, backends.supervisors)
+        notifier.follows_cells = not options.at
+        self._emit = emitter(self._console, notifier.handle)
+        sources = self._sources = Sources(campaign, trash, backends.supervisors, self._emit)
+        revisions = _revisions(await sources.newest(), [await sources.resolve(each) for each in options.at])
+        kind = "at" if options.at else "run"
+        new_pipeline = partial(Pipeline, kind, campaign, ledger, tasks, trash, backends, self._emit)
         self._pipeline = new_pipeline()
-        self._load(revision)
+        await self._load(revisions)
         slow = self._snapshots[0].unread
         cells = await self._read_slow_inputs(slow) if slow else self._selected
         self._inputs.remember()
-        ledger.save(*self._forget(cells))
-        afresh = {self._states[cell].fingerprint for cell in cells if self._options.fresh}
+        self._record(cells)
+        afresh = {each.states[cell].fingerprint for each in self._targets for cell in cells if options.fresh}
         while True:
             await ledger.committed()
-            self._emit(Noted(f"{self._plan(self._selected)}{_at(revision)}"))
+            for target in self._targets:
+                self._emit(Noted(f"{self._plan(target)}{target.at}"))
             await self._sweep(cells, afresh)
             await self._snapshots[-1].compare({cell.job for cell in self._selected})
-            unsettled = self._options.until_settled and self._plan(self._selected).to_do
-            if self._changed_inputs() or not unsettled:
+            if self._changed_inputs() or not options.until_settled or self._exit is not Exit.TRY_AGAIN:
                 break
             self._pipeline, cells = new_pipeline(), self._selected
-        if revision:
-            cleaner = Cleaner(self._campaign, ledger, trash, self._pipeline)
-            await cleaner.retire(self._scope.fingerprints, lambda other, _: other != revision)
-            cleaner.drop_checkouts(but=[revision])
+            for target in self._targets:
+                target.rejected.clear()
+        if campaign.spec.source:
+            cleaner = Cleaner(campaign, ledger, trash, self._pipeline)
+            await cleaner.retire(self._targets[0].scope.fingerprints, lambda other, _: other not in revisions)
+            cleaner.drop_checkouts(but=revisions)
+        summary = "; ".join(f"{self._plan(target)}{target.at}" for target in self._targets)
+        await notifier.finish("run", summary, Exit.CANNOT_GO_ON if self._changed_inputs() else self._exit)
 
     async def _sweep(self, cells: Sequence[Cell], afresh: Collection[str]) -> None:
-        to_do = self._plan(cells).to_do
-        if to_do or any(self._states[cell].folder != Folder.GONE for cell in cells):
-            await self._sources.check_out(self._scope.revision)
+        to_do = [self._to_do(target, cells) for target in self._targets]
+        for target, own in zip(self._targets, to_do, strict=True):
+            if own or any(target.states[cell].folder != Folder.GONE for cell in cells):
+                await self._sources.check_out(target.scope.revision)
         # Others' jobs are left to a sweep that wants them, unless they hold slots that this one is to use.
-        if jobs := self._pipeline.adoptable(self._scope.fingerprints, afresh):
+        if jobs := self._pipeline.adoptable(self._targets[0].scope.fingerprints, afresh):
             chosen = set(cells)
-            used = {name for cell in to_do for name in (cell.partition, cell.build_partition)}
+            used = {name for own in to_do for cell in own for name in (cell.partition, cell.build_partition)}
             jobs = [(work, each) for work, each in jobs if work.cell in chosen or each.partition in used]
-        self._new_sweep(to_do).begin(cells, jobs)
+        self._begin(cells, to_do, jobs)
         await self._pipeline.drained()
 
-    def _new_sweep(self, to_do: Sequence[Cell]) -> Sweep:
-        return Sweep(self._ledger, self._pipeline, self._emit, self._scope, self._states, to_do)
+    def _begin(
+        self, cells: Sequence[Cell], to_do: Sequence[Sequence[Cell]], jobs: Sequence[tuple[Work, Attempt]]
+    ) -> None:
+        """`to_do` is by target."""
+        sweeps = {
+            target.scope.revision: Sweep(
+                self._ledger, self._pipeline, self._emit, target.scope, target.states, own
+            )
+            for target, own in zip(self._targets, to_do, strict=True)
+        }
+        self._pipeline.interleave(work for sweep in sweeps.values() for work in sweep.works)
+        first = next(iter(sweeps.values()))
+        for sweep in sweeps.values():
+            sweep.begin(cells, [job for job in jobs if sweeps.get(job[1].revision, first) is sweep])
 
     async def _read_slow_inputs(self, slow: set[str]) -> list[Cell]:
         """Cells that have nothing to do with those jobs start meanwhile. Returns the rest."""
@@ -136,68 +191,109 @@ class Run:
         if self._ledger.open_attempts():  # which cells those are cannot be told yet
             early = []
         self._emit(Noted(f"Reading the inputs of {', '.join(sorted(slow))}"))
-        begun = {cell: self._states[cell] for cell in early}
+        (target,) = self._targets
+        begun = {cell: target.states[cell] for cell in early}
         if early:
-            self._ledger.save(*self._forget(early))
-            await self._sources.check_out(self._scope.revision)
-            self._new_sweep(self._plan(early).to_do).begin(early, ())
+            self._record(early)
+            await self._sources.check_out(target.scope.revision)
+            self._begin(early, [self._to_do(target, early)], ())
         self._snapshots.append(await asyncio.to_thread(self._inputs.read))
-        self._load(self._scope.revision)
-        self._states |= begun
+        await self._load([target.scope.revision])
+        self._targets[0].states |= begun
         return [cell for cell in self._selected if cell.job in waiting] if early else self._selected
 
-    def _load(self, revision: str) -> None:
-        """The cells' states at this revision, under the inputs as they were last read."""
-        self._scope = Scope(Fingerprints(self._campaign, self._snapshots[-1]), revision)
-        self._states = load_states(self._ledger, self._scope, self._campaign.cells)
+    async def _load(self, revisions: Sequence[str]) -> None:
+        """The cells' states at these revisions, under the inputs as they were last read."""
+        loader, targets = self._loader, []
+        for scope in _scopes(self._ledger.fingerprints(self._campaign, self._snapshots[-1]), revisions):
+            states = loader.stored(scope, self._campaign.cells)
+            await asyncio.gather(*(self._read_again(*each) for each in loader.runs_to_judge(scope, states)))
+            targets.append(_Target(scope, loader.judge(scope, states)))
+        self._targets = targets
 
-    def _plan(self, cells: Sequence[Cell]) -> Plan:
-        return make_plan(self._campaign, cells, self._states)
+    async def _read_again(self, cell: Cell, attempt: Attempt) -> None:
+        """The loader would do this itself, but a slow pattern would then keep a stop waiting."""
+        readings = self._loader.readings
+        if arguments := readings.to_read(cell, attempt):
+            with contextlib.suppress(FileNotFoundError):
+                readings.found[attempt.id] = await self._supervisors.call(output.read, *arguments)
 
-    def _forget(self, cells: Sequence[Cell]) -> list[CellState]:
-        """Apply --fresh and --retry-failed. Returns the states that changed."""
+    def _record(self, cells: Sequence[Cell]) -> None:
+        """Save what has become of these cells before anything runs."""
+        for target in self._targets:
+            self._ledger.save(*self._prepare(target, cells, self._loader))
+            again = [cell for cell in cells if target.states[cell].fingerprint in self._loader.judged_again]
+            if again and not self._options.fresh:
+                failing = f": {len(target.rejected)} failed, and the next sweep runs those" * bool(
+                    target.rejected
+                )
+                self._emit(
+                    Noted(
+                        f"Judged {counted(len(again), 'cell')} again from the stored runs{target.at}{failing}"
+                    )
+                )
+            for cell in again:
+                if cell in target.rejected or has_passed(cell, target.states[cell]):
+                    self._emit(CellConcluded(cell, target.states[cell]))
+            for cell in cells if self._options.at and target.scope.shown else ():
+                self._ledger.note(Work(cell, target.scope, target.states[cell]))
+
+    def _prepare(self, target: _Target, cells: Sequence[Cell], loader: Loader) -> list[CellState]:
+        """Apply --fresh and --retry-failed. Returns the states that differ from the ledger's."""
         changed = []
-        for state in (self._states[cell] for cell in cells):
+        for cell in cells:
+            state = target.states[cell]
             if self._options.fresh and (state.attempt or state.folder != Folder.GONE):
                 start_over(state)
-                changed.append(state)
-            elif self._options.retry_failed and state.reason:
+            elif self._options.retry_failed and (state.reason or state.tries):
                 forget_tries(state)
-                changed.append(state)
+            elif state.fingerprint not in loader.judged_again:
+                continue
+            elif state.fingerprint in loader.rejected:
+                target.rejected.add(cell)
+            changed.append(state)
         return changed
+
+    def _plan(self, target: _Target) -> Plan:
+        return make_plan(self._campaign, self._selected, target.states)
+
+    def _to_do(self, target: _Target, cells: Sequence[Cell]) -> list[Cell]:
+        return make_plan(self._campaign, cells, target.states, target.rejected).to_do
+
+    @property
+    def _exit(self) -> Exit:
+        return max(self._plan(target).exit for target in self._targets)
 
     def _changed_inputs(self) -> list[str]:
         return sorted({path for each in self._snapshots for paths in each.changed.values() for path in paths})
 
-    def _summarise(self) -> Plan:
-        console = self._console
-        statuses = assess(sorted(self._selected, key=lambda cell: cell.index), self._selected, self._states)
+    def _summarise(self) -> None:
+        for target in self._targets:
+            self._summarise_one(target)
+
+    def _summarise_one(self, target: _Target) -> None:
+        console, folder = self._console, self._campaign.folder
+        statuses = assess(sorted(self._selected, key=lambda cell: cell.index), self._selected, target.states)
         failures = [status for status in statuses if status.state in (State.FAILED, State.SPENT)]
         if not console.table(statuses) and failures:
             console.say("")
         for status in failures[:_MOST_FAILURES]:
             console.say(f"{status.state:8}  {status.cell.id}  {status.note}", status.state)
             if attempt := status.stored.attempt:
-                for log in (self._campaign.folder.log(attempt), self._campaign.folder.check_log(attempt)):
+                for log in (folder.log(attempt), folder.setup_log(attempt), folder.check_log(attempt)):
                     if Path(log).exists():
                         console.say(f"{'':10}{log}")
         if len(failures) > _MOST_FAILURES:
             console.say(f"and {len(failures) - _MOST_FAILURES} more, which `outlast status` lists")
-        plan = self._plan(self._selected)
         failed = sum(status.state is State.FAILED for status in failures)
-        console.say(f"{plan}{f' ({failed} failed, with tries left)' * bool(failed)}")
-        return plan
+        at = target.at * bool(self._options.at)
+        console.say(f"{self._plan(target)}{f' ({failed} failed, with tries left)' * bool(failed)}{at}")
 
 
-def _at(revision: str) -> str:
-    return f", at commit {commit[:10]}" if (commit := commit_of(revision)) else ""
+def _revisions(newest: str, commits: Sequence[str]) -> list[str]:
+    """Companions stay at their newest commits."""
+    return [make_revision(commits_of(newest) | {"": commit}) for commit in dict.fromkeys(commits)] or [newest]
 
 
-async def _peek(campaign: Campaign, warn: Callable[[str], None]) -> str:
-    with Path(os.devnull).open() as no_lock:
-        supervisors = Supervisors(str(campaign.home), no_lock.fileno(), warn)
-        try:
-            commits = {name: await each.peek() for name, each in clones(campaign, supervisors).items()}
-            return make_revision(commits)
-        finally:
-            await supervisors.close()
+def _scopes(fingerprints: Fingerprints, revisions: Sequence[str]) -> list[Scope]:
+    return [Scope(fingerprints, revision, shown=revision == revisions[-1]) for revision in revisions]

@@ -19,6 +19,7 @@ from outlast._campaign.events import Emit, Event, Warned
 from outlast._campaign.state.cell_state import count_lost
 from outlast._campaign.ui.console import Console
 from outlast._ledger.campaign import locks
+from outlast._ledger.campaign.rows import Attempt
 from outlast._system import debug_log, processes
 from outlast._system.errors import BadInput, Busy, CampaignError
 
@@ -28,14 +29,15 @@ Main = Callable[[Ledger, Tasks, Trash, Backends], Coroutine[Any, Any, R]]
 _BALLAST = 256 * 1024
 
 
-def emitter(console: Console) -> Emit:
+def emitter(console: Console, *others: Emit) -> Emit:
     """What hands an event to all that listen."""
-    if (log := debug_log.logger("events")) is None:
-        return console.handle
+    log = debug_log.logger("events")
 
     def emit(event: Event) -> None:
-        log.debug("%.2000r", event)
-        console.handle(event)
+        if log:
+            log.debug("%.2000r", event)
+        for listener in (console.handle, *others):
+            listener(event)
 
     return emit
 
@@ -55,7 +57,7 @@ async def _execute(campaign: Campaign, cells: Sequence[Cell], console: Console, 
             raise Busy(f"another outlast is writing {folder.ledger}; `outlast status` shows what it is doing")
         held.callback(os.close, writer_lock)
         ledger = held.enter_context(contextlib.closing(Ledger.open(folder.ledger)))
-        _mark_lost(ledger, emit)
+        lost = _mark_lost(ledger, emit)
         commands_lock = locks.hold_commands(folder.root, patience=processes.GRACE + 2)
         held.callback(os.close, commands_lock)
         with contextlib.suppress(OSError):  # `prune` must work on a full disk
@@ -67,7 +69,10 @@ async def _execute(campaign: Campaign, cells: Sequence[Cell], console: Console, 
         async def to_the_end() -> R:
             tasks.spawn(console.animate())
             _check_ready(campaign, cells, backends, emit)
-            result = await main(ledger, tasks, trash := Trash(folder.trash, tasks, supervisors), backends)
+            trash = Trash(folder.trash, tasks, supervisors)
+            for attempt in lost:
+                trash.discard(folder.temporary(attempt.id))
+            result = await main(ledger, tasks, trash, backends)
             ledger.commit()
             await trash.removals.drain()
             return result
@@ -95,12 +100,12 @@ def _check_ready(campaign: Campaign, cells: Sequence[Cell], backends: Backends, 
             raise BadInput(f"{campaign.file}: partitions.{partition}: {cause}")
     for job in dict.fromkeys(cell.job for cell in cells):
         for name, metric in campaign.spec.jobs[job].metrics.items():
-            if metric.reference is not None and metric.lower is None and metric.upper is None:
+            if metric.reference is not None and not metric.bounded:
                 key = f"jobs.{job}.metrics.{name}"
                 emit(Warned(f"{key}: with no `lower` or `upper`, its reference fails nothing"))
 
 
-def _mark_lost(ledger: Ledger, emit: Emit) -> None:
+def _mark_lost(ledger: Ledger, emit: Emit) -> list[Attempt]:
     lost = [attempt for attempt in ledger.open_attempts() if attempt.token is None]
     states = ledger.cell_states([attempt.fingerprint for attempt in lost])
     for attempt in lost:
@@ -109,3 +114,4 @@ def _mark_lost(ledger: Ledger, emit: Emit) -> None:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(attempt.started))
         emit(Warned(f"lost {attempt.cell}: the runner died during the {attempt.stage} that began {when}"))
     ledger.commit()
+    return lost

@@ -12,9 +12,9 @@ import msgspec
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.state.history import Streak, moved_companions, streaks
-from outlast._campaign.state.status import CellStatus, Status, cell_json, count_states
-from outlast._campaign.state.words import measure, on_rung, printable
-from outlast._campaign.ui.console import Console
+from outlast._campaign.state.status import CellStatus, Status, cell_json, count_states, has_spread
+from outlast._campaign.state.words import SPREAD, measure, on_rung, printable
+from outlast._campaign.ui.console import MOST_METRICS, Console
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Stage, commit_of
 from outlast._system.errors import BadInput
@@ -37,6 +37,8 @@ def show_status(campaign: Campaign, globs: Sequence[str], console: Console, *, a
                 print(_line(each))
                 if with_history:
                     sys.stdout.writelines(f"{'':10}{line}\n" for line in _history(status, each))
+            if has_spread(cells):
+                console.say(SPREAD)
         for bisection in {each.cell: each for each in ledger.bisections()}.values():
             console.say(f"bisection of {bisection.cell}: {bisection.message or 'unfinished'}")
         console.say(", ".join(f"{count} {state}" for state, count in count_states(cells).items() if count))
@@ -46,16 +48,23 @@ def _write_json(status: Status, cells: Sequence[CellStatus]) -> None:
     attempts: dict[str, list[Attempt]] = defaultdict(list)
     for attempt in status.attempts():
         attempts[attempt.cell].append(attempt)
+    machines = status.ledger.machines()
     encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
     write(b'{"format":1,"counts":%s,"cells":[' % encode(count_states(cells)))
     for index, each in enumerate(cells):
         write(b",\n" if index else b"\n")
-        write(encode(cell_json(each, attempts.pop(each.cell.id, ()), status.campaign)))
+        write(encode(cell_json(each, attempts.pop(each.cell.id, ()), status.campaign, machines)))
     write(b"\n]}\n")
 
 
 def _line(status: CellStatus) -> str:
-    measures = [f"{name} {measure(each.median, each.unit, each.cv)}" for name, each in status.metrics.items()]
+    metrics = status.metrics.items()
+    measures = [
+        f"{name} {measure(each.median, each.unit, each.cv, len(each.samples))}" for name, each in metrics
+    ]
+    if len(measures) > MOST_METRICS:
+        measures = [f"\n{'':10}{printable(each)}" for each in measures]
+        return "".join([printable(f"{status.state:8}  {status.cell.id}  {status.note}").rstrip(), *measures])
     return printable("  ".join(filter(None, [f"{status.state:8}", status.cell.id, *measures, status.note])))
 
 
@@ -87,12 +96,17 @@ def show_log(campaign: Campaign, name: str) -> None:
     try:
         with Path(campaign.folder.log(attempt.id)).open("rb") as log:
             shutil.copyfileobj(log, sys.stdout.buffer)
-        if attempt.final and Path(check := campaign.folder.check_log(attempt.id)).exists():
-            sys.stdout.flush()
-            print("outlast: its check failed, and said:", file=sys.stderr, flush=True)
-            with Path(check).open("rb") as log:
-                shutil.copyfileobj(log, sys.stderr.buffer)
-            sys.stderr.flush()
+        if attempt.final and attempt.fault is None:
+            _show_aside(campaign.folder.setup_log(attempt.id), "its setup and teardown said")
+            _show_aside(campaign.folder.check_log(attempt.id), "its check failed, and said")
     except FileNotFoundError:
         cause = "it never started, or was pruned"
         raise BadInput(f"the last {attempt.stage} of {cell.id} has no log: {cause}") from None
+
+
+def _show_aside(path: str, heading: str) -> None:
+    with contextlib.suppress(FileNotFoundError), Path(path).open("rb") as log:
+        sys.stdout.flush()
+        print(f"outlast: {heading}:", file=sys.stderr, flush=True)
+        shutil.copyfileobj(log, sys.stderr.buffer)
+        sys.stderr.flush()

@@ -11,11 +11,13 @@ from typing import Any
 
 from outlast._campaign.backends.registry import Backends
 from outlast._campaign.commands.bisect import Bisector, open_bisection
+from outlast._campaign.commands.notify import Notifier
 from outlast._campaign.commands.publish import Publisher
 from outlast._campaign.commands.runner import emitter, execute
+from outlast._campaign.commands.watch import Watcher
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
-from outlast._campaign.config.fingerprints import Fingerprints, Scope, digest
+from outlast._campaign.config.fingerprints import Scope, digest
 from outlast._campaign.config.inputs import Inputs
 from outlast._campaign.engine.builder import OnDemandBuilder
 from outlast._campaign.engine.ledger import Ledger
@@ -26,12 +28,14 @@ from outlast._campaign.engine.source import GitError, Sources
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work
-from outlast._campaign.events import Emit, Noted, TurnBlocked, Warned
+from outlast._campaign.events import CellConcluded, Noted, TurnBlocked, Warned
 from outlast._campaign.state.cell_state import forget_passes
 from outlast._campaign.state.history import is_conclusive, last_regression
+from outlast._campaign.state.readings import Readings
+from outlast._campaign.state.steps import is_for_the_worse, ratio_of
 from outlast._campaign.ui.console import Console
 from outlast._campaign.waiting import TaskSet, at_most
-from outlast._ledger.campaign.rows import Bisection, Folder, commit_of
+from outlast._ledger.campaign.rows import Bisection, Change, Folder, commit_of
 from outlast._system.errors import BadInput, Exit
 from outlast._system.quantities import format_duration
 
@@ -56,25 +60,23 @@ def soak(campaign: Campaign, options: Options, console: Console) -> int:
     cells = [cell for cell in campaign.matching(options.select) if cell.job not in campaign.needed_jobs]
     if not cells:
         raise BadInput("soak goes round the jobs that no other job needs, and --select picks none of those")
-    soaking = Soak(campaign, options, cells, emitter(console))
-    tally = soaking.tally
+    soaking = Soak(campaign, options, cells, console)
     try:
         execute(campaign, campaign.with_needs(cells), console, soaking.run)
     finally:
-        if tally:
-            counts = ", ".join(f"{count} {outcome}" for outcome, count in tally.most_common())
-            console.say(f"{tally.total()} turn{'s' * (tally.total() != 1)}: {counts}")
-    return Exit.PASSED if tally.total() == tally["passed"] else Exit.FAILED
+        if soaking.tally:
+            console.say(soaking.summary)
+    return soaking.exit
 
 
 class Soak:
-    def __init__(self, campaign: Campaign, options: Options, cells: Sequence[Cell], emit: Emit) -> None:
+    def __init__(self, campaign: Campaign, options: Options, cells: Sequence[Cell], console: Console) -> None:
         self._campaign = campaign
         self._options = options
         self._cells = cells
-        self._emit = emit
+        self._console = console
         self._inputs = Inputs(campaign)
-        self._fingerprints = Fingerprints(campaign, self._inputs.read())
+        self._first_inputs = self._inputs.read()
         self._rotation_id = int(digest(campaign.file.name, *sorted(options.select))[:12], 16)
         self.tally: Counter[str] = Counter()  # turns, by how they ended
         self._turns = TaskSet()
@@ -90,8 +92,21 @@ class Soak:
         self._bisecting = asyncio.Lock()
         self._considered: dict[Cell, str] = {}  # the revision of each cell's last failure
 
+    @property
+    def summary(self) -> str:
+        counts = ", ".join(f"{count} {outcome}" for outcome, count in self.tally.most_common())
+        return f"{self.tally.total()} turn{'s' * (self.tally.total() != 1)}: {counts}"
+
+    @property
+    def exit(self) -> Exit:
+        return Exit.PASSED if self.tally.total() == self.tally["passed"] else Exit.FAILED
+
     async def run(self, ledger: Ledger, tasks: Tasks, trash: Trash, backends: Backends) -> None:
-        campaign, options, emit = self._campaign, self._options, self._emit
+        campaign, options = self._campaign, self._options
+        notifier = Notifier(campaign, ledger, tasks, backends.supervisors)
+        emit = self._emit = emitter(self._console, notifier.handle)
+        self._fingerprints = ledger.fingerprints(campaign, self._first_inputs)
+        self._watcher = Watcher(campaign, ledger, emit)
         self._inputs.remember()
         self._ledger, self._tasks = ledger, tasks
         self._pipeline = Pipeline("soak", campaign, ledger, tasks, trash, backends, emit)
@@ -119,6 +134,7 @@ class Soak:
         await self._turns.drain()
         await self._pipeline.drained()
         await self._publisher.finish()
+        await notifier.finish("soak", self.summary, self.exit)
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
         self._turns.track(self._tasks.spawn(coroutine))
@@ -137,6 +153,7 @@ class Soak:
                     self._adopted_trials.remove(work.scope.revision)
                 if is_turn:
                     await self._conclude(work, None)
+                    self._publisher.wake()
             if is_turn:
                 self._rotation.vacate(work.cell, again=True)
 
@@ -170,11 +187,13 @@ class Soak:
         with self._using(revision):
             culprit = await self._make(cell, Scope(self._fingerprints, revision, round=row.round), rank)
         pause = self._pause(cell, failed=culprit is not None, seconds=time.monotonic() - start)
-        bisection = self._bisection_for(culprit) if culprit and self._options.bisect else None
+        changes = await self._watcher.look(cell, self._fingerprints)
+        self._publisher.wake()
+        bisection = self._bisection_for(cell, culprit, changes) if self._options.bisect else None
         self._rotation.vacate(cell, again=not pause and not bisection)
         await self._tidy()
-        if culprit and bisection:
-            await self._bisect(culprit.cell, bisection, rank, then=[cell])
+        if bisection:
+            await self._bisect(*bisection, rank, then=[cell])
         elif pause:
             await at_most(pause, self._closed)
             self._rotation.offer([cell])
@@ -183,11 +202,13 @@ class Soak:
         """Returns the work that failed the turn: the cell's own, or a need's."""
         work = self._builder.work(cell, scope, rank)
         work.turn_passes = 0
-        work.state.tries, work.state.folder, work.state.next_rung = 0, Folder.GONE, 1
+        work.state.tries = work.state.broken_sets = work.state.failures = 0
+        work.state.folder, work.state.next_rung = Folder.GONE, 1
         try:
             await self._sources.check_out(scope.revision)
         except GitError as error:
             work.state.reason, work.state.stage, work.state.attempt = str(error), None, None
+            self._emit(CellConcluded(cell, work.state))
             culprit: Work | None = work
         else:
             if (culprit := await self._builder.provide_needs(work, cell)) is None:
@@ -206,7 +227,6 @@ class Soak:
         self.tally["passed" if work.passed else missed] += 1
         if work.passed:
             await clean_up(self._pipeline, work)
-        self._publisher.wake()
 
     def _pause(self, cell: Cell, *, failed: bool, seconds: float) -> float:
         """How long the cell rests, so that a campaign in which everything fails at once does not spin."""
@@ -231,7 +251,7 @@ class Soak:
             fresh = await asyncio.to_thread(self._inputs.read, strict=False)
             if self._fingerprints.inputs is snapshot:
                 self._emit(Warned(f"inputs have changed, such as {min(map(min, snapshot.changed.values()))}"))
-                self._fingerprints = Fingerprints(self._campaign, fresh)
+                self._fingerprints = self._ledger.fingerprints(self._campaign, fresh)
 
     # Old revisions
 
@@ -244,12 +264,12 @@ class Soak:
             self._in_use -= Counter([revision])
 
     def _live(self) -> set[str | None]:
-        return {*self._in_use, self._newest, self._bisector.revision}
+        return {*self._in_use, self._newest, *self._bisector.revisions}
 
     async def _tidy(self, force: bool = False) -> None:
         def stale(revision: str, trial: bool) -> bool:
             if trial:
-                return revision != self._bisector.revision and revision not in self._adopted_trials
+                return revision not in self._bisector.revisions and revision not in self._adopted_trials
             return self._newest is not None and revision != self._newest and revision not in self._in_use
 
         async with self._tidying:
@@ -261,24 +281,39 @@ class Soak:
 
     # Bisection
 
-    def _bisection_for(self, failed: Work) -> Bisection | None:
+    def _bisection_for(
+        self, cell: Cell, failed: Work | None, changes: Sequence[Change]
+    ) -> tuple[Cell, Bisection] | None:
+        if failed and (row := self._bisection_of_failure(failed)):
+            return failed.cell, row
+        # Metrics that step together have most likely one cause, which the largest step shows soonest.
+        for change in sorted(changes, key=lambda change: -abs(ratio_of(change) - 1)):
+            good = commit_of(change.before)
+            if good and good != commit_of(change.since) and is_for_the_worse(cell, change):
+                return cell, open_bisection(self._ledger, cell, good, change.since, change.metric)
+        return None
+
+    def _bisection_of_failure(self, failed: Work) -> Bisection | None:
         """One, if the cell has turned red and nobody has bisected that."""
-        cell, revision = failed.cell, failed.scope.revision
+        cell, revision, ledger = failed.cell, failed.scope.revision, self._ledger
         if self._considered.get(cell) == revision or not is_conclusive(cell, failed.state):
             return None
-        self._considered[cell] = revision
-        ledger = self._ledger
         ledger.commit()
-        last_good, bad = last_regression(cell, ledger.latest_attempts(cell.id)) or ("", "")
+        ends = last_regression(
+            cell, ledger, self._fingerprints, Readings(self._campaign, ledger), lasting=True
+        )
+        if ends or not cell.spec.bounded:  # what looks like an outlier may not after further turns
+            self._considered[cell] = revision
+        last_good, bad = ends or ("", "")
         good = commit_of(last_good)
-        done = {(row.good, row.bad) for row in ledger.bisections() if row.cell == cell.id}
+        done = {(row.good, row.bad) for row in ledger.bisections() if row.cell == cell.id and not row.metric}
         if good is None or (good, bad) in done:
             return None
         return open_bisection(ledger, cell, good, bad)
 
     async def _bisect(self, cell: Cell, row: Bisection, rank: int, then: Sequence[Cell]) -> None:
         async with self._bisecting:
-            await self._bisector.bisect(row, cell, self._fingerprints, cell.spec.repeats, rank)
+            await self._bisector.bisect(row, cell, self._fingerprints, None, rank)
         self._emit(Noted(f"{cell.id}: {row.message}"))
         self._publisher.wake()
         self._rotation.offer(then)

@@ -17,7 +17,14 @@ from outlast._campaign.config.spec import Job, Partition, variable_suffix
 from outlast._ledger.campaign.rows import commits_of
 from outlast._system.errors import BadInput
 
-_ALWAYS_SET = ("OUTLAST_CELL", "OUTLAST_STAGE", "OUTLAST_OUTPUT", "OUTLAST_REPEAT", "OUTLAST_RUNG")
+_ALWAYS_SET = (
+    "OUTLAST_CELL",
+    "OUTLAST_STAGE",
+    "OUTLAST_OUTPUT",
+    "OUTLAST_TMP",
+    "OUTLAST_REPEAT",
+    "OUTLAST_RUNG",
+)
 
 
 def fill(text: str, variables: Mapping[str, str]) -> str:

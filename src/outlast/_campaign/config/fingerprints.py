@@ -1,10 +1,13 @@
 """What makes a cell the same cell as in an earlier sweep.
 
 These digests are in every ledger: a change to how they are made would have users' cells run again.
+
+A fingerprint covers what runs. How a run is judged has a digest of its own, whose change runs nothing.
 """
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +18,11 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell, Group
 from outlast._campaign.config.inputs import Snapshot
 from outlast._campaign.config.rules import shell_words
-from outlast._campaign.config.spec import listed, texts
+from outlast._campaign.config.spec import Job, Metric, listed, texts
+from outlast._ledger.campaign.reader import Reader
+from outlast._ledger.campaign.rows import Attempt, FirstDefinition
+
+_JUDGING = ("expect", "reject", "metrics")
 
 
 def digest(*parts: str) -> str:
@@ -25,10 +32,14 @@ def digest(*parts: str) -> str:
 class Fingerprints:
     """A cell's needs share its commit, so all that does not depend on the commit is worked out once."""
 
-    def __init__(self, campaign: Campaign, inputs: Snapshot) -> None:
+    def __init__(self, campaign: Campaign, inputs: Snapshot, ledger: Reader) -> None:
         self.inputs = inputs
         self._campaign = campaign
         self._definitions: dict[tuple[str, str, str], tuple[str, str]] = {}
+        self._judgings = {name: _judging(job) for name, job in campaign.spec.jobs.items()}
+        self._what_runs: dict[str, dict[str, str]] = defaultdict(dict)  # by job, then by definition
+        self._first = _first_definitions(ledger)
+        self.first_in_use: list[FirstDefinition] = []
         self._cells = [""] * len(campaign.cells)
         groups: dict[Group, str] = {}
         for cell in campaign.needs_first:
@@ -36,12 +47,26 @@ class Fingerprints:
                 if group not in groups:
                     groups[group] = digest(*sorted([self._cells[each.index] for each in group.cells]))
             needs = sorted([groups[group] for group in cell.needs]) if cell.needs else ()
-            self._cells[cell.index] = digest(cell.id, self.definition(cell)[0], *needs)
+            self._cells[cell.index] = digest(cell.id, self._runs(cell), *needs)
 
     def of(self, cell: Cell, revision: str, trial: bool = False) -> str:
         """A bisection's trials are apart from all other cells, so that they change no state."""
         own = self._cells[cell.index]
         return digest(own, revision, "trial" * trial) if revision else own
+
+    def is_current(self, cell: Cell, attempt: Attempt) -> bool:
+        """Whether it ran what the cell and its needs run today, at whatever commit."""
+        if bool(attempt.revision) != bool(self._campaign.spec.source):
+            return False
+        return attempt.fingerprint == self.of(cell, attempt.revision, bool(attempt.trial))
+
+    def judging(self, cell: Cell) -> str:
+        """The digest of the keys that judge its runs. Empty if it has none."""
+        return self._judgings[cell.job]
+
+    def judges_as_first(self, cell: Cell) -> bool:
+        """Whether format 1 would have given it this fingerprint, and so judged by today's keys."""
+        return self._runs(cell) == self.definition(cell)[0]
 
     def definition(self, cell: Cell) -> tuple[str, str]:
         """The digest and the JSON of the keys that can change the cell's result."""
@@ -51,6 +76,19 @@ class Fingerprints:
             self._definitions[key] = (digest(text), text)
         return self._definitions[key]
 
+    def _runs(self, cell: Cell) -> str:
+        """The digest of what runs. Where format 1 ran the same, its digest stays in use, and so do its results."""
+        (whole, text), known = self.definition(cell), self._what_runs[cell.job]
+        if whole not in known:
+            known[whole] = _without_judging(json.loads(text))
+            if rows := self._first.get((cell.job, known[whole])):
+                row = max(rows, key=lambda row: (row.definition == whole, row.used))
+                known[whole] = row.definition
+                if row.used < (latest := max(each.used for each in rows)):
+                    row.used = latest + 1  # so that the next edit to a bound stays with these results
+                    self.first_in_use.append(row)
+        return known[whole]
+
     def _describe(self, cell: Cell) -> dict[str, Any]:
         job = cell.spec
         rungs = [texts(rung.env) for rung in job.ladder]
@@ -58,15 +96,15 @@ class Fingerprints:
         return {
             "build": job.build,
             "run": job.run,
+            "setup": job.setup,
+            "teardown": job.teardown,
             "check": job.check,
             "cleanup": job.cleanup,
             "shell": shell_words(job),
             "workdir": job.workdir,
             "env": texts(job.env),
             "ladder": rungs if any(rungs) else None,
-            "expect": sorted(listed(job.expect)),
-            "reject": sorted(listed(job.reject)),
-            "metrics": {name: asdict(metric) for name, metric in job.metrics.items()},
+            **judging_keys(job),
             "inputs": files and digest(json.dumps(files, sort_keys=True)),
             "options": job.options,
             "build_options": job.build_options,
@@ -88,6 +126,7 @@ class Scope(Struct, frozen=True):
     revision: str
     trial: bool = False
     round: int | None = None
+    shown: bool = True  # `status` moves to this revision; of several given to `run --at`, only to the last
 
     @property
     def uses_tries(self) -> bool:
@@ -96,6 +135,41 @@ class Scope(Struct, frozen=True):
 
     def fingerprint(self, cell: Cell) -> str:
         return self.fingerprints.of(cell, self.revision, self.trial)
+
+
+def judging_keys(job: Job) -> dict[str, Any]:
+    """As they are in a definition."""
+    metrics = {name: _describe_metric(metric) for name, metric in job.metrics.items()}
+    return {"expect": sorted(listed(job.expect)), "reject": sorted(listed(job.reject)), "metrics": metrics}
+
+
+def _describe_metric(metric: Metric) -> dict[str, Any]:
+    keys = asdict(metric)
+    del keys["better"], keys["threshold"]  # they fail no run
+    later = {"file": None, "key": None, "benchmark": None, "judge": "each"}  # than format 1
+    return {key: value for key, value in keys.items() if key not in later or value != later[key]}
+
+
+def _judging(job: Job) -> str:
+    if not (keys := _without_empty(judging_keys(job))):
+        return ""
+    # Bounds judge a set once it is whole, so its size is part of how it is judged.
+    size = [job.repeats, job.precision, job.max_repeats] if job.bounded else []
+    return digest(json.dumps([keys, size], sort_keys=True))
+
+
+def _without_judging(keys: Mapping[str, Any]) -> str:
+    return digest(json.dumps({key: keys[key] for key in keys if key not in _JUDGING}, sort_keys=True))
+
+
+def _first_definitions(ledger: Reader) -> dict[tuple[str, str], list[FirstDefinition]]:
+    """By job, and by the digest of what runs."""
+    found = defaultdict(list)
+    if rows := ledger.first_definitions():
+        definitions = ledger.definitions()
+        for row in rows:
+            found[row.job, _without_judging(definitions[row.definition])].append(row)
+    return found
 
 
 def _without_empty(keys: Mapping[str, Any]) -> dict[str, Any]:

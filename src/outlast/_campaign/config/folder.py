@@ -43,6 +43,12 @@ class StateFolder:
     def check_log(self, attempt: int) -> str:
         return f"{self.output(attempt)}.check.log"
 
+    def setup_log(self, attempt: int) -> str:
+        return f"{self.output(attempt)}.setup.log"
+
+    def temporary(self, attempt: int) -> str:
+        return f"{self.output(attempt)}.tmp"
+
     def stage(self, job: str, fingerprint: str) -> str:
         return f"{self._root}/stages/{job}-{fingerprint}"
 

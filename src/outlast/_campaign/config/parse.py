@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -25,6 +25,13 @@ _TABLES: dict[str, type[spec.Table]] = {
     "ladder": spec.Rung,
     "breaker": spec.Breaker,
     "needs": spec.Need,
+    "notify": spec.Notify,
+}
+_CHOICES = {
+    "scheduler": "neither 'local' nor 'slurm'",
+    "better": "neither 'higher' nor 'lower'",
+    "judge": "neither 'each' nor 'median'",
+    "on": f"none of {', '.join(get_args(spec.Notable))}",
 }
 
 
@@ -115,7 +122,7 @@ def _locate(document: dict[str, Any], message: str) -> Mistake:
     elif missing := re.fullmatch(r"Object missing required field `(.*)`", cause):
         key, cause = f"{key}.{missing[1]}", "is missing"
     elif invalid := re.fullmatch(r"Invalid enum value (.*)", cause, re.DOTALL):
-        cause = f"{invalid[1]} is neither 'local' nor 'slurm'"
+        cause = f"{invalid[1]} is {_CHOICES[key.rpartition('.')[2].partition('[')[0]]}"
     elif cause.startswith("Expected"):
         cause = "e" + cause[1:].replace(" | null", "").replace("object", "table").replace("Number", "float")
     return Mistake(key.removeprefix("."), cause)

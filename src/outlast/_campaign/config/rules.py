@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterable
 
 from outlast._campaign.config.parse import Mistake, nearest
-from outlast._campaign.config.spec import Job, Metric, Spec, listed, variable_suffix
+from outlast._campaign.config.spec import BUILT_IN, Job, Metric, Spec, listed, variable_suffix
 
 MOST_CELLS = 1_000_000
 
@@ -71,7 +71,17 @@ def _check_names(key: str, names: Iterable[str]) -> None:
 def _check_job(key: str, job: Job) -> None:
     if not job.build and not job.run:
         raise Mistake(key, "a job has `build`, `run` or both")
-    for name in ("check", "expect", "reject", "metrics", "ladder"):
+    for name in (
+        "setup",
+        "teardown",
+        "check",
+        "expect",
+        "reject",
+        "metrics",
+        "ladder",
+        "warmup",
+        "interleave",
+    ):
         if getattr(job, name) and not job.run:
             raise Mistake(f"{key}.{name}", "applies to `run`, which this job lacks")
     try:
@@ -89,7 +99,21 @@ def _check_job(key: str, job: Job) -> None:
         for pattern in listed(getattr(job, name)):
             _compile(f"{key}.{name}", pattern)
     for name, metric in job.metrics.items():
+        _check_origin(f"{key}.metrics.{name}", name, metric)
         _check_metric(f"{key}.metrics.{name}", metric)
+    _check_precision(key, job)
+
+
+def _check_precision(key: str, job: Job) -> None:
+    if job.precision is None:
+        if job.max_repeats:
+            raise Mistake(f"{key}.max_repeats", "is the limit for `precision`, which is missing")
+    elif not 0 < job.precision < 1:
+        raise Mistake(f"{key}.precision", "is a fraction between 0 and 1: 0.02 asks for ±2%")
+    elif not job.metrics:
+        raise Mistake(f"{key}.precision", "needs a metric, such as `metrics.wall_time = {}`")
+    elif job.most_repeats < job.repeats:
+        raise Mistake(f"{key}.max_repeats", "is less than `repeats`")
 
 
 def _check_axes(key: str, job: Job) -> None:
@@ -120,9 +144,26 @@ def _check_variables(key: str, names: Iterable[str]) -> None:
             raise Mistake(f"{key}.{name}", "names that start with OUTLAST_ are outlast's own")
 
 
+def _check_origin(key: str, name: str, metric: Metric) -> None:
+    if (metric.key or metric.benchmark) and not metric.file:
+        raise Mistake(key, "`key` and `benchmark` are places in `file`, which is missing")
+    if metric.key and metric.benchmark:
+        raise Mistake(key, "has `key` or `benchmark`, not both")
+    if metric.pattern is not None:
+        if metric.file:
+            raise Mistake(key, "has `pattern` or `file`, not both")
+        if not _compile(f"{key}.pattern", metric.pattern).groups:
+            raise Mistake(f"{key}.pattern", r"needs a group around the number, as in 'ops=(\S+)'")
+    elif metric.file:
+        if metric.file.startswith(("/", "$")) or ".." in metric.file.split("/"):
+            raise Mistake(f"{key}.file", "is a path below $OUTLAST_OUTPUT, such as `result.json`")
+    elif name not in BUILT_IN:
+        raise Mistake(key, f"needs a `pattern` or a `file`, unless it is one of {', '.join(BUILT_IN)}")
+
+
 def _check_metric(key: str, metric: Metric) -> None:
-    if not _compile(f"{key}.pattern", metric.pattern).groups:
-        raise Mistake(f"{key}.pattern", r"needs a group around the number, as in 'ops=(\S+)'")
+    if not 0 <= metric.matters < 1:
+        raise Mistake(f"{key}.threshold", "is a fraction from 0 up to 1: 0.05 is 5%")
     if metric.reference is None and (metric.lower is not None or metric.upper is not None):
         raise Mistake(key, "`lower` and `upper` are fractions of `reference`, which is missing")
     if (metric.lower or 0) > 0:

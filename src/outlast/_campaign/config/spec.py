@@ -1,6 +1,7 @@
 """The campaign file as types. msgspec validates against them, and derives the JSON Schema from them."""
 
 import math
+import re
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -67,14 +68,52 @@ class Partition(Table):
     max_pending: Annotated[Duration | None, _help("A job queued for longer is cancelled and lost.")] = None
 
 
-class Metric(Table):
-    """A number to take from each run's output."""
+# What every run measures, with its unit. These are metrics that need no pattern.
+BUILT_IN = {"wall_time": "s", "cpu_time": "s", "peak_memory": "bytes"}
+THRESHOLD = 0.05
 
-    pattern: Annotated[str, _help("A regular expression: the first group of its last match is the value.")]
+TIME_UNIT = re.compile(r"[nuµμm]?s(ecs?)?|(nano|micro|milli)?seconds?|min(utes?)?")
+RATE_UNIT = re.compile(r".*/ ?s(ec|econd)?")
+SIZE_UNIT = re.compile(r"bytes?|[kKMGT]?i?B")
+
+
+class Metric(Table):
+    """A number to take from each run. One named wall_time, cpu_time or peak_memory needs no pattern or file."""
+
+    pattern: Annotated[
+        str | None, _help("A regular expression: the first group of its last match is the value.")
+    ] = None
+    file: Annotated[Script | None, _help("A JSON file in $OUTLAST_OUTPUT that holds the value.")] = None
+    key: Annotated[
+        Script | None, _help("A path in that file, such as a.b. A benchmark tool's needs none.")
+    ] = None
+    benchmark: Annotated[Script | None, _help("Of those in a benchmark tool's file, only this one.")] = None
     unit: str = ""
+    better: Literal["higher", "lower"] | None = None
+    threshold: Annotated[Number | None, _help("The least change that matters: 0.05 by default.")] = None
     reference: Number | None = None
     lower: Annotated[Number | None, _help("A fraction of the reference: -0.1 allows 10% less.")] = None
     upper: Annotated[Number | None, _help("A fraction of the reference: 0.1 allows 10% more.")] = None
+    judge: Annotated[Literal["each", "median"], _help("What must be within the bounds.")] = "each"
+
+    @property
+    def bounded(self) -> bool:
+        return self.lower is not None or self.upper is not None
+
+    @property
+    def matters(self) -> float:
+        return THRESHOLD if self.threshold is None else self.threshold
+
+    @property
+    def direction(self) -> Literal["higher", "lower"] | None:
+        """Which way is better: as the file says, or as its one bound or its unit leaves no doubt of."""
+        if self.better:
+            return self.better
+        if (self.lower is None) != (self.upper is None):
+            return "lower" if self.lower is None else "higher"
+        if TIME_UNIT.fullmatch(self.unit) or SIZE_UNIT.fullmatch(self.unit):
+            return "lower"
+        return "higher" if RATE_UNIT.fullmatch(self.unit) else None
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -116,6 +155,8 @@ class Job(Table):
 
     build: Annotated[Script | None, _help("Once per cell.")] = None
     run: Annotated[Script | None, _help("Once per repeat.")] = None
+    setup: Annotated[Script | None, _help("Before each run. What it starts lives until the run ends.")] = None
+    teardown: Annotated[Script | None, _help("After each run.")] = None
     check: Annotated[Script | None, _help("Judges each run, whose output is in $OUTLAST_LOG.")] = None
     cleanup: Annotated[Script | None, _help("Once the cell and all that need it have passed.")] = None
     keep: Annotated[bool, _help("Keep the scratch folder after a pass.")] = False
@@ -129,6 +170,16 @@ class Job(Table):
     metrics: dict[str, Metric] = {}
 
     repeats: Annotated[Count, _help("Passing runs wanted.")] = 1
+    precision: Annotated[
+        Number | None, _help("Repeat until each metric's median is known to within this fraction.")
+    ] = None
+    max_repeats: Annotated[Count | None, _help("The limit for `precision`: 100 by default.")] = None
+    warmup: Annotated[
+        int, Meta(ge=0, le=1_000_000), _help("Runs before the repeats, which give no samples.")
+    ] = 0
+    interleave: Annotated[bool, _help("The cells take turns, a repeat at a time, in a shuffled order.")] = (
+        False
+    )
     timeout: Duration | None = None
     build_timeout: Duration | None = None
     ladder: list[Rung] = []
@@ -149,9 +200,35 @@ class Job(Table):
     ] = None
     idle_timeout: Annotated[Duration | None, _help("How long to wait for that: 1h by default.")] = None
 
+    def __post_init__(self) -> None:
+        for name, metric in self.metrics.items():
+            if not metric.unit and metric.pattern is None and metric.key is None:
+                metric.unit = "s" if metric.file else BUILT_IN.get(name, "")
+
     @property
     def passes_wanted(self) -> int:
+        """At least."""
         return self.repeats if self.run else 1
+
+    @property
+    def most_repeats(self) -> int:
+        return self.max_repeats or max(self.repeats, 100)
+
+    @property
+    def bounded(self) -> bool:
+        return any(metric.bounded for metric in self.metrics.values())
+
+    def metric(self, name: str) -> Metric | None:
+        """A file of several benchmarks gives `NAME:BENCHMARK` for each. A built-in one need not be declared."""
+        if name in self.metrics:
+            return self.metrics[name]
+        for own, metric in self.metrics.items():
+            if metric.file and not (metric.key or metric.benchmark) and name.startswith(f"{own}:"):
+                return metric
+        return Metric(unit=BUILT_IN[name]) if name in BUILT_IN and self.run else None
+
+    def unit(self, name: str) -> str:
+        return metric.unit if (metric := self.metric(name)) else ""
 
     @property
     def envs(self) -> dict[str, Values]:
@@ -176,12 +253,24 @@ class Source(Repository):
     companions: dict[str, Repository] = {}
 
 
+Notable = Literal["failed", "recovered", "slower", "bisected", "finished"]
+
+
+class Notify(Table):
+    """A command that is told of events."""
+
+    command: Script
+    on: list[Notable] = msgspec.field(default_factory=lambda: ["failed", "recovered", "slower", "bisected"])
+    timeout: Annotated[Duration | None, _help("For the command: 1m by default.")] = None
+
+
 class Spec(Table):
     """An outlast campaign."""
 
     jobs: Annotated[dict[str, Job], Meta(min_length=1)]
     partitions: dict[str, Partition] = {}
     source: Source | None = None
+    notify: Notify | None = None
 
 
 def texts(values: Values) -> dict[str, str]:

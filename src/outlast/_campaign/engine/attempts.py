@@ -20,14 +20,14 @@ import psutil
 from outlast._campaign.backends.interface import Backend, Command, Ending, Progress, StillQueued
 from outlast._campaign.backends.registry import Backends
 from outlast._campaign.config.campaign import Campaign
-from outlast._campaign.config.spec import listed
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work, command_for
 from outlast._campaign.events import AttemptEnded, AttemptQueued, AttemptStarted, Emit, Noted, Warned
-from outlast._campaign.supervisor import judge
-from outlast._ledger.campaign.rows import Attempt, Folder, Stage
+from outlast._campaign.state import output
+from outlast._campaign.state.readings import Search, complete
+from outlast._ledger.campaign.rows import Attempt, Fault, Folder, Stage
 from outlast._system.errors import Exit
 from outlast._system.quantities import format_duration
 
@@ -84,6 +84,7 @@ class Attempts:
                 self._ledger.save(attempt)
             raise
         finally:
+            self._drop_temporary(attempt)
             self._emit(AttemptEnded(attempt))
 
     async def adopt(self, work: Work, attempt: Attempt, slot: Slot) -> None:
@@ -94,6 +95,7 @@ class Attempts:
             self._make_folders(work, attempt, empty=False)
             await self._judge(work, attempt, await self._execute(backend, command, attempt, adopt=True), slot)
         finally:
+            self._drop_temporary(attempt)
             self._emit(AttemptEnded(attempt))
 
     async def abandon(self, attempt: Attempt, scheduler: str, why: str) -> None:
@@ -104,6 +106,7 @@ class Attempts:
         asyncio.get_running_loop().call_soon(backend.cancel, token)
         await self._execute(backend, command, attempt, adopt=True)
         attempt.outcome, attempt.reason, attempt.waiting = "cancelled", why, None
+        self._drop_temporary(attempt)
         self._ledger.save(attempt)
         self._emit(Warned(f"cancelled job {attempt.job_id or token} of {attempt.cell}: {why}"))
 
@@ -132,7 +135,7 @@ class Attempts:
             round=scope.round,
             trial=scope.trial,
             stage=stage.value,
-            repeat=work.passes + 1 if stage is Stage.RUN else 1,
+            repeat=work.next_repeat if stage is Stage.RUN else 1,
             rung=rung,
             partition=partition,
             started=time.time(),
@@ -155,7 +158,8 @@ class Attempts:
     def _make_folders(self, work: Work, attempt: Attempt, empty: bool) -> None:
         folder = self._campaign.folder
         stage = folder.stage(work.cell.job, work.state.fingerprint)
-        for path, must_be_empty in ((stage, empty), (folder.output(attempt.id), False)):
+        own = folder.output(attempt.id), folder.temporary(attempt.id)
+        for path, must_be_empty in ((stage, empty), *((path, False) for path in own)):
             try:
                 os.mkdir(path)
             except FileNotFoundError:
@@ -164,6 +168,11 @@ class Attempts:
                 if must_be_empty:
                     self._trash.discard(path)
                     os.mkdir(path)
+
+    def _drop_temporary(self, attempt: Attempt) -> None:
+        if attempt.outcome != "running":  # or else its job goes on
+            with contextlib.suppress(OSError):  # as on a full disk; `prune` removes it
+                self._trash.discard(self._campaign.folder.temporary(attempt.id))
 
     async def _execute(
         self, backend: Backend, command: Command, attempt: Attempt, adopt: bool = False
@@ -198,33 +207,40 @@ class Attempts:
         job = work.cell.spec
         outcome, reason = ending.outcome, ending.reason
         values: dict[str, float] = {}
-        attempt.seconds = ending.seconds and round(ending.seconds, 4)
+        fault = None
+        attempt.seconds = ending.seconds and round(ending.seconds, 6)
+        if usage := ending.usage:
+            attempt.machine, attempt.load = self._ledger.machine(usage), usage.load
+            attempt.cpu_seconds = usage.cpu_seconds and round(usage.cpu_seconds, 6)
+            attempt.peak_bytes = usage.peak_bytes
         self._refuse_full_disk()
-        if outcome == "passed" and attempt.stage == Stage.RUN:
+        if outcome == "passed" and attempt.stage == Stage.RUN and attempt.repeat:
             if job.expect or job.reject or job.metrics:
                 reason, values = await self._scan(work, attempt, slot)
+                fault = Fault.OUTPUT.value if reason else None
             if job.check and not reason:
                 reason = await self._check(work, attempt, slot)
             outcome = "failed" if reason else "passed"
         if job.inputs and attempt.stage != Stage.CLEANUP and outcome != "cancelled":
             with _at_most_briefly(slot):
                 if change := await _input_change(work, attempt):
-                    outcome, reason = "cancelled", change
+                    outcome, reason, fault = "cancelled", change, None
         reason = reason and reason.encode(errors="backslashreplace").decode()  # a path may be any bytes
-        attempt.outcome, attempt.reason, attempt.waiting = outcome, reason, None
+        attempt.outcome, attempt.reason, attempt.fault, attempt.waiting = outcome, reason, fault, None
         if outcome == "passed" and values:
             attempt.metrics = msgspec.json.encode(values).decode()
 
-    async def _scan(self, work: Work, attempt: Attempt, slot: Slot) -> tuple[str | None, dict[str, float]]:
-        job = work.cell.spec
-        metrics = {name: (metric.pattern, *metric.bounds) for name, metric in job.metrics.items()}
-        log = self._campaign.folder.log(attempt.id)
-        patterns = (listed(job.expect), listed(job.reject), metrics)
-        try:
-            with _at_most_briefly(slot):
-                return await self._backends.supervisors.call(judge.judge, log, *patterns)
-        except FileNotFoundError:
-            return "its log has gone", {}
+    async def _scan(self, work: Work, attempt: Attempt, slot: Slot) -> output.Reading:
+        folder, job = self._campaign.folder, work.cell.spec
+        reason, found = None, dict[str, float]()
+        if any(search := Search.of(job)):
+            paths = folder.log(attempt.id), folder.output(attempt.id)
+            try:
+                with _at_most_briefly(slot):
+                    reason, found = await self._backends.supervisors.call(output.read, *paths, *search)
+            except FileNotFoundError:
+                reason = "its log has gone"
+        return (reason, {}) if reason else complete(job, attempt, found)
 
     async def _check(self, work: Work, attempt: Attempt, slot: Slot) -> str | None:
         if self._tasks.stopping:
@@ -237,7 +253,7 @@ class Attempts:
         if ending.outcome == "passed":
             return None
         self._refuse_full_disk()
-        said = ending.outcome == "failed" and judge.last_line(str(command.log))
+        said = ending.outcome == "failed" and output.last_line(str(command.log))
         return said or f"check: {ending.reason}"
 
     def _refuse_full_disk(self) -> None:

@@ -12,7 +12,8 @@ from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.pipeline import Pipeline
 from outlast._campaign.engine.work import Work
 from outlast._campaign.state.cell_state import forget_passes, has_folder
-from outlast._ledger.campaign.rows import Attempt, CellState
+from outlast._campaign.state.loading import Loader
+from outlast._ledger.campaign.rows import Attempt
 
 _SECOND_CHANCE = 300.0  # seconds before a need that failed at a commit is tried there again
 
@@ -33,13 +34,12 @@ class OnDemandBuilder:
         self._campaign = campaign
         self._ledger = ledger
         self._pipeline = pipeline
+        self._loader = Loader(campaign, ledger)
         self._under_way: dict[str, asyncio.Event] = {}  # by fingerprint
         self._failures: dict[Cell, _Failure] = {}
 
     def work(self, cell: Cell, scope: Scope, rank: int) -> Work:
-        fingerprint = scope.fingerprint(cell)
-        state = self._ledger.cell_states([fingerprint]).get(fingerprint)
-        return Work(cell, scope, state or CellState(fingerprint, cell.id, scope.revision), rank=rank)
+        return Work(cell, scope, self._loader.load(scope, [cell])[cell], rank=rank)
 
     def adopt(self, work: Work, attempt: Attempt) -> asyncio.Event:
         """The event is set when the work has ended."""

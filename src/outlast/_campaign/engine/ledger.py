@@ -8,9 +8,13 @@ from pathlib import Path
 
 import msgspec
 
+from outlast._campaign.backends.interface import Usage
+from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.fingerprints import Fingerprints, digest
+from outlast._campaign.config.inputs import Snapshot
 from outlast._campaign.engine.work import Work
-from outlast._ledger.campaign.rows import Attempt, CellRow
+from outlast._ledger.campaign.rows import Attempt, CellRow, Machine
 from outlast._ledger.campaign.writer import Row, Writer
 
 _LAZY_COMMIT = 0.02  # seconds that a result waits for the next start, to share its commit
@@ -21,6 +25,7 @@ class Ledger(Writer):
         super().__init__(connection, path)
         self._after_commit: list[Callable[[], object]] = []
         self._commit_due: asyncio.TimerHandle | None = None
+        self._machines: dict[tuple[str, str, str, str], int] = {}
 
     def save(self, *rows: Row) -> None:
         super().save(*rows)
@@ -39,10 +44,21 @@ class Ledger(Writer):
             self.save(row)
         return row
 
+    def machine(self, usage: Usage) -> int:
+        if (fields := (usage.host, usage.cpu, usage.governor, usage.kernel)) not in self._machines:
+            self._machines[fields] = int(digest(*fields)[:12], 16)
+            self.save(Machine(self._machines[fields], *fields))
+        return self._machines[fields]
+
+    def fingerprints(self, campaign: Campaign, inputs: Snapshot) -> Fingerprints:
+        fingerprints = Fingerprints(campaign, inputs, self)
+        self.save(*fingerprints.first_in_use)
+        return fingerprints
+
     def note(self, work: Work) -> None:
         """Have `status` show the cell at this work's revision."""
         row, scope = self.row(work.cell), work.scope
-        if not scope.trial and row.revision != scope.revision:
+        if scope.shown and not scope.trial and row.revision != scope.revision:
             row.revision = scope.revision
             self.save(row)
         self.save(work.state)

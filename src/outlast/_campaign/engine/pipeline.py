@@ -15,12 +15,14 @@ from outlast._campaign.backends.registry import Backends
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.engine.attempts import Attempts
+from outlast._campaign.engine.interleaving import Interleaving, interleavings
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work
-from outlast._campaign.events import Emit, ResultCommitted, Warned
+from outlast._campaign.events import CellConcluded, Emit, ResultCommitted, Warned
 from outlast._campaign.state import cell_state
+from outlast._campaign.state.loading import Loader
 from outlast._campaign.waiting import TaskSet
 from outlast._ledger.campaign.rows import Attempt, Folder, Stage
 from outlast._scheduler import model
@@ -92,6 +94,7 @@ class Pipeline:
         log = debug_log.logger("scheduler")
         self._scheduler: Scheduler[_Step] = Scheduler(self.pools, log=log.debug if log else None)
         self._running = TaskSet()
+        self._interleavings: dict[Work, Interleaving] = {}
         tasks.on_stop = self._stop
         for name, pool in self.pools.items():
             if pool.slots < (campaign.partitions[name].max_jobs or 0):
@@ -99,13 +102,23 @@ class Pipeline:
 
     def start(self, works: Iterable[Work]) -> None:
         """Take each on from where its state says it is."""
-        if units := [self._unit(work, self._next_stage(work)) for work in works]:
-            self.handle(model.Added(units))
+        self._add([unit for work in works for unit in self._units(work, self._next_stage(work))])
+
+    def interleave(self, works: Iterable[Work]) -> None:
+        """Before any of them starts. Each must then be started, adopted or withdrawn."""
+        self._interleavings |= interleavings(works)
+
+    def withdraw(self, work: Work) -> None:
+        """It makes no further run, so nobody is to wait for it."""
+        if interleaving := self._interleavings.pop(work, None):
+            self._add([self._unit(each, Stage.RUN) for each in interleaving.leave(work)])
 
     def adopt(self, work: Work, attempt: Attempt, *, go_on: bool) -> None:
         unit = self._unit(work, stage := Stage(attempt.stage))
         unit.payload = _Step(work, stage, attempt, _Sequel.GOES_ON if go_on else _Sequel.STOPS)
         unit.rung = attempt.rung
+        if stage is Stage.RUN and attempt.repeat:
+            work.warmed = work.cell.spec.warmup
         self.handle(model.Adopted(unit))
 
     def adoptable(
@@ -115,10 +128,13 @@ class Pipeline:
         ledger = self._ledger
         attempts = [each for each in ledger.open_attempts() if each.token and each.sweep != self._sweep]
         cells = {cell.id: cell for cell in self._campaign.cells} if attempts else {}
+        loader = Loader(self._campaign, ledger)
         found = []
         for attempt in attempts:
             cell = cells.get(attempt.cell)
-            scope = Scope(fingerprints, attempt.revision, bool(attempt.trial), attempt.round)
+            scope = Scope(
+                fingerprints, attempt.revision, bool(attempt.trial), attempt.round, self._kind != "at"
+            )
             keys = "partition" if attempt.stage == Stage.RUN else "build_partition"
             if cell is None or scope.fingerprint(cell) != attempt.fingerprint:
                 if ledger.file_of(attempt.sweep) != self._campaign.file.name:
@@ -130,8 +146,8 @@ class Pipeline:
                 why = "it is to be done afresh"
             else:
                 self._campaign.check_variables([cell])  # it may not be selected
-                state = ledger.cell_states([attempt.fingerprint])[attempt.fingerprint]
-                passes = None if attempt.round is None else attempt.repeat - 1
+                state = loader.load(scope, [cell])[cell]
+                passes = None if attempt.round is None else max(attempt.repeat - 1, 0)
                 found.append((Work(cell, scope, state, rank=cell.index, turn_passes=passes), attempt))
                 continue
             scheduler = ledger.definitions()[attempt.definition][keys]["scheduler"]
@@ -175,11 +191,21 @@ class Pipeline:
                 self.retrying.discard(command.unit)
                 step, passed = command.unit.payload, command.verdict is model.Verdict.PASSED
                 if not (passed or step.then or step.sequel is _Sequel.REPLACED):
-                    step.work.end()
+                    self._end(step.work)
             elif isinstance(command, model.Tripped):
                 after, key = command.breaker.after, command.breaker.key
                 cause = f"{after} cells of {key} failed in a row"
                 self._emit(Warned(f"breaker: {cause}; the rest wait for the next sweep"))
+
+    def _add(self, units: list[_Unit]) -> None:
+        if units:
+            self.handle(model.Added(units))
+
+    def _end(self, work: Work) -> None:
+        if not work.scope.trial and (work.passed or work.state.reason):
+            self._emit(CellConcluded(work.cell, work.state))
+        self.withdraw(work)
+        work.end()
 
     def _stop(self) -> Iterable[asyncio.Task[None]]:
         for task in self._running:
@@ -191,6 +217,11 @@ class Pipeline:
         if job.build and not (job.run and cell_state.has_folder(self._campaign, work.cell, work.state)):
             return Stage.BUILD
         return Stage.RUN
+
+    def _units(self, work: Work, stage: Stage) -> list[_Unit]:
+        """Its own, unless it is to wait for its turn; or a whole round's, if they were waiting for it."""
+        interleaving = self._interleavings.get(work) if stage is Stage.RUN else None
+        return [self._unit(each, stage) for each in (interleaving.arrive(work) if interleaving else [work])]
 
     def _unit(self, work: Work, stage: Stage) -> _Unit:
         cell, job, state = work.cell, work.cell.spec, work.state
@@ -209,7 +240,7 @@ class Pipeline:
             if work.scope.uses_tries:
                 unit.retries = max(0, min(unit.retries, job.max_tries - state.tries - 1))
         if job.breaker and work.scope.uses_tries and (value := cell.params.get(job.breaker.axis)):
-            completes = main and work.passes + 1 >= work.passes_wanted
+            completes = main and work.next_repeat >= work.passes_wanted
             key = f"{cell.job}[{job.breaker.axis}={value.text}]"
             unit.breaker = model.Breaker(key, job.breaker.after, cell.id, completes)
         return unit
@@ -230,39 +261,53 @@ class Pipeline:
         self._ledger.save(attempt, work.state)
         result = ResultCommitted(attempt, work.cell, work.passes_wanted)
         self._ledger.after_commit(partial(self._emit, result))
+        outcome = model.Outcome(attempt.outcome)
         if step.then:
             self._cleaned(work, attempt)
             step.then()
         elif attempt.outcome == "passed":
-            self._passed(step, unit, attempt)
+            outcome = self._passed(step, unit, attempt)
         elif attempt.outcome == "cancelled" and step.sequel is _Sequel.GOES_ON and not work.outdated:
             step.sequel = _Sequel.REPLACED  # the last runner cancelled it, or an input was written
             self.start([work])
-        self._finish(step, unit, attempt)
+        self._finish(step, unit, attempt, outcome)
         slot.release()
 
-    def _finish(self, step: _Step, unit: _Unit, attempt: Attempt) -> None:
+    def _finish(self, step: _Step, unit: _Unit, attempt: Attempt, outcome: model.Outcome) -> None:
         """Record what the scheduler makes of the attempt, before anything follows from that."""
         work, failures, last = step.work, unit.failures, step.sequel is _Sequel.STOPS
-        commands = self._scheduler.handle(model.Finished(unit, model.Outcome(attempt.outcome), last=last))
+        commands = self._scheduler.handle(model.Finished(unit, outcome, last=last))
         if unit.failures > failures and step.stage is not Stage.CLEANUP:
             cell_state.count_failure(work.state, attempt, use_try=work.scope.uses_tries)
+            if work.turn_passes is not None:
+                work.turn_passes = min(work.turn_passes, work.state.passes)
         elif unit.rung > attempt.rung:
             work.state.next_rung = unit.rung
         self._obey(commands)
 
-    def _passed(self, step: _Step, unit: _Unit, attempt: Attempt) -> None:
-        work = step.work
-        work.retries_used += unit.failures
-        work.state.folder = Folder.READY
-        if step.stage is work.cell.main_stage:
-            cell_state.count_pass(work.state, attempt)
+    def _passed(self, step: _Step, unit: _Unit, attempt: Attempt) -> model.Outcome:
+        """The command has passed. Returns a failure if it completes a set of repeats that breaks a bound."""
+        work, state = step.work, step.work.state
+        state.folder = Folder.READY
+        if not attempt.repeat:
+            work.warmed += 1
+        elif step.stage is work.cell.main_stage:
+            cell_state.count_pass(state, attempt)
             if work.turn_passes is not None:
                 work.turn_passes = attempt.repeat
+            # A bisection weighs the values itself.
+            bounded = work.cell.spec.bounded and not work.scope.trial
+            if bounded and cell_state.judge_bounds(work.cell.spec, state, attempt, whole=work.passed):
+                return model.Outcome.FAILED
+            if work.passed:
+                cell_state.keep_repeats(state, attempt.repeat)
+                cell_state.forget_tries(state)
+        work.retries_used += unit.failures
         if work.passed or step.sequel is _Sequel.STOPS:
-            work.end()
+            self._end(work)
         else:
-            self.handle(model.Added([self._unit(work, Stage.RUN)]))
+            self._add(self._units(work, Stage.RUN))
+        return model.Outcome.PASSED
 
     def _cleaned(self, work: Work, attempt: Attempt) -> None:
         if attempt.outcome == "passed":

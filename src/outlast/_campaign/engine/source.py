@@ -87,6 +87,21 @@ class Clone:
             return commit
         raise GitError(await self._why_not(done))
 
+    async def peek_at(self, revision: str) -> str:
+        """Like `resolve`, without writing anything. Of a URL, a commit that has not been fetched needs a name."""
+        if self._is_path:
+            followed = re.sub(r"^HEAD\b", self._ref, revision)
+            arguments = ("rev-parse", "--quiet", "--verify", "--end-of-options", f"{followed}^{{commit}}")
+            done = await self._try("-C", self._url, *arguments, here=True)
+        else:
+            names = [self._ref] if revision == "HEAD" else [f"refs/heads/{revision}", f"refs/tags/{revision}"]
+            done = await self._try("ls-remote", "--", self._url, *names, f"{names[-1]}^{{}}", here=True)
+        if done.status == 0 and done.stdout:
+            return done.stdout.splitlines()[-1].split()[0]  # of a tag, the commit comes last
+        if commit := revision if re.fullmatch(r"[0-9a-f]{40,64}", revision) else await self.known(revision):
+            return commit
+        raise BadInput(f"`{revision}` is no commit of {self._shown}, or none that outlast has fetched")
+
     async def resolve(self, revision: str) -> str:
         """What the user's repository means by `revision`, such as `v1.2` or `main~3`."""
         await self._open()
@@ -95,6 +110,11 @@ class Clone:
         if commit := await self._commit(re.sub(r"^HEAD\b", self._tip, revision)):
             return commit
         raise BadInput(f"`{revision}` is no commit of {self._shown}")
+
+    async def known(self, revision: str) -> str | None:
+        """Like `resolve`, as of the last fetch. Writes nothing."""
+        followed = "|".join(map(re.escape, filter(None, ["HEAD", self._branch])))
+        return await self._commit(re.sub(rf"^(?:{followed})(?=$|[~^])", self._tip, revision))
 
     async def merge_bases(self, good: str, bad: str) -> list[str]:
         done = await self._try("merge-base", "--all", good, bad)
@@ -106,6 +126,10 @@ class Clone:
         """The commits that may be the first bad one, those that would halve the rest best coming first."""
         lines = await self._git("rev-list", "--bisect-all", bad, "--not", *goods, "--")
         return [line.split()[0] for line in lines.splitlines()]
+
+    async def parent(self, commit: str) -> str:
+        """The first."""
+        return await self._git("rev-parse", "--verify", f"{commit}^")
 
     async def describe(self, commit: str) -> str:
         return await self._git("log", "-1", "--no-show-signature", "--format=%s (%an, %as)", commit, "--")

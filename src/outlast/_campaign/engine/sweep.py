@@ -36,6 +36,11 @@ class Sweep:
         self._cleaning: set[Cell] = set()
         self._still_running: set[Cell] = set()  # not to do, but a dead runner's job runs them once more
 
+    @property
+    def works(self) -> list[Work]:
+        """Those that have not started."""
+        return list(self._works.values())
+
     def begin(self, selected: Sequence[Cell], adopted: Iterable[tuple[Work, Attempt]]) -> None:
         works = self._works
         for work in works.values():
@@ -48,7 +53,7 @@ class Sweep:
         self._users = {cell for cell in self._states if cell.needs and not self._passed(cell)}
         self._users_left.update(group for cell in self._users for group in cell.needs)
         passed = [cell for cell in selected if self._passed(cell) and self._has_folder(cell)]
-        self._emit(SweepBegan({cell.id: work.attempts_left for cell, work in works.items()}))
+        self._emit(SweepBegan({work.state.fingerprint: work.attempts_left for work in works.values()}))
 
         extra = self._still_running.intersection(selected)
         for found, attempt in adopted:
@@ -78,13 +83,14 @@ class Sweep:
         return self._states[cell].folder != Folder.GONE
 
     def _ended(self, work: Work) -> None:
-        self._emit(CellEnded(work.cell))
+        self._emit(CellEnded(work.cell, work.state.fingerprint))
         if work.passed:
             self._pipeline.start([self._works.pop(cell) for cell in self._waiting.passed(work.cell)])
             self._wind_down(work.cell)
             return
         for dependant in map(self._works.pop, self._waiting.failed(work.cell)):
-            self._emit(CellEnded(dependant.cell))
+            self._emit(CellEnded(dependant.cell, dependant.state.fingerprint))
+            self._pipeline.withdraw(dependant)
             if self._scope.revision and work.state.reason:
                 self._ledger.note(dependant)
 

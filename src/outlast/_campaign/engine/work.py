@@ -16,6 +16,7 @@ from outlast._campaign.config.folder import StateFolder
 from outlast._campaign.config.needs import needed_by
 from outlast._campaign.config.rules import is_posix_shell, shell_words
 from outlast._campaign.config.spec import Rung, variable_suffix
+from outlast._campaign.state.cell_state import is_whole
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder, Stage, commits_of
 
 _NO_RUNG = Rung()
@@ -33,6 +34,7 @@ class Work(Struct, eq=False):
     repeats: int | None = None  # instead of the job's
     retries_used: int = 0
     turn_passes: int | None = None  # in `soak`, where `state` also has an earlier turn's
+    warmed: int = 0  # warm-ups made. No ledger has it: after a stop the machine is cold again
     restarted: bool = False  # an attempt was made again because an input was written while it ran
 
     @property
@@ -41,7 +43,13 @@ class Work(Struct, eq=False):
 
     @property
     def passed(self) -> bool:
-        return self.passes >= self.passes_wanted
+        if self.repeats is not None:
+            return self.passes >= self.repeats
+        return is_whole(self.cell.spec, self.state, self.passes)
+
+    @property
+    def next_repeat(self) -> int:
+        return 0 if self.warmed < self.cell.spec.warmup else self.passes + 1
 
     @property
     def passes(self) -> int:
@@ -52,7 +60,7 @@ class Work(Struct, eq=False):
         """If all of them pass."""
         job = self.cell.spec
         builds = bool(job.build and job.run and self.state.folder != Folder.READY)
-        return builds + self.passes_wanted - self.passes
+        return builds + job.warmup + max(self.passes_wanted - self.passes, 1)
 
     @property
     def outdated(self) -> bool:
@@ -91,10 +99,18 @@ def command_for(campaign: Campaign, work: Work, attempt: Attempt, *, check: bool
     if prepare and is_posix_shell(shell):
         # In braces, so that a line left open is an error, and cannot swallow the command.
         prepare = ["{ :", *prepare, "}"]
-    lines = [*_spill(env, attempt, folder), *prepare, script or ""]
+    lines = [*_spill(env, attempt, folder), *prepare]
+
+    def argv(script: str | None) -> list[str]:
+        # A stray backslash joins its line only to a blank one.
+        return [*shell, "\n\n".join([*lines, script])] if script else []
+
+    is_run = attempt.stage == Stage.RUN and not check
     return Command(
         token=attempt.token or str(attempt.id),
-        argv=[*shell, "\n\n".join(lines)],  # a stray backslash joins its line only to a blank one
+        argv=argv(script or ":"),
+        setup=argv(job.setup) if is_run else [],
+        teardown=argv(job.teardown) if is_run else [],
         env=env,
         workdir=str(campaign.home if job.workdir == "." else campaign.home / fill(job.workdir, known)),
         log=Path(log),
@@ -122,6 +138,7 @@ def _variables(campaign: Campaign, work: Work, attempt: Attempt) -> dict[str, st
         "OUTLAST_CELL": cell.id,
         "OUTLAST_STAGE": folder.stage(cell.job, work.state.fingerprint),
         "OUTLAST_OUTPUT": folder.output(attempt.id),
+        "OUTLAST_TMP": folder.temporary(attempt.id),
         "OUTLAST_REPEAT": str(attempt.repeat),
         "OUTLAST_RUNG": str(attempt.rung),
     }

@@ -1,16 +1,16 @@
 """How attempts change a cell's state in the ledger, and what that state means."""
 
-from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
 
 import msgspec
 
+from outlast._analysis.intervals import is_precise
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
-from outlast._campaign.config.fingerprints import Scope
-from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Attempt, CellState, Folder, Stage
+from outlast._campaign.config.spec import Job
+from outlast._campaign.state import bounds
+from outlast._ledger.campaign.rows import Attempt, CellState, Fault, Folder, Stage
 
 _SAMPLES = msgspec.json.Decoder(dict[str, list[float]])
 
@@ -26,45 +26,56 @@ class State(StrEnum):
     RUNNING = "running"
 
 
-def load_states(
-    ledger: Reader, scope: Scope, cells: Sequence[Cell], lost: Iterable[Attempt] = ()
-) -> dict[Cell, CellState]:
-    """Each cell's, as the next runner will find it once it has counted the `lost` attempts."""
-    fingerprints = [scope.fingerprint(cell) for cell in cells]
-    known = ledger.cell_states(fingerprints)
-    for attempt in lost:
-        if attempt.fingerprint in known:
-            count_lost(known[attempt.fingerprint], attempt)
-    return {
-        cell: known.get(fingerprint) or CellState(fingerprint, cell.id, scope.revision)
-        for cell, fingerprint in zip(cells, fingerprints, strict=True)
-    }
-
-
 def samples_of(state: CellState) -> dict[str, list[float]]:
     return _SAMPLES.decode(state.samples) if state.samples else {}
 
 
 def count_pass(state: CellState, attempt: Attempt) -> None:
-    """Of a run, or of the build of a job that has no run."""
+    """Of a repeat, within its bounds or not, or of the build of a job that has no run."""
     _conclude(state, attempt)
-    # In `soak` it replaces that repeat of the turn before, so a turn that is cancelled takes no pass away.
-    state.passes = max(state.passes, attempt.repeat)
-    samples = samples_of(state)
+    samples = samples_of(state) if state.passes else {}
     for name, value in attempt.values.items():
         samples.setdefault(name, [])[attempt.repeat - 1 : attempt.repeat] = [value]
-    _set_samples(state, samples)
-    forget_tries(state)
+    set_samples(state, samples)
+    # In `soak` it replaces that repeat of the turn before, so a turn that is cancelled takes no pass away.
+    state.passes = max(state.passes, attempt.repeat)
+    state.runs = state.passes if attempt.stage == Stage.RUN else 0
+    # Only a whole set makes up for one that broke a bound.
+    state.tries, state.reason = state.broken_sets, None
+
+
+def judge_bounds(job: Job, state: CellState, attempt: Attempt, *, whole: bool) -> bool:
+    """After `count_pass`. Returns whether the set has failed, which it does only once it is `whole`."""
+    reason = bounds.breach_of_run(job, attempt.values)
+    if reason or whole:
+        keep_repeats(state, attempt.repeat)
+    if whole:
+        reason = bounds.breach_of_set(job, samples_of(state))
+    if reason:
+        attempt.outcome, attempt.reason, attempt.fault = "failed", reason, Fault.BOUNDS.value
+        state.outcome = attempt.outcome
+    return whole and bool(reason)
+
+
+def keep_repeats(state: CellState, count: int) -> None:
+    if count < state.runs:
+        set_samples(state, {name: each[:count] for name, each in samples_of(state).items() if count})
+    state.passes, state.runs = min(state.passes, count), min(state.runs, count)
 
 
 def count_failure(state: CellState, attempt: Attempt, *, use_try: bool = True) -> None:
     _conclude(state, attempt)
     attempt.final = True
-    if attempt.stage == Stage.RUN or attempt.round:
-        kept = state.passes = min(state.passes, attempt.repeat - 1)
-        _set_samples(state, {name: each[:kept] for name, each in samples_of(state).items() if kept})
     state.tries += use_try
+    state.failures += 1
     state.reason = attempt.reason or attempt.outcome
+    if attempt.fault == Fault.BOUNDS:
+        # Its samples stay to be seen, but the next try is a whole new set: no retry picks the good values.
+        state.passes, state.broken_sets = 0, state.tries
+    elif attempt.round or (attempt.stage == Stage.RUN and attempt.repeat):
+        keep_repeats(state, max(attempt.repeat - 1, 0))
+        if attempt.fault:
+            state.runs = attempt.repeat
 
 
 def count_lost(state: CellState, attempt: Attempt) -> None:
@@ -75,7 +86,7 @@ def count_lost(state: CellState, attempt: Attempt) -> None:
         state.alone = True
 
 
-def _set_samples(state: CellState, samples: dict[str, list[float]]) -> None:
+def set_samples(state: CellState, samples: dict[str, list[float]]) -> None:
     state.samples = msgspec.json.encode(samples).decode() if samples else None
 
 
@@ -86,22 +97,37 @@ def _conclude(state: CellState, attempt: Attempt) -> None:
 
 
 def forget_tries(state: CellState) -> None:
-    state.tries, state.reason = 0, None
+    state.tries, state.broken_sets, state.reason = 0, 0, None
 
 
 def forget_passes(state: CellState) -> None:
     """The cell is to be made again, from an empty folder."""
-    state.passes, state.samples = 0, None
+    state.passes, state.runs, state.samples = 0, 0, None
     state.folder, state.next_rung = Folder.GONE, 1
 
 
 def start_over(state: CellState) -> None:
     forget_tries(state)
     forget_passes(state)
+    state.failures = 0
 
 
 def has_passed(cell: Cell, state: CellState) -> bool:
-    return state.passes >= cell.spec.passes_wanted
+    return is_whole(cell.spec, state, state.passes)
+
+
+def is_whole(job: Job, state: CellState, repeats: int) -> bool:
+    """Whether its first `repeats` samples are all that the job wants."""
+    if repeats < job.passes_wanted:
+        return False
+    return job.precision is None or repeats >= job.most_repeats or not imprecise(job, state, repeats)
+
+
+def imprecise(job: Job, state: CellState, repeats: int) -> list[str]:
+    """The metrics whose medians are not yet known to the job's `precision`."""
+    if job.precision is None:
+        return []
+    return [name for name, each in samples_of(state).items() if not is_precise(each[:repeats], job.precision)]
 
 
 def is_spent(cell: Cell, state: CellState) -> bool:

@@ -6,7 +6,11 @@ from itertools import chain, groupby
 from typing import NamedTuple
 
 from outlast._campaign.config.cells import Cell
-from outlast._ledger.campaign.rows import Attempt, CellState, commits_of
+from outlast._campaign.config.fingerprints import Fingerprints
+from outlast._campaign.state import bounds
+from outlast._campaign.state.readings import Readings
+from outlast._ledger.campaign.reader import Reader
+from outlast._ledger.campaign.rows import Attempt, CellState, Fault, commits_of
 
 
 class Streak(NamedTuple):
@@ -21,16 +25,28 @@ class Streak(NamedTuple):
 def results(cell: Cell, attempts: Iterable[Attempt]) -> Iterator[Attempt]:
     """The attempts that passed or failed the cell, bisections aside."""
     for attempt in attempts:
-        passed = attempt.outcome == "passed" and attempt.stage == cell.main_stage
+        passed = attempt.outcome == "passed" and attempt.stage == cell.main_stage and attempt.repeat > 0
         if attempt.counts and (passed or attempt.final):
             yield attempt
 
 
 def streaks(cell: Cell, newest_first: Iterable[Attempt]) -> Iterator[Streak]:
-    for revision, group in groupby(results(cell, newest_first), key=lambda attempt: attempt.revision):
+    for revision, group in groupby(_untangled(results(cell, newest_first)), key=lambda each: each.revision):
         last = next(group)
         failed = Counter(attempt.final for attempt in chain([last], group))
         yield Streak(revision, last, failed[False], failed[True])
+
+
+def _untangled(attempts: Iterable[Attempt]) -> Iterator[Attempt]:
+    """`run --at` takes turns between commits."""
+    for _, sweep in groupby(attempts, key=lambda attempt: (attempt.sweep, attempt.round)):
+        yield from sorted(sweep, key=lambda attempt: attempt.revision)
+
+
+def followed(ledger: Reader, cell: Cell) -> Iterator[Attempt]:
+    """Its attempts as the branch moved on, newest first. `run --at` and bisections go back in time."""
+    apart = ledger.sweeps_of("at")
+    return (each for each in ledger.latest_attempts(cell.id) if each.counts and each.sweep not in apart)
 
 
 def moved_companions(before: str, after: str) -> list[tuple[str, str, str]]:
@@ -44,12 +60,33 @@ def is_conclusive(cell: Cell, result: Attempt | CellState) -> bool:
     return result.outcome != "lost" and result.stage == cell.main_stage
 
 
-def last_regression(cell: Cell, newest_first: Iterable[Attempt]) -> tuple[str, str] | None:
-    """The last revision at which the cell only passed, and the next at which it failed."""
+def last_regression(
+    cell: Cell, ledger: Reader, fingerprints: Fingerprints, readings: Readings, *, lasting: bool = False
+) -> tuple[str, str] | None:
+    """The last revision at which the cell only passed, and the next at which it failed, by today's bounds.
+
+    If it must be `lasting`, there is none once the cell has recovered.
+    """
+    attempts = (
+        readings.today(cell, each) if fingerprints.is_current(cell, each) else each
+        for each in followed(ledger, cell)
+        if is_conclusive(cell, each)
+    )
+    telling = (each for each in attempts if each.final or each.fault or any(results(cell, [each])))
     bad = None
-    for streak in streaks(cell, (each for each in newest_first if is_conclusive(cell, each))):
-        if streak.failures:
-            bad = streak.revision
-        elif bad and streak.revision:
-            return streak.revision, bad
+    for revision, group in groupby(telling, key=lambda attempt: attempt.revision):
+        if _is_bad(cell, list(group)):
+            bad = revision
+        elif bad and revision:
+            return revision, bad
+        elif lasting:
+            break
     return None
+
+
+def _is_bad(cell: Cell, attempts: list[Attempt]) -> bool:
+    """As in a bisection, an outlier is not enough."""
+    if any(each.final and each.fault != Fault.BOUNDS for each in attempts):
+        return True
+    outside = Counter(name for each in attempts for name in bounds.breaches(cell.spec, each.values))
+    return 2 * max(outside.values(), default=0) > len(attempts)

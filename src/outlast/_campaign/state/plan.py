@@ -1,7 +1,7 @@
 """What a sweep has to do: whatever the ledger lacks, unless the cell or something it needs is spent."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from outlast._campaign.config.campaign import Campaign
@@ -29,11 +29,19 @@ class Plan(NamedTuple):
         return f"{cells}: {self.done} done, {self.spent} spent{blocked}, {len(self.to_do)} to do"
 
 
-def make_plan(campaign: Campaign, selected: Sequence[Cell], states: Mapping[Cell, CellState]) -> Plan:
-    """`selected` lists each cell after its needs. A passed cell is to do if its folder is gone but wanted."""
+def make_plan(
+    campaign: Campaign,
+    selected: Sequence[Cell],
+    states: Mapping[Cell, CellState],
+    set_aside: Collection[Cell] = (),
+) -> Plan:
+    """`selected` lists each cell after its needs. A passed cell is to do if its folder is gone but wanted.
+
+    Cells that are `set_aside` for this sweep count as spent.
+    """
 
     def spent(cell: Cell) -> bool:
-        return is_spent(cell, states[cell])
+        return is_spent(cell, states[cell]) or cell in set_aside
 
     def serves(cell: Cell) -> bool:
         return has_passed(cell, states[cell]) and has_folder(campaign, cell, states[cell])

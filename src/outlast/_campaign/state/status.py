@@ -5,22 +5,27 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from outlast._analysis.intervals import median
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.config.inputs import Inputs
 from outlast._campaign.config.needs import blockers
-from outlast._campaign.state import cell_state
+from outlast._campaign.state import cell_state, steps
 from outlast._campaign.state.cell_state import State, has_passed
-from outlast._campaign.state.words import describe_job, on_rung, spread
+from outlast._campaign.state.loading import Loader
+from outlast._campaign.state.words import counted, describe_job, on_rung, spread
 from outlast._ledger.campaign import locks
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Attempt, CellState, Folder, Stage, commit_of
+from outlast._ledger.campaign.rows import Attempt, CellState, Change, Folder, Machine, Stage, commit_of
+
+_UNKNOWN = Machine(0, "", "", "", "")
 
 
 class Measure(Struct):
-    """One metric over a cell's passing repeats."""
+    """One metric over a cell's latest set of repeats."""
 
     unit: str
     samples: list[float]
@@ -34,6 +39,7 @@ class CellStatus(Struct):
     stored: CellState
     running: Attempt | None = None
     blocker: Cell | None = None
+    changes: Sequence[tuple[Change, str]] = ()  # the last step in each metric's history, and words for it
 
     @property
     def reason(self) -> str | None:
@@ -46,16 +52,22 @@ class CellStatus(Struct):
     @property
     def metrics(self) -> dict[str, Measure]:
         return {
-            name: Measure(self.cell.spec.metrics[name].unit, samples, _median(samples), spread(samples))
+            name: Measure(self.cell.spec.unit(name), samples, median(samples), spread(samples))
             for name, samples in cell_state.samples_of(self.stored).items()
         }
+
+    @property
+    def is_whole(self) -> bool:
+        """It has all its samples. So has a set that broke a bound, which is the very one that people look for."""
+        stored = self.stored
+        return has_passed(self.cell, stored) or (stored.passes == 0 and stored.samples is not None)
 
     @property
     def note(self) -> str:
         """What a person wants to know besides the state."""
         job, stored = self.cell.spec, self.stored
         if self.state is State.PASSED and not job.ladder:
-            return ""
+            return "; ".join(self.caveats)
         notes = []
         if self.running and self.state is State.RUNNING:
             rung = self.running.stage == Stage.RUN and len(job.ladder) > 1
@@ -71,13 +83,18 @@ class CellStatus(Struct):
             notes.append(f"{stored.tries} of {job.max_tries} tries used")
         if 0 < stored.passes < job.passes_wanted:
             notes.append(f"{stored.passes} of {job.passes_wanted} repeats")
-        return "; ".join(filter(None, notes))
+        return "; ".join(filter(None, [*notes, *self.caveats]))
 
-
-def _median(samples: Sequence[float]) -> float:
-    ordered, middle = sorted(samples), len(samples) // 2
-    # Unlike `statistics.median`, this cannot overflow.
-    return ordered[middle] if len(ordered) % 2 else ordered[middle - 1] / 2 + ordered[middle] / 2
+    @property
+    def caveats(self) -> list[str]:
+        """What the word `passed` would hide."""
+        job, stored = self.cell.spec, self.stored
+        found = []
+        if self.state is State.PASSED and stored.failures:
+            found.append(f"after {counted(stored.failures, 'failed try', 'failed tries')}")
+        if self.state is State.PASSED and (loose := cell_state.imprecise(job, stored, stored.passes)):
+            found.append(f"{', '.join(loose)} not known to ±{100 * (job.precision or 0):g}% at max_repeats")
+        return found + [words for _, words in self.changes]
 
 
 def assess(
@@ -115,6 +132,22 @@ def assess(
     return statuses
 
 
+def metric_names(statuses: Sequence[CellStatus]) -> list[str]:
+    """Of one job's cells. A metric whose file holds several benchmarks gives way to one for each."""
+    job = statuses[0].cell.spec
+    if not any(metric.file for metric in job.metrics.values()):
+        return list(job.metrics)
+    measured = dict.fromkeys(name for status in statuses for name in cell_state.samples_of(status.stored))
+    by_metric = {
+        name: [each for each in measured if job.metric(each) is job.metrics[name]] for name in job.metrics
+    }
+    return [each for name, own in by_metric.items() for each in own or [name]]
+
+
+def has_spread(statuses: Iterable[CellStatus]) -> bool:
+    return any(status.stored.runs > 1 and status.stored.samples for status in statuses)
+
+
 def count_states(cells: Iterable[CellStatus]) -> dict[str, int]:
     counted = Counter(status.state for status in cells)
     return {state.value: counted[state] for state in State}
@@ -126,27 +159,53 @@ class Status:
     def __init__(self, campaign: Campaign, ledger: Reader) -> None:
         self.campaign = campaign
         self.ledger = ledger
-        self.fingerprints = Fingerprints(campaign, Inputs(campaign).read())
+        self.fingerprints = Fingerprints(campaign, Inputs(campaign).read(), ledger)
+        self.loader = Loader(campaign, ledger)
         self.running, self.lost = split_open_attempts(campaign, ledger)
         by_revision: dict[str, list[Cell]] = defaultdict(list)
         rows = ledger.cells() if campaign.spec.source else {}
         for cell in campaign.cells:
             by_revision[row.revision if (row := rows.get(cell.id)) else ""].append(cell)
-        self.cells = [status for each in by_revision.items() for status in self._at(*each)]
+        self.cells = [status for each in by_revision.items() for status in self.at(*each)]
         self.cells.sort(key=lambda status: status.cell.index)
+        self._by_id = {status.cell.id: status for status in self.cells}
+        self._add_changes()
 
     def attempts(self) -> Iterator[Attempt]:
         """Every attempt in the ledger, oldest first, of whatever definition and commit."""
-        return (self.lost.get(attempt.id, attempt) for attempt in self.ledger.attempts())
+        return map(self._as_judged, self.ledger.attempts())
 
     def latest_attempts(self, cell: Cell) -> Iterator[Attempt]:
-        return (self.lost.get(attempt.id, attempt) for attempt in self.ledger.latest_attempts(cell.id))
+        return map(self._as_judged, self.ledger.latest_attempts(cell.id))
 
-    def _at(self, revision: str, cells: Sequence[Cell]) -> list[CellStatus]:
+    def _as_judged(self, attempt: Attempt) -> Attempt:
+        """By today's keys, if it ran today's commands."""
+        if attempt.id in self.lost or (status := self._by_id.get(attempt.cell)) is None:
+            return self.lost.get(attempt.id, attempt)
+        cell, stored = status.cell, status.stored
+        edited = attempt.definition != self.fingerprints.definition(cell)[0]
+        if edited and self.fingerprints.is_current(cell, attempt):
+            attempt = self.loader.readings.today(cell, attempt)
+        if (
+            attempt.id == stored.attempt and stored.reason and attempt.outcome == "passed"
+        ):  # its set has failed
+            return replace(attempt, outcome="failed", reason=stored.reason, final=True)
+        return attempt
+
+    def _add_changes(self) -> None:
+        by_cell = defaultdict(list)
+        for change in self.ledger.changes():
+            by_cell[change.cell].append(change)
+        bisections = self.ledger.bisections() if by_cell else []
+        for status in filter(None, map(self._by_id.get, by_cell)):
+            found = steps.standing(status.cell, by_cell[status.cell.id], self.fingerprints)
+            status.changes = [(each, steps.describe(status.cell, each, bisections)) for each in found]
+
+    def at(self, revision: str, cells: Sequence[Cell]) -> list[CellStatus]:
         needs_first = self.campaign.with_needs(cells)
         scope = Scope(self.fingerprints, revision)
         if self.campaign.follows(revision):
-            states = cell_state.load_states(self.ledger, scope, needs_first, self.lost.values())
+            states = self.loader.load(scope, needs_first, self.lost.values())
         else:  # a pass from before the source or a companion was added says nothing of today's campaign
             states = {cell: CellState(scope.fingerprint(cell), cell.id, revision) for cell in needs_first}
         return assess(cells, needs_first, states, self.running)
@@ -168,7 +227,9 @@ def split_open_attempts(campaign: Campaign, ledger: Reader) -> tuple[list[Attemp
     return queued, lost
 
 
-def cell_json(status: CellStatus, attempts: Iterable[Attempt], campaign: Campaign) -> dict[str, Any]:
+def cell_json(
+    status: CellStatus, attempts: Iterable[Attempt], campaign: Campaign, machines: Mapping[int, Machine]
+) -> dict[str, Any]:
     return {
         "id": status.cell.id,
         "job": status.cell.job,
@@ -178,6 +239,8 @@ def cell_json(status: CellStatus, attempts: Iterable[Attempt], campaign: Campaig
         "reason": status.reason,
         "commit": commit_of(status.stored.revision),
         "metrics": status.metrics,
+        "failed_tries": status.stored.failures,
+        "changes": [change_json(change, words) for change, words in status.changes],
         "attempts": [
             {
                 "stage": attempt.stage,
@@ -194,7 +257,33 @@ def cell_json(status: CellStatus, attempts: Iterable[Attempt], campaign: Campaig
                 "bisect": bool(attempt.trial),
                 "partition": attempt.partition,
                 "job_id": attempt.job_id,
+                "metrics": attempt.values,
+                **usage_json(attempt, machines),
             }
             for attempt in attempts
         ],
+    }
+
+
+def change_json(change: Change, words: str) -> dict[str, Any]:
+    return {
+        "metric": change.metric,
+        "old": change.old,
+        "new": change.new,
+        "before": commit_of(change.before),
+        "since": commit_of(change.since),
+        "message": words,
+    }
+
+
+def usage_json(attempt: Attempt, machines: Mapping[int, Machine]) -> dict[str, Any]:
+    machine = machines.get(attempt.machine or 0, _UNKNOWN)
+    return {
+        "cpu_time": attempt.cpu_seconds,
+        "peak_memory": attempt.peak_bytes,
+        "host": machine.host or None,
+        "cpu_model": machine.cpu or None,
+        "governor": machine.governor or None,
+        "kernel": machine.kernel or None,
+        "load": attempt.load,
     }

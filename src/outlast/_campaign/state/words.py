@@ -4,7 +4,10 @@ import re
 import statistics
 from collections.abc import Sequence
 
+from outlast._campaign.config.spec import RATE_UNIT, SIZE_UNIT, TIME_UNIT, Metric
 from outlast._ledger.campaign.rows import Attempt
+
+SPREAD = "Values are medians, ± the standard deviation of their n samples as a share of the mean."
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
@@ -31,8 +34,28 @@ def spread(samples: Sequence[float]) -> float | None:
     return deviation / abs(mean) if mean else None
 
 
-def measure(value: float, unit: str, cv: float | None = None) -> str:
-    return f"{number(value)}{f' {unit}' * bool(unit)}{'' if cv is None else f' ±{cv:.0%}'}"
+def measure(value: float, unit: str, cv: float | None = None, samples: int = 0) -> str:
+    spread = "" if cv is None else f" ±{cv:.0%}"
+    return f"{number(value)}{f' {unit}' * bool(unit)}{spread}{f' (n={samples})' * (samples > 1)}"
+
+
+def change(ratio: float, metric: Metric) -> str:
+    """Such as `20% slower`."""
+    higher = ratio > 1
+    if metric.direction is None:
+        word = "higher" if higher else "lower"
+    elif SIZE_UNIT.fullmatch(metric.unit):
+        word = "larger" if higher else "smaller"
+    elif not metric.unit or TIME_UNIT.fullmatch(metric.unit) or RATE_UNIT.fullmatch(metric.unit):
+        word = "faster" if higher == (metric.direction == "higher") else "slower"
+    else:
+        word = "better" if higher == (metric.direction == "higher") else "worse"
+    size = abs(ratio - 1)
+    return f"{size:.{int(size < 0.095)}%} {word}" if size < 1e4 else f"far {word}"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
 
 
 def on_rung(outcome: str, rung: int, rungs: int) -> str:

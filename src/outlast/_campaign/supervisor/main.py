@@ -10,6 +10,7 @@ import contextlib
 import importlib
 import marshal
 import os
+import resource
 import select
 import signal
 import sys
@@ -20,6 +21,9 @@ from typing import Any, NoReturn
 from outlast._campaign.supervisor.output import logged_to
 from outlast._system import framing, processes
 from outlast._system.reaper import Reaper, reap
+
+# The outcome, the reason for a failure, seconds, seconds of CPU, and bytes of memory at the peak.
+Ended = tuple[str, str | None, float | None, float | None, int | None]
 
 CANCEL = ("cancel",)
 
@@ -66,19 +70,32 @@ class Supervisor:
     # Requests
 
     def run(
-        self, argv: Sequence[str], env: dict[str, str], workdir: str, log: str, timeout: float | None
-    ) -> tuple[str, str | None, float | None, list[str]]:
-        """Returns its outcome, the reason for a failure, its seconds, and what would not die."""
-        with logged_to(log) as output:
-            try:
-                os.chdir(workdir)
-                start = time.monotonic()
-                pid = processes.start_session(argv, env=self._environment | env, stdout=output, stderr=output)
-            except OSError as error:
-                return "failed", f"could not start: {error.filename}: {error.strerror}", None, []
-            outcome, code, seconds = self._wait(pid, start, timeout)
-            reason = f"{'killed by ' * (code < 0)}{processes.describe_exit(code)}" if code else None
-            return outcome, reason, seconds, _end_the_rest()
+        self,
+        setup: Sequence[str],
+        argv: Sequence[str],
+        teardown: Sequence[str],
+        env: dict[str, str],
+        workdir: str,
+        log: str,
+        setup_log: str | None,
+        timeout: float | None,
+    ) -> tuple[str, Ended, list[str]]:
+        """Returns `setup` or `teardown` if that is what failed, how it ended, and what would not die."""
+        place = self._environment | env, workdir, timeout
+        with (
+            logged_to(log) as output,
+            logged_to(setup_log) if setup_log else contextlib.nullcontext(output) as aside,
+        ):
+            part, ended = "setup", self._command(setup, aside, *place) if setup else None
+            if ended is None or ended[0] == "passed":
+                part, ended = "", self._command(argv, output, *place)
+            if teardown and ended[0] != "cancelled":
+                if ended[0] == "timeout":
+                    _end_the_rest()
+                after = self._command(teardown, aside, *place)
+                if ended[0] == "passed" and after[0] != "passed":
+                    part, ended = "teardown", after
+            return part, ended, _end_the_rest()
 
     def capture(
         self, argv: Sequence[str], env: dict[str, str], workdir: str, timeout: float | None
@@ -92,7 +109,7 @@ class Supervisor:
                 pid = processes.start_session(argv, env=env, stdout=stdout, stderr=stderr)
             except OSError as error:
                 return 127, "", f"{error.filename}: {error.strerror}"
-            _, code, _ = self._wait(pid, start, timeout)
+            _, code, _, _ = self._wait(pid, start, timeout)
             _end_the_rest()
             stdout.seek(0)
             stderr.seek(0)
@@ -104,19 +121,41 @@ class Supervisor:
 
     # Waiting
 
-    def _wait(self, pid: int, start: float, timeout: float | None) -> tuple[str, int | None, float]:
+    def _command(
+        self, argv: Sequence[str], output: int, env: dict[str, str], workdir: str, timeout: float | None
+    ) -> Ended:
+        try:
+            os.chdir(workdir)
+            start = time.monotonic()
+            pid = processes.start_session(argv, env=env, stdout=output, stderr=output)
+        except OSError as error:
+            return "failed", f"could not start: {error.filename}: {error.strerror}", None, None, None
+        outcome, code, seconds, used = self._wait(pid, start, timeout)
+        reason = f"{'killed by ' * (code < 0)}{processes.describe_exit(code)}" if code else None
+        if used is None:
+            return outcome, reason, seconds, None, None
+        return outcome, reason, seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024
+
+    def _wait(
+        self, pid: int, start: float, timeout: float | None
+    ) -> tuple[str, int | None, float, resource.struct_rusage | None]:
         """`start` is from before the spawn: on a busy machine the command may be over when that returns."""
         while True:
             left = min(start + timeout - time.monotonic(), _LONGEST_WAIT) if timeout else None
             ready, _, _ = select.select([self._reaper.fileno(), self._socket], [], [], left and max(left, 0))
             seconds = time.monotonic() - start
-            if (code := self._reaper.reap().codes.get(pid)) is not None:
-                return "failed" if code else "passed", code, time.monotonic() - start
+            if self._reaper.fileno() in ready:
+                os.read(self._reaper.fileno(), 1 << 16)
+            # Not through the reaper, which keeps only exit statuses.
+            while (child := os.wait4(-1, os.WNOHANG))[0]:
+                if child[0] == pid:
+                    code = os.waitstatus_to_exitcode(child[1])
+                    return "failed" if code else "passed", code, time.monotonic() - start, child[2]
             if self._socket in ready:
                 self._receive()
-                return "cancelled", None, seconds
+                return "cancelled", None, seconds, None
             if timeout and seconds >= timeout:
-                return "timeout", None, seconds
+                return "timeout", None, seconds, None
 
     def _receive(self) -> Any:
         return marshal.loads(self._read(framing.body_size(self._read(framing.HEADER))))

@@ -13,11 +13,17 @@ from outlast._campaign.state.words import describe_job, measure, printable
 from outlast._ledger.campaign.rows import Attempt, Stage, commit_of
 from outlast._system.quantities import format_duration
 
+MOST_METRICS = 12  # on one line; a benchmark tool's file may give hundreds
+
 
 def describe_stage(attempt: Attempt, cell: Cell, repeats: int) -> str:
     """What sets an attempt apart from its cell's others."""
     words = [] if attempt.stage == Stage.RUN else [attempt.stage]
-    if attempt.stage == Stage.RUN and repeats > 1:
+    if not attempt.repeat:
+        words.append("warm-up")
+    elif attempt.stage == Stage.RUN and (attempt.repeat > repeats or cell.spec.precision or attempt.trial):
+        words.append(f"repeat {attempt.repeat}")
+    elif attempt.stage == Stage.RUN and repeats > 1:
         words.append(f"repeat {attempt.repeat}/{repeats}")
     if attempt.stage == Stage.RUN and len(cell.spec.ladder) > 1:
         words.append(f"rung {attempt.rung}/{len(cell.spec.ladder)}")
@@ -30,8 +36,8 @@ def describe_stage(attempt: Attempt, cell: Cell, repeats: int) -> str:
 
 def _result(attempt: Attempt, cell: Cell, repeats: int) -> str:
     notes = [describe_stage(attempt, cell, repeats), describe_job(attempt), attempt.reason]
-    for name, value in attempt.values.items():
-        notes.append(f"{name} {measure(value, cell.spec.metrics[name].unit)}")
+    values = [f"{name} {measure(value, cell.spec.unit(name))}" for name, value in attempt.values.items()]
+    notes += values[:MOST_METRICS] + [f"and {len(values) - MOST_METRICS} more"] * (len(values) > MOST_METRICS)
     seconds = "" if attempt.seconds is None else format_duration(attempt.seconds)
     return "  ".join([f"{attempt.outcome:9} {seconds:>6}", cell.id, *filter(None, notes)])
 
@@ -50,6 +56,8 @@ class Console:
                 self._tell("blocked", cell.id, commit and f"at {commit[:10]}", cause)
             case events.CommitJudged(cell, commit, verdict, why):
                 self._tell(verdict, cell.id, f"at {commit[:10]}", why)
+            case events.ChangeFound(cell, _, words):
+                self._tell("changed", cell.id, words)
             case events.Noted(message):
                 self.say(message)
             case events.Warned(message):
@@ -58,6 +66,10 @@ class Console:
     def say(self, line: str, style: str = "") -> None:
         """`style` is for the first word, on a terminal."""
         self._write(sys.stdout, printable(line))
+
+    def say_whole(self, line: str, style: str = "") -> None:
+        """A row of a table, which no terminal is to fold between its fields."""
+        print(line)
 
     def warn(self, message: str) -> None:
         self._write(sys.stderr, f"warning: {printable(message)}")

@@ -16,17 +16,17 @@ from rich.text import Text
 
 from outlast._campaign import events
 from outlast._campaign.config.cells import Cell
-from outlast._campaign.state.status import CellStatus
-from outlast._campaign.state.words import describe_job, measure, printable
-from outlast._campaign.ui.console import Console, describe_stage, ignoring_write_errors
+from outlast._campaign.state.status import CellStatus, has_spread, metric_names
+from outlast._campaign.state.words import SPREAD, describe_job, measure, printable
+from outlast._campaign.ui.console import MOST_METRICS, Console, describe_stage, ignoring_write_errors
 from outlast._campaign.waiting import at_most
 from outlast._ledger.campaign.rows import Attempt, Stage
 from outlast._system.quantities import format_duration
 
 _STYLES = {
-    **dict.fromkeys(("passed", "good"), "green"),
-    **dict.fromkeys(("failed", "timeout", "lost", "bad"), "red"),
-    **dict.fromkeys(("blocked", "cancelled", "untestable", "warning"), "yellow"),
+    **dict.fromkeys(("passed", "good", "better"), "green"),
+    **dict.fromkeys(("failed", "timeout", "lost", "bad", "worse"), "red"),
+    **dict.fromkeys(("blocked", "cancelled", "untestable", "warning", "changed", "unsure"), "yellow"),
     "spent": "bold red",
     "running": "cyan",
     "pending": "dim",
@@ -54,11 +54,14 @@ class Terminal(Console):
 
     def _begin(self) -> None:
         self._started = time.monotonic()
-        self._attempts_left: dict[str, int] = {}  # by cell
+        self._attempts_left: dict[str, int] = {}  # by fingerprint
         self._cells = self._attempts_made = self._failures = 0
 
     def say(self, line: str, style: str = "") -> None:
-        text = Text(_fold(printable(line), self._rich.width))
+        self.say_whole(_fold(printable(line), self._rich.width), style)
+
+    def say_whole(self, line: str, style: str = "") -> None:
+        text = Text(line)
         text.stylize(_STYLES.get(style, ""), 0, len(line.partition(" ")[0]))
         self._lines.append(text)
         self._changed.set()
@@ -75,8 +78,8 @@ class Terminal(Console):
                     self._begin()
                 self._cells += len(attempts)
                 self._attempts_left |= attempts
-            case events.CellEnded(cell):
-                self._attempts_left.pop(cell.id, None)
+            case events.CellEnded(_, fingerprint):
+                self._attempts_left.pop(fingerprint, None)
             case events.AttemptStarted(attempt, cell):
                 self._running[attempt.id] = (attempt, cell)
                 self._changed.set()
@@ -85,11 +88,11 @@ class Terminal(Console):
                 return  # the frame shows it
             case events.AttemptEnded(attempt):
                 del self._running[attempt.id]
-            case events.ResultCommitted(attempt, cell):
+            case events.ResultCommitted(attempt):
                 self._failures += attempt.final
                 self._attempts_made += attempt.stage != Stage.CLEANUP
-                if attempt.outcome == "passed" and self._attempts_left.get(cell.id):
-                    self._attempts_left[cell.id] -= 1
+                if attempt.outcome == "passed" and self._attempts_left.get(attempt.fingerprint):
+                    self._attempts_left[attempt.fingerprint] -= 1
         super().handle(event)
 
     async def animate(self) -> None:
@@ -126,7 +129,7 @@ class Terminal(Console):
         self._draw()
 
     def table(self, cells: Sequence[CellStatus]) -> bool:
-        if len(cells) > _MOST_ROWS:
+        if len(cells) > _MOST_ROWS or any(len(status.metrics) > MOST_METRICS for status in cells):
             return False
         by_job: dict[str, list[CellStatus]] = {}
         for status in cells:
@@ -136,6 +139,8 @@ class Terminal(Console):
             for job, statuses in by_job.items():
                 self._rich.line()
                 self._rich.print(_job_table(job, statuses))
+            if has_spread(cells):
+                self._rich.print(Text(f"\n{SPREAD}", "dim"))
             self._rich.line()
         return True
 
@@ -181,21 +186,24 @@ def _fold(line: str, width: int) -> str:
 
 def _job_table(job: str, statuses: list[CellStatus]) -> Table:
     axes = list(dict.fromkeys(axis for status in statuses for axis in status.cell.params))
-    metrics = statuses[0].cell.spec.metrics
+    spec, metrics = statuses[0].cell.spec, metric_names(statuses)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     table.add_column(Text(job), min_width=7)
     for axis in axes:
         table.add_column(Text(axis), overflow="fold")
-    for name, metric in metrics.items():
-        unit = f" ({metric.unit})" * bool(metric.unit)
+    for name in metrics:
+        unit = f" ({spec.unit(name)})" * bool(spec.unit(name))
         table.add_column(Text(printable(name + unit)), justify="right", overflow="fold")
+    counts = [max((len(each.samples) for each in status.metrics.values()), default=0) for status in statuses]
+    if repeated := max(counts) > 1:
+        table.add_column("n", justify="right")
     notes = [status.note for status in statuses]
     if any(notes):
         table.add_column(overflow="fold")
-    for status, note in zip(statuses, notes, strict=True):
+    for status, count, note in zip(statuses, counts, notes, strict=True):
         texts = status.cell.texts
         measured = {name: measure(each.median, "", each.cv) for name, each in status.metrics.items()}
         row = [texts.get(axis, "") for axis in axes] + [measured.get(name, "-") for name in metrics]
-        row += [note] * any(notes)
+        row += [str(count)] * repeated + [note] * any(notes)
         table.add_row(Text(status.state, _STYLES[status.state]), *(Text(printable(text)) for text in row))
     return table

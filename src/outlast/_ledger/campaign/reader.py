@@ -6,7 +6,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from outlast._ledger.campaign.rows import FORMAT, Attempt, Bisection, CellRow, CellState, Place, SweepRow
+from outlast._ledger.campaign.rows import (
+    FORMAT,
+    Attempt,
+    Bisection,
+    CellRow,
+    CellState,
+    Change,
+    FirstDefinition,
+    Machine,
+    Notice,
+    Place,
+    SweepRow,
+)
 from outlast._ledger.database import LedgerError, is_damage, open_ledger
 
 _PAGE = 5000
@@ -40,6 +52,9 @@ class Reader:
     def sweeps(self) -> list[SweepRow]:
         return [SweepRow(*row) for row in self._rows("SELECT * FROM sweeps")]
 
+    def sweeps_of(self, kind: str) -> set[int]:
+        return {sweep for (sweep,) in self._rows("SELECT id FROM sweeps WHERE kind = ?", kind)}
+
     def file_of(self, sweep: int) -> str | None:
         return next((file for (file,) in self._rows("SELECT file FROM sweeps WHERE id = ?", sweep)), None)
 
@@ -66,10 +81,11 @@ class Reader:
             yield from rows
             after = rows[-1].id
 
-    def latest_attempts(self, cell: str) -> Iterator[Attempt]:
+    def latest_attempts(self, cell: str, fingerprint: str | None = None) -> Iterator[Attempt]:
         """A cell's attempts, newest first. Read only as far as the caller goes."""
         before, page = 1 << 62, 50
-        while rows := self._attempts("cell = ? AND id < ? ORDER BY id DESC LIMIT ?", cell, before, page):
+        query = "cell = ? AND id < ? AND fingerprint = coalesce(?, fingerprint) ORDER BY id DESC LIMIT ?"
+        while rows := self._attempts(query, cell, before, fingerprint, page):
             yield from rows
             before, page = rows[-1].id, min(4 * page, _PAGE)
 
@@ -83,6 +99,23 @@ class Reader:
 
     def bisections(self) -> list[Bisection]:
         return [Bisection(*row) for row in self._rows("SELECT * FROM bisections")]
+
+    def revisions(self) -> list[str]:
+        """Those at which any cell has a state, the most recently run first."""
+        query = "SELECT revision FROM standings GROUP BY revision ORDER BY max(attempt) DESC"
+        return [revision for (revision,) in self._rows(query)]
+
+    def machines(self) -> dict[int, Machine]:
+        return {row[0]: Machine(*row) for row in self._rows("SELECT * FROM machines")}
+
+    def first_definitions(self) -> list[FirstDefinition]:
+        return [FirstDefinition(*row) for row in self._rows("SELECT * FROM first_definitions")]
+
+    def changes(self) -> list[Change]:
+        return [Change(*row) for row in self._rows("SELECT * FROM changes")]
+
+    def notices(self, file: str) -> list[Notice]:
+        return [Notice(*row) for row in self._rows("SELECT * FROM notices WHERE file = ?", file)]
 
     def _attempts(self, condition: str, *parameters: object) -> list[Attempt]:
         return [Attempt(*row) for row in self._rows(f"SELECT * FROM attempts WHERE {condition}", *parameters)]

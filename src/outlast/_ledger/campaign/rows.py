@@ -41,7 +41,50 @@ FORMAT = Format(
                 id INTEGER PRIMARY KEY, cell TEXT NOT NULL, good TEXT NOT NULL, bad TEXT NOT NULL,
                 started REAL NOT NULL, outcome TEXT NOT NULL, candidates TEXT NOT NULL, message TEXT
             )""",
-        ]
+        ],
+        [
+            "ALTER TABLE attempts ADD fault TEXT",
+            "ALTER TABLE attempts ADD cpu_seconds REAL",
+            "ALTER TABLE attempts ADD peak_bytes INTEGER",
+            "ALTER TABLE attempts ADD machine INTEGER",
+            "ALTER TABLE attempts ADD load REAL",
+            "ALTER TABLE standings ADD judging TEXT",
+            "ALTER TABLE standings ADD runs INTEGER NOT NULL DEFAULT 0",
+            "ALTER TABLE standings ADD broken_sets INTEGER NOT NULL DEFAULT 0",
+            "ALTER TABLE standings ADD failures INTEGER NOT NULL DEFAULT 0",
+            "ALTER TABLE bisections ADD metric TEXT",
+            "CREATE TABLE machines (id INTEGER PRIMARY KEY, host TEXT, cpu TEXT, governor TEXT, kernel TEXT)",
+            """CREATE TABLE first_definitions (
+                id INTEGER PRIMARY KEY, job TEXT NOT NULL, definition TEXT NOT NULL, used INTEGER NOT NULL
+            )""",
+            """CREATE TABLE changes (
+                id INTEGER PRIMARY KEY, cell TEXT NOT NULL, metric TEXT NOT NULL, fingerprint TEXT NOT NULL,
+                before TEXT NOT NULL, since TEXT NOT NULL, attempt INTEGER NOT NULL, started REAL NOT NULL,
+                old REAL NOT NULL, new REAL NOT NULL
+            )""",
+            """CREATE TABLE notices (
+                id INTEGER PRIMARY KEY, file TEXT NOT NULL, event TEXT NOT NULL, cell TEXT NOT NULL,
+                details TEXT NOT NULL, sent INTEGER NOT NULL
+            )""",
+            """INSERT INTO first_definitions (job, definition, used)
+                SELECT job, definition, max(attempts.id) FROM attempts JOIN cells ON cells.id = cell
+                GROUP BY job, definition""",
+            # Format 1 kept no value that was out of bounds, so that too has to be read from the log again.
+            """UPDATE attempts SET fault = 'output' WHERE stage = 'run' AND outcome = 'failed' AND (
+                reason GLOB 'a line matches *' OR reason GLOB 'no line matches *' OR reason GLOB 'metric * is *'
+            )""",
+            """UPDATE standings SET runs = passes + (
+                reason NOTNULL AND EXISTS (SELECT 1 FROM attempts WHERE id = attempt AND fault NOTNULL)
+            )""",
+            """UPDATE standings SET passes = 0, broken_sets = tries
+                WHERE reason GLOB 'metric * is *, * its * bound *'""",
+            "CREATE TEMP TABLE failed (fingerprint TEXT PRIMARY KEY, times INTEGER)",
+            """INSERT INTO failed
+                SELECT fingerprint, count(*) FROM attempts WHERE final AND round ISNULL GROUP BY fingerprint""",
+            """UPDATE standings SET failures = (SELECT times FROM failed WHERE fingerprint = standings.fingerprint)
+                WHERE fingerprint IN (SELECT fingerprint FROM failed)""",
+            "DROP TABLE failed",
+        ],
     ],
 )
 
@@ -75,9 +118,16 @@ class Folder(StrEnum):
     CLEANING = "cleaning"  # a cleanup has begun in it
 
 
+class Fault(StrEnum):
+    """What failed a run whose command succeeded. Other judging keys may judge it otherwise."""
+
+    OUTPUT = "output"  # `expect`, `reject`, or a metric that is missing; its `check` has not run
+    BOUNDS = "bounds"
+
+
 class SweepRow(Struct, gc=False):
     id: int
-    kind: str  # run, soak or bisect
+    kind: str  # run, at (`run --at`), soak or bisect
     started: float
     host: str
     file: str  # the campaign file's name: several in one folder share a ledger
@@ -110,7 +160,11 @@ class CellState(Struct, gc=False):
     stage: str | None = None
     outcome: str | None = None
     rung: int = 1
-    samples: str | None = None  # JSON: each metric's values in the runs that `passes` counts
+    samples: str | None = None  # JSON: each metric's values in the latest set of repeats
+    judging: str | None = None  # a digest of the keys that judged that set; None if format 1 did
+    runs: int = 0  # repeats in that set, whether they are judged to pass or not
+    broken_sets: int = 0  # those of `tries` that broke a bound
+    failures: int = 0  # tries that have failed since it was begun; a pass does not reset it
 
 
 class Attempt(Struct, gc=False):
@@ -123,7 +177,7 @@ class Attempt(Struct, gc=False):
     round: int | None  # in `soak`
     trial: bool  # part of a bisection
     stage: str
-    repeat: int
+    repeat: int  # 0 for a warm-up
     rung: int
     partition: str
     started: float  # when it was committed, as `time.time()`
@@ -135,6 +189,16 @@ class Attempt(Struct, gc=False):
     final: bool = False  # it failed the cell, unlike a timeout that has a rung below it
     seconds: float | None = None
     metrics: str | None = None  # JSON
+    fault: str | None = None
+    cpu_seconds: float | None = None
+    peak_bytes: int | None = None
+    machine: int | None = None  # an id in `machines`
+    load: float | None = None  # the machine's load average when the command began
+
+    @property
+    def is_sample(self) -> bool:
+        """A repeat whose command succeeded, and which no `check` has failed."""
+        return self.stage == Stage.RUN and self.repeat > 0 and (self.outcome == "passed" or bool(self.fault))
 
     @property
     def counts(self) -> bool:
@@ -165,3 +229,54 @@ class Bisection(Struct):
     outcome: str = "running"  # or found, range, failed
     candidates: str = ""  # commits, separated by spaces; one if found
     message: str | None = None
+    metric: str | None = None  # the one whose change is looked for, instead of a failure
+
+
+class Machine(Struct, frozen=True):
+    """Where a command ran. What the machine does not say is empty."""
+
+    id: int
+    host: str
+    cpu: str
+    governor: str
+    kernel: str
+
+    @property
+    def kind(self) -> tuple[str, str, str]:
+        """Machines of one kind measure alike, as a cluster's nodes do."""
+        return self.cpu, self.governor, self.kernel
+
+
+class FirstDefinition(Struct):
+    """A definition that a job had in format 1, whose fingerprints also cover how a run is judged."""
+
+    id: int
+    job: str
+    definition: str
+    used: int  # higher if more recently
+
+
+class Change(Struct):
+    """A step that `soak` found in a metric's history."""
+
+    id: int
+    cell: str
+    metric: str
+    fingerprint: str  # the cell's at `since`
+    before: str  # the revisions of the last turn before the step, and of the first after it
+    since: str
+    attempt: int  # the first after the step
+    started: float  # that attempt's
+    old: float  # the medians on either side
+    new: float
+
+
+class Notice(Struct):
+    """An event for `[notify]`. It is in the ledger before it is sent, so that a kill loses none."""
+
+    id: int
+    file: str
+    event: str
+    cell: str
+    details: str  # JSON
+    sent: bool = False

@@ -12,10 +12,24 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import FORMAT, Attempt, Bisection, CellRow, CellState, Place, SweepRow
+from outlast._ledger.campaign.rows import (
+    FORMAT,
+    Attempt,
+    Bisection,
+    CellRow,
+    CellState,
+    Change,
+    FirstDefinition,
+    Machine,
+    Notice,
+    Place,
+    SweepRow,
+)
 from outlast._ledger.database import open_ledger, transaction
 
-Row = Attempt | Bisection | CellRow | Place | CellState | SweepRow
+Row = (
+    Attempt | Bisection | CellRow | CellState | Change | FirstDefinition | Machine | Notice | Place | SweepRow
+)
 
 _QUICK_TO_CHECK = 16 << 20  # bytes; in a larger ledger, damage is found when a query meets it
 _PATIENCE = 600  # seconds; a reader that was stopped in mid-query is no reason to give a campaign up
@@ -33,6 +47,10 @@ _STATEMENTS: dict[type[Row], str] = {
     Attempt: _upsert("attempts", Attempt, Attempt.__struct_fields__.index("job_id")),
     Bisection: _upsert("bisections", Bisection),
     CellRow: _upsert("cells", CellRow),
+    Change: _upsert("changes", Change),
+    FirstDefinition: _upsert("first_definitions", FirstDefinition),
+    Machine: _upsert("machines", Machine),
+    Notice: _upsert("notices", Notice),
     Place: _upsert("rotation", Place),
     CellState: _upsert("standings", CellState),
     SweepRow: _upsert("sweeps", SweepRow),

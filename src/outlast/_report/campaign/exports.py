@@ -7,6 +7,7 @@ from pathlib import Path
 
 from outlast._campaign.config.spec import Value
 from outlast._campaign.state.cell_state import State
+from outlast._campaign.state.status import usage_json
 from outlast._report.campaign.results import Record, Results
 from outlast._report.junit import Case, Verdict, write_junit
 from outlast._report.spreadsheet import Field, as_text, write_csv
@@ -18,6 +19,7 @@ _AFTER = (
     *("stage", "repeat", "rung", "outcome", "reason", "started_utc", "seconds", "commit", "companions"),
     *("sweep", "round", "bisect", "current", "partition", "job_id"),
 )
+_LAST = ("cpu_time", "peak_memory", "host", "cpu_model", "governor", "kernel", "load")
 
 
 def junit(results: Results, path: Path) -> None:
@@ -34,6 +36,13 @@ def _case(results: Results, record: Record) -> Case:
         verdicts.append(Verdict("failure", f"{state}: {record.note}", details))
     elif state is not State.PASSED:
         verdicts.append(Verdict("skipped", ": ".join(filter(None, [state, record.note]))))
+    elif record.status.stored.failures:
+        fingerprint = record.status.stored.fingerprint
+        failed = [each for each in record.attempts if each.final and each.fingerprint == fingerprint]
+        reasons = [each.reason or each.outcome for each in failed[-record.status.stored.failures :]]
+        verdicts += [
+            Verdict("flakyFailure", f"passed on a later try: {each}") for each in reasons or [record.note]
+        ]
     return Case(record.cell.job, record.cell.id, record.seconds or 0, verdicts)
 
 
@@ -44,9 +53,10 @@ def csv(results: Results, path: Path) -> None:
         params = json.loads(row.params).items()
         cells[gone] = row.job, {axis: Value(plain).text for axis, plain in params}
     axes = list(dict.fromkeys(axis for _, params in cells.values() for axis in params))
-    used = dict.fromkeys(attempt.definition for attempt in results.attempts)
     defined = [job.metrics for job in results.campaign.spec.jobs.values()]
-    metrics = list(dict.fromkeys(itertools.chain(*defined, *map(results.units_of, used))))
+    metrics = list(
+        dict.fromkeys(itertools.chain(*defined, *(attempt.values for attempt in results.attempts)))
+    )
 
     def rows() -> Iterator[list[Field]]:
         for attempt in results.attempts:
@@ -63,13 +73,14 @@ def csv(results: Results, path: Path) -> None:
                 record is not None and results.is_current(record.cell, attempt),
                 *(attempt.partition, attempt.job_id),
                 *map(values.get, metrics),
+                *usage_json(attempt, results.machines).values(),
             ]
 
     # The user's names come first: an axis keeps its own, then a metric, then outlast's columns.
     taken = set(axes)
     metric_columns = _unique(metrics, "metric.", taken)
     before, after = _unique(_BEFORE, "outlast.", taken), _unique(_AFTER, "outlast.", taken)
-    write_csv(path, [*before, *axes, *after, *metric_columns], rows())
+    write_csv(path, [*before, *axes, *after, *metric_columns, *_unique(_LAST, "outlast.", taken)], rows())
 
 
 def _unique(names: Iterable[str], prefix: str, taken: set[str]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.state.history import results as concluding
-from outlast._ledger.campaign.rows import Attempt, Stage, commits_of
+from outlast._ledger.campaign.rows import Attempt, Fault, Stage, commits_of
 from outlast._report.campaign.results import Record, Results
 from outlast._report.marks import MARKS, Mark, outcome_mark
 from outlast._report.text import moment
@@ -32,6 +32,7 @@ class Entry(NamedTuple):
     failures: int
     complete: bool  # at some point it had all its repeats
     stale: bool
+    samples: list[Attempt]  # its passes or, if a bound failed it, that set of repeats
 
     @property
     def failed(self) -> bool:
@@ -93,6 +94,10 @@ class History:
         passes = [each for each in concluded if not each.final]
         failures = [each for each in concluded if each.final]
         since = [each for each in passes if not failures or each.id > failures[-1].id]
+        broken = max(
+            (each.id for each in failures if each.fault == Fault.BOUNDS and each.id < (passes or own)[-1].id),
+            default=0,
+        )
         # The ledger does not say how many repeats were wanted then.
         complete = any(stale or each.repeat >= cell.spec.passes_wanted for each in passes)
         if failures and not since:
@@ -109,7 +114,12 @@ class History:
         else:
             telling = max(reversed(passes), key=lambda each: each.rung)
             mark = attempt_mark(cell, telling)
-        return Entry(period, mark, telling, passes, len(failures), complete, stale)
+        samples = [each for each in passes if each.id > broken] if complete and not telling.final else []
+        if telling.final and telling.fault == Fault.BOUNDS:
+            samples = list(
+                {each.repeat: each for each in own if each.is_sample and each.id <= telling.id}.values()
+            )
+        return Entry(period, mark, telling, passes, len(failures), complete, stale, samples)
 
 
 def attempt_mark(cell: Cell, attempt: Attempt) -> Mark:

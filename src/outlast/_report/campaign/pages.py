@@ -5,9 +5,10 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
-from outlast._campaign.state.status import count_states
+from outlast._campaign.state.status import count_states, metric_names
 from outlast._ledger.campaign.rows import Attempt, Stage, commits_of
 from outlast._report.campaign import grids, plots
 from outlast._report.campaign.attention import concerns
@@ -54,6 +55,10 @@ class JobView:
     def counts(self) -> dict[str, int]:
         return count_states(record.status for record in self.records)
 
+    @cached_property
+    def metrics(self) -> list[str]:
+        return metric_names([record.status for record in self.records])
+
     @property
     def culprits(self) -> set[str]:
         return {commit for record in self.records for commit in record.culprits}
@@ -70,6 +75,7 @@ class AttemptView(NamedTuple):
     values: list[tuple[str, float, str]]  # name, value and unit
     log: str | None
     check_log: str | None
+    setup_log: str | None
     log_name: str
 
 
@@ -134,7 +140,7 @@ class _Pages:
     def _chart_job(self, job: JobView, share: int) -> None:
         if not self._gallery.available:
             return
-        names = job.records[0].cell.spec.metrics
+        names = job.metrics
         kinds = [plots.across(job.records, name) for name in names]
         kinds += [plots.over_time(job.records, name, self._history) for name in names]
         panels = max(1, min(_PANELS, share // len(kinds)))
@@ -152,7 +158,7 @@ class _Pages:
         for record in dict.fromkeys(itertools.chain(troubled, self._results.records)):
             if not self._gallery.room:
                 return
-            names = record.cell.spec.metrics
+            names = metric_names([record.status])
             charts = (chart for name in names for chart in plots.over_time([record], name, self._history))
             self._cell_figures[record] = self._gallery.add([chart for chart in charts if chart.drawable])
 
@@ -206,6 +212,7 @@ class _Pages:
             record.page,
             "cell.html",
             record=record,
+            metrics=metric_names([record.status]),
             turn=turn,
             timetable=timetable,
             figures=self._cell_figures.get(record, []),
@@ -221,15 +228,18 @@ class _Pages:
         passed = attempt.outcome == "passed"
         stale = not results.is_current(record.cell, attempt)
         mark = attempt_mark(record.cell, attempt)
-        units = results.units_of(attempt.definition)
-        checked = attempt.stage == Stage.RUN and attempt.outcome == "failed"
+        checked = attempt.stage == Stage.RUN and attempt.outcome == "failed" and not attempt.fault
         path = folder.log(attempt.id)
         return AttemptView(
             attempt,
             MARKS["stale"]._replace(words=mark.words) if stale and passed else mark,
             stale,
-            [(name, value, units.get(name, "")) for name, value in attempt.values.items()],
+            [
+                (name, value, results.unit_of(record.cell, attempt, name))
+                for name, value in attempt.values.items()
+            ],
             end_of_log(path, _LINES_OF_PASS if passed else _LINES_OF_FAILURE),
             end_of_log(folder.check_log(attempt.id), _LINES_OF_FAILURE) if checked else None,
+            end_of_log(folder.setup_log(attempt.id), _LINES_OF_FAILURE) if checked else None,
             path.removeprefix(f"{folder.root}/"),  # a published page should not name this machine's folders
         )

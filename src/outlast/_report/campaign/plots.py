@@ -60,12 +60,12 @@ def over_time(records: Sequence[Record], name: str, history: History) -> Iterato
 
 
 def _past(record: Record, name: str, places: dict[Period, float], history: History) -> Iterator[Point]:
-    unit = record.cell.spec.metrics[name].unit
+    unit = record.cell.spec.unit(name)
     for entry in history.entries[record]:
         if entry.period not in places or not (entry.passed or entry.failed):
             continue
-        comparable = entry.passed and history.results.units_of(entry.attempt.definition).get(name) == unit
-        samples = [each.values[name] for each in entry.passes if comparable and name in each.values]
+        comparable = history.results.unit_of(record.cell, entry.attempt, name) == unit
+        samples = [each.values[name] for each in entry.samples if comparable and name in each.values]
         yield _point(places[entry.period], samples, entry.stale)
 
 
@@ -77,7 +77,8 @@ def _point(x: float, samples: Sequence[float], stale: bool = False) -> Point:
 
 def _blank(records: Sequence[Record], name: str, along: str, scale: str, ticks: Ticks) -> Chart:
     """What all the panels of one metric share."""
-    metric = records[0].cell.spec.metrics[name]
+    metric = records[0].cell.spec.metric(name)
+    assert metric
     title, unit = f"{name} by {along}", metric.unit or name
     return Chart(title, "", along, unit, scale, ticks, [], metric.reference, metric.bounds)
 

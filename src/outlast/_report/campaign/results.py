@@ -8,7 +8,7 @@ from functools import cached_property
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import digest
-from outlast._campaign.state.cell_state import State, has_passed
+from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.status import CellStatus, Measure, Status, count_states
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Bisection, commit_of
@@ -52,7 +52,7 @@ class Record:
     def note(self) -> str:
         status = self.status
         if status.state is State.PASSED:
-            return ""  # its mark names the rung
+            return "; ".join(status.caveats)  # its mark names the rung
         if status.state is State.PENDING and not status.note:
             own = [each for each in self.attempts if each.counts]
             if own and own[-1].fingerprint != status.stored.fingerprint:
@@ -70,13 +70,17 @@ class Record:
 
     def first_bad(self, revision: str) -> str | None:
         """The commit to which a bisection traced the failure at this revision."""
-        found = (row for row in reversed(self.bisections) if (row.outcome, row.bad) == ("found", revision))
+        found = (
+            row
+            for row in reversed(self.bisections)
+            if (row.outcome, row.bad, row.metric) == ("found", revision, None)
+        )
         return next((row.candidates for row in found), None)
 
     @cached_property
     def metrics(self) -> dict[str, Measure]:
-        """None of a cell that has not passed: half of its repeats would look like a result."""
-        return self.status.metrics if has_passed(self.cell, self.status.stored) else {}
+        """None of a cell that lacks repeats: half of them would look like a result."""
+        return self.status.metrics if self.status.is_whole else {}
 
     @property
     def noisy(self) -> list[str]:
@@ -105,6 +109,7 @@ class Results:
             self.rows = ledger.cells()
             self.definitions = ledger.definitions()
             self.sweeps = {sweep.id: sweep for sweep in ledger.sweeps()}
+            self.machines = ledger.machines()
             bisections = ledger.bisections()
         self.fingerprints = status.fingerprints
         self.counts = count_states(status.cells)
@@ -130,15 +135,16 @@ class Results:
         for bisection in self.bisections:
             self.by_id[bisection.cell].bisections.append(bisection)
 
-    def units_of(self, definition: str) -> dict[str, str]:
-        """Of each metric, as it was under that definition."""
-        return {name: each["unit"] for name, each in self.definitions[definition].get("metrics", {}).items()}
+    def unit_of(self, cell: Cell, attempt: Attempt, name: str) -> str:
+        """Today's, if the attempt ran today's commands; otherwise that of its day."""
+        if self.is_current(cell, attempt):
+            return cell.spec.unit(name)
+        metrics = self.definitions[attempt.definition].get("metrics", {})
+        unit: str = (metrics.get(name) or metrics.get(name.partition(":")[0], {})).get("unit", "")
+        return unit
 
     def is_current(self, cell: Cell, attempt: Attempt) -> bool:
-        """Whether it was made under today's definition of the cell and its needs, at whatever commit."""
-        if bool(attempt.revision) != bool(self.campaign.spec.source):
-            return False
-        return attempt.fingerprint == self.fingerprints.of(cell, attempt.revision, bool(attempt.trial))
+        return self.fingerprints.is_current(cell, attempt)
 
 
 def _newest_revision(attempts: list[Attempt], status: Status) -> str:

@@ -151,7 +151,7 @@ def test_a_cancelled_job_never_passes_even_by_its_files(runner, cluster, project
 
 def test_a_killed_wrapper_is_lost(runner, project):
     async def scenario():
-        job = runner.start(runner.command(f"ps -o ppid= -p $PPID > pid; mv pid wrapper; {HOLD}"))
+        job = runner.start(runner.command(f"echo $SLURM_TASK_PID > pid; mv pid wrapper; {HOLD}"))
         os.kill(int(await until(lambda: project.read("wrapper"))), signal.SIGKILL)
         ending = await job
         project.write("go")

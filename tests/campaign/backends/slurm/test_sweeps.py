@@ -11,6 +11,7 @@ import xml.etree.ElementTree as ET
 import pytest
 
 from campaign.backends.slurm.sandbox import Sandbox
+from campaign.measuring import AROUND, HUNGRY, check_around, check_hungry
 from campaign.support import FOLLOWING, HOLD, Repository, blocks, outcomes, stand_in_for_make
 from harness import REPOSITORY, SCRIPTS, wait_until
 
@@ -75,6 +76,35 @@ def test_local_and_slurm_partitions_share_a_sweep(project, cluster):
     assert found["limited[cpus=3]"]["metrics"]["seen"]["samples"] == [3]
     assert sorted(project.lines("places")) == ["blue n2", "local here"]
     assert max(itertools.accumulate(map(int, project.lines("load")))) <= 2
+
+
+@pytest.mark.skipif(not shutil.which("time"), reason="needs GNU time")
+def test_a_node_runs_setup_and_teardown_and_measures_as_this_machine_does(project, cluster):
+    there = "    partition = 'cluster'\n"
+    campaign(project, f"    [jobs.a]{AROUND}{there}    [jobs.there]{HUNGRY}{there}    [jobs.here]{HUNGRY}")
+    check_around(project)
+    cells = project.cells()
+    assert check_hungry(cells["there"]) == check_hungry(cells["here"])
+
+
+def test_commits_take_turns_on_slurm_across_a_killed_runner(project, cluster):
+    upstream = Repository(project)
+    old, new = upstream.commit(ms="100"), upstream.commit(ms="150")
+    script = f'echo $OUTLAST_REPEAT >> ran; cat "$OUTLAST_CHECKOUT/ms"; [ $OUTLAST_REPEAT != 2 ] || {HOLD}'
+    one_job(
+        project,
+        script,
+        "repeats = 3",
+        "metrics.t = { pattern = '(.+)', unit = 'ms' }",
+        "[source]\nrepo = 'upstream'",
+    )
+    runner = project.start_outlast("run", "--at", old, "--at", new)
+    project.await_lines("ran", 4)
+    kill(runner)
+    project.write("go")
+    assert project.sweep(0, "--at", old, "--at", new).out.count("adopted") == 2
+    assert "".join(project.lines("ran")) == "112233"
+    assert "warning" not in project.expect(1, "compare", "--from", old, "--to", new, "--fail-on-worse").out
 
 
 def test_ladders_retries_and_whole_nodes(project, cluster):

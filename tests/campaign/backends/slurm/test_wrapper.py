@@ -1,6 +1,7 @@
 """The wrapper under each shell that a node may call /bin/sh, with nothing but coreutils. Needs no Slurm."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -44,6 +45,41 @@ def test_the_record_and_the_exit_status_agree(project, start, script, timeout, s
     job, files = start(script, timeout=timeout)
     assert project.finish(job).code == status
     assert files.record().outcome == outcome
+
+
+def test_setup_and_teardown_have_a_log_of_their_own_and_the_run_keeps_its_outcome(project, start):
+    around = {
+        "setup": ["/bin/sh", "-c", "echo up; sleep 300 &"],
+        "teardown": ["/bin/sh", "-c", "echo down; exit 5"],
+    }
+    for script, status, part in (("echo ran; exit 3", 3, ""), ("echo ran", 5, "teardown")):
+        job, files = start(script, **around)
+        assert project.finish(job).code == status
+        record = files.record()
+        assert (record.outcome, record.part) == (str(status), part)
+        assert project.lines(f"{files.token}.setup.log") == ["up", "down"]
+        assert project.lines(f"{files.token}.log") == ["ran"]
+        assert record.usage.host and record.usage.cpu_seconds >= 0 and record.usage.peak_bytes is None
+
+
+def test_a_command_may_signal_its_own_group_while_it_is_measured(project, start):
+    if not (time := shutil.which("time")):
+        pytest.skip("needs GNU time")
+    for program in (time, shutil.which("true")):
+        (project.root / "bin" / Path(program).name).symlink_to(program)
+    job, files = start("sleep 300 & trap '' TERM; kill 0; sleep 0.1")
+    assert project.finish(job).code == 0 and files.record().usage.peak_bytes > 0
+
+
+def test_the_record_of_the_first_releases_wrapper_is_read(project, start):
+    job, files = start("true")
+    project.finish(job)
+    result = Path(f"{files.base}.result")
+    first, second, *_ = result.read_text().splitlines(keepends=True)
+    result.write_text(first + second)
+    assert files.record() is None
+    result.write_text(first)
+    assert (files.record().outcome, files.record().usage) == ("0", None)
 
 
 def test_a_signalled_job_leaves_no_record(project, start):

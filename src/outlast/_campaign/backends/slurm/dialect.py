@@ -104,8 +104,9 @@ def backstop_minutes(timeout: float) -> int:
 
 def sbatch_options(command: Command) -> list[str]:
     """Of two that conflict the later wins, so the user's come after our defaults and before our needs."""
+    parts = 1 + bool(command.setup) + bool(command.teardown)
     return [
-        *([f"--time={backstop_minutes(command.timeout)}"] if command.timeout else []),
+        *([f"--time={backstop_minutes(parts * command.timeout)}"] if command.timeout else []),
         *(["--exclusive"] if command.exclusive else []),
         *command.options,
         "--no-requeue",

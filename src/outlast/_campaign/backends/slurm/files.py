@@ -4,16 +4,19 @@ import contextlib
 import os
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from outlast._campaign.backends.interface import Command
+from outlast._campaign.backends.interface import Command, Usage
 
 WRAPPER = Path(__file__).with_name("wrapper.sh")
 
 _MOMENT = rb"(\d+(?:\.\d+)?)\S*"  # a `date` without %N gives whole seconds
+# The first release's wrapper, whose jobs may still be adopted, wrote only the first line.
 _RECORD = re.compile(
-    rb"(\S+) (\S+) (\d{1,3}|timeout|no-workdir) %b %b +(\d{1,20}) end\n" % (_MOMENT, _MOMENT)
+    rb"(\S+) (\S+) (\d{1,3}|timeout|no-workdir) %b %b +(\d{1,20}) end\n(?:(failed .*)\nend\n)?"
+    % (_MOMENT, _MOMENT),
+    re.DOTALL,
 )
 
 
@@ -24,6 +27,8 @@ class Record:
     job_id: str
     outcome: str  # `timeout`, `no-workdir`, or the exit status as a shell reports it
     seconds: float
+    part: str = ""  # `setup` or `teardown`, if the outcome is not the run's own
+    usage: Usage | None = field(default=None, compare=False)
 
 
 class Files:
@@ -39,7 +44,10 @@ class Files:
     def write_orders(self) -> None:
         """Not part of the batch script, in which sbatch would obey directives and refuse carriage returns."""
         command = self._command
+        parts = {"setup": command.setup, "run": command.argv, "teardown": command.teardown}
         settings = {
+            "parts": " ".join(part for part, argv in parts.items() if argv),
+            "setup_log": str(command.setup_log.absolute()) if command.setup or command.teardown else "",
             "token": command.token,
             "log": str(command.log.absolute()),
             "workdir": command.workdir,
@@ -49,7 +57,9 @@ class Files:
         functions = {name: value for name, value in os.environ.items() if name.startswith("BASH_FUNC_")}
         variables = [f"{name}={value}" for name, value in {**functions, **command.env}.items()]
         lines = [f"_{name}={shlex.quote(value)}" for name, value in settings.items()]
-        lines.append(f"set -- {shlex.join([*variables, *command.argv])}\n")
+        lines += [f"set -- {shlex.join(variables)}", "case ${_part-} in"]
+        lines += [f'{part}) set -- "$@" {shlex.join(argv)} ;;' for part, argv in parts.items() if argv]
+        lines.append("esac\n")
         partial = self._orders.with_suffix(".sh-partial")
         partial.touch(0o600)  # the environment may hold secrets
         partial.write_bytes(os.fsencode("\n".join(lines)))
@@ -74,11 +84,32 @@ class Files:
         self.signs()
         try:
             with self._result.open("rb") as result, self._command.log.open("rb") as log:
-                fields = _RECORD.fullmatch(result.read(1000))
+                fields = _RECORD.fullmatch(result.read(4000))
                 size = os.fstat(log.fileno()).st_size
         except OSError:
             return None
         if not fields or fields[1] != self.token.encode() or size < int(fields[6]):
             return None
         seconds = max(0.0, float(fields[5]) - float(fields[4]))
-        return Record(os.fsdecode(fields[2]), fields[3].decode(), seconds)
+        lines = (fields[7] or b"").decode(errors="replace").splitlines()
+        said = {name: " ".join(value.split()) for name, _, value in (line.partition(" ") for line in lines)}
+        part = said.get("failed", "").replace("run", "")
+        return Record(
+            os.fsdecode(fields[2]), fields[3].decode(), seconds, part, _usage(said) if said else None
+        )
+
+
+def _usage(said: dict[str, str]) -> Usage:
+    # The children's user and system times, before the run and after it. bash follows the locale's decimal mark.
+    found = re.findall(r"(\d+)m(\d+)[.,](\d+)s", said.get("times", ""))
+    times = [60 * int(minutes) + float(f"{whole}.{part}") for minutes, whole, part in found]
+    load, peak = said.get("load", ""), said.get("peak", "")
+    return Usage(
+        host=said.get("host", ""),
+        cpu=said.get("cpu", ""),
+        governor=said.get("governor", ""),
+        kernel=said.get("kernel", ""),
+        load=float(load) if re.fullmatch(r"\d+\.\d+", load) else None,
+        cpu_seconds=sum(times[2:]) - sum(times[:2]) if len(times) == 4 else None,
+        peak_bytes=1024 * int(peak) if re.fullmatch(r"\d{1,15}", peak) else None,
+    )

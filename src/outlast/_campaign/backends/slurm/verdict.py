@@ -1,5 +1,6 @@
 """How a job ended, from what Slurm and the wrapper say of it. No I/O."""
 
+import dataclasses
 import signal
 
 from outlast._campaign.backends.interface import Command, Ending
@@ -20,6 +21,10 @@ def decide(command: Command, row: Row | None, record: Record | None) -> Ending |
     # A record that Slurm contradicts is from an earlier start of a requeued job.
     if record is None or (row and (record.outcome == "0") != (row.state == "COMPLETED")):
         return None
+    return dataclasses.replace(_recorded(command, record), usage=record.usage).of_part(record.part)
+
+
+def _recorded(command: Command, record: Record) -> Ending:
     if record.outcome == "no-workdir":
         return Ending("failed", f"cannot enter the folder {command.workdir} on the node")
     if record.outcome == "timeout":

@@ -1,8 +1,9 @@
 #!/bin/sh
 # The batch script of every job. It runs on a compute node, and needs only a POSIX shell and coreutils.
 #
-# $1 is how the paths of this attempt's files begin. $1.sh sets _token, _log, _workdir and _limit, and
-# makes "$@" the command's environment and arguments. The exit status is 0 only after a recorded pass.
+# $1 is how the paths of this attempt's files begin. $1.sh sets _token, _log, _setup_log, _workdir, _limit and
+# _parts, and makes "$@" the environment and arguments of $_part: setup, run or teardown. The exit status is 0
+# only after a recorded pass.
 # Names begin with `_` because setting one that the user has exported would change it for the command.
 
 _base=$1
@@ -39,7 +40,10 @@ signal_all() {
     add_pids $(grep -lzx "SLURM_JOB_ID=$SLURM_JOB_ID" /dev/null \
         $(grep -lzx "OUTLAST_SLURM_TOKEN=$_token" /proc/[0-9]*/environ </dev/null))
     [ -z "$_found" ] || kill -s "$1" $_found
-    kill -s "$1" -- "-$_group" || [ -n "$_found" ]
+    for _each in $_groups; do
+        ! kill -s "$1" -- "-$_each" || _found=yes
+    done
+    [ -n "$_found" ]
 }
 
 end_all() {
@@ -54,26 +58,33 @@ end_all() {
 
 # Output goes through a pipe, where the file system has them. Were the command given the log itself,
 # `echo > /dev/stderr` would open that afresh and empty it.
-begin_log() {
-    _output=$_base.pipe
-    rm -f "$_output"
-    mkfifo "$_output" || { _output=$_log; return; }
-    (trap '' TERM HUP; exec cat) <"$_output" >>"$_log" &
+begin_log() { # a pipe, and its log
+    _output=$1 _copier=
+    rm -f "$1"
+    : >"$2"
+    mkfifo "$1" || { _output=$2; return; }
+    (trap '' TERM HUP; exec cat) <"$1" >>"$2" &
     _copier=$!
 }
 
 # Fails unless the log is whole. A process that has escaped may hold the pipe open, and is not waited for.
-end_log() {
-    [ -n "$_copier" ] || return 0
-    : 3<>"$_output" # in case the command was ended before it had opened it
-    rm -f "$_output"
+end_log() { # a copier, its pipe and its log
+    [ -n "$1" ] && [ -p "$2" ] || return 0
+    : 3<>"$2" # in case the command was ended before it had opened it
+    rm -f "$2"
     # `wc` waits for a file system that has stalled, and with it the copier.
-    timeout 0 /bin/sh -c 'sleep 5; wc -c <"$2"; sleep 5; kill -s USR1 "$1"' timer "$_copier" "$_log" &
+    timeout 0 /bin/sh -c 'sleep 5; wc -c <"$2"; sleep 5; kill -s USR1 "$1"' timer "$1" "$3" &
     _timer=$!
-    wait_for "$_copier"
-    _copied=$? _copier=
+    wait_for "$1"
+    _copied=$?
     kill -s KILL -- "$_timer" "-$_timer"
     [ "$_copied" = 0 ] || [ "$(kill -l "$_copied")" = USR1 ]
+}
+
+end_logs() {
+    exec 4>&-
+    end_log "$_aside_copier" "$_aside" "$_setup_log"
+    end_log "$_copier" "$_output" "$_log"
 }
 
 # Like `wait`, but not cut short by SIGCONT.
@@ -84,24 +95,19 @@ wait_for() {
     return "$_waited"
 }
 
-# To end a job Slurm sends SIGCONT to all its processes, then SIGTERM. Such a job must leave no result,
-# whatever its command makes of the signal.
-_group= _timer= _copier= _continued= _expired=
-trap '_continued=yes _interrupted=yes' CONT
-trap 'trap "" TERM; rm -f "$_base.result"; [ -z "$_group" ] || end_all; end_log; exit 143' TERM INT HUP
-trap '_expired=yes' ALRM
-
-_start=$(date +%s.%N)
-if cd -- "$_workdir" 2>>"$_log"; then
-    begin_log
+# Runs $_part with its output to $1, and sets _status, _outcome, _start and _end. Further arguments go before it.
+run_part() {
+    _to=$1 _expired= _timer=
+    shift
+    _start=$(date +%s.%N)
     # `timeout 0` sets no limit. It is the one way in coreutils to start a process group, with SIGINT not
     # ignored. Its own limit would not reach detached processes, and reads like an exit status of 124.
     # The inner shell reads the command again, which keeps its environment out of `ps`.
-    OUTLAST_SLURM_TOKEN=$_token timeout 0 /bin/sh -c '. "$1" && exec env -- "$@"' job "$_base.sh" \
-        </dev/null >>"$_output" 2>&1 &
-    _group=$!
+    OUTLAST_SLURM_TOKEN=$_token timeout 0 "$@" /bin/sh -c '_part=$2; . "$1" && exec env -- "$@"' \
+        job "$_base.sh" "$_part" </dev/null >>"$_to" 2>&1 4>&- &
+    _group=$! _groups="$_groups $!"
     if [ -n "$_limit" ]; then
-        timeout 0 /bin/sh -c 'sleep "$1" && while kill -s ALRM "$2"; do sleep 1; done' timer "$_limit" $$ &
+        timeout 0 /bin/sh -c 'sleep "$1" && while kill -s ALRM "$2"; do sleep 1; done' timer "$_limit" $$ 4>&- &
         _timer=$!
     fi
     [ -n "$_expired" ] || wait_for "$_group"
@@ -109,15 +115,71 @@ if cd -- "$_workdir" 2>>"$_log"; then
     if [ -n "$_expired" ]; then _outcome=timeout _status=124; else _outcome=$_status; fi
     _end=$(date +%s.%N)
     [ -z "$_timer" ] || kill -s KILL -- "$_timer" "-$_timer"
+    [ "$_outcome" != timeout ] || end_all
+}
+
+# A shell knows the CPU time of its children to a hundredth of a second. Their memory takes GNU time, which
+# must sit out a SIGTERM that the command sends to its own process group.
+run_measured() {
+    set -- env --ignore-signal=TERM time -o "$_base.peak" -f %M env --default-signal=TERM
+    "$@" true || set --
+    times >"$_base.times"
+    run_part "$_output" "$@"
+    times >>"$_base.times"
+}
+
+# What the runner records of this node, as lines of a name and a value.
+describe_node() {
+    read -r _value </proc/sys/kernel/hostname && echo "host $_value"
+    read -r _value </proc/sys/kernel/osrelease && echo "kernel $_value"
+    read -r _value _ </proc/loadavg && echo "load $_value"
+    read -r _value </sys/devices/system/cpu/cpu0/cpufreq/scaling_governor && echo "governor $_value"
+    while IFS=: read -r _name _value; do
+        case $_name in "model name"?* | "CPU part"?* | cpu[!\ a-z]*) echo "cpu $_value" && break ;; esac
+    done </proc/cpuinfo
+}
+
+describe_usage() {
+    { read -r _; read -r _before; read -r _; read -r _value; } <"$_base.times" && echo "times $_before $_value"
+    while read -r _value; do echo "peak $_value"; done <"$_base.peak"
+    rm -f "$_base.times" "$_base.peak"
+}
+
+# To end a job Slurm sends SIGCONT to all its processes, then SIGTERM. Such a job must leave no result,
+# whatever its command makes of the signal.
+_group= _groups= _timer= _copier= _aside= _aside_copier= _continued= _expired= _failed=
+trap '_continued=yes _interrupted=yes' CONT
+trap 'trap "" TERM; rm -f "$_base.result"; [ -z "$_group" ] || end_all; end_logs; exit 143' TERM INT HUP
+trap '_expired=yes' ALRM
+
+_node=$(describe_node)
+if cd -- "$_workdir" 2>>"$_log"; then
+    if [ -n "$_setup_log" ]; then
+        begin_log "$_base.setup-pipe" "$_setup_log"
+        _aside=$_output _aside_copier=$_copier
+    fi
+    begin_log "$_base.pipe" "$_log"
+    [ -z "$_aside" ] || exec 4>>"$_aside" # or its copier would leave before the teardown
+    for _part in ${_parts:-run}; do
+        case $_part$_failed in
+        run) run_measured ;;
+        run*) continue ;;
+        *) run_part "$_aside" ;;
+        esac
+        if [ -z "$_failed" ] && { [ "$_part" = run ] || [ "$_status" != 0 ]; }; then
+            _result="$_outcome $_start $_end" _exit=$_status
+            [ "$_status" = 0 ] || _failed=$_part
+        fi
+    done
     end_all
-    end_log || exit $_not_run
+    end_logs || exit $_not_run
 else
-    _outcome=no-workdir _status=$_not_run _end=$_start
+    _result="no-workdir 0 0" _exit=$_not_run
 fi
 
 # The command may have had its SIGTERM before this shell: give ours time to arrive.
 [ -z "$_continued" ] || { sleep 2 & wait "$!"; }
 
-echo "$_token $SLURM_JOB_ID $_outcome $_start $_end $(wc -c <"$_log") end" >"$_base.partial" &&
-    mv -f "$_base.partial" "$_base.result" || exit $_not_run
-exit "$_status"
+printf '%s\n' "$_token $SLURM_JOB_ID $_result $(wc -c <"$_log") end" "failed $_failed" "$_node" \
+    "$(describe_usage)" end >"$_base.partial" && mv -f "$_base.partial" "$_base.result" || exit $_not_run
+exit "$_exit"

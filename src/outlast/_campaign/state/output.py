@@ -1,4 +1,4 @@
-"""Judging a run's output. This runs in a supervisor, where a huge log or a slow pattern holds nobody up."""
+"""Reading a run's output. The runner has a supervisor do it, where a huge log or a slow pattern holds nobody up."""
 
 # ruff: noqa: PTH123 (a supervisor does not load pathlib)
 
@@ -6,19 +6,37 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+Reading = tuple[str | None, dict[str, float]]  # why the run fails, if it does, and the metrics' values
+
 _CHUNK = 1 << 20
 _LONGEST_LINE = 4 << 20
 _OVERLAP = 1 << 16
-_ROUNDING = 1e-12  # 100 less 10% is a little over 90 in floating point
 
 
-def judge(
-    log: str, expect: Sequence[str], reject: Sequence[str], metrics: Mapping[str, tuple[str, float, float]]
-) -> tuple[str | None, dict[str, float]]:
-    """Returns why the run fails, if it does, and the metrics' values. A metric is its pattern and bounds."""
+def read(
+    log: str,
+    folder: str,
+    expect: Sequence[str],
+    reject: Sequence[str],
+    patterns: Mapping[str, str],
+    files: Mapping[str, tuple[str, str | None, str | None]],
+) -> Reading:
+    """`patterns` and `files` are by metric. A file is its path in `folder`, a key and a benchmark."""
+    reason, values = _read_log(log, expect, reject, patterns)
+    if files and not reason:
+        from outlast._campaign.state import result_files
+
+        try:
+            values = result_files.read(folder, files) | values
+        except result_files.Unusable as error:
+            return _shorten(str(error)), {}
+    return reason, values
+
+
+def _read_log(log: str, expect: Sequence[str], reject: Sequence[str], metrics: Mapping[str, str]) -> Reading:
     unmet = [re.compile(pattern) for pattern in expect]
     rejected = [re.compile(pattern) for pattern in reject]
-    wanted = {name: re.compile(pattern) for name, (pattern, _, _) in metrics.items()}
+    wanted = {name: re.compile(pattern) for name, pattern in metrics.items()}
     found: dict[str, str] = {}
     for lines in _lines(log):
         for pattern in rejected:
@@ -34,7 +52,7 @@ def judge(
     if unmet:
         return f"no line matches '{unmet[0].pattern}'", {}
     values = {}
-    for name, (text, least, most) in metrics.items():
+    for name, text in metrics.items():
         if name not in found:
             return f"metric {name} is missing: no line matches '{text}'", {}
         try:
@@ -43,10 +61,6 @@ def judge(
             value = math.nan
         if not math.isfinite(value) or "_" in found[name]:  # only Python reads 1_0 as ten
             return f"metric {name} is '{_shorten(found[name])}', not a finite number", {}
-        if value < least - abs(least) * _ROUNDING:
-            return f"metric {name} is {value:.10g}, below its lower bound {least:.10g}", {}
-        if value > most + abs(most) * _ROUNDING:
-            return f"metric {name} is {value:.10g}, above its upper bound {most:.10g}", {}
     return None, values
 
 

@@ -1,0 +1,129 @@
+"""`[notify]`: running the user's command when something has changed. It only listens, and can fail nothing."""
+
+import asyncio
+import os
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from outlast._campaign import events
+from outlast._campaign.backends.supervisors import Supervisors
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.spec import Notable
+from outlast._campaign.engine.ledger import Ledger
+from outlast._campaign.engine.tasks import Tasks
+from outlast._campaign.state.status import change_json
+from outlast._campaign.state.words import printable
+from outlast._ledger.campaign.rows import CellState, Notice, commit_of
+
+_TIMEOUT = 60.0
+_WITH_DETAILS = 'printf "%s\\n" "$OUTLAST_DETAILS" | /bin/sh -ec "$1"'
+
+
+class Notifier:
+    """A notice shares a commit with what it tells of, and is marked once its command has ended."""
+
+    def __init__(self, campaign: Campaign, ledger: Ledger, tasks: Tasks, supervisors: Supervisors) -> None:
+        self._campaign = campaign
+        self._ledger = ledger
+        self._tasks = tasks
+        self._supervisors = supervisors
+        self._notify = campaign.spec.notify
+        self._sender: asyncio.Task[None] | None = None
+        self._has_run = False
+        self.follows_cells = True  # not under `run --at`, where a failure may be years old
+        notices = ledger.notices(campaign.file.name) if self._notify else []
+        self._failing = {
+            each.cell: each.event == "failed" for each in notices if each.event in ("failed", "recovered")
+        }
+        self._unsent = deque(each for each in notices if not each.sent)
+        self._wake()
+
+    def handle(self, event: events.Event) -> None:
+        if self._notify is None:
+            return
+        match event:
+            case events.ResultCommitted():
+                self._has_run = True
+            case events.CellConcluded(cell, state) if self.follows_cells:
+                self._concluded(cell, state)
+            case events.ChangeFound(cell, change, words, for_the_worse=True):
+                details = change_json(change, words) | {"commit": commit_of(change.since)}
+                self._add("slower", cell, f"{cell.id}: {words}", details)
+            case events.BisectionEnded(cell, row):
+                found = row.candidates if row.outcome == "found" else None
+                details = {"commit": found, "candidates": row.candidates.split(), "metric": row.metric}
+                details |= {"good": row.good, "bad": commit_of(row.bad)}
+                self._add("bisected", cell, f"{cell.id}: {row.message}", details)
+
+    async def finish(self, command: str, summary: str, code: int) -> None:
+        """The command has come to its own end. If it had nothing to do, that is no news."""
+        await self._ledger.committed()
+        if self._has_run:
+            self._add(
+                "finished", None, f"{command} has finished: {summary}", {"command": command, "exit": code}
+            )
+        if self._sender:
+            await self._sender
+
+    def _concluded(self, cell: Cell, state: CellState) -> None:
+        if (failing := bool(state.reason)) == self._failing.get(cell.id, False):
+            return
+        self._failing[cell.id] = failing
+        commit, log = commit_of(state.revision), state.attempt and self._campaign.folder.log(state.attempt)
+        event: Notable = "failed" if failing else "recovered"
+        message = f"{cell.id} {event}{f' at {commit[:10]}' if commit else ''}{f': {state.reason}' * failing}"
+        self._add(event, cell, message, {"commit": commit, "reason": state.reason, "log": log})
+
+    def _add(self, event: Notable, cell: Cell | None, message: str, details: Mapping[str, Any]) -> None:
+        assert self._notify
+        file = self._campaign.file.name
+        about = {"cell": cell.id, "job": cell.job, "params": cell.plain_params} if cell else {"cell": None}
+        text = msgspec.json.encode(
+            {"event": event, "campaign": file, **about, **details, "message": printable(message)}
+        )
+        # One that is not wanted is kept too, or `recovered` could not be told without `failed`.
+        wanted = event in self._notify.on
+        notice = Notice(
+            self._ledger.next_id("notices"), file, event, cell.id if cell else "", text.decode(), not wanted
+        )
+        self._ledger.save(notice)
+        self._unsent += [notice] * wanted
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._unsent and not self._tasks.stopping and (self._sender is None or self._sender.done()):
+            self._sender = self._tasks.spawn(self._send_all())
+
+    async def _send_all(self) -> None:
+        while self._unsent:
+            await self._ledger.committed()
+            await self._send(notice := self._unsent.popleft())
+            notice.sent = True
+            self._ledger.save(notice)
+
+    async def _send(self, notice: Notice) -> None:
+        assert self._notify
+        details = msgspec.json.decode(notice.details)
+        variables = {
+            "EVENT": notice.event,
+            "CELL": notice.cell,
+            "MESSAGE": details["message"],
+            "DETAILS": notice.details,
+        }
+        env = os.environ | {f"OUTLAST_{name}": value for name, value in variables.items()}
+        argv = ["/bin/sh", "-c", _WITH_DETAILS, "notify", self._notify.command]
+        timeout = _TIMEOUT if self._notify.timeout is None else float(self._notify.timeout)
+        try:
+            done = await self._supervisors.capture(argv, env=env, timeout=timeout)
+            status, said = done.status, done.stderr.strip()[-300:]
+        except OSError as error:
+            status, said = 127, str(error)
+        if status != 0:
+            how = "took too long, or was killed" if status is None else f"failed with exit status {status}"
+            self._supervisors.warn(
+                f"notify: the command for `{notice.event}` {how}{f': {said}' * bool(said)}"
+            )

@@ -1,0 +1,229 @@
+"""Comparing cells' samples: each with its base along an axis, or with itself at another commit."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from outlast._analysis.intervals import FEWEST, RISK, Verdict, estimate, median
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.parse import nearest
+from outlast._campaign.config.spec import BUILT_IN
+from outlast._campaign.state.cell_state import samples_of
+from outlast._campaign.state.loading import latest_set
+from outlast._campaign.state.readings import built_in
+from outlast._campaign.state.status import CellStatus, Status
+from outlast._campaign.state.words import counted
+from outlast._ledger.campaign.rows import Machine, commit_of
+from outlast._system.errors import BadInput
+
+
+class Pair(NamedTuple):
+    base: CellStatus
+    other: CellStatus
+    group: str = ""  # pairs that a geometric mean takes together
+
+
+class Comparison(Struct):
+    """One metric of one pair. The fields are those of `compare --json`."""
+
+    cell: str
+    base: str
+    metric: str
+    unit: str
+    better: str | None
+    threshold: float
+    samples: int
+    base_samples: int
+    median: float | None
+    base_median: float | None
+    verdict: Verdict = Verdict.UNSURE
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    note: str | None = None
+
+
+class Mean(Struct):
+    group: str
+    metric: str
+    ratio: float
+    cells: int
+
+
+class Table(Struct):
+    comparisons: list[Comparison]
+    geometric_means: list[Mean]
+    missing: list[str]  # cells that lack a whole set of repeats, with their states
+    warnings: list[str]
+
+
+def along_axis(status: Status, cells: Sequence[Cell], axis: str, base: str) -> list[Pair]:
+    """Each of `cells` that has another value of `axis`, with the cell that differs from it only by having `base`."""
+    runs = [cell for cell in status.campaign.cells if cell.spec.run]
+    if not (values := dict.fromkeys(cell.params[axis].text for cell in runs if axis in cell.params)):
+        axes = dict.fromkeys(each for cell in runs for each in cell.params)
+        raise BadInput(f"--axis: no job with a `run` has the axis `{axis}`{nearest(axis, axes)}")
+    if base not in values:
+        raise BadInput(f"--base: `{base}` is no value of {axis}{nearest(base, values)}")
+    by_params = {(cell.job, frozenset(cell.texts.items())): cell for cell in runs}
+    pairs = []
+    for cell in cells:
+        texts = cell.texts
+        partner = by_params.get((cell.job, frozenset((texts | {axis: base}).items())))
+        if partner and texts.get(axis, base) != base:
+            pairs.append(Pair(status.cells[partner.index], status.cells[cell.index], f"{axis}={texts[axis]}"))
+    if not pairs:
+        raise BadInput(f"no chosen cell differs only in {axis} from one with {axis}={base}")
+    return pairs
+
+
+def between_commits(status: Status, cells: Sequence[Cell], old: str, new: str) -> list[Pair]:
+    runs = [cell for cell in cells if cell.spec.run]
+    if not runs:
+        raise BadInput("no chosen cell has a `run`, so there is nothing to compare")
+    revisions = status.ledger.revisions()
+
+    def latest_at(commit: str) -> list[CellStatus]:
+        """With companions, one commit may be in several revisions."""
+        own = [each for each in revisions if commit_of(each) == commit and status.campaign.follows(each)]
+        if not own:
+            raise BadInput(f"nothing has run at {commit[:10]}; measure it with `outlast run --at`")
+        choices = zip(*(status.at(revision, runs) for revision in own), strict=True)
+        return [max(each, key=lambda one: (one.is_whole, one.stored.attempt or 0)) for each in choices]
+
+    return [Pair(*each) for each in zip(latest_at(old), latest_at(new), strict=True)]
+
+
+class _Side:
+    """A cell's latest set of repeats."""
+
+    def __init__(self, status: Status, own: CellStatus, machines: Mapping[int, Machine]) -> None:
+        runs = latest_set(status.ledger, own.stored)
+        self.samples = samples_of(own.stored)
+        measured = [built_in(run) for run in runs]
+        for name in BUILT_IN.keys() - own.cell.spec.metrics.keys():
+            self.samples[name] = [each[name] for each in measured if name in each]
+        self.machines = {machines[run.machine] for run in runs if run.machine in machines and run.machine}
+        self.starts = [run.started for run in runs]
+
+
+def compare(status: Status, pairs: Sequence[Pair], metrics: Sequence[str], threshold: float | None) -> Table:
+    """With no `metrics`, those that the jobs declare or, if none does, their wall time."""
+    _check_metrics(pairs, metrics)
+    if not metrics and not any(pair.other.cell.spec.metrics for pair in pairs):
+        metrics = ["wall_time"]
+    machines = status.ledger.machines()
+    statuses = {each.stored.fingerprint: each for pair in pairs for each in (pair.base, pair.other)}
+    sides = {fingerprint: _Side(status, each, machines) for fingerprint, each in statuses.items()}
+    compared, tests = [], []
+    for pair in pairs:
+        base, other = sides[pair.base.stored.fingerprint], sides[pair.other.stored.fingerprint]
+        if names := list(_names(pair.other.cell, metrics, base, other)):
+            compared.append((pair, base, other))
+        tests += [(pair, name, base.samples.get(name, []), other.samples.get(name, [])) for name in names]
+    # Bonferroni's correction: the intervals hold all together, however many there are.
+    risk = RISK / max(1, sum(min(len(old), len(new)) >= FEWEST for _, _, old, new in tests))
+    rows = [_comparison(*test, risk, threshold) for test in tests]
+    missing = (
+        _lack(each) for pair, _, _ in compared for each in (pair.base, pair.other) if not each.is_whole
+    )
+    means = _means(rows, [pair.group for pair, *_ in tests])
+    return Table(rows, means, list(dict.fromkeys(missing)), list(_warnings(compared)))
+
+
+def _check_metrics(pairs: Sequence[Pair], metrics: Sequence[str]) -> None:
+    jobs = {pair.other.cell.job: pair.other.cell.spec for pair in pairs}.values()
+    for name in metrics:
+        if not any(job.metric(name) for job in jobs):
+            known = dict.fromkeys([*(each for job in jobs for each in job.metrics), *BUILT_IN])
+            raise BadInput(f"--metric: no chosen cell has the metric `{name}`{nearest(name, known)}")
+
+
+def _names(cell: Cell, wanted: Sequence[str], *sides: _Side) -> Iterator[str]:
+    job = cell.spec
+    for name in dict.fromkeys(wanted or job.metrics):
+        if name in job.metrics and job.metrics[name].file:  # it may stand for several benchmarks
+            own = (each for side in sides for each in side.samples if job.metric(each) is job.metrics[name])
+            yield from dict.fromkeys(own) or [name]
+        elif job.metric(name):
+            yield name
+
+
+def _comparison(
+    pair: Pair, name: str, old: Sequence[float], new: Sequence[float], risk: float, threshold: float | None
+) -> Comparison:
+    metric = pair.other.cell.spec.metric(name)
+    assert metric
+    row = Comparison(
+        cell=pair.other.cell.id,
+        base=pair.base.cell.id,
+        metric=name,
+        unit=metric.unit,
+        better=metric.direction,
+        threshold=metric.matters if threshold is None else threshold,
+        samples=len(new),
+        base_samples=len(old),
+        median=median(new) if new else None,
+        base_median=median(old) if old else None,
+    )
+    if not old or not new:
+        row.note = "the base has no samples" if new else "no samples"
+        return row
+    found = estimate(old, new, risk)
+    row.ratio, row.low, row.high = (each if math.isfinite(each) else None for each in found)
+    row.verdict = found.verdict(row.better, row.threshold)
+    if min(len(old), len(new)) < FEWEST:
+        row.low, row.note = None, f"fewer than {FEWEST} samples"
+    elif row.better is None and found.moved(row.threshold):
+        row.note = f"surely {'higher' if found.ratio > 1 else 'lower'}, but the metric has no `better`"
+    return row
+
+
+def _means(rows: Sequence[Comparison], groups: Sequence[str]) -> list[Mean]:
+    ratios: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for row, group in zip(rows, groups, strict=True):
+        if row.ratio is not None and row.ratio > 0:
+            ratios[group, row.metric.partition(":")[0]].append(row.ratio)
+    return [Mean(*key, statistics.geometric_mean(each), len(each)) for key, each in ratios.items()]
+
+
+def _lack(status: CellStatus) -> str:
+    commit = commit_of(status.stored.revision)
+    return f"{status.cell.id}{f' at {commit[:10]}' if commit else ''} is {status.state}"
+
+
+def _warnings(compared: Sequence[tuple[Pair, _Side, _Side]]) -> Iterator[str]:
+    def of(pairs: Sequence[Pair]) -> str:
+        more = f" and {counted(len(pairs) - 1, 'other cell')}" * (len(pairs) > 1)
+        return f"{pairs[0].other.cell.id}{more}"
+
+    unlike, apart, moved = [], [], []
+    machines: list[Machine] = []
+    for pair, base, other in compared:
+        if len(kinds := {each.kind: each for each in base.machines | other.machines}) > 1:
+            unlike.append(pair)
+            machines = machines or sorted(kinds.values(), key=lambda each: each.kind)
+        enough = min(len(base.starts), len(other.starts)) >= FEWEST
+        if enough and (max(base.starts) < min(other.starts) or max(other.starts) < min(base.starts)):
+            apart.append(pair)
+        old, new = pair.base.stored.revision, pair.other.stored.revision
+        if (
+            base.starts
+            and other.starts
+            and (old != new if pair.group else old.split()[1:] != new.split()[1:])
+        ):
+            moved.append(pair)
+    if unlike:
+        described = (f"{each.host} ({', '.join(filter(None, each.kind))})" for each in machines)
+        yield f"{of(unlike)}: measured on unlike machines: {' and '.join(described)}"
+    if apart:
+        mend = (
+            "set `interleave = true` and `run --fresh`" if apart[0].group else "`run --fresh --at A --at B`"
+        )
+        yield f"{of(apart)}: not measured in turns with the base, so drift may pass for a change; to mend that, {mend}"
+    if moved:
+        yield f"{of(moved)}: the base ran at another commit{'' if moved[0].group else ' of a companion'}"

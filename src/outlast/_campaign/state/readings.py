@@ -1,0 +1,164 @@
+"""What a run measured, by today's keys: from the ledger where they are the keys of its day, or else from its files."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.fingerprints import judging_keys
+from outlast._campaign.config.spec import BUILT_IN, Job
+from outlast._campaign.state import bounds, output
+from outlast._campaign.state.output import Reading
+from outlast._ledger.campaign.reader import Reader
+from outlast._ledger.campaign.rows import Attempt, Fault
+
+_ORIGIN = ("pattern", "file", "key", "benchmark")
+_BOUNDS = ("reference", "lower", "upper", "judge")
+
+
+class Search(NamedTuple):
+    """What to look for in a run's output: the arguments of `output.read`, after its paths."""
+
+    expect: list[str]
+    reject: list[str]
+    patterns: dict[str, str]
+    files: dict[str, tuple[str, str | None, str | None]]
+
+    @classmethod
+    def of(cls, job: Job, found: Mapping[str, Any] | None = None) -> "Search":
+        """Less what has been looked for under the definition `found`."""
+        keys, found = judging_keys(job), found or {}
+        expect, reject = (
+            [each for each in keys[kind] if each not in found.get(kind, ())] for kind in ("expect", "reject")
+        )
+        known, wanted = _of_metrics(found, _ORIGIN), _of_metrics(keys, _ORIGIN)
+        new = [(name, each) for name, each in job.metrics.items() if known.get(name) != wanted[name]]
+        patterns = {name: each.pattern for name, each in new if each.pattern is not None}
+        return cls(
+            expect,
+            reject,
+            patterns,
+            {name: (each.file, each.key, each.benchmark) for name, each in new if each.file},
+        )
+
+
+def built_in(attempt: Attempt) -> dict[str, float]:
+    measured = (attempt.seconds, attempt.cpu_seconds, attempt.peak_bytes)
+    return {name: float(value) for name, value in zip(BUILT_IN, measured, strict=True) if value is not None}
+
+
+def complete(job: Job, attempt: Attempt, found: Mapping[str, float]) -> Reading:
+    """The job's metrics in its order, given those that the output holds."""
+    values, measured = dict[str, float](), built_in(attempt)
+    for name, metric in job.metrics.items():
+        if metric.file:
+            values |= {each: value for each, value in found.items() if job.metric(each) is metric}
+        elif metric.pattern is not None:
+            values[name] = found[name]
+        elif name in measured:
+            values[name] = measured[name]
+        else:
+            return f"metric {name} is missing: it was not measured; on a Slurm node that takes GNU time", {}
+    return None, values
+
+
+def _of_metrics(keys: Mapping[str, Any], fields: tuple[str, ...]) -> dict[str, list[Any]]:
+    return {name: [each.get(field) for field in fields] for name, each in keys.get("metrics", {}).items()}
+
+
+class _Edit(NamedTuple):
+    """How today's judging keys differ from those of an earlier definition."""
+
+    reads_alike: bool
+    bounds_alike: bool
+    unread: Search  # in a run that the earlier one found no fault with
+
+
+class Readings:
+    def __init__(self, campaign: Campaign, ledger: Reader) -> None:
+        self._folder = campaign.folder
+        self._ledger = ledger
+        self._definitions = ledger.definitions()
+        self._edits: dict[tuple[str, str], _Edit] = {}
+        self.found: dict[int, Reading | None] = {}  # by attempt: what `output.read` gave; None without a log
+
+    def to_read(self, cell: Cell, attempt: Attempt) -> tuple[Any, ...] | None:
+        """The arguments of `output.read`, if the ledger does not tell."""
+        edit = self._edit(cell, attempt)
+        search = Search.of(cell.spec) if attempt.fault == Fault.OUTPUT else edit.unread
+        if edit.reads_alike and attempt.machine:  # format 1 has none, and kept no value out of bounds
+            return None
+        paths = self._folder.log(attempt.id), self._folder.output(attempt.id)
+        return (*paths, *search) if any(search) else None
+
+    def of(self, cell: Cell, attempt: Attempt) -> Reading | None:
+        """Of a run that `is_sample`. None if there is no telling any more, and it would have to run again."""
+        job, faulty = cell.spec, attempt.fault == Fault.OUTPUT
+        found: Reading | None = (None, {})
+        if arguments := self.to_read(cell, attempt):
+            if attempt.id not in self.found:
+                try:
+                    self.found[attempt.id] = output.read(*arguments)
+                except FileNotFoundError:
+                    self.found[attempt.id] = None
+            found = self.found[attempt.id]
+        elif self._edit(cell, attempt).reads_alike:
+            return (attempt.reason, {}) if faulty else (None, attempt.values)
+        if found is None or found[0]:
+            return found
+        if faulty and job.check:
+            return None  # its check never ran
+        again = [job.metrics[name] for name in self._edit(cell, attempt).unread.files]
+        kept = {
+            name: value
+            for name, value in attempt.values.items()
+            if not any(job.metric(name) is each for each in again)
+        }
+        unmeasured, values = complete(job, attempt, kept | found[1])
+        return None if unmeasured else (None, values)
+
+    def values(self, cell: Cell, attempt: Attempt) -> dict[str, float]:
+        """With the built-in metrics, declared or not."""
+        _, values = self.of(cell, attempt) or (None, {})
+        measured = built_in(attempt)
+        return {name: measured[name] for name in measured if name not in cell.spec.metrics} | values
+
+    def today(self, cell: Cell, attempt: Attempt) -> Attempt:
+        """One of today's commands, as today's keys would have recorded it."""
+        if not attempt.is_sample or ((edit := self._edit(cell, attempt)).reads_alike and edit.bounds_alike):
+            return attempt
+        if (reading := self.of(cell, attempt)) is None:
+            return attempt
+        reason, values = reading
+        fault = Fault.OUTPUT if reason else None
+        if edit.bounds_alike and attempt.fault == Fault.BOUNDS and not reason:
+            reason, fault = attempt.reason, Fault.BOUNDS  # it may be its set's
+        elif not reason and not attempt.trial and (reason := bounds.breach_of_run(cell.spec, values)):
+            fault = Fault.BOUNDS
+        return msgspec.structs.replace(
+            attempt,
+            outcome="failed" if fault else "passed",
+            reason=reason,
+            fault=fault,
+            final=bool(fault),
+            metrics=msgspec.json.encode(values).decode() if values else None,
+        )
+
+    def _edit(self, cell: Cell, attempt: Attempt) -> _Edit:
+        if (edit := self._edits.get((cell.job, attempt.definition))) is None:
+            if attempt.definition not in self._definitions:
+                self._definitions = self._ledger.definitions()
+            old, new = self._definitions[attempt.definition], judging_keys(cell.spec)
+            patterns = all(old.get(kind, []) == new[kind] for kind in ("expect", "reject"))
+            edit = self._edits[cell.job, attempt.definition] = _Edit(
+                patterns and _of_metrics(old, _ORIGIN) == _of_metrics(new, _ORIGIN),
+                _bounds(old) == _bounds(new),
+                Search.of(cell.spec, old),
+            )
+        return edit
+
+
+def _bounds(keys: Mapping[str, Any]) -> dict[str, list[Any]]:
+    return {name: each for name, each in _of_metrics(keys, _BOUNDS).items() if each[0] is not None}

@@ -1,0 +1,79 @@
+"""A cell's metrics turn by turn, and the steps that have been found in them."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
+from typing import NamedTuple
+
+from outlast._analysis.changes import WINDOW
+from outlast._analysis.intervals import estimate, median
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.fingerprints import Fingerprints
+from outlast._campaign.state import words
+from outlast._campaign.state.history import followed
+from outlast._campaign.state.readings import Readings
+from outlast._ledger.campaign.reader import Reader
+from outlast._ledger.campaign.rows import Attempt, Bisection, Change, commit_of
+
+
+class Turn(NamedTuple):
+    """A cell's runs in one turn of `soak`, or in one sweep."""
+
+    first: Attempt
+    medians: dict[str, float]
+
+
+def latest_turns(cell: Cell, ledger: Reader, fingerprints: Fingerprints, readings: Readings) -> list[Turn]:
+    """Oldest first: those of today's commands, on the kind of machine that the latest was on."""
+    kinds = {number: machine.kind for number, machine in ledger.machines().items()}
+    turns: list[Turn] = []
+    by_turn = groupby(followed(ledger, cell), key=lambda attempt: (attempt.sweep, attempt.round))
+    for _, attempts in islice(by_turn, WINDOW):
+        runs = [each for each in attempts if each.is_sample and fingerprints.is_current(cell, each)]
+        # Format 1 recorded no machine.
+        if (
+            runs
+            and turns
+            and runs[-1].machine
+            and kinds.get(runs[-1].machine) != kinds.get(turns[0].first.machine or 0)
+        ):
+            continue
+        samples: dict[str, list[float]] = {}
+        for run in runs:
+            for name, value in (readings.of(cell, run) or (None, {}))[1].items():
+                samples.setdefault(name, []).append(value)
+        if samples:
+            turns.append(Turn(runs[-1], {name: median(each) for name, each in samples.items()}))
+    return turns[::-1]
+
+
+def standing(cell: Cell, changes: Iterable[Change], fingerprints: Fingerprints) -> Iterator[Change]:
+    """Of a cell's changes, each metric's latest, if it was measured with today's commands."""
+    for change in {change.metric: change for change in changes}.values():
+        if cell.spec.metric(change.metric) and change.fingerprint == fingerprints.of(cell, change.since):
+            yield change
+
+
+def ratio_of(change: Change) -> float:
+    return estimate([change.old], [change.new], 1).ratio
+
+
+def is_for_the_worse(cell: Cell, change: Change) -> bool:
+    metric = cell.spec.metric(change.metric)
+    return bool(metric and metric.direction == ("lower" if change.new > change.old else "higher"))
+
+
+def describe(cell: Cell, change: Change, bisections: Sequence[Bisection] = ()) -> str:
+    metric, commit = cell.spec.metric(change.metric), commit_of(change.since)
+    assert metric
+    ends = (cell.id, change.metric, commit_of(change.before), change.since, "found")
+    found = (row for row in bisections if (row.cell, row.metric, row.good, row.bad, row.outcome) == ends)
+    if row := next(found, None):
+        since = f"{row.candidates[:10]}, by bisection"
+    elif commit and commit != commit_of(change.before):
+        since = f"{commit[:10]} (not yet at {change.before[:10]})"
+    else:
+        since = time.strftime("%Y-%m-%d %H:%M", time.localtime(change.started))
+        if commit:
+            since += ", with no new commit" if change.before == change.since else ", when a companion moved"
+    return f"{change.metric} {words.change(ratio_of(change), metric)} since {since}"

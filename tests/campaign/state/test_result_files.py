@@ -1,0 +1,87 @@
+"""Metrics from JSON files."""
+
+import json
+
+import pytest
+
+from outlast._campaign.state import result_files
+from seeds import any_bytes, seeded
+
+
+def google(*entries):
+    rows = [
+        {"name": name, "run_name": name, "run_type": "iteration", "time_unit": "ms", **rest}
+        for name, rest in entries
+    ]
+    return {"context": {}, "benchmarks": rows}
+
+
+def aggregate(kind, **rest):
+    return {"run_type": "aggregate", "aggregate_name": kind, **rest}
+
+
+def read(folder, document, key=None, benchmark=None):
+    content = document if isinstance(document, bytes) else json.dumps(document).encode()
+    (folder / "r.json").write_bytes(content)
+    return result_files.read(str(folder), {"m": ("r.json", key, benchmark)})
+
+
+@pytest.mark.parametrize(
+    ("document", "key", "value"),
+    [
+        ({"a": {"b": 5}}, "a.b", 5),
+        ({"latency": {"p99.9": 1.5, "p99": 1}}, "latency.p99.9", 1.5),
+        ([{"ops": 1}, {"ops": 2}], "1.ops", 2),
+        ('{"a": 3}\r\n'.encode("utf-8-sig"), "a", 3),
+    ],
+)
+def test_a_key_is_a_path(tmp_path, document, key, value):
+    assert read(tmp_path, document, key) == {"m": value}
+
+
+def test_google_benchmarks_repetitions_make_one_sample_in_seconds(tmp_path):
+    document = google(
+        *[("copy/8", {"real_time": time}) for time in (1, 2, 9)],
+        ("copy/8", aggregate("mean", real_time=4)),
+        ("copy", aggregate("BigO")),
+        ("only", aggregate("median", real_time=500, time_unit="us")),
+    )
+    assert read(tmp_path, document) == {"m:copy/8": 0.002, "m:only": 0.0005}
+    assert read(tmp_path, document, benchmark="only") == {"m": 0.0005}
+
+
+@pytest.mark.parametrize(
+    ("document", "key", "said"),
+    [
+        ({"a": 1}, "b", "has no `b`; there are: a"),
+        ({"a": "5"}, "a", "not a finite number"),
+        ({"a": True}, "a", "not a finite number"),
+        (b'{"a": NaN}', "a", "not a finite number"),
+        (b'{"a": 1', "a", "is not JSON"),
+        (b"[" * 100_000, "a", "is not JSON"),
+        ({"a": 1}, None, "needs a `key`"),
+        (7, None, "needs a `key`"),
+        (google(), None, "has no benchmark"),
+        (
+            google(("a", {"real_time": 0, "error_occurred": True, "error_message": "no GPU"})),
+            None,
+            "a failed: no GPU",
+        ),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_what_gives_no_number_is_named(tmp_path, document, key, said):
+    with pytest.raises(result_files.Unusable, match=said):
+        read(tmp_path, document, key)
+
+
+def test_a_damaged_file_gives_numbers_or_a_reason(tmp_path):
+    whole = json.dumps(google(("a", {"real_time": 1}), ("b", aggregate("median", real_time=2)))).encode()
+    for dice in seeded(300):
+        start = dice.randrange(len(whole))
+        try:
+            values = read(tmp_path, whole[:start] + any_bytes(dice, 2) + whole[start + dice.randrange(9) :])
+        except result_files.Unusable as error:
+            assert "metric m" in str(error)
+        else:
+            assert values and all(isinstance(each, float) for each in values.values())
