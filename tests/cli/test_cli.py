@@ -79,7 +79,7 @@ def test_status_has_the_promised_shape_and_makes_nothing(project):
     assert not (project.root / ".outlast").exists()
     project.sweep()
     status = json.loads(project.expect(0, "status", "--json").out)
-    counts = {"passed": 1, "failed": 0, "spent": 0, "blocked": 0, "pending": 0, "running": 0}
+    counts = {"passed": 1, "skipped": 0, "failed": 0, "spent": 0, "blocked": 0, "pending": 0, "running": 0}
     assert (status["format"], status["counts"]) == (1, counts)
     (cell,) = status["cells"]
     promised = {

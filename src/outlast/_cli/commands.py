@@ -104,15 +104,13 @@ def outlast(debug: Path | None) -> None:
 @outlast.command(epilog=_FILE_HELP)
 @_file
 def init(file: Path) -> None:
-    """Write a starter campaign that runs as it is."""
-    from importlib import resources
+    """Write a starter campaign that runs as it is.
 
-    try:
-        with file.open("xb") as new:
-            new.write(resources.files("outlast._campaign.config").joinpath("starter.toml").read_bytes())
-    except OSError as error:
-        raise BadInput(f"{file}: {error.strerror}; nothing was written") from None
-    print(f"Wrote {file}. Next: outlast run{f' {file}' * (file != _DEFAULT_FILE)}")
+    In a CMake, Cargo or Julia project, it runs that project's tests.
+    """
+    from outlast._campaign.commands.init import init
+
+    print(f"Wrote {init(file)}. Next: outlast run{f' {file}' * (file != _DEFAULT_FILE)}")
 
 
 @outlast.command(epilog=_FILE_HELP)

@@ -62,6 +62,7 @@ class Ending:
     reason: str | None = None
     seconds: float | None = None  # from the real start; None if it never started or nobody knows
     usage: Usage | None = field(default=None, compare=False)
+    status: int | None = field(default=None, compare=False)  # the exit status of a command that failed
 
     def of_part(self, part: str) -> "Ending":
         """Where it was `setup` or `teardown` that ended so. Their timeouts lead to no other rung."""

@@ -36,13 +36,13 @@ class LocalBackend:
             return Ending("lost", "the process that watched it was killed")
         if reply is None:
             return Ending("cancelled")
-        part, (outcome, reason, seconds, *used), survivors = reply
+        part, (outcome, reason, status, seconds, *used), survivors = reply
         for survivor in survivors:
             self._supervisors.warn(f"could not end {survivor}")
         if outcome == "timeout":
             reason = f"timeout after {format_duration(command.timeout or 0)}"
         usage = Usage(system.nodename, *machine, system.release, load, *used)
-        return Ending(outcome, reason, seconds, usage).of_part(part)
+        return Ending(outcome, reason, seconds, usage, status).of_part(part)
 
     async def adopt(
         self, command: Command, report: Callable[[Progress], None], job_id: str | None, since: float

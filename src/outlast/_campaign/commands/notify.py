@@ -46,7 +46,7 @@ class Notifier:
         if self._notify is None:
             return
         match event:
-            case events.ResultCommitted():
+            case events.ResultCommitted(_, cell) if not cell.is_lister:
                 self._has_run = True
             case events.CellConcluded(cell, state) if self.follows_cells:
                 self._concluded(cell, state)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.config.inputs import Inputs, Snapshot
+from outlast._campaign.config.needs import needed_by
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.pipeline import Pipeline
 from outlast._campaign.engine.retire import Cleaner
@@ -26,7 +27,14 @@ from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work
 from outlast._campaign.events import CellConcluded, Noted
 from outlast._campaign.state import output
-from outlast._campaign.state.cell_state import State, forget_tries, has_passed, start_over
+from outlast._campaign.state.cell_state import (
+    State,
+    forget_passes,
+    forget_tries,
+    has_folder,
+    has_passed,
+    start_over,
+)
 from outlast._campaign.state.loading import Loader
 from outlast._campaign.state.plan import Plan, make_plan
 from outlast._campaign.state.status import assess, split_open_attempts
@@ -55,7 +63,9 @@ class _Target:
 
     scope: Scope
     states: dict[Cell, CellState]
-    rejected: set[Cell] = field(default_factory=set)  # failed by being judged again: their try in this sweep
+    rejected: set[Cell] = field(
+        default_factory=set
+    )  # have had their try in this sweep, as by being judged again
 
     @property
     def at(self) -> str:
@@ -75,6 +85,7 @@ class Run:
         self._targets: list[_Target] = []
         self._inputs = Inputs(campaign)
         self._snapshots: list[Snapshot] = []
+        self._afresh: set[str] = set()  # fingerprints
 
     def dry_run(self) -> int:
         campaign = self._campaign
@@ -107,7 +118,9 @@ class Run:
         )
 
     def run(self) -> int:
-        self._snapshots.append(self._inputs.read(most=math.inf if self._options.at else _QUICK_INPUTS))
+        self._snapshots.append(
+            self._inputs.read(most=math.inf if self._options.at or self._campaign.listers else _QUICK_INPUTS)
+        )
         try:
             execute(self._campaign, self._selected, self._console, self._sweeps)
         except Stop:
@@ -137,12 +150,15 @@ class Run:
         cells = await self._read_slow_inputs(slow) if slow else self._selected
         self._inputs.remember()
         self._record(cells)
-        afresh = {each.states[cell].fingerprint for each in self._targets for cell in cells if options.fresh}
         while True:
+            if campaign.listers:
+                await self._list()
+                cells = self._selected
             await ledger.committed()
             for target in self._targets:
                 self._emit(Noted(f"{self._plan(target)}{target.at}"))
-            await self._sweep(cells, afresh)
+            await self._sweep(cells, [self._to_do(target, cells) for target in self._targets])
+            await self._expand()  # a lister whose folder a dependant wanted has run again
             await self._snapshots[-1].compare({cell.job for cell in self._selected})
             if self._changed_inputs() or not options.until_settled or self._exit is not Exit.TRY_AGAIN:
                 break
@@ -156,26 +172,64 @@ class Run:
         summary = "; ".join(f"{self._plan(target)}{target.at}" for target in self._targets)
         await notifier.finish("run", summary, Exit.CANNOT_GO_ON if self._changed_inputs() else self._exit)
 
-    async def _sweep(self, cells: Sequence[Cell], afresh: Collection[str]) -> None:
-        to_do = [self._to_do(target, cells) for target in self._targets]
+    async def _list(self) -> None:
+        """Run the listers and their needs, and make cells of what they print. Of several commits, the last lists."""
+        campaign, target = self._campaign, self._targets[-1]
+        listers = [cell for cell in self._selected if cell.is_lister]
+        for lister in listers:
+            # Its command may read what no fingerprint covers, so it runs again whenever that takes no build.
+            is_cheap = all(has_folder(campaign, need, target.states[need]) for need in needed_by(lister))
+            if is_cheap or not self._ledger.holds_listing(campaign, lister, target.scope):
+                forget_passes(target.states[lister])
+        cells = campaign.with_needs(listers)
+        if to_do := self._to_do(target, cells):
+            await self._sweep(
+                cells, [to_do if each is target else [] for each in self._targets], cleans=False
+            )
+            target.rejected.update(cell for cell in to_do if target.states[cell].reason)
+        await self._expand()
+
+    async def _expand(self) -> None:
+        campaign = self._campaign
+        if campaign.is_expanded_from(self._ledger.lists):
+            return
+        await self._ledger.committed()
+        known = {cell.id for cell in self._selected}
+        rejected = [{cell.id for cell in target.rejected} for target in self._targets]
+        revisions, self._targets = [target.scope.revision for target in self._targets], []
+        campaign.expand(self._ledger.lists)
+        self._selected = campaign.with_needs(campaign.matching(self._options.select))
+        campaign.check_variables(self._selected)
+        await self._load(revisions)
+        for target, ids in zip(self._targets, rejected, strict=True):
+            target.rejected.update(cell for cell in self._selected if cell.id in ids)
+        self._record([cell for cell in self._selected if cell.id not in known])
+
+    async def _sweep(
+        self, cells: Sequence[Cell], to_do: Sequence[Sequence[Cell]], cleans: bool = True
+    ) -> None:
+        """`to_do` is by target."""
         for target, own in zip(self._targets, to_do, strict=True):
             if own or any(target.states[cell].folder != Folder.GONE for cell in cells):
                 await self._sources.check_out(target.scope.revision)
         # Others' jobs are left to a sweep that wants them, unless they hold slots that this one is to use.
-        if jobs := self._pipeline.adoptable(self._targets[0].scope.fingerprints, afresh):
+        if jobs := self._pipeline.adoptable(self._targets[0].scope.fingerprints, self._afresh):
             chosen = set(cells)
             used = {name for own in to_do for cell in own for name in (cell.partition, cell.build_partition)}
             jobs = [(work, each) for work, each in jobs if work.cell in chosen or each.partition in used]
-        self._begin(cells, to_do, jobs)
+        self._begin(cells, to_do, jobs, cleans)
         await self._pipeline.drained()
 
     def _begin(
-        self, cells: Sequence[Cell], to_do: Sequence[Sequence[Cell]], jobs: Sequence[tuple[Work, Attempt]]
+        self,
+        cells: Sequence[Cell],
+        to_do: Sequence[Sequence[Cell]],
+        jobs: Sequence[tuple[Work, Attempt]],
+        cleans: bool = True,
     ) -> None:
-        """`to_do` is by target."""
         sweeps = {
             target.scope.revision: Sweep(
-                self._ledger, self._pipeline, self._emit, target.scope, target.states, own
+                self._ledger, self._pipeline, self._emit, target.scope, target.states, own, cleans
             )
             for target, own in zip(self._targets, to_do, strict=True)
         }
@@ -222,6 +276,7 @@ class Run:
         """Save what has become of these cells before anything runs."""
         for target in self._targets:
             self._ledger.save(*self._prepare(target, cells, self._loader))
+            self._afresh.update(target.states[cell].fingerprint for cell in cells if self._options.fresh)
             again = [cell for cell in cells if target.states[cell].fingerprint in self._loader.judged_again]
             if again and not self._options.fresh:
                 failing = f": {len(target.rejected)} failed, and the next sweep runs those" * bool(
@@ -274,6 +329,7 @@ class Run:
     def _summarise_one(self, target: _Target) -> None:
         console, folder = self._console, self._campaign.folder
         statuses = assess(sorted(self._selected, key=lambda cell: cell.index), self._selected, target.states)
+        statuses = [status for status in statuses if status.is_shown]
         failures = [status for status in statuses if status.state in (State.FAILED, State.SPENT)]
         if not console.table(statuses) and failures:
             console.say("")
@@ -287,7 +343,12 @@ class Run:
             console.say(f"and {len(failures) - _MOST_FAILURES} more, which `outlast status` lists")
         failed = sum(status.state is State.FAILED for status in failures)
         at = target.at * bool(self._options.at)
-        console.say(f"{self._plan(target)}{f' ({failed} failed, with tries left)' * bool(failed)}{at}")
+        skipped = sum(status.state is State.SKIPPED for status in statuses)
+        notes = [f"{failed} failed, with tries left"] * bool(failed) + [
+            f"{skipped} of those done skipped"
+        ] * bool(skipped)
+        said = f" ({'; '.join(notes)})" * bool(notes)
+        console.say(f"{self._plan(target)}{said}{at}")
 
 
 def _revisions(newest: str, commits: Sequence[str]) -> list[str]:

@@ -13,12 +13,13 @@ import msgspec
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.state.history import Streak, moved_companions, streaks
 from outlast._campaign.state.status import CellStatus, Status, cell_json, count_states, has_spread
-from outlast._campaign.state.words import SPREAD, measure, on_rung, printable
+from outlast._campaign.state.words import SPREAD, measure, on_rung, printable, tally_tests
 from outlast._campaign.ui.console import MOST_METRICS, Console
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Attempt, Stage, commit_of
+from outlast._ledger.campaign.rows import Attempt, Stage, TestCase, commit_of
 from outlast._system.errors import BadInput
 
+_MOST_TESTS = 20
 _RECENT_COMMITS = 5
 _RECENT_ATTEMPTS = 200
 
@@ -28,13 +29,16 @@ def show_status(campaign: Campaign, globs: Sequence[str], console: Console, *, a
     with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
         status = Status(campaign, ledger)
         cells = [status.cells[cell.index] for cell in chosen]
+        cells = [each for each in cells if each.is_shown]
         if as_json:
             _write_json(status, cells)
             return
         with_history = bool(campaign.spec.source or ledger.place())
-        if with_history or not console.table(cells):
+        with_tests = any(each.cell.spec.results and not each.cell.lister for each in cells)
+        if with_history or with_tests or not console.table(cells):
             for each in cells:
                 print(_line(each))
+                sys.stdout.writelines(f"{'':10}{line}\n" for line in _tests(status.tests(each)))
                 if with_history:
                     sys.stdout.writelines(f"{'':10}{line}\n" for line in _history(status, each))
             if has_spread(cells):
@@ -53,7 +57,9 @@ def _write_json(status: Status, cells: Sequence[CellStatus]) -> None:
     write(b'{"format":1,"counts":%s,"cells":[' % encode(count_states(cells)))
     for index, each in enumerate(cells):
         write(b",\n" if index else b"\n")
-        write(encode(cell_json(each, attempts.pop(each.cell.id, ()), status.campaign, machines)))
+        shown = cell_json(each, attempts.pop(each.cell.id, ()), status.campaign, machines)
+        shown["tests"] = list(map(msgspec.structs.asdict, status.tests(each)))
+        write(encode(shown))
     write(b"\n]}\n")
 
 
@@ -68,6 +74,17 @@ def _line(status: CellStatus) -> str:
     return printable("  ".join(filter(None, [f"{status.state:8}", status.cell.id, *measures, status.note])))
 
 
+def _tests(cases: Sequence[TestCase]) -> Iterator[str]:
+    """The reason has said all there is of a single one."""
+    if len(cases) > 1:
+        yield tally_tests(cases)
+        failed = [case for case in cases if case.outcome == "failed"]
+        for case in failed[:_MOST_TESTS]:
+            yield printable(f"failed  {case.title}  {' '.join(case.message.split()):.200}").rstrip()
+        if len(failed) > _MOST_TESTS:
+            yield f"and {len(failed) - _MOST_TESTS:,} more, which --json lists"
+
+
 def _history(status: Status, shown: CellStatus) -> Iterator[str]:
     recent = itertools.islice(status.latest_attempts(shown.cell), _RECENT_ATTEMPTS)
     pairs = itertools.pairwise(itertools.chain(streaks(shown.cell, recent), [None]))
@@ -76,7 +93,8 @@ def _history(status: Status, shown: CellStatus) -> Iterator[str]:
         commit = commit_of(streak.revision) or "lately"
         moved = moved_companions(earlier.revision if earlier else "", streak.revision)
         news = "".join(f", with {name} now at {new[:10]}" for name, _, new in moved)
-        yield f"{commit:10.10}  {_describe(streak, len(shown.cell.spec.ladder))}{news}"
+        tests = f": {printable(streak.last.reason)}" if shown.cell.spec.results and streak.last.reason else ""
+        yield f"{commit:10.10}  {_describe(streak, len(shown.cell.spec.ladder))}{news}{tests}"
 
 
 def _describe(streak: Streak, rungs: int) -> str:

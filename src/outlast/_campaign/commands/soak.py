@@ -29,10 +29,11 @@ from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work
 from outlast._campaign.events import CellConcluded, Noted, TurnBlocked, Warned
-from outlast._campaign.state.cell_state import forget_passes
+from outlast._campaign.state.cell_state import forget_passes, is_skipped
 from outlast._campaign.state.history import is_conclusive, last_regression
 from outlast._campaign.state.readings import Readings
 from outlast._campaign.state.steps import is_for_the_worse, ratio_of
+from outlast._campaign.state.words import counted
 from outlast._campaign.ui.console import Console
 from outlast._campaign.waiting import TaskSet, at_most
 from outlast._ledger.campaign.rows import Bisection, Change, Folder, commit_of
@@ -57,28 +58,31 @@ class Options:
 def soak(campaign: Campaign, options: Options, console: Console) -> int:
     if options.bisect and not campaign.spec.source:
         raise BadInput(f"--bisect: {campaign.file} has no [source], so there are no commits to bisect")
-    cells = [cell for cell in campaign.matching(options.select) if cell.job not in campaign.needed_jobs]
-    if not cells:
+    soaking = Soak(campaign, options, console)
+    if not soaking.cells and not soaking.listers:
         raise BadInput("soak goes round the jobs that no other job needs, and --select picks none of those")
-    soaking = Soak(campaign, options, cells, console)
     try:
-        execute(campaign, campaign.with_needs(cells), console, soaking.run)
+        execute(campaign, campaign.with_needs([*soaking.cells, *soaking.listers]), console, soaking.run)
     finally:
-        if soaking.tally:
+        if soaking.tally or soaking.unlisted:
             console.say(soaking.summary)
     return soaking.exit
 
 
 class Soak:
-    def __init__(self, campaign: Campaign, options: Options, cells: Sequence[Cell], console: Console) -> None:
+    def __init__(self, campaign: Campaign, options: Options, console: Console) -> None:
         self._campaign = campaign
         self._options = options
-        self._cells = cells
+        self._choose()
         self._console = console
         self._inputs = Inputs(campaign)
         self._first_inputs = self._inputs.read()
         self._rotation_id = int(digest(campaign.file.name, *sorted(options.select))[:12], 16)
         self.tally: Counter[str] = Counter()  # turns, by how they ended
+        self._taken: Counter[str] = Counter()  # turns, by cell id
+        self._listed: set[str] = set()  # listers that have been tried
+        self.unlisted: set[str] = set()  # those that have failed
+        self._expired = False
         self._turns = TaskSet()
         self._closed = asyncio.Event()
         self._quick_failures: Counter[Cell] = Counter()  # since the last pass of any cell
@@ -95,11 +99,14 @@ class Soak:
     @property
     def summary(self) -> str:
         counts = ", ".join(f"{count} {outcome}" for outcome, count in self.tally.most_common())
-        return f"{self.tally.total()} turn{'s' * (self.tally.total() != 1)}: {counts}"
+        unlisted = f"; could not list {', '.join(sorted(self.unlisted))}" * bool(self.unlisted)
+        return f"{counted(self.tally.total(), 'turn')}{f': {counts}' * bool(counts)}{unlisted}"
 
     @property
     def exit(self) -> Exit:
-        return Exit.PASSED if self.tally.total() == self.tally["passed"] else Exit.FAILED
+        return (
+            Exit.PASSED if self.tally.keys() <= {"passed", "skipped"} and not self.unlisted else Exit.FAILED
+        )
 
     async def run(self, ledger: Ledger, tasks: Tasks, trash: Trash, backends: Backends) -> None:
         campaign, options = self._campaign, self._options
@@ -116,28 +123,90 @@ class Soak:
         self._publisher = Publisher(options.publish, ledger, tasks, backends.supervisors)
         tidy = partial(self._tidy, force=True)
         self._bisector = Bisector(campaign, ledger, self._builder, self._sources, emit, tidy)
-        place, pools = ledger.place(self._rotation_id), self._pipeline.pools
-        self._rotation = Rotation(self._cells, place, pools, self._begin, options.cells, options.rounds)
         if options.duration is not None:
-            asyncio.get_running_loop().call_later(options.duration, self._close)
-        busy = self._adopt()
-        if self._options.bisect:
-            cells = {cell.id: cell for cell in self._campaign.with_needs(self._cells)}
-            for row in self._ledger.bisections():
-                if row.outcome == "running" and (cell := cells.get(row.cell)):
-                    resting = cell in self._cells and cell not in busy
-                    self._spawn(self._bisect(cell, row, 0, then=[cell] * resting))
-                    busy.add(cell)
-        if self._options.cells is None:  # the first result may be a day away
-            self._publisher.wake()
-        self._rotation.offer(cell for cell in self._cells if cell not in busy)
-        await self._turns.drain()
-        await self._pipeline.drained()
+            asyncio.get_running_loop().call_later(options.duration, self._expire)
+        await self._go_round()
+        while not campaign.is_expanded_from(ledger.lists) and not self._is_over:
+            campaign.expand(ledger.lists)
+            self._choose()
+            campaign.check_variables(self.cells)
+            self._fingerprints = ledger.fingerprints(campaign, self._fingerprints.inputs)
+            await self._go_round()
         await self._publisher.finish()
         await notifier.finish("soak", self.summary, self.exit)
 
+    def _choose(self) -> None:
+        campaign = self._campaign
+        chosen = campaign.matching(self._options.select)
+        leaves = [cell for cell in chosen if cell.job.partition(".")[0] not in campaign.needed_jobs]
+        self.cells = [cell for cell in leaves if not cell.is_lister]
+        self.listers = (
+            [cell for cell in campaign.with_needs(leaves) if cell.is_lister] if campaign.listers else []
+        )
+
+    @property
+    def _is_over(self) -> bool:
+        return self._expired or self._taken.total() == self._options.cells
+
+    async def _go_round(self) -> None:
+        """Until the options say to leave, or a lister gives other values."""
+        options, place, pools = self._options, self._ledger.place(self._rotation_id), self._pipeline.pools
+        left = options.cells and options.cells - self._taken.total()
+        self._rotation = Rotation(self.cells, place, pools, self._begin, left, options.rounds, self._taken)
+        self._closed.clear()
+        busy = self._adopt()
+        if options.bisect:
+            cells = {cell.id: cell for cell in self._campaign.with_needs(self.cells)}
+            for row in self._ledger.bisections():
+                if row.outcome == "running" and (cell := cells.get(row.cell)):
+                    resting = cell in self.cells and cell not in busy
+                    self._spawn(self._bisect(cell, row, 0, then=[cell] * resting))
+                    busy.add(cell)
+        if options.cells is None:  # the first result may be a day away
+            self._publisher.wake()
+        if self.listers and not self.cells:  # or else the first turn lists
+            self._newest = await self._sources.newest()
+            await self._list(None, self._newest, 0)
+        self._rotation.offer(cell for cell in self.cells if cell not in busy)
+        await self._turns.drain()
+        await self._pipeline.drained()
+
+    async def _list(self, cell: Cell | None, revision: str, rank: int) -> bool:
+        """Bring the lists that the cell comes from, or needs, up to this revision. Returns whether the cells stand."""
+        campaign, scope = self._campaign, Scope(self._fingerprints, revision, round=0)
+        for lister in self.listers:
+            wanted = cell is None or lister is cell.lister or lister.job in campaign.needed_jobs
+            # One that needs no build also runs at each start, since it may read what no fingerprint covers.
+            first = not lister.needs and lister.id not in self._listed
+            stale = first or not self._ledger.holds_listing(campaign, lister, scope)
+            if stale and (wanted or not campaign.has_listed(lister)):
+                self._listed.add(lister.id)
+                with self._using(revision):
+                    try:
+                        await self._sources.check_out(revision)
+                        culprit = await self._builder.list_values(lister, scope, rank, cell or lister)
+                    except GitError:
+                        if cell is None:
+                            raise
+                        continue  # the turn says so
+                # A need's failure blocks the turn, and counts there.
+                if culprit and (culprit.cell is lister or not campaign.has_listed(lister)):
+                    self.unlisted.add(lister.id)
+        if campaign.is_expanded_from(self._ledger.lists):
+            return True
+        if not self._closed.is_set() and self.cells:
+            self._emit(
+                Noted("The listed values have changed; new turns begin once those in progress have ended")
+            )
+        self._close()
+        return False
+
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
         self._turns.track(self._tasks.spawn(coroutine))
+
+    def _expire(self) -> None:
+        self._expired = True
+        self._close()
 
     def _close(self) -> None:
         self._rotation.closed = True
@@ -159,7 +228,7 @@ class Soak:
 
         busy = set()
         for work, attempt in self._pipeline.adoptable(self._fingerprints):
-            if is_turn := work.cell in self._cells and not attempt.trial and work.cell not in busy:
+            if is_turn := work.cell in self.cells and not attempt.trial and work.cell not in busy:
                 busy.add(work.cell)
                 self._rotation.occupy(work.cell)
             self._adopted_trials += [attempt.revision] * bool(attempt.trial)
@@ -178,8 +247,9 @@ class Soak:
             await asyncio.sleep(0.25)
         await self._reread_inputs()
         revision = self._newest = await self._sources.newest()
-        if self._tasks.stopping:
+        if self._tasks.stopping or (self.listers and not await self._list(cell, revision, rank)):
             return
+        self._taken[cell.id] += 1
         start = time.monotonic()
         row = self._ledger.row(cell)
         row.round += 1
@@ -202,6 +272,8 @@ class Soak:
         """Returns the work that failed the turn: the cell's own, or a need's."""
         work = self._builder.work(cell, scope, rank)
         work.turn_passes = 0
+        if is_skipped(work.state):
+            forget_passes(work.state)
         work.state.tries = work.state.broken_sets = work.state.failures = 0
         work.state.folder, work.state.next_rung = Folder.GONE, 1
         try:
@@ -224,7 +296,7 @@ class Soak:
             cause = work.state.reason if blocker is work else f"needs {blocker.cell.id}"
             self._emit(TurnBlocked(work.cell, work.scope.revision, cause))
         missed = "blocked" if blocker else "cancelled" if work.outdated else "failed"
-        self.tally["passed" if work.passed else missed] += 1
+        self.tally[missed if not work.passed else "skipped" if is_skipped(work.state) else "passed"] += 1
         if work.passed:
             await clean_up(self._pipeline, work)
 
@@ -237,7 +309,7 @@ class Soak:
         self._quick_failures[cell] += 1
         if (streak := self._quick_failures[cell]) < 2:
             return 0
-        longest = max(_LONGEST_PAUSE, len(self._cells))
+        longest = max(_LONGEST_PAUSE, len(self.cells))
         pause: float = min(_FIRST_PAUSE * 2 ** min(streak - 2, 30), longest)
         if cell is next(iter(self._quick_failures)) and pause >= 1:
             wait = format_duration(pause)

@@ -1,5 +1,6 @@
 """A loaded campaign: its file checked, its cells expanded, joined and placed on partitions."""
 
+import contextlib
 import fnmatch
 import os
 import re
@@ -9,12 +10,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from outlast._campaign.config import rules
-from outlast._campaign.config.cells import Cell, expand, join
+from outlast._campaign.config.cells import Cell, expand, expand_listed, join
 from outlast._campaign.config.folder import DEFAULT_NAME, StateFolder
+from outlast._campaign.config.listers import add_listers, is_lister
 from outlast._campaign.config.needs import pick
 from outlast._campaign.config.parse import Mistake, nearest, read_spec
 from outlast._campaign.config.spec import Job, Partition, variable_suffix
-from outlast._ledger.campaign.rows import commits_of
+from outlast._ledger.campaign.reader import Reader
+from outlast._ledger.campaign.rows import Listing, commits_of
 from outlast._system.errors import BadInput
 
 _ALWAYS_SET = (
@@ -44,20 +47,57 @@ class Campaign:
             raise BadInput(f"{self.folder.root} is not a folder, so it cannot hold the campaign's state")
         try:
             self.spec = read_spec(file)
-            order = rules.check(self.spec)
-            self.partitions = {"local": Partition()} | self.spec.partitions
-            by_job = {name: expand(name, job) for name, job in self.spec.jobs.items()}
-            for name, job in self.spec.jobs.items():
-                self._place(f"jobs.{name}", job, by_job[name])
-                for need in job.needed:
-                    join(by_job[name], need, by_job)
+            self._order = add_listers(self.spec, rules.check(self.spec))
         except Mistake as mistake:
             raise self.bad_input(mistake) from None
-        self.cells = [cell for cells in by_job.values() for cell in cells]
+        self.partitions = {"local": Partition()} | self.spec.partitions
+        self.needed_jobs = {need.job for job in self.spec.jobs.values() for need in job.needed}
+        listings: dict[str, Listing] = {}
+        if any(map(is_lister, self._order)):
+            with contextlib.closing(Reader.open(self.folder.ledger)) as ledger:
+                listings = ledger.listings()
+        self.expand(listings)
+
+    def expand(self, listings: Mapping[str, Listing]) -> None:
+        """Make the cells, anew: whatever holds the old ones, or their fingerprints, is out of date."""
+        self._values: dict[Cell, str] = {}  # by lister; empty if it has never listed
+        by_job: dict[str, list[Cell]] = {}
+        try:
+            for name in self._order:
+                job = self.spec.jobs[name]
+                for axis in job.listed_axes:
+                    own = {each: self._lines(each, listings) for each in by_job[f"{name}.{axis}"]}
+                    by_job[name] = expand_listed(
+                        name, job, {each: own[each].split("\n") for each in own if own[each]}
+                    )
+                    self._values |= own
+                if not job.listed_axes:
+                    by_job[name] = expand(name, job)
+                self._place(f"jobs.{name.partition('.')[0]}", job, by_job[name])
+                for need in job.needed if by_job[name] else ():
+                    join(by_job[name], need, by_job, listed=bool(self.spec.jobs[need.job].listed_axes))
+        except Mistake as mistake:
+            raise self.bad_input(mistake) from None
+        self.cells = [cell for name in self.spec.jobs for cell in by_job[name]]
         for index, cell in enumerate(self.cells):
             cell.index = index
-        self.needs_first = [cell for name in order for cell in by_job[name]]
-        self.needed_jobs = {need.job for job in self.spec.jobs.values() for need in job.needed}
+        self.needs_first = [cell for name in self._order for cell in by_job[name]]
+
+    @property
+    def listers(self) -> Collection[Cell]:
+        return self._values.keys()
+
+    def listing_id(self, lister: Cell) -> str:
+        return f"{self.file.name} {lister.id}"
+
+    def has_listed(self, lister: Cell) -> bool:
+        return bool(self._values[lister])
+
+    def is_expanded_from(self, listings: Mapping[str, Listing]) -> bool:
+        return all(self._lines(lister, listings) == lines for lister, lines in self._values.items())
+
+    def _lines(self, lister: Cell, listings: Mapping[str, Listing]) -> str:
+        return listing.lines if (listing := listings.get(self.listing_id(lister))) else ""
 
     def bad_input(self, mistake: Mistake) -> BadInput:
         return BadInput(f"{self.file}: {mistake}")
@@ -71,11 +111,16 @@ class Campaign:
         return commits_of(revision).keys() == ({"", *source.companions} if source else set())
 
     def matching(self, globs: Sequence[str]) -> list[Cell]:
-        """The cells that `--select` picks, in file order. With no globs, all."""
+        """The cells that `--select` picks, in file order, and their listers. With no globs, all."""
         picked: set[Cell] = set()
         for glob in globs:
             matches = re.compile(fnmatch.translate(glob.replace("[", "[[]"))).match
             found = [cell for cell in self.cells if cell.job == glob or matches(cell.id)]
+            found += dict.fromkeys(cell.lister for cell in found if cell.lister)
+            # What a lister has yet to list may match too.
+            jobs = re.sub(r"\*.*", "*", glob.partition("[")[0])
+            unlisted = (each for each in self.listers if not self.has_listed(each))
+            found += [each for each in unlisted if fnmatch.fnmatchcase(each.job.partition(".")[0], jobs)]
             if not found:
                 known = [cell.id for cell in self.cells] if "[" in glob else self.spec.jobs
                 raise BadInput(f"no cell of {self.file} matches `{glob}`{nearest(glob, known)}")
@@ -85,6 +130,7 @@ class Campaign:
     def one(self, name: str) -> Cell:
         """The cell with this id, or the only one that it matches as a glob."""
         found = [cell for cell in self.cells if cell.id == name] or self.matching([name])
+        found = [cell for cell in found if not cell.is_lister] or found
         if len(found) > 1:
             raise BadInput(f"`{name}` matches {len(found)} cells, such as {found[0].id}; name one")
         return found[0]

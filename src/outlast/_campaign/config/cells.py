@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from outlast._campaign.config.listers import is_lister
 from outlast._campaign.config.parse import Mistake, nearest
-from outlast._campaign.config.spec import Job, Need, Values, texts
+from outlast._campaign.config.spec import Job, Need, Value, Values, texts
 from outlast._ledger.campaign.rows import Stage
 
 
@@ -22,9 +23,14 @@ class Cell(Struct, eq=False):
     partition: str = "local"
     build_partition: str = "local"
     needs: tuple["Group", ...] = ()
+    lister: "Cell | None" = None  # the cell whose command gave one of its values
 
     def __repr__(self) -> str:
         return self.id
+
+    @property
+    def is_lister(self) -> bool:
+        return is_lister(self.job)
 
     @property
     def main_stage(self) -> Stage:
@@ -53,9 +59,8 @@ class Group(Struct, eq=False):
 
 def expand(name: str, job: Job) -> list[Cell]:
     cells: dict[str, Cell] = {}
-    for params in itertools.chain(_product(job), job.include):
-        pairs = ",".join([f"{axis}={params[axis].text}" for axis in sorted(params)])
-        cell = Cell(f"{name}[{pairs}]" if pairs else name, name, job, params)
+    for params in itertools.chain(_not_excluded(job, _product(job)), job.include):
+        cell = _cell(name, job, params)
         if cells.setdefault(cell.id, cell) is not cell:
             key = "include" if any(params is extra for extra in job.include) else "matrix"
             raise Mistake(f"jobs.{name}.{key}", f"duplicate cell {cell.id}")
@@ -64,29 +69,57 @@ def expand(name: str, job: Job) -> list[Cell]:
     return list(cells.values())
 
 
+def expand_listed(name: str, job: Job, values: Mapping[Cell, Sequence[str]]) -> list[Cell]:
+    """`values` is by lister. There may be no cells yet."""
+    (listed,) = job.listed_axes
+    cells: dict[str, Cell] = {}
+    for lister, own in values.items():
+        rows = (
+            {axis: Value(text) if axis == listed else lister.params[axis] for axis in job.matrix}
+            for text in own
+        )
+        for params in _not_excluded(job, rows):
+            cell = _cell(name, job, params)
+            cells.setdefault(cell.id, cell).lister = lister
+    for params in job.include:
+        cells.setdefault((cell := _cell(name, job, params)).id, cell)
+    return list(cells.values())
+
+
+def _cell(name: str, job: Job, params: Values) -> Cell:
+    pairs = ",".join([f"{axis}={params[axis].text}" for axis in sorted(params)])
+    return Cell(f"{name}[{pairs}]" if pairs else name, name, job, params)
+
+
 def _product(job: Job) -> Iterator[Values]:
-    if job.include and not job.matrix:
-        return
+    if job.matrix or not job.include:
+        for values in itertools.product(*job.written_axes.values()):
+            yield dict(zip(job.matrix, values, strict=True))
+
+
+def _not_excluded(job: Job, rows: Iterator[Values]) -> Iterator[Values]:
     excluded: dict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
     for match in job.exclude:
         axes = tuple(sorted(match))
         excluded[axes].add(_key(match, axes))
-    for values in itertools.product(*job.matrix.values()):
-        params = dict(zip(job.matrix, values, strict=True))
-        if not excluded or not any(_key(params, axes) in keys for axes, keys in excluded.items()):
-            yield params
+    if not excluded:
+        return rows
+    return (row for row in rows if not any(_key(row, axes) in keys for axes, keys in excluded.items()))
 
 
 def _key(params: Values, axes: Sequence[str]) -> tuple[str, ...]:
     return tuple([params[axis].text for axis in axes])
 
 
-def join(cells: Sequence[Cell], need: Need, by_job: Mapping[str, Sequence[Cell]]) -> None:
-    """Give each of `cells`, which are one job's, its group of `need.job`."""
+def join(cells: Sequence[Cell], need: Need, by_job: Mapping[str, Sequence[Cell]], *, listed: bool) -> None:
+    """Give each of `cells`, which are one job's, its group of `need.job`.
+
+    If that job is `listed`, the group may be empty. The need of its lister then stands in for it.
+    """
     key = f"jobs.{cells[0].job}.needs"
     known = dict.fromkeys(axis for cell in by_job[need.job] for axis in cell.params)
     for axis in need.where:
-        if axis not in known:
+        if axis not in known and not listed:
             raise Mistake(key, f"`{need.job}` has no axis `{axis}`{nearest(axis, known)}")
     candidates = _Candidates(by_job[need.job], need.where)
     joined = [axis for axis in known if axis not in need.where]
@@ -96,7 +129,7 @@ def join(cells: Sequence[Cell], need: Need, by_job: Mapping[str, Sequence[Cell]]
         values = _key(cell.params, shared)
         if (group := groups.get((shared, values))) is None:
             group = groups[shared, values] = Group(need.job, candidates.agreeing(cell.params, shared))
-            if not group.cells:
+            if not group.cells and not listed:
                 raise Mistake(key, f"no cell of `{need.job}` matches {cell.id}")
         cell.needs += (group,)
 

@@ -99,6 +99,8 @@ class Fingerprints:
             "setup": job.setup,
             "teardown": job.teardown,
             "check": job.check,
+            "results": sorted(listed(job.results)),
+            "skip_exit": job.skip_exit,
             "cleanup": job.cleanup,
             "shell": shell_words(job),
             "workdir": job.workdir,

@@ -26,6 +26,7 @@ _TABLES: dict[str, type[spec.Table]] = {
     "breaker": spec.Breaker,
     "needs": spec.Need,
     "notify": spec.Notify,
+    "matrix": spec.Listed,
 }
 _CHOICES = {
     "scheduler": "neither 'local' nor 'slurm'",

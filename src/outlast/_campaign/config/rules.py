@@ -30,7 +30,7 @@ def check(spec: Spec) -> list[str]:
     cells = 0
     for name, job in spec.jobs.items():
         _check_job(f"jobs.{name}", job)
-        cells += math.prod(map(len, job.matrix.values())) if job.matrix or not job.include else 0
+        cells += math.prod(map(len, job.written_axes.values())) if job.matrix or not job.include else 0
         cells += len(job.include)
         if cells > MOST_CELLS:
             raise Mistake(f"jobs.{name}.matrix", f"a campaign may have at most {MOST_CELLS:,} cells")
@@ -80,6 +80,8 @@ def _check_job(key: str, job: Job) -> None:
         "metrics",
         "ladder",
         "warmup",
+        "results",
+        "skip_exit",
         "interleave",
     ):
         if getattr(job, name) and not job.run:
@@ -102,6 +104,13 @@ def _check_job(key: str, job: Job) -> None:
         _check_origin(f"{key}.metrics.{name}", name, metric)
         _check_metric(f"{key}.metrics.{name}", metric)
     _check_precision(key, job)
+    for pattern in listed(job.results):
+        _check_in_output(f"{key}.results", pattern, "*.xml")
+
+
+def _check_in_output(key: str, path: str, example: str) -> None:
+    if path.startswith(("/", "$")) or ".." in path.split("/"):
+        raise Mistake(key, f"is a path below $OUTLAST_OUTPUT, such as `{example}`")
 
 
 def _check_precision(key: str, job: Job) -> None:
@@ -118,7 +127,7 @@ def _check_precision(key: str, job: Job) -> None:
 
 def _check_axes(key: str, job: Job) -> None:
     _check_variables(f"{key}.matrix", job.matrix)
-    for axis, values in job.matrix.items():
+    for axis, values in job.written_axes.items():
         if not values:
             raise Mistake(f"{key}.matrix.{axis}", "an axis needs at least one value")
     for index, extra in enumerate(job.include):
@@ -155,8 +164,7 @@ def _check_origin(key: str, name: str, metric: Metric) -> None:
         if not _compile(f"{key}.pattern", metric.pattern).groups:
             raise Mistake(f"{key}.pattern", r"needs a group around the number, as in 'ops=(\S+)'")
     elif metric.file:
-        if metric.file.startswith(("/", "$")) or ".." in metric.file.split("/"):
-            raise Mistake(f"{key}.file", "is a path below $OUTLAST_OUTPUT, such as `result.json`")
+        _check_in_output(f"{key}.file", metric.file, "result.json")
     elif name not in BUILT_IN:
         raise Mistake(key, f"needs a `pattern` or a `file`, unless it is one of {', '.join(BUILT_IN)}")
 

@@ -145,10 +145,16 @@ class Need(Table):
     where: Values = {}
 
 
+class Listed(Table):
+    """An axis whose values a command prints, one a line, once the job's needs have passed."""
+
+    command: Script
+
+
 class Job(Table):
     """Commands, and the matrix of cells to run them for."""
 
-    matrix: Annotated[dict[str, list[Value]], _help("Axes, which commands see as variables.")] = {}
+    matrix: Annotated[dict[str, list[Value] | Listed], _help("Axes, which commands see as variables.")] = {}
     exclude: Annotated[list[Values], _help("Cells that match one of these are left out.")] = []
     include: Annotated[list[Values], _help("Further cells.")] = []
     needs: Annotated[list[str | Need], _help("Jobs whose cells must pass first, joined on shared axes.")] = []
@@ -168,6 +174,10 @@ class Job(Table):
     expect: Annotated[str | list[str], _help("Patterns that a line of the output must match.")] = []
     reject: Annotated[str | list[str], _help("Patterns that no line of the output may match.")] = []
     metrics: dict[str, Metric] = {}
+    results: Annotated[Script | list[Script], _help("Globs of JUnit files in $OUTLAST_OUTPUT.")] = []
+    skip_exit: Annotated[
+        Annotated[int, Meta(ge=1, le=255)] | None, _help("The exit status of a run that is skipped.")
+    ] = None
 
     repeats: Annotated[Count, _help("Passing runs wanted.")] = 1
     precision: Annotated[
@@ -209,6 +219,14 @@ class Job(Table):
     def passes_wanted(self) -> int:
         """At least."""
         return self.repeats if self.run else 1
+
+    @property
+    def listed_axes(self) -> dict[str, Listed]:
+        return {axis: values for axis, values in self.matrix.items() if isinstance(values, Listed)}
+
+    @property
+    def written_axes(self) -> dict[str, list[Value]]:
+        return {axis: values for axis, values in self.matrix.items() if isinstance(values, list)}
 
     @property
     def most_repeats(self) -> int:

@@ -19,7 +19,10 @@ import psutil
 
 from outlast._campaign.backends.interface import Backend, Command, Ending, Progress, StillQueued
 from outlast._campaign.backends.registry import Backends
+from outlast._campaign.config import listers
 from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.rules import MOST_CELLS
+from outlast._campaign.config.spec import listed
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
@@ -27,7 +30,8 @@ from outlast._campaign.engine.work import Work, command_for
 from outlast._campaign.events import AttemptEnded, AttemptQueued, AttemptStarted, Emit, Noted, Warned
 from outlast._campaign.state import output
 from outlast._campaign.state.readings import Search, complete
-from outlast._ledger.campaign.rows import Attempt, Fault, Folder, Stage
+from outlast._campaign.state.words import failed_tests
+from outlast._ledger.campaign.rows import Attempt, Fault, Folder, Listing, Stage, TestCase, TestResults
 from outlast._system.errors import Exit
 from outlast._system.quantities import format_duration
 
@@ -205,16 +209,25 @@ class Attempts:
 
     async def _judge(self, work: Work, attempt: Attempt, ending: Ending, slot: Slot) -> None:
         job = work.cell.spec
-        outcome, reason = ending.outcome, ending.reason
+        outcome: str = ending.outcome
+        reason = ending.reason
         values: dict[str, float] = {}
-        fault = None
+        fault = listing = None
         attempt.seconds = ending.seconds and round(ending.seconds, 6)
         if usage := ending.usage:
             attempt.machine, attempt.load = self._ledger.machine(usage), usage.load
             attempt.cpu_seconds = usage.cpu_seconds and round(usage.cpu_seconds, 6)
             attempt.peak_bytes = usage.peak_bytes
         self._refuse_full_disk()
-        if outcome == "passed" and attempt.stage == Stage.RUN and attempt.repeat:
+        is_run = attempt.stage == Stage.RUN
+        if is_run and job.skip_exit and ending.status == job.skip_exit:
+            outcome = "skipped"
+        elif is_run and job.results and attempt.repeat and outcome in ("passed", "failed"):
+            outcome, reason = await self._read_tests(work, attempt, ending, slot)
+        elif work.cell.is_lister and outcome == "passed":
+            reason, listing = self._read_listing(work, attempt)
+            outcome = "failed" if reason else "passed"
+        if outcome == "passed" and is_run and attempt.repeat:
             if job.expect or job.reject or job.metrics:
                 reason, values = await self._scan(work, attempt, slot)
                 fault = Fault.OUTPUT.value if reason else None
@@ -227,8 +240,36 @@ class Attempts:
                     outcome, reason, fault = "cancelled", change, None
         reason = reason and reason.encode(errors="backslashreplace").decode()  # a path may be any bytes
         attempt.outcome, attempt.reason, attempt.fault, attempt.waiting = outcome, reason, fault, None
+        if outcome == "passed" and listing:
+            self._ledger.save_listing(listing)
         if outcome == "passed" and values:
             attempt.metrics = msgspec.json.encode(values).decode()
+
+    async def _read_tests(
+        self, work: Work, attempt: Attempt, ending: Ending, slot: Slot
+    ) -> tuple[str, str | None]:
+        """The run's outcome and reason, once its JUnit files have had their say."""
+        from outlast._campaign.state import junit  # its XML parser is of no use to most campaigns
+
+        folder, globs = self._campaign.folder.output(attempt.id), listed(work.cell.spec.results)
+        with _at_most_briefly(slot):
+            problem, found = await self._backends.supervisors.call(junit.read, folder, globs)
+        self._ledger.save(TestResults.pack(attempt.id, found))
+        cases = [TestCase(*each) for each in found]
+        if reason := failed_tests(cases) or ending.reason or problem:
+            return "failed", reason
+        if all(case.outcome == "skipped" for case in cases):
+            return "skipped", "all its tests were skipped"
+        return "passed", None
+
+    def _read_listing(self, work: Work, attempt: Attempt) -> tuple[str | None, Listing | None]:
+        campaign = self._campaign
+        path = f"{campaign.folder.output(attempt.id)}/{listers.VALUES}"
+        try:
+            values = listers.read_values(path, MOST_CELLS // len(campaign.listers))
+        except ValueError as error:
+            return f"the command {error}", None
+        return None, Listing(campaign.listing_id(work.cell), attempt.fingerprint, "\n".join(values))
 
     async def _scan(self, work: Work, attempt: Attempt, slot: Slot) -> output.Reading:
         folder, job = self._campaign.folder, work.cell.spec

@@ -64,6 +64,14 @@ class OnDemandBuilder:
         culprits = await asyncio.gather(*(self._provide(cell, work, asker) for cell in needed_by(work.cell)))
         return next(filter(None, culprits), None)
 
+    async def list_values(self, lister: Cell, scope: Scope, rank: int, asker: Cell) -> Work | None:
+        """Run a lister whose list the ledger lacks. Returns it, or a need, if that failed."""
+        work = self.work(lister, scope, rank)
+        if work.passed and work.state.fingerprint not in self._under_way:
+            forget_passes(work.state)
+            self._ledger.save(work.state)
+        return await self._provide(lister, work, asker)
+
     async def _provide(self, cell: Cell, dependant: Work, asker: Cell) -> Work | None:
         scope = dependant.scope
         fingerprint = scope.fingerprint(cell)

@@ -11,10 +11,10 @@ import msgspec
 from outlast._campaign.backends.interface import Usage
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
-from outlast._campaign.config.fingerprints import Fingerprints, digest
+from outlast._campaign.config.fingerprints import Fingerprints, Scope, digest
 from outlast._campaign.config.inputs import Snapshot
 from outlast._campaign.engine.work import Work
-from outlast._ledger.campaign.rows import Attempt, CellRow, Machine
+from outlast._ledger.campaign.rows import Attempt, CellRow, Listing, Machine
 from outlast._ledger.campaign.writer import Row, Writer
 
 _LAZY_COMMIT = 0.02  # seconds that a result waits for the next start, to share its commit
@@ -43,6 +43,20 @@ class Ledger(Writer):
             row = self.rows[cell.id] = CellRow(cell.id, cell.job, params, "")
             self.save(row)
         return row
+
+    @cached_property
+    def lists(self) -> dict[str, Listing]:
+        """Like `listings`, with what has not been committed yet."""
+        return self.listings()
+
+    def save_listing(self, listing: Listing) -> None:
+        self.lists[listing.id] = listing
+        self.save(listing)
+
+    def holds_listing(self, campaign: Campaign, lister: Cell, scope: Scope) -> bool:
+        """Only a lister's last list is kept, which may be of another commit."""
+        listing = self.lists.get(campaign.listing_id(lister))
+        return listing is not None and listing.fingerprint == scope.fingerprint(lister)
 
     def machine(self, usage: Usage) -> int:
         if (fields := (usage.host, usage.cpu, usage.governor, usage.kernel)) not in self._machines:

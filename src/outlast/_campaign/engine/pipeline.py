@@ -202,7 +202,11 @@ class Pipeline:
             self.handle(model.Added(units))
 
     def _end(self, work: Work) -> None:
-        if not work.scope.trial and (work.passed or work.state.reason):
+        if (
+            not work.scope.trial
+            and not cell_state.is_skipped(work.state)
+            and (work.passed or work.state.reason)
+        ):
             self._emit(CellConcluded(work.cell, work.state))
         self.withdraw(work)
         work.end()
@@ -261,12 +265,15 @@ class Pipeline:
         self._ledger.save(attempt, work.state)
         result = ResultCommitted(attempt, work.cell, work.passes_wanted)
         self._ledger.after_commit(partial(self._emit, result))
-        outcome = model.Outcome(attempt.outcome)
+        outcome = model.Outcome("passed" if attempt.outcome == "skipped" else attempt.outcome)
         if step.then:
             self._cleaned(work, attempt)
             step.then()
         elif attempt.outcome == "passed":
             outcome = self._passed(step, unit, attempt)
+        elif attempt.outcome == "skipped":
+            cell_state.count_skip(work.state, attempt)
+            self._end(work)
         elif attempt.outcome == "cancelled" and step.sequel is _Sequel.GOES_ON and not work.outdated:
             step.sequel = _Sequel.REPLACED  # the last runner cancelled it, or an input was written
             self.start([work])

@@ -26,11 +26,12 @@ class Rotation:
     ]  # gets each cell whose turn has come, and a number that grows with each
     _turns_left: int | None
     _rounds: int | None
+    _taken: Mapping[str, int]  # by cell id: turns from before the cells were listed anew
 
     def __post_init__(self) -> None:
         cells = self._cells
         self._positions = {cell: position for position, cell in enumerate(cells)}
-        self._turns: Counter[Cell] = Counter()
+        self._turns = Counter({cell: self._taken.get(cell.id, 0) for cell in cells})
         self._clock = count()
         first = _resume(cells, self._resume_at)
         self._ranks = OrderedDict((cell, next(self._clock)) for cell in (*cells[first:], *cells[:first]))
@@ -85,7 +86,7 @@ class Rotation:
 
 
 def _resume(cells: Sequence[Cell], place: Place | None) -> int:
-    if place is None:
+    if place is None or not cells:
         return 0
     positions = {cell.id: position for position, cell in enumerate(cells)}
     if place.last in positions:

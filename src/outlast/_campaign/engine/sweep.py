@@ -1,6 +1,7 @@
 """One sweep: cells start once their needs have passed, and are cleaned up once their dependants have."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -25,8 +26,10 @@ class Sweep:
     _scope: Scope
     _states: Mapping[Cell, CellState]  # of all the campaign's cells, in the file's order
     _to_do: Sequence[Cell]
+    _cleans: bool = True  # not while cells that will need these folders have yet to be listed
 
     def __post_init__(self) -> None:
+        self._places = self._longest_first()
         self._works = {cell: self._work(cell) for cell in self._to_do}
         self._groups_of = memberships(self._states)
         self._waiting = Waiting(self._to_do, self._groups_of)
@@ -72,9 +75,27 @@ class Sweep:
         for cell in reversed(passed):
             self._clean_if_unused(cell)
 
+    def _longest_first(self) -> dict[Cell, int]:
+        """Listed cells have no order that the user chose, so they swap places. New ones may be the longest."""
+        by_job = defaultdict(list)
+        for cell in self._to_do:
+            if cell.lister:
+                by_job[cell.job].append(cell)
+        places: dict[Cell, int] = {}
+        for cells in by_job.values():
+            longest = sorted(cells, key=lambda cell: -(self._ledger.last_seconds(cell.id) or math.inf))
+            places |= zip(longest, sorted(cell.index for cell in cells), strict=True)
+        return places
+
     def _work(self, cell: Cell) -> Work:
         state = self._states[cell]
-        return Work(cell, self._scope, state, self._ended, state.tries * len(self._states) + cell.index)
+        return Work(
+            cell,
+            self._scope,
+            state,
+            self._ended,
+            state.tries * len(self._states) + self._places.get(cell, cell.index),
+        )
 
     def _passed(self, cell: Cell) -> bool:
         return has_passed(cell, self._states[cell]) and cell not in self._still_running
@@ -107,7 +128,7 @@ class Sweep:
     def _clean_if_unused(self, cell: Cell) -> bool:
         if cell in self._cleaning or any(self._users_left[group] for group in self._groups_of.get(cell, ())):
             return False
-        if not self._passed(cell) or not self._has_folder(cell):
+        if not self._cleans or not self._passed(cell) or not self._has_folder(cell):
             return False
         self._cleaning.add(cell)
         self._pipeline.clean(self._work(cell), partial(self._done_using, cell))

@@ -11,7 +11,7 @@ from outlast._campaign.engine.builder import OnDemandBuilder
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.source import GitError, Sources
 from outlast._campaign.engine.work import Work
-from outlast._campaign.state.cell_state import forget_tries, start_over
+from outlast._campaign.state.cell_state import forget_tries, is_skipped, start_over
 from outlast._campaign.state.history import is_conclusive
 from outlast._campaign.state.loading import latest_set
 from outlast._campaign.state.readings import Readings
@@ -46,8 +46,10 @@ class Trials:
             return stored.popleft()
         work = self._work(commit)
         state = work.state
-        if not state.reason or state.outcome == "lost":
+        if not (state.reason or is_skipped(state)) or state.outcome == "lost":
             await self._make(work, commit)
+        if is_skipped(state):
+            raise RunFailed(commit, "it was skipped", conclusive=False)
         if not work.passed:
             raise RunFailed(commit, state.reason or "it was cancelled", is_conclusive(self._cell, state))
         await self._ledger.committed()

@@ -144,7 +144,8 @@ def _variables(campaign: Campaign, work: Work, attempt: Attempt) -> dict[str, st
     }
     stages = defaultdict(list)
     for need in needed_by(cell):
-        stages[need.job].append(folder.stage(need.job, work.scope.fingerprint(need)))
+        if not need.is_lister:
+            stages[need.job].append(folder.stage(need.job, work.scope.fingerprint(need)))
     for job, paths in stages.items():
         env[f"OUTLAST_STAGE_{variable_suffix(job)}"] = "\n".join(paths)
     for name, commit in commits_of(work.scope.revision).items():

@@ -19,6 +19,7 @@ class State(StrEnum):
     """A cell's state in one word, as `status` shows it."""
 
     PASSED = "passed"
+    SKIPPED = "skipped"
     FAILED = "failed"
     SPENT = "spent"
     BLOCKED = "blocked"
@@ -42,6 +43,17 @@ def count_pass(state: CellState, attempt: Attempt) -> None:
     state.runs = state.passes if attempt.stage == Stage.RUN else 0
     # Only a whole set makes up for one that broke a bound.
     state.tries, state.reason = state.broken_sets, None
+
+
+def count_skip(state: CellState, attempt: Attempt) -> None:
+    """The cell is done, whatever its repeats."""
+    _conclude(state, attempt)
+    state.passes, state.runs, state.samples = 0, 0, None
+    forget_tries(state)
+
+
+def is_skipped(state: CellState) -> bool:
+    return state.outcome == "skipped"
 
 
 def judge_bounds(job: Job, state: CellState, attempt: Attempt, *, whole: bool) -> bool:
@@ -104,6 +116,8 @@ def forget_passes(state: CellState) -> None:
     """The cell is to be made again, from an empty folder."""
     state.passes, state.runs, state.samples = 0, 0, None
     state.folder, state.next_rung = Folder.GONE, 1
+    if is_skipped(state):
+        state.outcome = None
 
 
 def start_over(state: CellState) -> None:
@@ -113,13 +127,14 @@ def start_over(state: CellState) -> None:
 
 
 def has_passed(cell: Cell, state: CellState) -> bool:
+    """Or has been skipped: nothing is left to do, and its dependants may go on."""
     return is_whole(cell.spec, state, state.passes)
 
 
 def is_whole(job: Job, state: CellState, repeats: int) -> bool:
     """Whether its first `repeats` samples are all that the job wants."""
     if repeats < job.passes_wanted:
-        return False
+        return is_skipped(state)
     return job.precision is None or repeats >= job.most_repeats or not imprecise(job, state, repeats)
 
 

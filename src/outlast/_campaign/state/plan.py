@@ -51,7 +51,7 @@ def make_plan(
 
     def is_to_do(cell: Cell, needed: bool) -> bool:
         if has_passed(cell, states[cell]) and (not needed or serves(cell)):
-            left_out[State.PASSED] += 1
+            left_out[State.PASSED] += not cell.is_lister
         elif spent(cell):
             left_out[State.SPENT] += 1
         elif cell in hopeless:

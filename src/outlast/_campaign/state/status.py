@@ -19,7 +19,16 @@ from outlast._campaign.state.loading import Loader
 from outlast._campaign.state.words import counted, describe_job, on_rung, spread
 from outlast._ledger.campaign import locks
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Attempt, CellState, Change, Folder, Machine, Stage, commit_of
+from outlast._ledger.campaign.rows import (
+    Attempt,
+    CellState,
+    Change,
+    Folder,
+    Machine,
+    Stage,
+    TestCase,
+    commit_of,
+)
 
 _UNKNOWN = Machine(0, "", "", "", "")
 
@@ -57,6 +66,11 @@ class CellStatus(Struct):
         }
 
     @property
+    def is_shown(self) -> bool:
+        """A lister is outlast's own cell, and of no interest once it has passed."""
+        return self.state is not State.PASSED or not self.cell.is_lister
+
+    @property
     def is_whole(self) -> bool:
         """It has all its samples. So has a set that broke a bound, which is the very one that people look for."""
         stored = self.stored
@@ -77,6 +91,8 @@ class CellStatus(Struct):
                 notes.append(on_rung(stored.outcome or "", stored.rung, len(job.ladder)))
             elif stored.stage == Stage.BUILD and job.run:
                 notes.append("build")
+        elif self.state is State.PENDING and self.cell.is_lister:
+            notes.append("its values have yet to be listed")
         if self.state is not State.RUNNING and self.reason:
             notes = [": ".join([*notes, self.reason])]
         if stored.tries and self.state is not State.PASSED:
@@ -121,7 +137,7 @@ def assess(
         if attempt:
             state = State.RUNNING
         elif has_passed(cell, stored):
-            state = State.PASSED
+            state = State.SKIPPED if cell_state.is_skipped(stored) else State.PASSED
         elif cell_state.is_spent(cell, stored):
             state = State.SPENT
         elif cell in blocked:
@@ -177,6 +193,11 @@ class Status:
 
     def latest_attempts(self, cell: Cell) -> Iterator[Attempt]:
         return map(self._as_judged, self.ledger.latest_attempts(cell.id))
+
+    def tests(self, status: CellStatus) -> list[TestCase]:
+        """Those of the run that its state rests on."""
+        rests = status.stored.attempt and (status.stored.reason or has_passed(status.cell, status.stored))
+        return self.ledger.tests(status.stored.attempt or 0) if status.cell.spec.results and rests else []
 
     def _as_judged(self, attempt: Attempt) -> Attempt:
         """By today's keys, if it ran today's commands."""

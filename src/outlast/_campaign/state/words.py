@@ -2,13 +2,15 @@
 
 import re
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 
 from outlast._campaign.config.spec import RATE_UNIT, SIZE_UNIT, TIME_UNIT, Metric
-from outlast._ledger.campaign.rows import Attempt
+from outlast._ledger.campaign.rows import Attempt, TestCase
 
 SPREAD = "Values are medians, ± the standard deviation of their n samples as a share of the mean."
 
+_MOST_NAMED = 5
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -56,6 +58,21 @@ def change(ratio: float, metric: Metric) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
+
+
+def failed_tests(cases: Sequence[TestCase]) -> str | None:
+    if not (failed := [case for case in cases if case.outcome == "failed"]):
+        return None
+    names = ", ".join(f"{case.title:.100}" for case in failed[:_MOST_NAMED])
+    if len(failed) == 1 and failed[0].message:
+        names += f" ({' '.join(failed[0].message.split()):.200})"
+    more = f" and {len(failed) - _MOST_NAMED:,} more" * (len(failed) > _MOST_NAMED)
+    return f"{len(failed):,} of {counted(len(cases), 'test')} failed: {names}{more}"
+
+
+def tally_tests(cases: Sequence[TestCase]) -> str:
+    counts = Counter(case.outcome for case in cases)
+    return f"tests: {', '.join(f'{count:,} {outcome}' for outcome, count in sorted(counts.items()))}"
 
 
 def on_rung(outcome: str, rung: int, rungs: int) -> str:

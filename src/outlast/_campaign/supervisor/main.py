@@ -22,8 +22,8 @@ from outlast._campaign.supervisor.output import logged_to
 from outlast._system import framing, processes
 from outlast._system.reaper import Reaper, reap
 
-# The outcome, the reason for a failure, seconds, seconds of CPU, and bytes of memory at the peak.
-Ended = tuple[str, str | None, float | None, float | None, int | None]
+# The outcome, the reason for a failure, the exit status, seconds, seconds of CPU, and bytes of memory at the peak.
+Ended = tuple[str, str | None, int | None, float | None, float | None, int | None]
 
 CANCEL = ("cancel",)
 
@@ -129,12 +129,12 @@ class Supervisor:
             start = time.monotonic()
             pid = processes.start_session(argv, env=env, stdout=output, stderr=output)
         except OSError as error:
-            return "failed", f"could not start: {error.filename}: {error.strerror}", None, None, None
+            return "failed", f"could not start: {error.filename}: {error.strerror}", None, None, None, None
         outcome, code, seconds, used = self._wait(pid, start, timeout)
         reason = f"{'killed by ' * (code < 0)}{processes.describe_exit(code)}" if code else None
         if used is None:
-            return outcome, reason, seconds, None, None
-        return outcome, reason, seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024
+            return outcome, reason, code, seconds, None, None
+        return outcome, reason, code, seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024
 
     def _wait(
         self, pid: int, start: float, timeout: float | None

@@ -18,7 +18,11 @@ MOST_METRICS = 12  # on one line; a benchmark tool's file may give hundreds
 
 def describe_stage(attempt: Attempt, cell: Cell, repeats: int) -> str:
     """What sets an attempt apart from its cell's others."""
-    words = [] if attempt.stage == Stage.RUN else [attempt.stage]
+    words = (
+        []
+        if attempt.stage == Stage.RUN
+        else ["list" if cell.is_lister and attempt.stage == Stage.BUILD else attempt.stage]
+    )
     if not attempt.repeat:
         words.append("warm-up")
     elif attempt.stage == Stage.RUN and (attempt.repeat > repeats or cell.spec.precision or attempt.trial):

@@ -30,6 +30,7 @@ _STYLES = {
     "spent": "bold red",
     "running": "cyan",
     "pending": "dim",
+    "skipped": "dim",
 }
 _MOST_RUNNING = 8
 _MOST_ROWS = 200

@@ -14,10 +14,13 @@ from outlast._ledger.campaign.rows import (
     CellState,
     Change,
     FirstDefinition,
+    Listing,
     Machine,
     Notice,
     Place,
     SweepRow,
+    TestCase,
+    TestResults,
 )
 from outlast._ledger.database import LedgerError, is_damage, open_ledger
 
@@ -116,6 +119,18 @@ class Reader:
 
     def notices(self, file: str) -> list[Notice]:
         return [Notice(*row) for row in self._rows("SELECT * FROM notices WHERE file = ?", file)]
+
+    def tests(self, attempt: int) -> list[TestCase]:
+        rows = self._rows("SELECT * FROM test_results WHERE id = ?", attempt)
+        return TestResults(*rows[0]).cases if rows else []
+
+    def listings(self) -> dict[str, Listing]:
+        return {row[0]: Listing(*row) for row in self._rows("SELECT * FROM listings")}
+
+    def last_seconds(self, cell: str) -> float | None:
+        """How long its latest run took, of whatever definition and commit."""
+        query = "SELECT seconds FROM attempts WHERE cell = ? AND stage = 'run' AND seconds NOTNULL ORDER BY id DESC"
+        return next((seconds for (seconds,) in self._rows(f"{query} LIMIT 1", cell)), None)
 
     def _attempts(self, condition: str, *parameters: object) -> list[Attempt]:
         return [Attempt(*row) for row in self._rows(f"SELECT * FROM attempts WHERE {condition}", *parameters)]

@@ -1,6 +1,9 @@
 """The tables of a campaign's ledger, and a type for the rows of each. Fields are in the columns' order."""
 
+import zlib
+from collections.abc import Sequence
 from enum import StrEnum
+from typing import Any, Self
 
 from msgspec import Struct, json
 
@@ -66,6 +69,8 @@ FORMAT = Format(
                 id INTEGER PRIMARY KEY, file TEXT NOT NULL, event TEXT NOT NULL, cell TEXT NOT NULL,
                 details TEXT NOT NULL, sent INTEGER NOT NULL
             )""",
+            "CREATE TABLE test_results (id INTEGER PRIMARY KEY, packed BLOB NOT NULL)",
+            "CREATE TABLE listings (id TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, lines TEXT NOT NULL)",
             """INSERT INTO first_definitions (job, definition, used)
                 SELECT job, definition, max(attempts.id) FROM attempts JOIN cells ON cells.id = cell
                 GROUP BY job, definition""",
@@ -280,3 +285,40 @@ class Notice(Struct):
     cell: str
     details: str  # JSON
     sent: bool = False
+
+
+class TestCase(Struct, array_like=True, gc=False):
+    """One test of a run's JUnit files."""
+
+    classname: str
+    name: str
+    outcome: str  # passed, failed or skipped
+    seconds: float
+    message: str
+
+    @property
+    def title(self) -> str:
+        return self.name if self.classname in ("", self.name) else f"{self.classname}.{self.name}"
+
+
+class TestResults(Struct):
+    """A run's tests. Packed, since a soak stores thousands of the same names at each turn."""
+
+    id: int  # the attempt's
+    packed: bytes
+
+    @classmethod
+    def pack(cls, attempt: int, cases: Sequence[Sequence[Any]]) -> Self:
+        return cls(attempt, zlib.compress(json.encode(cases)))
+
+    @property
+    def cases(self) -> list[TestCase]:
+        return json.decode(zlib.decompress(self.packed), type=list[TestCase])
+
+
+class Listing(Struct):
+    """The last values that a command gave for an axis."""
+
+    id: str  # the campaign file's name, a space, and the id of the cell that lists them
+    fingerprint: str  # that cell's
+    lines: str

@@ -20,15 +20,28 @@ from outlast._ledger.campaign.rows import (
     CellState,
     Change,
     FirstDefinition,
+    Listing,
     Machine,
     Notice,
     Place,
     SweepRow,
+    TestResults,
 )
 from outlast._ledger.database import open_ledger, transaction
 
 Row = (
-    Attempt | Bisection | CellRow | CellState | Change | FirstDefinition | Machine | Notice | Place | SweepRow
+    Attempt
+    | Bisection
+    | CellRow
+    | CellState
+    | Change
+    | FirstDefinition
+    | Listing
+    | Machine
+    | TestResults
+    | Notice
+    | Place
+    | SweepRow
 )
 
 _QUICK_TO_CHECK = 16 << 20  # bytes; in a larger ledger, damage is found when a query meets it
@@ -49,6 +62,8 @@ _STATEMENTS: dict[type[Row], str] = {
     CellRow: _upsert("cells", CellRow),
     Change: _upsert("changes", Change),
     FirstDefinition: _upsert("first_definitions", FirstDefinition),
+    Listing: _upsert("listings", Listing),
+    TestResults: _upsert("test_results", TestResults),
     Machine: _upsert("machines", Machine),
     Notice: _upsert("notices", Notice),
     Place: _upsert("rotation", Place),

@@ -4,11 +4,13 @@ import itertools
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Literal
 
 from outlast._campaign.config.spec import Value
 from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.status import usage_json
 from outlast._report.campaign.results import Record, Results
+from outlast._report.campaign.tests import titled
 from outlast._report.junit import Case, Verdict, write_junit
 from outlast._report.spreadsheet import Field, as_text, write_csv
 from outlast._report.text import end_of_log, moment, without_colours
@@ -23,8 +25,21 @@ _LAST = ("cpu_time", "peak_memory", "host", "cpu_model", "governor", "kernel", "
 
 
 def junit(results: Results, path: Path) -> None:
-    suites = ((job, (_case(results, each) for each in records)) for job, records in results.jobs.items())
+    suites = (
+        (job, (case for each in records for case in _cases(results, each)))
+        for job, records in results.jobs.items()
+    )
     write_junit(path, results.campaign.file.name, suites)
+
+
+def _cases(results: Results, record: Record) -> Iterator[Case]:
+    """The cell's own, and one for each of its tests. A listed cell that is one test needs no second."""
+    yield _case(results, record)
+    tests = record.tests.get(record.deciding.id, []) if record.deciding else []
+    for title, test in titled(tests) if len(tests) > 1 or not record.cell.lister else ():
+        tag: Literal["failure", "skipped"] = "failure" if test.outcome == "failed" else "skipped"
+        verdicts = [Verdict(tag, test.message or test.outcome)] * (test.outcome != "passed")
+        yield Case(record.cell.id, title, test.seconds, verdicts)
 
 
 def _case(results: Results, record: Record) -> Case:

@@ -100,6 +100,8 @@ class History:
         )
         # The ledger does not say how many repeats were wanted then.
         complete = any(stale or each.repeat >= cell.spec.passes_wanted for each in passes)
+        if last.outcome == "skipped":
+            return Entry(period, MARKS["skipped"], last, [], len(failures), False, stale, [])
         if failures and not since:
             telling = failures[-1]
             mark = attempt_mark(cell, telling)

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from outlast._campaign.config.listers import is_lister
 from outlast._campaign.state.status import count_states, metric_names
 from outlast._ledger.campaign.rows import Attempt, Stage, commits_of
 from outlast._report.campaign import grids, plots
 from outlast._report.campaign.attention import concerns
 from outlast._report.campaign.history import History, attempt_mark
 from outlast._report.campaign.results import NOISY, Record, Results
+from outlast._report.campaign.tests import test_table
 from outlast._report.charts import Chart, Figure
 from outlast._report.gallery import Gallery
 from outlast._report.marks import MARKS, Mark
@@ -205,19 +207,21 @@ class _Pages:
             for age, attempt in enumerate(reversed(record.attempts))
             if age < MOST_ATTEMPTS or attempt.id in linked
         ]
-        needs = itertools.chain.from_iterable(group.cells for group in cell.needs)
+        groups = [group for group in cell.needs if not is_lister(group.job)]
+        needs = itertools.chain.from_iterable(group.cells for group in groups)
         digest, keys = results.fingerprints.definition(cell)
         earlier = (attempt.definition for attempt in attempts if attempt.definition != digest)
         self._page(
             record.page,
             "cell.html",
             record=record,
+            tests=test_table(record),
             metrics=metric_names([record.status]),
             turn=turn,
             timetable=timetable,
             figures=self._cell_figures.get(record, []),
-            needs=[results.records[need.index] for need in itertools.islice(needs, _MOST_NEEDS)],
-            more_needs=max(0, sum(len(group.cells) for group in cell.needs) - _MOST_NEEDS),
+            needs=[results.by_id[need.id] for need in itertools.islice(needs, _MOST_NEEDS)],
+            more_needs=max(0, sum(len(group.cells) for group in groups) - _MOST_NEEDS),
             attempts=[self._attempt(record, attempt) for attempt in attempts],
             definition=json.loads(keys),
             earlier={each: results.definitions[each] for each in earlier},

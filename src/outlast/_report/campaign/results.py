@@ -4,6 +4,7 @@ import contextlib
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
@@ -11,9 +12,10 @@ from outlast._campaign.config.fingerprints import digest
 from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.status import CellStatus, Measure, Status, count_states
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Attempt, Bisection, commit_of
+from outlast._ledger.campaign.rows import Attempt, Bisection, TestCase, commit_of
 from outlast._report.marks import MARKS, Mark, outcome_mark
 
+TESTED_RUNS = 10  # of a cell, whose tests are shown
 NOISY = 0.1  # the repeats' standard deviation over their mean
 
 
@@ -29,6 +31,7 @@ class Record:
     behind: bool  # it passed, but other cells have been on a newer commit since
     attempts: list[Attempt] = field(default_factory=list)  # oldest first, of every definition and commit
     bisections: list[Bisection] = field(default_factory=list)
+    tests: dict[int, list[TestCase]] = field(default_factory=dict)  # by attempt, of its latest runs
 
     @property
     def cell(self) -> Cell:
@@ -109,28 +112,34 @@ class Results:
             self.rows = ledger.cells()
             self.definitions = ledger.definitions()
             self.sweeps = {sweep.id: sweep for sweep in ledger.sweeps()}
+            tests = {
+                each.cell.id: _latest_tests(status, each) for each in status.cells if each.cell.spec.results
+            }
             self.machines = ledger.machines()
             bisections = ledger.bisections()
         self.fingerprints = status.fingerprints
-        self.counts = count_states(status.cells)
+        self.counts = count_states(each for each in status.cells if each.is_shown)
 
         # Other campaign files in the folder share the ledger.
         ids = {cell.id for cell in campaign.cells}
+        shown = {each.cell.id for each in status.cells if each.is_shown}
         own = {sweep.id for sweep in self.sweeps.values() if sweep.file == campaign.file.name}
         self.attempts = [each for each in attempts if each.cell in ids or each.sweep in own]
-        self.bisections = [each for each in bisections if each.cell in ids]
+        self.bisections = [each for each in bisections if each.cell in shown]
 
         self.revision = _newest_revision(self.attempts, status) if campaign.spec.source else ""
         self.records = [
             Record(each, behind=each.state is State.PASSED and each.stored.revision != self.revision)
             for each in status.cells
+            if each.is_shown
         ]
         self.by_id = {record.cell.id: record for record in self.records}
         self.jobs: dict[str, list[Record]] = defaultdict(list)
         for record in self.records:
             self.jobs[record.cell.job].append(record)
+            record.tests = tests.get(record.cell.id, {})
         for attempt in attempts:
-            if attempt.cell in ids:
+            if attempt.cell in self.by_id:
                 self.by_id[attempt.cell].attempts.append(attempt)
         for bisection in self.bisections:
             self.by_id[bisection.cell].bisections.append(bisection)
@@ -145,6 +154,16 @@ class Results:
 
     def is_current(self, cell: Cell, attempt: Attempt) -> bool:
         return self.fingerprints.is_current(cell, attempt)
+
+
+def _latest_tests(status: Status, own: CellStatus) -> dict[int, list[TestCase]]:
+    runs = (
+        each.id for each in status.ledger.latest_attempts(own.cell.id) if each.counts and each.stage == "run"
+    )
+    found = {attempt: status.ledger.tests(attempt) for attempt in sorted(islice(runs, TESTED_RUNS))}
+    if own.stored.attempt and own.stored.attempt not in found:
+        found = {own.stored.attempt: status.tests(own)} | found
+    return {attempt: cases for attempt, cases in found.items() if cases}
 
 
 def _newest_revision(attempts: list[Attempt], status: Status) -> str:

@@ -37,7 +37,7 @@ def _recorded(command: Command, record: Record) -> Ending:
     reason = describe_exit(status)
     if status - 128 in list(signal.Signals):
         reason = f"killed by {describe_exit(128 - status)} ({reason})"
-    return Ending("failed", reason, record.seconds)
+    return Ending("failed", reason, record.seconds, status=status)
 
 
 def without_record(command: Command, job_id: str | None, row: Row | None) -> Ending:

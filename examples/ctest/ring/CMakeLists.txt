@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.21)
+project(ring C)
+enable_testing()
+add_executable(test_ring test_ring.c)
+foreach(name fills wraps cold_start huge_pages)
+  add_test(NAME ${name} COMMAND test_ring ${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()

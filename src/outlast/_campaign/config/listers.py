@@ -1,0 +1,126 @@
+"""Axes whose values come from a command.
+
+Each gets a job of its own, `JOB.AXIS`, whose build is that command. Its cells, the listers, have the job's other axes
+and its needs. So a listing is timed out, tried again and blocked as any cell is, and one that fails fails the sweep.
+"""
+
+import string
+from collections.abc import Iterable
+
+from outlast._campaign.config.parse import Mistake
+from outlast._campaign.config.rules import is_posix_shell, shell_words
+from outlast._campaign.config.spec import Job, Need, Spec
+
+VALUES = "values"  # the file in a lister's $OUTLAST_OUTPUT
+
+_LONGEST_LIST = 10_000_000  # bytes
+
+
+def add_listers(spec: Spec, order: Iterable[str]) -> list[str]:
+    """`order` has each job after its needs. Returns it with the listers."""
+    listers: dict[str, str] = {}  # by job
+    after_listed: set[str] = set()
+    ordered, made = [], {}
+    for name in order:
+        job = spec.jobs[name]
+        for need in job.needed:
+            if need.job in listers or need.job in after_listed:
+                after_listed.add(name)
+            if need.job in listers:
+                _check_need(name, job, need, spec.jobs[need.job])
+                where = {
+                    axis: value for axis, value in need.where.items() if axis in spec.jobs[need.job].matrix
+                }
+                job.needs = [*job.needs, Need(job=listers[need.job], where=where)]
+        if job.listed_axes:
+            axis = _check_listed(name, job, spec, name in after_listed)
+            listers[name] = f"{name}.{axis}"
+            made[listers[name]] = _lister(job, axis)
+            ordered.append(listers[name])
+        ordered.append(name)
+    every = spec.jobs | made
+    spec.jobs = {each: every[each] for name in spec.jobs for each in (listers.get(name), name) if each}
+    return ordered
+
+
+def is_lister(job: str) -> bool:
+    return "." in job
+
+
+def read_values(path: str, most: int) -> list[str]:
+    """Raises `ValueError` for a list that cannot be used, with words that follow "the command"."""
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123
+            content = file.read(_LONGEST_LIST + 1)
+    except FileNotFoundError:
+        content = b""
+    if len(content) > _LONGEST_LIST:
+        raise ValueError("printed more than 10 MB")
+    try:
+        lines = content.decode("utf-8-sig").split("\n")
+    except UnicodeDecodeError:
+        raise ValueError("printed a value that is not UTF-8") from None
+    values = list(dict.fromkeys(line.removesuffix("\r") for line in lines if line.strip()))
+    if not values:
+        raise ValueError("printed nothing")
+    if b"\0" in content:
+        raise ValueError("printed a NUL character; give one value a line")
+    if len(values) > most:
+        raise ValueError(f"printed more than {most:,} values")
+    return values
+
+
+def _axes(job: Job) -> set[str]:
+    return {*job.matrix, *(axis for extra in job.include for axis in extra)}
+
+
+def _check_need(name: str, job: Job, need: Need, needed: Job) -> None:
+    for axis in needed.listed_axes.keys() & {*_axes(job), *need.where}:
+        raise Mistake(
+            f"jobs.{name}.needs", f"cannot join on `{axis}`, which `{need.job}` takes from a command"
+        )
+
+
+def _check_listed(name: str, job: Job, spec: Spec, needs_listed: bool) -> str:
+    axis, *others = job.listed_axes
+    key = f"jobs.{name}.matrix.{axis}"
+    if others:
+        raise Mistake(key, f"only one axis of a job may come from a command, and `{others[0]}` does too")
+    if needs_listed:
+        raise Mistake(key, "cannot come from a command, since an axis of a job that this one needs does")
+    if _names(job.partition, axis) or _names(job.build_partition, axis):
+        raise Mistake(key, "comes from a command, so it cannot choose the partition")
+    for need in job.needed:
+        if axis in _axes(spec.jobs[need.job]) and axis not in need.where:
+            raise Mistake(key, f"comes from a command, so it cannot be shared with `{need.job}`")
+    return axis
+
+
+def _names(template: str, axis: str) -> bool:
+    return axis in string.Template(template).get_identifiers()
+
+
+def _lister(job: Job, axis: str) -> Job:
+    """It has all of the job's setting that does not depend on the axis."""
+    env = {name: value for name, value in job.env.items() if not _names(value.text, axis)}
+    lacking = [axis, *job.env.keys() - env.keys()]
+
+    def is_known(template: str) -> bool:
+        return not any(_names(template, name) for name in lacking)
+
+    lister = Job(
+        matrix=dict(job.written_axes),
+        exclude=[match for match in job.exclude if axis not in match],
+        needs=list(job.needs),
+        build=f'exec > "$OUTLAST_OUTPUT/{VALUES}"\n{job.listed_axes[axis].command}',
+        env=env,
+        workdir=job.workdir if is_known(job.workdir) else ".",
+        inputs=job.inputs,
+        build_timeout=job.build_timeout or job.timeout,
+        max_tries=job.max_tries,
+        build_partition=job.build_partition,
+        build_options=list(filter(is_known, job.build_options)),
+    )
+    if is_posix_shell(shell_words(job)):
+        lister.shell = job.shell
+    return lister

@@ -1,0 +1,101 @@
+"""Reading the JUnit files that a run has left. The runner has a supervisor do it."""
+
+# ruff: noqa: PTH113, PTH118, PTH207 (a supervisor does not load pathlib)
+
+import glob
+import math
+import os
+from collections.abc import Iterator, Sequence
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import iterparse
+
+Case = tuple[str, str, str, float, str]  # as `TestCase` has them
+
+_SUITES = ("testsuites", "testsuite")
+_TROUBLE = ("failure", "error")
+_LONGEST = 1000  # characters of a name or a message
+
+
+def read(folder: str, globs: Sequence[str]) -> tuple[str | None, list[Case]]:
+    """Returns what is wrong with the files, if anything, and the tests of those that could be read."""
+    problems: list[str] = []
+    cases: list[Case] = []
+    names: dict[str, None] = {}
+    for pattern in globs:
+        matches = glob.glob(pattern, root_dir=folder, recursive=True)
+        if not (files := sorted(name for name in matches if os.path.isfile(os.path.join(folder, name)))):
+            problems.append(f"no file in $OUTLAST_OUTPUT matches '{pattern}'")
+        names |= dict.fromkeys(files)
+    for name in names:
+        try:
+            cases += list(_cases(os.path.join(folder, name)))
+        except OSError as error:
+            problems.append(f"{name} cannot be read: {error.strerror}")
+        except DefusedXmlException:
+            problems.append(f"{name} declares XML entities, which are never expanded")
+        except (ParseError, LookupError, ValueError) as error:  # the last two for an encoding, too
+            problems.append(f"{name} is not usable JUnit XML: {error}")
+    if not cases:
+        problems.append("its JUnit files hold no test")
+    return next(iter(problems), None), cases
+
+
+def _cases(path: str) -> Iterator[Case]:
+    """As they come, since tests' output can make a file huge."""
+    above: list[Element] = []
+    claims_trouble = has_trouble = False
+    for event, element in iterparse(path, events=("start", "end")):
+        element.tag = tag = element.tag.rpartition("}")[2]
+        if event == "start":
+            if not above and tag not in _SUITES:
+                raise ValueError(f"it begins with <{tag:.50}>")
+            above.append(element)
+            continue
+        above.pop()
+        if tag == "testcase":
+            case = _case(element, above[-1].get("name", ""))
+        elif tag in _TROUBLE and above[-1].tag in _SUITES:  # outside any test
+            case = ("", above[-1].get("name", "")[:_LONGEST] or "the suite", "failed", 0.0, _message(element))
+        else:
+            claims_trouble |= tag in _SUITES and any(
+                _number(element, kind) for kind in ("failures", "errors")
+            )
+            if tag.startswith("system-"):
+                element.clear()
+            continue
+        has_trouble |= case[2] == "failed"
+        element.clear()
+        yield case
+    if claims_trouble and not has_trouble:
+        raise ValueError("its totals claim failures or errors, but it records none")
+
+
+def _case(element: Element, suite: str) -> Case:
+    trouble = next((child for child in element if child.tag in _TROUBLE), None)
+    skip, status = element.find("skipped"), element.get("status")
+    if trouble is not None or status in ("fail", "failed"):
+        outcome, message = "failed", "" if trouble is None else _message(trouble)
+    elif skip is not None:
+        # CTest also writes <skipped> for a test that it could not start, and counts as failed.
+        unable = (
+            status == "notrun" and element.get("result") is None and not _message(skip).startswith("SKIP_")
+        )
+        outcome, message = "failed" if unable else "skipped", _message(skip)
+    else:
+        outcome, message = "skipped" if status in ("notrun", "disabled") else "passed", ""
+    names = (element.get("classname") or suite)[:_LONGEST], element.get("name", "")[:_LONGEST]
+    return *names, outcome, _number(element, "time"), message
+
+
+def _message(element: Element) -> str:
+    return (element.get("message") or element.text or "").strip()[:_LONGEST]
+
+
+def _number(element: Element, name: str) -> float:
+    try:
+        number = float(element.get(name, "").replace(",", ""))  # Surefire writes 1,234.5
+    except ValueError:
+        return 0.0
+    return number if 0 <= number < math.inf else 0.0

@@ -1,0 +1,54 @@
+"""Reading the JUnit files of a run."""
+
+import pytest
+
+from outlast._campaign.state import junit
+
+
+def read(folder, content, *globs):
+    (folder / "a.xml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return junit.read(str(folder), globs or ["*.xml"])
+
+
+@pytest.mark.parametrize(
+    ("case", "outcome"),
+    [
+        ("/>", "passed"),
+        ("><flakyFailure message='x'/><system-out>failure</system-out></testcase>", "passed"),
+        ("><failure/><rerunFailure/></testcase>", "failed"),
+        ("><skipped/><error>in teardown</error></testcase>", "failed"),
+        ("><skipped/></testcase>", "skipped"),
+        ("status='notrun' result='suppressed'/>", "skipped"),
+        ("status='disabled'/>", "skipped"),
+        ("status='notrun'><skipped message='SKIP_RETURN_CODE=77'/></testcase>", "skipped"),
+        ("status='notrun'><skipped message='Unable to find executable'/></testcase>", "failed"),
+    ],
+)
+def test_each_frameworks_way_to_say_an_outcome(tmp_path, case, outcome):
+    text = f"<testsuites xmlns='urn:x'><testsuite name='s'><testcase name='é' time='1,200.5' {case}</testsuite></testsuites>"
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        problem, (found,) = read(tmp_path, text.encode(encoding))
+        assert (problem, found[:4]) == (None, ("s", "é", outcome, 1200.5))
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("", "a.xml is not usable"),
+        ("<testsuite><testcase name='a'/>", "a.xml is not usable"),
+        ("<html/>", "begins with <html>"),
+        ("<testsuite/>", "hold no test"),
+        ("<testsuite errors='1'><testcase name='a'/></testsuite>", "claim failures"),
+        ("<?xml version='1.0' encoding='none'?><testsuite/>", "not usable"),
+        ("<!DOCTYPE a [<!ENTITY b 'c'>]><testsuite/>", "entities"),
+    ],
+)
+def test_a_file_that_tells_nothing_is_a_problem(tmp_path, text, said):
+    assert said in read(tmp_path, text)[0]
+
+
+def test_each_glob_must_match_and_a_failure_outside_any_test_counts(tmp_path):
+    problem, cases = read(
+        tmp_path, "<testsuite name='s'><error message='no db'/></testsuite>", "*.xml", "**/a*", "b*"
+    )
+    assert "matches 'b*'" in problem and cases == [("", "s", "failed", 0, "no db")]
