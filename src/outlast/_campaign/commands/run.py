@@ -214,11 +214,33 @@ class Run:
                 await self._sources.check_out(target.scope.revision)
         # Others' jobs are left to a sweep that wants them, unless they hold slots that this one is to use.
         if jobs := self._pipeline.adoptable(self._targets[0].scope.fingerprints, self._afresh):
+            jobs = await self._await_users(jobs, to_do)
             chosen = set(cells)
             used = {name for own in to_do for cell in own for name in (cell.partition, cell.build_partition)}
             jobs = [(work, each) for work, each in jobs if work.cell in chosen or each.partition in used]
         self._begin(cells, to_do, jobs, cleans)
         await self._pipeline.drained()
+
+    async def _await_users(
+        self, jobs: list[tuple[Work, Attempt]], to_do: Sequence[Sequence[Cell]]
+    ) -> list[tuple[Work, Attempt]]:
+        """Wait for the jobs of other cells that use a folder which is to be made again. Returns the rest."""
+        remade = {
+            each.states[cell].fingerprint
+            for each, own in zip(self._targets, to_do, strict=True)
+            for cell in own
+        }
+        users = {
+            attempt.id: (work, attempt)
+            for work, attempt in jobs
+            if attempt.fingerprint not in remade
+            and remade.intersection(map(work.scope.fingerprint, needed_by(work.cell)))
+        }
+        if users:
+            self._emit(Noted(f"Waiting for {counted(len(users), 'job')} whose needs are to be built again"))
+            self._begin([], [[] for _ in to_do], list(users.values()), cleans=False)
+            await self._pipeline.drained()
+        return [job for job in jobs if job[1].id not in users]
 
     def _begin(
         self,

@@ -15,6 +15,11 @@ def test_squeue_is_read_defensively():
     ]
 
 
+def test_squeue_from_23_02_gives_the_status_and_the_signal():
+    rows = dialect.parse_squeue("1|a|FAILED|3:0|x\n2|b|FAILED|0:9|x\n")
+    assert [(row.status, row.signal) for row in rows] == [(3, 0), (0, 9)]
+
+
 def test_no_answer_breaks_a_parser():
     for random in seeded(100):
         text = any_text(random, 60, likely="||||\n :;019²-Ax")

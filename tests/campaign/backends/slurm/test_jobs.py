@@ -134,6 +134,19 @@ def test_max_pending_cancels_only_what_has_not_started(runner):
     assert [argv for argv in runner.calls if argv[0] == "scancel" and "--state=PENDING" not in argv] == []
 
 
+def test_max_pending_covers_a_partition_that_takes_no_job(runner, cluster):
+    cluster.ask("scontrol", "create", "PartitionName=closed", "Nodes=n1", "State=DRAIN")
+    try:
+        endings = runner.run(
+            *(runner.command(options=["--partition=closed"], max_pending=1) for _ in range(2))
+        )
+    finally:
+        cluster.ask("scontrol", "delete", "PartitionName=closed")
+    assert all(
+        each.outcome == "lost" and "max_pending" in each.reason and "drain" in each.reason for each in endings
+    )
+
+
 def test_a_cancelled_job_never_passes_even_by_its_files(runner, cluster, project):
     """The command exits 0 on Slurm's SIGTERM, which it may get before the wrapper does."""
     commands = [runner.command("trap 'exit 0' TERM; echo >> up; sleep 300 & wait") for _ in range(8)]
@@ -161,13 +174,13 @@ def test_a_killed_wrapper_is_lost(runner, project):
     assert ending.outcome == "lost" and "SIGKILL" in ending.reason
 
 
-def test_a_suspended_job_goes_on(runner, cluster, project):
+def test_a_suspended_job_goes_on_and_its_timeout_waits(runner, cluster, project):
     async def scenario():
-        job = runner.start(runner.command(f"touch up; {HOLD}; exit 7"))
+        job = runner.start(runner.command(f"touch up; {HOLD}; sleep 0.5; exit 7", timeout=8))
         await until((project.root / "up").exists)
         [job_id] = cluster.queue()
         cluster.ask("scontrol", "suspend", job_id)
-        await until(lambda: runner.progress[-1].waiting == "SUSPENDED")
+        await asyncio.gather(asyncio.sleep(8), until(lambda: runner.progress[-1].waiting == "SUSPENDED"))
         cluster.ask("scontrol", "resume", job_id)
         project.write("go")
         return await job

@@ -107,6 +107,37 @@ def test_commits_take_turns_on_slurm_across_a_killed_runner(project, cluster):
     assert "warning" not in project.expect(1, "compare", "--from", old, "--to", new, "--fail-on-worse").out
 
 
+def test_a_fresh_build_waits_for_an_unselected_job_that_uses_its_folder(project, cluster):
+    campaign(
+        project,
+        f"""
+        [jobs.lib]
+        build = 'echo built >> order; echo $$ > "$OUTLAST_STAGE/lib"'
+        [jobs.a]
+        needs = ["lib"]
+        partition = "cluster"
+        run = 'echo begun >> order; {HOLD}; test -e "$OUTLAST_STAGE_LIB/lib"; echo ended >> order'
+        """,
+    )
+    runner = project.start_outlast("run")
+    project.await_lines("order", 2)
+    kill(runner)
+    runner = project.start_outlast("run", "--fresh", "--select", "lib")
+    project.await_output(runner, "adopted")
+    project.write("go")
+    assert project.finish(runner).code == 0
+    assert project.lines("order") == ["built", "begun", "ended", "built"]
+    assert project.states() == {"lib": "passed", "a": "passed"}
+
+
+def test_a_node_lists_skips_and_leaves_junit(project, cluster):
+    script = '[ $n != skip ] || exit 77; echo "<testsuite><testcase><$n/></testcase></testsuite>" > "$OUTLAST_OUTPUT/r"'
+    listing = "matrix.n.command = 'test $SLURM_JOB_ID; echo skip; echo error; echo fine'"
+    one_job(project, script, listing, "build_partition = 'cluster'", "results = 'r'", "skip_exit = 77")
+    project.sweep(75)
+    assert list(project.states().values()) == ["skipped", "failed", "passed"]
+
+
 def test_ladders_retries_and_whole_nodes(project, cluster):
     campaign(
         project,

@@ -91,7 +91,7 @@ def test_a_signalled_job_leaves_no_record(project, start):
 
 
 def test_exported_variables_reach_the_command_unchanged(project, start):
-    names = ("base", "log", "token", "workdir", "limit", "start", "group", "timer")
+    names = ("base", "log", "token", "workdir", "steps", "start", "group", "timer")
     project.env |= dict.fromkeys(names, "mine")
     job, _ = start(f"echo ${' $'.join(names)} > seen", timeout=300)
     assert project.finish(job).code == 0

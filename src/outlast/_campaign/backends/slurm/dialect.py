@@ -161,8 +161,7 @@ def parse_squeue(text: str) -> list[Row]:
         fields = [field.strip() for field in line.split("|")]
         if len(fields) >= 5:
             job_id, name, state, code = fields[:4]
-            wait_status = _number(code)
-            rows.append(Row(job_id, name, state, wait_status >> 8 & 0xFF, wait_status & 0x7F, *fields[4:6]))
+            rows.append(Row(job_id, name, state, *_exit_code(code), *fields[4:6]))
     return rows
 
 
@@ -172,10 +171,15 @@ def parse_sacct(text: str) -> list[Row]:
         fields = [field.strip() for field in line.split("|")]
         if len(fields) == 4:
             job_id, name, state, code = fields
-            status, _, signal = code.partition(":")
             # The state may read "CANCELLED by 1000".
-            rows.append(Row(job_id, name, state.partition(" ")[0], _number(status), _number(signal)))
+            rows.append(Row(job_id, name, state.partition(" ")[0], *_exit_code(code)))
     return rows
+
+
+def _exit_code(text: str) -> tuple[int, int]:
+    """The exit status and the signal. sacct has `3:0`, and so has squeue from 23.02; before, a wait status."""
+    status, colon, signal = text.partition(":")
+    return (_number(status), _number(signal)) if colon else (_number(text) >> 8 & 0xFF, _number(text) & 0x7F)
 
 
 def _number(text: str) -> int:

@@ -1,6 +1,7 @@
 """The files through which the runner and `wrapper.sh` talk. Any call here may block on a slow file system."""
 
 import contextlib
+import math
 import os
 import re
 import shlex
@@ -51,7 +52,7 @@ class Files:
             "token": command.token,
             "log": str(command.log.absolute()),
             "workdir": command.workdir,
-            "limit": f"{command.timeout:f}" if command.timeout else "",
+            **_timer(command.timeout),
         }
         # Where /bin/sh is dash, it would drop exported functions such as `module`.
         functions = {name: value for name, value in os.environ.items() if name.startswith("BASH_FUNC_")}
@@ -97,6 +98,14 @@ class Files:
         return Record(
             os.fsdecode(fields[2]), fields[3].decode(), seconds, part, _usage(said) if said else None
         )
+
+
+def _timer(timeout: float | None) -> dict[str, str]:
+    """A suspension counts for at most one step: a twentieth of the timeout, and at most ten seconds."""
+    if not timeout:
+        return {"steps": "", "step": ""}
+    steps = min(math.ceil(timeout / min(max(timeout / 20, 0.1), 10)), 10**9)
+    return {"steps": str(steps), "step": f"{timeout / steps:f}"}
 
 
 def _usage(said: dict[str, str]) -> Usage:

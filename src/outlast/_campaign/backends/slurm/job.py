@@ -72,7 +72,7 @@ class Job:
         if not submitted and not self._command.argv:
             return _CANCELLED
         if not submitted and (refusal := await self._submit()):
-            return Ending("failed", refusal)
+            return refusal
         with self._cluster.watching(self._files):
             within = 4 * self._pace.quickest_poll
             while True:
@@ -86,10 +86,11 @@ class Job:
                     return ending
                 within = min(waited / 2, self._pace.grace / 6)
 
-    async def _submit(self) -> str | None:
-        """Returns Slurm's words if it refuses the job."""
+    async def _submit(self) -> Ending | None:
+        """Returns an ending, in Slurm's words, if it does not take the job."""
         if objection := dialect.objection(self._command.options):
-            return objection
+            return Ending("failed", objection)
+        self._pending_since = time.monotonic()
         await asyncio.to_thread(self._files.write_orders)
         turn = self._cluster.turns[tuple(self._command.options)]
         self._show("not submitted yet")
@@ -98,12 +99,14 @@ class Job:
             async with turn:
                 refusal = await self._submit_until_answered()
             if refusal is None or await self._is_there():
-                self._pending_since = time.monotonic()
                 return None
+            if refusal.outcome == "lost":
+                break
         return refusal
 
-    async def _submit_until_answered(self) -> str | None:
-        """Submit until Slurm either has the job or refuses it."""
+    async def _submit_until_answered(self) -> Ending | None:
+        """Submit until Slurm has the job or refuses it, or `max_pending` is over."""
+        longest = self._command.max_pending or math.inf
         pause = self._pace.first_resubmission
         while True:
             async with self._cluster.submitting:
@@ -117,12 +120,16 @@ class Job:
             said = dialect.complaint("sbatch", output)
             failure = dialect.submit_failure(output)
             if failure == "refused":
-                return said
+                return Ending("failed", said)
+            if (left := (self._pending_since or 0) + longest - time.monotonic()) <= 0:
+                return Ending(
+                    "lost", f"Slurm took no job for over max_pending, {format_duration(longest)} ({said})"
+                )
             self._show(said)
             self._cluster.warn_once(
                 said, f"Slurm takes no job now; trying again, and no try is used ({said})"
             )
-            await asyncio.sleep(pause)
+            await asyncio.sleep(min(pause, left))
             pause = min(2 * pause, self._pace.slowest_resubmission)
             if failure == "unclear" and await self._is_there():
                 return None
