@@ -28,6 +28,22 @@ _state = click.option(
     metavar="DIR",
     help="Where the ledger, logs and folders are: by default, .outlast beside FILE.",
 )
+
+
+def _set_site(_: click.Context, __: click.Parameter, path: Path | None) -> None:
+    """Through the variable, which the report that `soak --html` starts then inherits too."""
+    if path := path or (Path(named) if (named := os.environ.get("OUTLAST_SITE")) else None):
+        os.environ["OUTLAST_SITE"] = str(path.absolute())
+
+
+_site = click.option(
+    "--site",
+    type=_PATH,
+    metavar="FILE",
+    callback=_set_site,
+    expose_value=False,
+    help="A file of partitions, which replace the campaign's: by default, $OUTLAST_SITE.",
+)
 _select = click.option(
     "--select",
     multiple=True,
@@ -124,6 +140,7 @@ def init(file: Path) -> None:
     "--at", multiple=True, metavar="REV", help="Run at this commit. Several take turns, for compare."
 )
 @_state
+@_site
 def run(file: Path, state: Path | None, dry_run: bool, **options: Any) -> int:
     """Make one sweep: do whatever has not passed yet.
 
@@ -140,6 +157,7 @@ def run(file: Path, state: Path | None, dry_run: bool, **options: Any) -> int:
 @_select
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every attempt.")
 @_state
+@_site
 def status(file: Path, select: tuple[str, ...], as_json: bool, state: Path | None) -> None:
     """Show the state of every cell, also while a sweep runs."""
     from outlast._campaign.commands.show import show_status
@@ -166,6 +184,7 @@ def status(file: Path, select: tuple[str, ...], as_json: bool, state: Path | Non
     "--fail-on-worse", is_flag=True, help="Exit 1 if anything is worse, and 75 if a cell lacks repeats."
 )
 @_state
+@_site
 def compare(file: Path, state: Path | None, threshold: str | None, **options: Any) -> int:
     """Say what is better, worse or the same, and how surely.
 
@@ -181,6 +200,7 @@ def compare(file: Path, state: Path | None, threshold: str | None, **options: An
 @click.argument("cell")
 @_file
 @_state
+@_site
 def logs(cell: str, file: Path, state: Path | None) -> None:
     """Print the output of a cell's last build or run.
 
@@ -200,6 +220,7 @@ def logs(cell: str, file: Path, state: Path | None) -> None:
 @click.option("--bisect", is_flag=True, help="Bisect each cell that turns red or gets slower.")
 @click.option("--html", type=_FOLDER, metavar="DIR", help="Keep a report current here.")
 @_state
+@_site
 def soak(file: Path, state: Path | None, for_: str | None, html: Path | None, **options: Any) -> int:
     """Run the cells round and round, each on the newest commit.
 
@@ -231,6 +252,7 @@ def soak(file: Path, state: Path | None, for_: str | None, html: Path | None, **
     help="The fewest runs that make a commit good: by default, the job's repeats.",
 )
 @_state
+@_site
 def bisect(cell: str, file: Path, state: Path | None, **options: Any) -> int:
     """Find the first commit at which a cell fails, or that moved a metric.
 
@@ -252,6 +274,7 @@ def bisect(cell: str, file: Path, state: Path | None, **options: Any) -> int:
     metavar="DIR",
     help="Where the ledger is. Without FILE, it may be one of pytest's.",
 )
+@_site
 def report(
     file: Path | None, html: Path | None, junit: Path | None, csv: Path | None, state: Path | None
 ) -> None:
@@ -276,6 +299,7 @@ def report(
 @_file
 @click.option("--keep", required=True, metavar="T", help="Keep what is younger than this, such as 30d.")
 @_state
+@_site
 def prune(file: Path, keep: str, state: Path | None) -> int:
     """Remove old logs, folders and checkouts, but no results."""
     from outlast._campaign.commands.prune import prune

@@ -14,7 +14,7 @@ from outlast._campaign.config.cells import Cell, expand, expand_listed, join
 from outlast._campaign.config.folder import DEFAULT_NAME, StateFolder
 from outlast._campaign.config.listers import add_listers, is_lister
 from outlast._campaign.config.needs import pick
-from outlast._campaign.config.parse import Mistake, nearest, read_spec
+from outlast._campaign.config.parse import Mistake, nearest, read_site, read_spec
 from outlast._campaign.config.spec import Job, Partition, variable_suffix
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Listing, commits_of
@@ -50,7 +50,7 @@ class Campaign:
             self._order = add_listers(self.spec, rules.check(self.spec))
         except Mistake as mistake:
             raise self.bad_input(mistake) from None
-        self.partitions = {"local": Partition()} | self.spec.partitions
+        self.partitions = {"local": Partition()} | self.spec.partitions | _site_partitions()
         self.needed_jobs = {need.job for job in self.spec.jobs.values() for need in job.needed}
         listings: dict[str, Listing] = {}
         if any(map(is_lister, self._order)):
@@ -200,7 +200,9 @@ class Campaign:
                     _check_template(f"{key}.{attribute}", text, variables)
                     name = fill(text, variables)
                 if name not in self.partitions:
-                    cause = f"unknown partition `{name}`{nearest(name, self.partitions)}"
+                    cause = (
+                        f"unknown partition `{name}`{nearest(name, self.partitions)} (--site adds a site's)"
+                    )
                     raise Mistake(f"{key}.{attribute}", cause)
                 setattr(cell, attribute, name)
         for name in {cell.main_partition for cell in cells} if job.uses else ():
@@ -211,6 +213,16 @@ class Campaign:
                     raise Mistake(f"{key}.uses.{resource}", cause)
                 if amount > resources[resource]:
                     raise Mistake(f"{key}.uses.{resource}", f"is more than partitions.{name}.resources holds")
+
+
+def _site_partitions() -> dict[str, Partition]:
+    if not (file := os.environ.get("OUTLAST_SITE")):
+        return {}
+    try:
+        rules.check_partitions(partitions := read_site(Path(file)).partitions)
+    except Mistake as mistake:
+        raise BadInput(f"{file}: {mistake}") from None
+    return partitions
 
 
 def _check_template(key: str, text: str, known: Collection[str]) -> None:

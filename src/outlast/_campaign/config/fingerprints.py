@@ -112,12 +112,17 @@ class Fingerprints:
             "build_options": job.build_options,
             "partition": job.run and self._partition(cell.partition),
             "build_partition": job.build and self._partition(cell.build_partition),
-            "local_prepare": (job.check or job.cleanup) and self._campaign.partitions["local"].prepare,
+            "local_prepare": (job.check or job.cleanup)
+            and listed(self._campaign.partitions["local"].prepare),
         }
 
     def _partition(self, name: str) -> dict[str, Any]:
         partition = self._campaign.partitions[name]
-        keys = {"scheduler": partition.scheduler, "options": partition.options, "prepare": partition.prepare}
+        keys = {
+            "scheduler": partition.scheduler,
+            "options": partition.options,
+            "prepare": listed(partition.prepare),
+        }
         return {"name": name} | _without_empty(keys)
 
 

@@ -6,12 +6,14 @@ import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
 from outlast._campaign.config import spec
-from outlast._campaign.config.spec import Number, Spec
+from outlast._campaign.config.spec import Number, Site, Spec
+
+T = TypeVar("T", bound=spec.Table)
 
 LARGEST_FILE = 10_000_000
 
@@ -52,15 +54,23 @@ def nearest(word: str, known: Iterable[str]) -> str:
 
 
 def read_spec(path: Path) -> Spec:
+    return _read(path, Spec, "no such file; `outlast init` writes a starter campaign")
+
+
+def read_site(path: Path) -> Site:
+    return _read(path, Site, "no such site file")
+
+
+def _read(path: Path, kind: type[T], if_missing: str) -> T:
     try:
         with path.open("rb") as file:
             content = file.read(LARGEST_FILE + 1)
     except FileNotFoundError:
-        raise Mistake("", "no such file; `outlast init` writes a starter campaign") from None
+        raise Mistake("", if_missing) from None
     except OSError as error:
         raise Mistake("", error.strerror or str(error)) from None
     if len(content) > LARGEST_FILE:
-        raise Mistake("", "a campaign file may hold at most 10 MB")
+        raise Mistake("", "a campaign or site file may hold at most 10 MB")
     try:
         document = tomllib.loads(content.decode("utf-8-sig"), parse_float=Number.parse)
         _check_texts(document, "")
@@ -72,9 +82,9 @@ def read_spec(path: Path) -> Spec:
     except RecursionError:
         raise Mistake("", "not valid TOML: nested too deeply") from None
     try:
-        return _convert(document)
+        return _convert(document, kind)
     except msgspec.ValidationError as error:
-        raise _locate(document, str(error)) from None
+        raise _locate(document, kind, str(error)) from None
 
 
 def _quoted_line(content: bytes, message: str) -> str:
@@ -84,8 +94,8 @@ def _quoted_line(content: bytes, message: str) -> str:
     return f": {line.strip()[:200]!r}" if line else ""
 
 
-def _convert(document: dict[str, Any]) -> Spec:
-    return msgspec.convert(document, Spec, dec_hook=spec.decode_custom)
+def _convert(document: dict[str, Any], kind: type[T]) -> T:
+    return msgspec.convert(document, kind, dec_hook=spec.decode_custom)
 
 
 def _check_texts(node: object, key: str) -> None:
@@ -104,19 +114,19 @@ def _check_texts(node: object, key: str) -> None:
             raise Mistake(key, f"cannot be written as {error.encoding}; use a UTF-8 locale") from None
 
 
-def _locate(document: dict[str, Any], message: str) -> Mistake:
+def _locate(document: dict[str, Any], kind: type[spec.Table], message: str) -> Mistake:
     """msgspec writes `[...]` for a name that the user chose. Find those names, spoiling the document."""
     found = re.fullmatch(r"(.*) - at `\$([\w.\[\]]*)`", message, re.DOTALL)
     cause, path = found.groups() if found else (message, "")
     node: Any = document
     key = ""
-    table: type[spec.Table] = Spec
+    table = kind
     for name, index in re.findall(r"\.(\w+)|\[(\d+|\.\.\.)\]", path):
         table = _TABLES.get(name, table)
         if index.isdigit():
             key, node = f"{key}[{index}]", node[int(index)]
         else:
-            name = name or _culprit(document, node, message)
+            name = name or _culprit(document, kind, node, message)
             key, node = f"{key}.{name}", node[name]
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
         key, cause = f"{key}.{unknown[1]}", f"unknown key{nearest(unknown[1], table.__struct_fields__)}"
@@ -129,12 +139,12 @@ def _locate(document: dict[str, Any], message: str) -> Mistake:
     return Mistake(key.removeprefix("."), cause)
 
 
-def _culprit(document: dict[str, Any], table: dict[str, Any], message: str) -> str:
+def _culprit(document: dict[str, Any], kind: type[spec.Table], table: dict[str, Any], message: str) -> str:
     """Halve `table` until only the entry that gives `message` is left."""
     while len(table) > 1:
         later = [table.popitem() for _ in range(len(table) // 2)]
         try:
-            _convert(document)
+            _convert(document, kind)
         except msgspec.ValidationError as error:
             if str(error) == message:
                 continue

@@ -6,10 +6,10 @@ import math
 import re
 import shlex
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from outlast._campaign.config.parse import Mistake, nearest
-from outlast._campaign.config.spec import BUILT_IN, Job, Metric, Spec, listed, variable_suffix
+from outlast._campaign.config.spec import BUILT_IN, Job, Metric, Partition, Spec, listed, variable_suffix
 
 MOST_CELLS = 1_000_000
 
@@ -25,8 +25,7 @@ def check(spec: Spec) -> list[str]:
     _check_names("jobs", spec.jobs)
     if spec.source:
         _check_names("source.companions", spec.source.companions)
-    if "local" in spec.partitions and spec.partitions["local"].scheduler != "local":
-        raise Mistake("partitions.local.scheduler", "`local` is this machine; give the cluster another name")
+    check_partitions(spec.partitions)
     cells = 0
     for name, job in spec.jobs.items():
         _check_job(f"jobs.{name}", job)
@@ -43,6 +42,11 @@ def check(spec: Spec) -> list[str]:
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
         raise Mistake(f"jobs.{cycle[0]}.needs", f"a cycle: {' needs '.join(cycle)}") from None
+
+
+def check_partitions(partitions: Mapping[str, Partition]) -> None:
+    if "local" in partitions and partitions["local"].scheduler != "local":
+        raise Mistake("partitions.local.scheduler", "`local` is this machine; give the cluster another name")
 
 
 def shell_words(job: Job) -> list[str]:

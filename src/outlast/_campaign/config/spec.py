@@ -64,7 +64,7 @@ class Partition(Table):
     max_jobs: Annotated[Count | None, _help("Commands at once: the usable CPUs, or 8 on Slurm.")] = None
     resources: Annotated[dict[str, Amount], _help("Totals that the jobs' `uses` share.")] = {}
     options: Annotated[list[str], _help("Given to sbatch.")] = []
-    prepare: Annotated[list[str], _help("Shell lines before each command.")] = []
+    prepare: Annotated[str | list[str], _help("Shell lines before each command.")] = []
     max_pending: Annotated[Duration | None, _help("A job queued for longer is cancelled and lost.")] = None
 
 
@@ -289,6 +289,12 @@ class Spec(Table):
     partitions: dict[str, Partition] = {}
     source: Source | None = None
     notify: Notify | None = None
+
+
+class Site(Table):
+    """The partitions of one machine or cluster."""
+
+    partitions: dict[str, Partition] = {}
 
 
 def texts(values: Values) -> dict[str, str]:

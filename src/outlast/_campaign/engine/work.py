@@ -15,7 +15,7 @@ from outlast._campaign.config.fingerprints import Scope
 from outlast._campaign.config.folder import StateFolder
 from outlast._campaign.config.needs import needed_by
 from outlast._campaign.config.rules import is_posix_shell, shell_words
-from outlast._campaign.config.spec import Rung, variable_suffix
+from outlast._campaign.config.spec import Rung, listed, variable_suffix
 from outlast._campaign.state.cell_state import is_whole
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder, Stage, commits_of
 
@@ -95,7 +95,7 @@ def command_for(campaign: Campaign, work: Work, attempt: Attempt, *, check: bool
     partition = campaign.partitions["local" if check else attempt.partition]
     known = ChainMap(env, os.environ)
     options = [] if partition.scheduler == "local" else [*partition.options, *options]
-    shell, prepare = shell_words(job), partition.prepare
+    shell, prepare = shell_words(job), listed(partition.prepare)
     if prepare and is_posix_shell(shell):
         # In braces, so that a line left open is an error, and cannot swallow the command.
         prepare = ["{ :", *prepare, "}"]
