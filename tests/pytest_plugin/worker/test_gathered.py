@@ -44,7 +44,9 @@ def test_a_dictionarys_items_are_not_the_sessions():
     hooks = [lambda session: servers.items(), lambda session: session.items]
     before = [gathered.snapshot(hook, session, set()) for hook in hooks]
     session.items.append(1)
-    assert [gathered.snapshot(hook, session, set()) != then for hook, then in zip(hooks, before, strict=True)] == [False, True]
+    assert [
+        gathered.snapshot(hook, session, set()) != then for hook, then in zip(hooks, before, strict=True)
+    ] == [False, True]
 
 
 def test_a_lazy_objects_code_is_never_run():

@@ -49,7 +49,9 @@ def snapshot(hook: Callable[..., object], session: pytest.Session, ignored: set[
             return state
 
 
-def _walk(roots: list[Any], names: dict[str, None], ignored: set[str], allowance: Iterator[int]) -> list[object] | None:
+def _walk(
+    roots: list[Any], names: dict[str, None], ignored: set[str], allowance: Iterator[int]
+) -> list[object] | None:
     state: list[object] = []
     seen: dict[int, object] = {}
     queue = deque(roots)

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, NoReturn
 
 import pytest
 
-from outlast._pytest.compat.known_plugins import is_known
 from outlast._pytest.common.added_tests import AddedTests, list_tests
 from outlast._pytest.common.output import flush_streams, read_cut, redirected
 from outlast._pytest.common.randomness import Randomness
 from outlast._pytest.compat import capture, hooks, internals, interpreter, reporters, shortcuts
+from outlast._pytest.compat.known_plugins import is_known
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.ipc import channel
 from outlast._pytest.ipc.messages import (
