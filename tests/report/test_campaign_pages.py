@@ -24,7 +24,8 @@ def test_every_state_is_shown_as_it_is(project):
     project.sweep(75, "--select", "bench")
     index = report(project)
     assert [text_of(each) for each in with_class(index.root, "totals")[0]] == [
-        *("2 ✓ passed", "1 ✕ failed", "1 ■ spent", "2 ⊘ blocked", "1 · pending", "0 ▸ running")
+        *("2 ✓ passed", "0 » skipped", "1 ✕ failed", "1 ■ spent"),
+        *("2 ⊘ blocked", "1 · pending", "0 ▸ running"),
     ]
     assert {cell: style for cell, (style, _) in index.tiles().items()} == project.states()
     assert index.rows("attention") == [

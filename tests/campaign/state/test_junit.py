@@ -25,7 +25,8 @@ def read(folder, content, *globs):
     ],
 )
 def test_each_frameworks_way_to_say_an_outcome(tmp_path, case, outcome):
-    text = f"<testsuites xmlns='urn:x'><testsuite name='s'><testcase name='é' time='1,200.5' {case}</testsuite></testsuites>"
+    suite = f"<testsuite name='s'><testcase name='é' time='1,200.5' {case}</testsuite>"
+    text = f"<testsuites xmlns='urn:x'>{suite}</testsuites>"
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
         problem, (found,) = read(tmp_path, text.encode(encoding))
         assert (problem, found[:4]) == (None, ("s", "é", outcome, 1200.5))

@@ -1,5 +1,6 @@
 """Whole runs with the real nvidia-ml-py, over a stand-in for NVIDIA's library."""
 
+import csv
 import os
 import shutil
 import subprocess
@@ -132,11 +133,8 @@ def test_a_passing_peak_and_a_childs_memory_count(gpu):
     """)
     assert gpu.pytest(ONE, *FIND).code == 0 and recorded(gpu) == {"frees": 3, "child": 2}
     assert gpu.outlast("report", "--state=state", "--csv=out.csv").code == 0
-    assert [line.split(",")[-1] for line in gpu.lines("out.csv")] == [
-        "vram_bytes",
-        str(3 * GIB),
-        str(2 * GIB),
-    ]
+    rows = csv.DictReader(gpu.lines("out.csv"))
+    assert [row["vram_bytes"] for row in rows] == [str(3 * GIB), str(2 * GIB)]
 
 
 @pytest.mark.parametrize(

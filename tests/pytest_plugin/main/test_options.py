@@ -71,7 +71,7 @@ def test_switched_off_it_loads_and_changes_nothing(suite):
         @pytest.mark.outlast(fresh=True, timeout="nonsense")
         def test_it(pytestconfig):
             assert sorted(name for name in sys.modules if name.startswith("outlast")) == [
-                "outlast", "outlast._pytest", "outlast._pytest.options", "outlast._pytest.plugin"]
+                "outlast", "outlast._api", "outlast._pytest", "outlast._pytest.options", "outlast._pytest.plugin"]
             assert "psutil" not in sys.modules and not hasattr(pytestconfig, "workerinput")
     """)
     assert suite.pytest("--strict-markers").code == 0
