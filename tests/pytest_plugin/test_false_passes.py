@@ -39,8 +39,11 @@ def test_leak_sanitizer_fails_the_worker_that_leaks_and_no_other(suite):
         "#include <stdlib.h>\nvoid leak(void) { for (int i = 0; i < 9; i++) { void *volatile p = malloc(4321); } }",
     )
     suite.env.update(LD_PRELOAD=runtime, PYTHONMALLOC="malloc", LSAN_OPTIONS="symbolize=0")
-    if "ptrace" in suite.run(sys.executable, "-c", "").out:
+    alone = suite.run(sys.executable, "-c", "")
+    if "ptrace" in alone.out:
         pytest.skip("LeakSanitizer cannot stop threads here")
+    if "detected memory leaks" in alone.out:
+        pytest.skip("this Python leaks by itself, so no worker is clean")
     suite.tests("import ctypes\ndef test_clean(): pass\ndef test_leaks(): ctypes.CDLL('./leaky.so').leak()")
     ran = suite.pytest(ONE, "--outlast-recycle=always")
     assert (
