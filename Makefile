@@ -12,7 +12,7 @@ test: $(VENV)/has-test
 	"$(VENV)/bin/pytest" --outlast-jobs 4 --outlast-timeout 5m
 
 test-fast: $(VENV)/has-test
-	"$(VENV)/bin/pytest" --quiet -m "not processes"
+	"$(VENV)/bin/pytest" --quiet --outlast-jobs 2 -m "not processes"
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	"$(VENV)/bin/ruff" check .
