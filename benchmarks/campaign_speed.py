@@ -19,8 +19,8 @@ OUTLAST = SCRIPTS / "outlast"
 
 def run(folder: Path) -> Iterator[Row]:
     with tempfile.TemporaryDirectory(dir="/dev/shm") as in_memory:
-        yield _trivial_cells(Path(in_memory), "tmpfs", 0.6)
-    yield _trivial_cells(folder, "disk, synced", 1.0)
+        yield _trivial_cells(Path(in_memory), "tmpfs", 0.35)
+    yield _trivial_cells(folder, "disk, synced", 0.6)
     yield from _large_campaign(folder)
     start = medians({"help": lambda: seconds([OUTLAST, "--help"], folder)}, rounds=9)["help"]
     yield Row("`outlast --help`", start, "s", 0.3)

@@ -1,6 +1,7 @@
 import pytest
 
 from campaign.support import CampaignProject, Repository
+from remote.fixtures import serve
 
 
 @pytest.fixture
@@ -13,3 +14,8 @@ def project(tmp_path):
 @pytest.fixture
 def upstream(project):
     return Repository(project)
+
+
+@pytest.fixture
+def sshd(project):
+    yield from serve(project)

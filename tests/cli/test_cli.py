@@ -100,7 +100,7 @@ def test_a_second_writer_is_turned_away_but_readers_are_not(project):
     project.campaign(f"jobs.a.run = 'echo so far; echo > up; {HOLD}'")
     runner = project.start_outlast("run")
     project.await_lines("up")
-    for args in ("run", "prune --keep 0"):
+    for args in ("run", "soak"):
         assert "another outlast" in project.expect(3, *args.split()).out
     assert project.expect(0, "logs", "a").out == "so far\n"
     assert outcomes(project.cells()["a"]) == ["running"]

@@ -40,8 +40,12 @@ class Ended(NamedTuple):
 class Agents:
     """Machines go by numbers that the caller chooses. Nothing that was started here outlives the caller."""
 
-    def __init__(self, codec: Codec, lost_after: float, most: int) -> None:
-        """A machine is lost once it has been silent for `lost_after` seconds. `most` will run at once."""
+    def __init__(self, codec: Codec, lost_after: float, most: int, keep_open: Sequence[int] = ()) -> None:
+        """A machine is lost once it has been silent for `lost_after` seconds. `most` will run at once.
+
+        The descriptors in `keep_open` stay open until every engine has ended, even if the caller is killed.
+        """
+        self.relay_died = False
         self._codec, self._frames = codec, framing.FrameReader()
         self._live: set[int] = set()
         self._socket, theirs = real.socketpair()
@@ -52,7 +56,13 @@ class Agents:
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
+                pass_fds=keep_open,
             )
+        self.pid = self._relay.pid
+
+    def fileno(self) -> int:
+        """Readable when there is something to `receive`."""
+        return self._socket.fileno()
 
     def start(
         self,
@@ -85,6 +95,7 @@ class Agents:
         if not readable([self._socket.fileno()], seconds):
             return
         if (data := wire.read(self._socket.fileno())) is None:
+            self.relay_died = True
             while self._live:
                 yield self._live.pop(), Ended(False, "outlast's relay process has died")
         for subject, machine, payload in map(unframe, self._frames.feed(data or b"")):

@@ -26,6 +26,10 @@ class Busy(CampaignError):
     exit = Exit.BUSY
 
 
+class Unreachable(CampaignError):
+    exit = Exit.TRY_AGAIN
+
+
 class Stop(BaseException):
     """The runner was told to stop, and has. `code` is its exit code."""
 

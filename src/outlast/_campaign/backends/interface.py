@@ -9,6 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal, Protocol
 
+from outlast._campaign.config.spec import Partition
+from outlast._campaign.logs import SETUP_SUFFIX, Cap
+
 
 @dataclass(frozen=True, slots=True)
 class Command:
@@ -26,11 +29,13 @@ class Command:
     # Like `argv`, and each with the same timeout. What `setup` leaves running lives until `teardown` has ended.
     setup: Sequence[str] = ()
     teardown: Sequence[str] = ()  # whatever became of the other two, unless the command was cancelled
+    partition: Partition = field(default_factory=Partition)
+    cap: Cap | None = None  # a back end may cut the log meanwhile; the sweep does so afterwards
 
     @property
     def setup_log(self) -> Path:
         """Takes the output of both, which no pattern is to see."""
-        return self.log.with_suffix(".setup.log")
+        return self.log.with_suffix(SETUP_SUFFIX)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,11 +89,17 @@ class Host(Protocol):
     """What the runner does for a back end."""
 
     warn: Callable[[str], None]
+    home: str  # the campaign file's folder
+
+    def start_helper(self, start: Callable[[int], int]) -> None:
+        """`start` returns the pid of a child that ends when the runner does, and until then keeps open the
+        descriptor that it is given.
+        """
 
     async def capture(self, argv: Sequence[str], *, env: Mapping[str, str], timeout: float) -> Output:
         """Run a program with exactly this environment and no input. It never outlives the runner.
 
-        Cancelling the call ends the program. A back end starts processes in no other way: the runner
+        Cancelling the call ends the program. A back end starts processes in only these two ways: the runner
         takes a child that it does not know for a leaked process, and ends it.
         """
 

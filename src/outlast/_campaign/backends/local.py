@@ -27,10 +27,11 @@ class LocalBackend:
         logs = str(command.log), str(command.setup_log) if command.setup or command.teardown else None
         scripts = command.setup, command.argv, command.teardown
         system, machine = os.uname(), (_cpu_model(), _governor())
+        cap = command.cap and tuple(command.cap)
         load = round(os.getloadavg()[0], 2)
         try:
             reply = await self._supervisors.run(
-                command.token, *scripts, command.env, command.workdir, *logs, command.timeout
+                command.token, *scripts, command.env, command.workdir, *logs, command.timeout, cap
             )
         except SupervisorDied:
             return Ending("lost", "the process that watched it was killed")

@@ -1,10 +1,11 @@
 """The back end for each value of a partition's `scheduler`. One is loaded when it is first used."""
 
+import pkgutil
 from collections.abc import Mapping
 
 from outlast._campaign.backends.interface import Backend
-from outlast._campaign.backends.local import LocalBackend
 from outlast._campaign.backends.supervisors import Supervisors
+from outlast._campaign.config.schedulers import SCHEDULERS
 from outlast._campaign.config.spec import Partition
 
 
@@ -12,16 +13,15 @@ class Backends:
     def __init__(self, partitions: Mapping[str, Partition], supervisors: Supervisors) -> None:
         self.supervisors = supervisors  # every back end's host
         self._partitions = partitions
-        self._loaded: dict[str, Backend] = {"local": LocalBackend(supervisors)}
+        self._loaded: dict[str, Backend] = {}
 
     def of(self, partition: str) -> Backend:
         return self.named(self._partitions[partition].scheduler)
 
     def named(self, scheduler: str) -> Backend:
-        if scheduler == "slurm" and scheduler not in self._loaded:
-            from outlast._campaign.backends.slurm.backend import SlurmBackend
-
-            self._loaded[scheduler] = SlurmBackend(self.supervisors)
+        if scheduler not in self._loaded:
+            backend = pkgutil.resolve_name(f"{__package__}.{SCHEDULERS[scheduler].backend}")
+            self._loaded[scheduler] = backend(self.supervisors)
         return self._loaded[scheduler]
 
     async def close(self) -> None:

@@ -46,7 +46,7 @@ class Supervisors:
 
     def __init__(self, home: str, lock: int, warn: Callable[[str], None]) -> None:
         self.warn = warn
-        self._home = home
+        self.home = home
         self._lock = lock
         # A command's peak memory starts from its supervisor's, which reading a large log would raise.
         self._idle: dict[bool, list[_Child]] = {True: [], False: []}  # by whether they run commands
@@ -77,7 +77,7 @@ class Supervisors:
 
     async def capture(self, argv: Sequence[str], *, env: Mapping[str, str], timeout: float | None) -> Output:
         try:
-            request = ("capture", list(argv), dict(env), self._home, timeout)
+            request = ("capture", list(argv), dict(env), self.home, timeout)
             return Output(*await self._ask(await self._take(), request))
         except SupervisorDied:
             return Output(None, "", f"{argv[0]} was killed")
@@ -90,6 +90,10 @@ class Supervisors:
                 with contextlib.suppress(SupervisorDied):
                     return await self._ask(await self._take(), request)  # type: ignore[no-any-return]
         raise CampaignError(f"outlast's helper processes keep dying in {function.__name__}({arguments[0]})")
+
+    def start_helper(self, start: Callable[[int], int]) -> None:
+        with self._spawning:
+            self._alive[start(self._lock)] = asyncio.Event()
 
     async def close(self) -> None:
         for child in (*self._idle[True], *self._idle[False]):

@@ -1,8 +1,9 @@
 """`outlast bisect`: the first commit at which a cell fails, or the one that moved a metric."""
 
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 
 from outlast._analysis.bisection import Inconclusive, Quality, Test
@@ -10,6 +11,7 @@ from outlast._analysis.bisection import bisect as search
 from outlast._analysis.commit_tests import MetricTest, PassTest
 from outlast._analysis.intervals import Estimate
 from outlast._campaign.backends.registry import Backends
+from outlast._campaign.commands import requests
 from outlast._campaign.commands.notify import Notifier
 from outlast._campaign.commands.runner import emitter, execute
 from outlast._campaign.config.campaign import Campaign
@@ -31,8 +33,9 @@ from outlast._campaign.state import bounds, words
 from outlast._campaign.state.history import last_regression
 from outlast._campaign.state.readings import Readings
 from outlast._campaign.ui.console import Console
+from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Bisection, commit_of, commits_of, make_revision
-from outlast._system.errors import BadInput, Exit
+from outlast._system.errors import BadInput, Busy, Exit
 
 
 def open_bisection(ledger: Ledger, cell: Cell, good: str, bad: str, metric: str | None = None) -> Bisection:
@@ -142,8 +145,7 @@ def bisect(campaign: Campaign, console: Console, name: str, options: Options) ->
         emit = emitter(console, notifier.handle)
         fingerprints = ledger.fingerprints(campaign, inputs)
         sources = Sources(campaign, trash, backends.supervisors, emit)
-        known = _known_ends(campaign, ledger, fingerprints, cell, options)
-        row = open_bisection(ledger, cell, *await _ends(campaign, sources, *known, options), options.metric)
+        row = await open_as_asked(campaign, ledger, fingerprints, sources, cell, options)
         pipeline = Pipeline("bisect", campaign, ledger, tasks, trash, backends, emit)
         builder = OnDemandBuilder(campaign, ledger, pipeline)
         cleaner = Cleaner(campaign, ledger, trash, pipeline)
@@ -164,9 +166,30 @@ def bisect(campaign: Campaign, console: Console, name: str, options: Options) ->
         await notifier.finish("bisect", row.message or "", _exit(row))
         return row
 
-    row = execute(campaign, campaign.with_needs([cell]), console, main)
+    row = None
+    while row is None:
+        try:
+            row = execute(campaign, campaign.with_needs([cell]), console, main)
+        except Busy as busy:
+            with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+                fingerprint = Fingerprints(campaign, inputs, ledger).of(cell, "")
+            row = requests.ask(
+                campaign, requests.Request(cell.id, fingerprint, **asdict(options)), console, busy
+            )
     console.say(row.message or "")
     return _exit(row)
+
+
+async def open_as_asked(
+    campaign: Campaign,
+    ledger: Ledger,
+    fingerprints: Fingerprints,
+    sources: Sources,
+    cell: Cell,
+    options: Options,
+) -> Bisection:
+    known = _known_ends(campaign, ledger, fingerprints, cell, options)
+    return open_bisection(ledger, cell, *await _ends(campaign, sources, *known, options), options.metric)
 
 
 def _exit(row: Bisection) -> Exit:

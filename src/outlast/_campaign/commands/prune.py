@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from outlast._campaign.commands.runner import execute
@@ -10,7 +11,10 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.retire import scratch_folders
 from outlast._campaign.engine.trash import Trash
+from outlast._campaign.supervisor.removal import remove
 from outlast._campaign.ui.console import Console
+from outlast._ledger.campaign.reader import Reader
+from outlast._system.errors import Busy
 
 
 def prune(campaign: Campaign, keep: float, console: Console) -> int:
@@ -18,32 +22,48 @@ def prune(campaign: Campaign, keep: float, console: Console) -> int:
         console.say("Nothing has run yet, so there is nothing to prune.")
         return 0
     before = time.time() - keep
-    console.say(
-        execute(campaign, (), console, lambda ledger, _, trash, __: _prune(campaign, ledger, trash, before))
-    )
+    try:
+        said = execute(
+            campaign, (), console, lambda ledger, _, trash, __: _prune(campaign, ledger, trash, before)
+        )
+    except Busy:
+        with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+            old_attempts = _old_attempts(ledger, before)
+        logs = sum(_remove_logs(campaign, old_attempts, remove))
+        said = f"Removed {logs} logs. Scratch folders and checkouts are left to the outlast that is running."
+    console.say(said)
     return 0
+
+
+def _old_attempts(ledger: Reader, before: float) -> set[str]:
+    ended = (attempt for attempt in ledger.attempts() if attempt.outcome != "running")
+    return {str(each.id) for each in ended if each.started + (each.seconds or 0) < before}
+
+
+def _remove_logs(campaign: Campaign, attempts: set[str], discard: Callable[[str], None]) -> Iterator[int]:
+    """With result files. Yields how many logs went from each shelf."""
+    shelves = sorted(
+        filter(Path.is_dir, campaign.folder.attempts.glob("*")), key=lambda each: each.name.zfill(20)
+    )
+    for shelf in shelves:
+        old = [entry for entry in shelf.iterdir() if entry.name.partition(".")[0] in attempts]
+        for entry in old:
+            with contextlib.suppress(FileNotFoundError):  # a runner removes temporary folders too
+                discard(str(entry)) if entry.is_dir() else entry.unlink()
+        if shelf != shelves[-1]:  # which a runner may be about to use
+            with contextlib.suppress(OSError):
+                shelf.rmdir()
+        yield sum(entry.name.partition(".")[2] == "log" for entry in old)
 
 
 async def _prune(campaign: Campaign, ledger: Ledger, trash: Trash, before: float) -> str:
     folder = campaign.folder
     queued = ledger.open_attempts()  # a dead runner's Slurm jobs, which may use any folder of their revision
     in_use = {attempt.revision for attempt in queued}
-    ended = (attempt for attempt in ledger.attempts() if attempt.outcome != "running")
-    old_attempts = {str(each.id) for each in ended if each.started + (each.seconds or 0) < before}
-    logs = 0
-    for shelf in filter(Path.is_dir, folder.attempts.glob("*")):
-        for entry in list(shelf.iterdir()):
-            number, _, suffix = entry.name.partition(".")
-            if number in old_attempts:
-                logs += suffix == "log"
-                if entry.is_dir():
-                    trash.discard(str(entry))
-                else:
-                    entry.unlink()
-        with contextlib.suppress(OSError):
-            shelf.rmdir()
+    old_attempts, logs = _old_attempts(ledger, before), 0
+    for count in _remove_logs(campaign, old_attempts, trash.discard):
+        logs += count
         await ledger.committed()  # lets a signal in
-
     # A state that says its folder is there is not trusted without a look, so none needs changing.
     stages = [
         path

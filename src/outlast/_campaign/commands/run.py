@@ -358,7 +358,7 @@ class Run:
         for status in failures[:_MOST_FAILURES]:
             console.say(f"{status.state:8}  {status.cell.id}  {status.note}", status.state)
             if attempt := status.stored.attempt:
-                for log in (folder.log(attempt), folder.setup_log(attempt), folder.check_log(attempt)):
+                for log in folder.logs(attempt):
                     if Path(log).exists():
                         console.say(f"{'':10}{log}")
         if len(failures) > _MOST_FAILURES:

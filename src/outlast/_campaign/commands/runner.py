@@ -112,6 +112,7 @@ def _mark_lost(ledger: Ledger, emit: Emit) -> list[Attempt]:
         count_lost(state := states[attempt.fingerprint], attempt)
         ledger.save(attempt, state)
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(attempt.started))
-        emit(Warned(f"lost {attempt.cell}: the runner died during the {attempt.stage} that began {when}"))
+        if attempt.outcome == "lost":
+            emit(Warned(f"lost {attempt.cell}: the runner died during the {attempt.stage} that began {when}"))
     ledger.commit()
     return lost

@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Coroutine, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from outlast._campaign.backends.registry import Backends
-from outlast._campaign.commands.bisect import Bisector, open_bisection
+from outlast._campaign.commands import bisect, requests
 from outlast._campaign.commands.notify import Notifier
 from outlast._campaign.commands.publish import Publisher
 from outlast._campaign.commands.runner import emitter, execute
@@ -19,6 +20,7 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Scope, digest
 from outlast._campaign.config.inputs import Inputs
+from outlast._campaign.config.listers import listed_job
 from outlast._campaign.engine.builder import OnDemandBuilder
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.pipeline import Pipeline
@@ -37,7 +39,7 @@ from outlast._campaign.state.words import counted
 from outlast._campaign.ui.console import Console
 from outlast._campaign.waiting import TaskSet, at_most
 from outlast._ledger.campaign.rows import Bisection, Change, Folder, commit_of
-from outlast._system.errors import BadInput, Exit
+from outlast._system.errors import BadInput, CampaignError, Exit
 from outlast._system.quantities import format_duration
 
 _AT_ONCE = 10.0  # seconds; a turn that fails sooner has failed at once
@@ -94,6 +96,8 @@ class Soak:
 
         self._adopted_trials: list[str] = []  # their revisions
         self._bisecting = asyncio.Lock()
+        self._bisected: set[int] = set()
+        self._occupied: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by a turn or a bisection
         self._considered: dict[Cell, str] = {}  # the revision of each cell's last failure
 
     @property
@@ -122,9 +126,11 @@ class Soak:
         self._sources = Sources(campaign, trash, backends.supervisors, emit)
         self._publisher = Publisher(options.publish, ledger, tasks, backends.supervisors)
         tidy = partial(self._tidy, force=True)
-        self._bisector = Bisector(campaign, ledger, self._builder, self._sources, emit, tidy)
+        self._bisector = bisect.Bisector(campaign, ledger, self._builder, self._sources, emit, tidy)
         if options.duration is not None:
             asyncio.get_running_loop().call_later(options.duration, self._expire)
+        if campaign.spec.source:
+            tasks.spawn(self._listen())
         await self._go_round()
         while not campaign.is_expanded_from(ledger.lists) and not self._is_over:
             campaign.expand(ledger.lists)
@@ -138,7 +144,7 @@ class Soak:
     def _choose(self) -> None:
         campaign = self._campaign
         chosen = campaign.matching(self._options.select)
-        leaves = [cell for cell in chosen if cell.job.partition(".")[0] not in campaign.needed_jobs]
+        leaves = [cell for cell in chosen if listed_job(cell.job) not in campaign.needed_jobs]
         self.cells = [cell for cell in leaves if not cell.is_lister]
         self.listers = (
             [cell for cell in campaign.with_needs(leaves) if cell.is_lister] if campaign.listers else []
@@ -243,6 +249,8 @@ class Soak:
             self._closed.set()
 
     async def _turn(self, cell: Cell, rank: int) -> None:
+        async with self._occupied[cell.id]:  # so that the commit is the newest when the turn begins
+            pass
         while self._pipeline.retrying:  # a quiet retry waits for an empty machine
             await asyncio.sleep(0.25)
         await self._reread_inputs()
@@ -255,7 +263,8 @@ class Soak:
         row.round += 1
         self._ledger.save(row, self._rotation.place(self._rotation_id))
         with self._using(revision):
-            culprit = await self._make(cell, Scope(self._fingerprints, revision, round=row.round), rank)
+            async with self._occupied[cell.id]:
+                culprit = await self._make(cell, Scope(self._fingerprints, revision, round=row.round), rank)
         pause = self._pause(cell, failed=culprit is not None, seconds=time.monotonic() - start)
         changes = await self._watcher.look(cell, self._fingerprints)
         self._publisher.wake()
@@ -362,7 +371,7 @@ class Soak:
         for change in sorted(changes, key=lambda change: -abs(ratio_of(change) - 1)):
             good = commit_of(change.before)
             if good and good != commit_of(change.since) and is_for_the_worse(cell, change):
-                return cell, open_bisection(self._ledger, cell, good, change.since, change.metric)
+                return cell, bisect.open_bisection(self._ledger, cell, good, change.since, change.metric)
         return None
 
     def _bisection_of_failure(self, failed: Work) -> Bisection | None:
@@ -381,11 +390,44 @@ class Soak:
         done = {(row.good, row.bad) for row in ledger.bisections() if row.cell == cell.id and not row.metric}
         if good is None or (good, bad) in done:
             return None
-        return open_bisection(ledger, cell, good, bad)
+        return bisect.open_bisection(ledger, cell, good, bad)
 
-    async def _bisect(self, cell: Cell, row: Bisection, rank: int, then: Sequence[Cell]) -> None:
-        async with self._bisecting:
-            await self._bisector.bisect(row, cell, self._fingerprints, None, rank)
-        self._emit(Noted(f"{cell.id}: {row.message}"))
+    async def _listen(self) -> None:
+        while True:
+            await asyncio.sleep(requests.POLL)
+            for request in requests.take(self._campaign) if self._turns else ():
+                self._spawn(self._oblige(*request))
+
+    async def _oblige(self, request: requests.Request, reply: Path) -> None:
+        """Another process has run `outlast bisect`."""
+        campaign, options = (
+            self._campaign,
+            bisect.Options(request.good, request.bad, request.repeats, request.metric),
+        )
+        await self._reread_inputs()
+        try:
+            cell = next((each for each in campaign.cells if each.id == request.cell), None)
+            if cell is None or self._fingerprints.of(cell, "") != request.fingerprint:
+                raise BadInput(f"the running soak has another definition of {request.cell}; restart it")
+            campaign.check_variables(campaign.with_needs([cell]))
+            await self._ledger.committed()
+            row = await bisect.open_as_asked(
+                campaign, self._ledger, self._fingerprints, self._sources, cell, options
+            )
+        except CampaignError as error:
+            requests.post(reply, str(error))
+            return
+        await self._ledger.committed()
+        requests.post(reply, row.id)
+        await self._bisect(cell, row, 0, then=(), repeats=request.repeats)
+
+    async def _bisect(
+        self, cell: Cell, row: Bisection, rank: int, then: Sequence[Cell], repeats: int | None = None
+    ) -> None:
+        async with self._bisecting, self._occupied[cell.id]:
+            if row.id not in self._bisected:
+                self._bisected.add(row.id)
+                await self._bisector.bisect(row, cell, self._fingerprints, repeats, rank)
+                self._emit(Noted(f"{cell.id}: {row.message}"))
         self._publisher.wake()
         self._rotation.offer(then)

@@ -12,7 +12,7 @@ from pathlib import Path
 from outlast._campaign.config import rules
 from outlast._campaign.config.cells import Cell, expand, expand_listed, join
 from outlast._campaign.config.folder import DEFAULT_NAME, StateFolder
-from outlast._campaign.config.listers import add_listers, is_lister
+from outlast._campaign.config.listers import add_listers, is_lister, listed_job
 from outlast._campaign.config.needs import pick
 from outlast._campaign.config.parse import Mistake, nearest, read_site, read_spec
 from outlast._campaign.config.spec import Job, Partition, variable_suffix
@@ -73,7 +73,7 @@ class Campaign:
                     self._values |= own
                 if not job.listed_axes:
                     by_job[name] = expand(name, job)
-                self._place(f"jobs.{name.partition('.')[0]}", job, by_job[name])
+                self._place(f"jobs.{listed_job(name)}", job, by_job[name])
                 for need in job.needed if by_job[name] else ():
                     join(by_job[name], need, by_job, listed=bool(self.spec.jobs[need.job].listed_axes))
         except Mistake as mistake:
@@ -120,7 +120,7 @@ class Campaign:
             # What a lister has yet to list may match too.
             jobs = re.sub(r"\*.*", "*", glob.partition("[")[0])
             unlisted = (each for each in self.listers if not self.has_listed(each))
-            found += [each for each in unlisted if fnmatch.fnmatchcase(each.job.partition(".")[0], jobs)]
+            found += [each for each in unlisted if fnmatch.fnmatchcase(listed_job(each.job), jobs)]
             if not found:
                 known = [cell.id for cell in self.cells] if "[" in glob else self.spec.jobs
                 raise BadInput(f"no cell of {self.file} matches `{glob}`{nearest(glob, known)}")
@@ -205,6 +205,13 @@ class Campaign:
                     )
                     raise Mistake(f"{key}.{attribute}", cause)
                 setattr(cell, attribute, name)
+        builds = [cell for cell in cells if not cell.is_lister] if job.build else []
+        for name in {cell.build_partition for cell in builds} | {cell.main_partition for cell in builds}:
+            if self.partitions[name].folder:
+                cause = (
+                    f"needs a scratch folder that lasts, and partitions.{name}, which has `folder`, has none"
+                )
+                raise Mistake(f"{key}.build", cause)
         for name in {cell.main_partition for cell in cells} if job.uses else ():
             resources = self.partitions[name].resources
             for resource, amount in job.uses.items():

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from outlast._campaign.logs import SETUP_SUFFIX
 from outlast._ledger.campaign.locks import WRITER
 from outlast._ledger.campaign.rows import commits_of
 from outlast._system.errors import BadInput
@@ -20,6 +21,7 @@ class StateFolder:
         self.checkouts = root / "checkouts"
         self.ballast = root / "ballast"
         self.trash = root / "trash"
+        self.requests = root / "requests"
         self._root = str(root)
 
     def claim(self) -> None:
@@ -44,7 +46,10 @@ class StateFolder:
         return f"{self.output(attempt)}.check.log"
 
     def setup_log(self, attempt: int) -> str:
-        return f"{self.output(attempt)}.setup.log"
+        return f"{self.output(attempt)}{SETUP_SUFFIX}"
+
+    def logs(self, attempt: int) -> tuple[str, str, str]:
+        return self.log(attempt), self.setup_log(attempt), self.check_log(attempt)
 
     def temporary(self, attempt: int) -> str:
         return f"{self.output(attempt)}.tmp"

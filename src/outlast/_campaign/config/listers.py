@@ -47,6 +47,11 @@ def is_lister(job: str) -> bool:
     return "." in job
 
 
+def listed_job(job: str) -> str:
+    """The job that this one lists for or, if it is no lister, itself."""
+    return job.partition(".")[0]
+
+
 def read_values(path: str, most: int) -> list[str]:
     """Raises `ValueError` for a list that cannot be used, with words that follow "the command"."""
     try:
@@ -117,6 +122,7 @@ def _lister(job: Job, axis: str) -> Job:
         workdir=job.workdir if is_known(job.workdir) else ".",
         inputs=job.inputs,
         build_timeout=job.build_timeout or job.timeout,
+        max_log=job.max_log,
         max_tries=job.max_tries,
         build_partition=job.build_partition,
         build_options=list(filter(is_known, job.build_options)),

@@ -31,7 +31,6 @@ _TABLES: dict[str, type[spec.Table]] = {
     "matrix": spec.Listed,
 }
 _CHOICES = {
-    "scheduler": "neither 'local' nor 'slurm'",
     "better": "neither 'higher' nor 'lower'",
     "judge": "neither 'each' nor 'median'",
     "on": f"none of {', '.join(get_args(spec.Notable))}",

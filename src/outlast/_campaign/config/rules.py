@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 
 from outlast._campaign.config.parse import Mistake, nearest
+from outlast._campaign.config.schedulers import SCHEDULERS
 from outlast._campaign.config.spec import BUILT_IN, Job, Metric, Partition, Spec, listed, variable_suffix
 
 MOST_CELLS = 1_000_000
@@ -47,6 +48,33 @@ def check(spec: Spec) -> list[str]:
 def check_partitions(partitions: Mapping[str, Partition]) -> None:
     if "local" in partitions and partitions["local"].scheduler != "local":
         raise Mistake("partitions.local.scheduler", "`local` is this machine; give the cluster another name")
+    for name, partition in partitions.items():
+        key, scheduler = f"partitions.{name}", partition.scheduler
+        if scheduler not in SCHEDULERS:
+            raise Mistake(f"{key}.scheduler", f"{scheduler!r} is none of {', '.join(SCHEDULERS)}")
+        if SCHEDULERS[scheduler].has_hosts:
+            _check_hosts(key, partition)
+            continue
+        for field in ("hosts", "python", "folder", "lost_after"):
+            if getattr(partition, field):
+                raise Mistake(f"{key}.{field}", f"means nothing to the scheduler {scheduler!r}")
+
+
+def _check_hosts(key: str, partition: Partition) -> None:
+    if not partition.hosts:
+        raise Mistake(f"{key}.hosts", "needs at least one host")
+    if partition.options:
+        raise Mistake(
+            f"{key}.options", 'is for sbatch; put those of ssh before the host, as in "-p 2222 box"'
+        )
+    if partition.lost_after is not None and partition.lost_after < 1:
+        raise Mistake(f"{key}.lost_after", "is at least 1s")
+    for host in partition.hosts:
+        try:
+            if not shlex.split(host) or "\0" in host:
+                raise ValueError("it is no host's name")
+        except ValueError as error:
+            raise Mistake(f"{key}.hosts", f"{host!r}: {error}") from None
 
 
 def shell_words(job: Job) -> list[str]:
@@ -108,6 +136,8 @@ def _check_job(key: str, job: Job) -> None:
         _check_origin(f"{key}.metrics.{name}", name, metric)
         _check_metric(f"{key}.metrics.{name}", metric)
     _check_precision(key, job)
+    if job.max_log is not None and job.max_log < 1000:
+        raise Mistake(f"{key}.max_log", 'is a size of at least 1kB, such as "10MB"')
     for pattern in listed(job.results):
         _check_in_output(f"{key}.results", pattern, "*.xml")
 

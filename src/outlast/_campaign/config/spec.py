@@ -2,11 +2,13 @@
 
 import math
 import re
+from collections import Counter
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
+from outlast._campaign.config.schedulers import SCHEDULERS
 from outlast._system.quantities import parse_amount, parse_duration
 
 
@@ -60,12 +62,29 @@ class Table(Struct, forbid_unknown_fields=True, kw_only=True):
 class Partition(Table):
     """A place where commands run."""
 
-    scheduler: Literal["local", "slurm"] = "local"
-    max_jobs: Annotated[Count | None, _help("Commands at once: the usable CPUs, or 8 on Slurm.")] = None
+    scheduler: Annotated[str, Meta(extra_json_schema={"enum": list(SCHEDULERS)})] = "local"
+    max_jobs: Annotated[
+        Count | None, _help("Commands at once: the usable CPUs, 8 on Slurm, the hosts' slots.")
+    ] = None
     resources: Annotated[dict[str, Amount], _help("Totals that the jobs' `uses` share.")] = {}
     options: Annotated[list[str], _help("Given to sbatch.")] = []
     prepare: Annotated[str | list[str], _help("Shell lines before each command.")] = []
     max_pending: Annotated[Duration | None, _help("A job queued for longer is cancelled and lost.")] = None
+    hosts: Annotated[list[Script] | dict[str, Count], _help("For ssh: names, or each one's slots.")] = []
+    python: Annotated[Script | None, _help("The hosts' interpreter that has outlast.")] = None
+    folder: Annotated[
+        Script | None, _help("The campaign's folder on hosts that do not share the state folder.")
+    ] = None
+    lost_after: Annotated[Duration | None, _help("A host that is silent for so long is down: 30s.")] = None
+
+    @property
+    def host_slots(self) -> dict[str, int]:
+        return self.hosts if isinstance(self.hosts, dict) else Counter(self.hosts)
+
+    @property
+    def slots(self) -> int | None:
+        """None for as many as this machine has CPUs."""
+        return self.max_jobs or SCHEDULERS[self.scheduler].max_jobs or sum(self.host_slots.values()) or None
 
 
 # What every run measures, with its unit. These are metrics that need no pattern.
@@ -192,6 +211,7 @@ class Job(Table):
     )
     timeout: Duration | None = None
     build_timeout: Duration | None = None
+    max_log: Annotated[Amount | None, _help("A longer log keeps its start and its end.")] = None
     ladder: list[Rung] = []
     retries: Annotated[
         int, Meta(ge=0), _help("Retries at the end of the sweep, with nothing else running.")

@@ -1,6 +1,6 @@
 """One attempt, from its commit to its outcome."""
 
-# ruff: noqa: PTH102, PTH103, PTH110 (see StateFolder)
+# ruff: noqa: PTH102, PTH103, PTH110, PTH202 (see StateFolder)
 
 import asyncio
 import contextlib
@@ -17,6 +17,7 @@ from typing import Protocol
 import msgspec
 import psutil
 
+from outlast._campaign import logs
 from outlast._campaign.backends.interface import Backend, Command, Ending, Progress, StillQueued
 from outlast._campaign.backends.registry import Backends
 from outlast._campaign.config import listers
@@ -26,7 +27,7 @@ from outlast._campaign.config.spec import listed
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
-from outlast._campaign.engine.work import Work, command_for
+from outlast._campaign.engine.work import Work, cap_of, command_for
 from outlast._campaign.events import AttemptEnded, AttemptQueued, AttemptStarted, Emit, Noted, Warned
 from outlast._campaign.state import output
 from outlast._campaign.state.readings import Search, complete
@@ -238,12 +239,20 @@ class Attempts:
             with _at_most_briefly(slot):
                 if change := await _input_change(work, attempt):
                     outcome, reason, fault = "cancelled", change, None
+        if not self._tasks.stopping and (cap := cap_of(job)):
+            await self._cut_logs(attempt, cap, slot)
         reason = reason and reason.encode(errors="backslashreplace").decode()  # a path may be any bytes
         attempt.outcome, attempt.reason, attempt.fault, attempt.waiting = outcome, reason, fault, None
         if outcome == "passed" and listing:
             self._ledger.save_listing(listing)
         if outcome == "passed" and values:
             attempt.metrics = msgspec.json.encode(values).decode()
+
+    async def _cut_logs(self, attempt: Attempt, cap: logs.Cap, slot: Slot) -> None:
+        for log in self._campaign.folder.logs(attempt.id):
+            with contextlib.suppress(FileNotFoundError), _at_most_briefly(slot):
+                if os.path.getsize(log) > cap.size:
+                    await self._backends.supervisors.call(logs.cut, log, *cap)
 
     async def _read_tests(
         self, work: Work, attempt: Attempt, ending: Ending, slot: Slot

@@ -31,7 +31,6 @@ from outlast._system import debug_log
 from outlast._system.machine import usable_cpus
 
 _FIRST = -1  # the rank of checks and cleanups, which finish what has been begun
-_SLURM_JOBS = 8
 _OWN_FILES = 32
 
 
@@ -66,9 +65,9 @@ def _pools(campaign: Campaign) -> dict[str, model.Pool]:
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     most = max(1, (files - _OWN_FILES) // len(local)) if files > 0 else 1 << 30  # a socket for each slot
     return {
-        name: model.Pool(min(partition.max_jobs or usable_cpus(), most), partition.resources)
+        name: model.Pool(min(partition.slots or usable_cpus(), most), partition.resources)
         if name in local
-        else model.Pool(partition.max_jobs or _SLURM_JOBS, partition.resources, machine=name)
+        else model.Pool(partition.slots or 1, partition.resources, machine=name)
         for name, partition in campaign.partitions.items()
     }
 

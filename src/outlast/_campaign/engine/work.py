@@ -15,7 +15,8 @@ from outlast._campaign.config.fingerprints import Scope
 from outlast._campaign.config.folder import StateFolder
 from outlast._campaign.config.needs import needed_by
 from outlast._campaign.config.rules import is_posix_shell, shell_words
-from outlast._campaign.config.spec import Rung, listed, variable_suffix
+from outlast._campaign.config.spec import Job, Rung, listed, variable_suffix
+from outlast._campaign.logs import Cap
 from outlast._campaign.state.cell_state import is_whole
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder, Stage, commits_of
 
@@ -94,7 +95,7 @@ def command_for(campaign: Campaign, work: Work, attempt: Attempt, *, check: bool
 
     partition = campaign.partitions["local" if check else attempt.partition]
     known = ChainMap(env, os.environ)
-    options = [] if partition.scheduler == "local" else [*partition.options, *options]
+    options = [] if check or campaign.is_local(attempt.partition) else [*partition.options, *options]
     shell, prepare = shell_words(job), listed(partition.prepare)
     if prepare and is_posix_shell(shell):
         # In braces, so that a line left open is an error, and cannot swallow the command.
@@ -118,7 +119,16 @@ def command_for(campaign: Campaign, work: Work, attempt: Attempt, *, check: bool
         exclusive=job.exclusive and attempt.stage == cell.main_stage,
         options=[filled for option in options if (filled := fill(option, known))],
         max_pending=partition.max_pending or None,
+        partition=partition,
+        cap=None if is_run and job.check else cap_of(job),  # a check reads the whole log
     )
+
+
+def cap_of(job: Job) -> Cap | None:
+    if not job.max_log:
+        return None
+    metrics = [metric.pattern for metric in job.metrics.values() if metric.pattern is not None]
+    return Cap(int(job.max_log), [*listed(job.expect), *listed(job.reject)], metrics)
 
 
 def _spill(env: dict[str, str], attempt: Attempt, folder: StateFolder) -> Iterator[str]:

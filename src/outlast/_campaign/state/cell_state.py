@@ -91,7 +91,14 @@ def count_failure(state: CellState, attempt: Attempt, *, use_try: bool = True) -
 
 
 def count_lost(state: CellState, attempt: Attempt) -> None:
-    """A local attempt that a dead runner left open. It may be what took the machine down."""
+    """An attempt that died with its runner. If it had started, it may be what took the machine down."""
+    if attempt.waiting:
+        attempt.outcome, attempt.reason, attempt.waiting = (
+            "cancelled",
+            "the runner died before it began",
+            None,
+        )
+        return
     attempt.outcome, attempt.reason = "lost", "the runner died while it ran"
     if attempt.counts:
         count_failure(state, attempt)

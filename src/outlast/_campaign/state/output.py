@@ -2,15 +2,14 @@
 
 # ruff: noqa: PTH123 (a supervisor does not load pathlib)
 
+import errno
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+
+from outlast._campaign import logs
 
 Reading = tuple[str | None, dict[str, float]]  # why the run fails, if it does, and the metrics' values
-
-_CHUNK = 1 << 20
-_LONGEST_LINE = 4 << 20
-_OVERLAP = 1 << 16
 
 
 def read(
@@ -20,9 +19,18 @@ def read(
     reject: Sequence[str],
     patterns: Mapping[str, str],
     files: Mapping[str, tuple[str, str | None, str | None]],
+    again: bool = False,
 ) -> Reading:
-    """`patterns` and `files` are by metric. A file is its path in `folder`, a key and a benchmark."""
-    reason, values = _read_log(log, expect, reject, patterns)
+    """`patterns` and `files` are by metric. A file is its path in `folder`, a key and a benchmark.
+
+    A log that was cut holds only the lines that its own patterns wanted. Read `again`, it is as good as missing.
+    """
+
+    def on_cut() -> None:
+        if again and (expect or reject or patterns):
+            raise FileNotFoundError(errno.ENOENT, "it was cut", log)
+
+    reason, values = _read_log(logs.lines(log, on_cut), expect, reject, patterns)
     if files and not reason:
         from outlast._campaign.state import result_files
 
@@ -33,12 +41,14 @@ def read(
     return reason, values
 
 
-def _read_log(log: str, expect: Sequence[str], reject: Sequence[str], metrics: Mapping[str, str]) -> Reading:
+def _read_log(
+    batches: Iterable[list[str]], expect: Sequence[str], reject: Sequence[str], metrics: Mapping[str, str]
+) -> Reading:
     unmet = [re.compile(pattern) for pattern in expect]
     rejected = [re.compile(pattern) for pattern in reject]
     wanted = {name: re.compile(pattern) for name, pattern in metrics.items()}
     found: dict[str, str] = {}
-    for lines in _lines(log):
+    for lines in batches:
         for pattern in rejected:
             if (line := next(filter(pattern.search, lines), None)) is not None:
                 return f"a line matches '{pattern.pattern}': {_shorten(line)}", {}
@@ -66,23 +76,9 @@ def _read_log(log: str, expect: Sequence[str], reject: Sequence[str], metrics: M
 
 def last_line(log: str) -> str:
     with open(log, "rb") as file:
-        file.seek(max(0, file.seek(0, 2) - _OVERLAP))
+        file.seek(max(0, file.seek(0, 2) - logs.OVERLAP))
         lines = file.read().decode(errors="replace").strip().splitlines()
     return _shorten(lines[-1]) if lines else ""
-
-
-def _lines(log: str) -> Iterator[list[str]]:
-    """In batches, so that patterns loop over them in C. An endless line comes in overlapping pieces."""
-    rest = ""
-    with open(log, encoding="utf-8", errors="replace") as file:
-        while chunk := file.read(_CHUNK):
-            *lines, rest = (rest + chunk).split("\n")
-            if len(rest) > _LONGEST_LINE:
-                lines.append(rest)
-                rest = rest[-_OVERLAP:]
-            yield lines
-    if rest:
-        yield [rest]
 
 
 def _shorten(line: str) -> str:

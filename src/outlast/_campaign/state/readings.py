@@ -91,7 +91,7 @@ class Readings:
         if edit.reads_alike and attempt.machine:  # format 1 has none, and kept no value out of bounds
             return None
         paths = self._folder.log(attempt.id), self._folder.output(attempt.id)
-        return (*paths, *search) if any(search) else None
+        return (*paths, *search, True) if any(search) else None
 
     def of(self, cell: Cell, attempt: Attempt) -> Reading | None:
         """Of a run that `is_sample`. None if there is no telling any more, and it would have to run again."""

@@ -18,6 +18,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from outlast._campaign.logs import Cap
 from outlast._campaign.supervisor.output import logged_to
 from outlast._system import framing, processes
 from outlast._system.reaper import Reaper, reap
@@ -79,12 +80,15 @@ class Supervisor:
         log: str,
         setup_log: str | None,
         timeout: float | None,
+        cap: tuple[int, Sequence[str], Sequence[str]] | None,
     ) -> tuple[str, Ended, list[str]]:
         """Returns `setup` or `teardown` if that is what failed, how it ended, and what would not die."""
         place = self._environment | env, workdir, timeout
         with (
-            logged_to(log) as output,
-            logged_to(setup_log) if setup_log else contextlib.nullcontext(output) as aside,
+            logged_to(log, cap and Cap(*cap)) as output,
+            logged_to(setup_log, cap and Cap(cap[0]))
+            if setup_log
+            else contextlib.nullcontext(output) as aside,
         ):
             part, ended = "setup", self._command(setup, aside, *place) if setup else None
             if ended is None or ended[0] == "passed":

@@ -1,0 +1,153 @@
+"""Runs on a host: starts the commands that the runner sends, and sends back all that they write."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from outlast._campaign.backends.interface import Command, Ending
+from outlast._campaign.backends.local import LocalBackend
+from outlast._campaign.backends.ssh import messages
+from outlast._campaign.backends.supervisors import Supervisors
+from outlast._campaign.supervisor.removal import remove
+from outlast._campaign.waiting import at_most
+from outlast._remote.connection import Closed, Connection
+from outlast._remote.data import Codec
+
+_PIECE = 1 << 19
+_LOOK = 0.1  # seconds between looks at a running command's logs, and at most between heartbeats
+_PATIENCE = 300  # looks, for a network file system to show a new folder
+
+
+class Agent:
+    def __init__(self, connection: Connection, no_lock: int) -> None:
+        self._connection = connection
+        self.supervisors = Supervisors(".", no_lock, lambda text: self._send(messages.Said(text)))
+        self._local = LocalBackend(self.supervisors)
+        self._cancelled: set[str] = set()
+
+    async def serve(self, temporary: Path) -> None:
+        readable = asyncio.Event()
+        asyncio.get_running_loop().add_reader(self._connection.fileno(), readable.set)
+        self._send(messages.Ready())
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                readable.clear()
+                for data in self._connection.receive(0):
+                    message = msgspec.convert(data, messages.ToAgent)
+                    if isinstance(message, messages.Start):
+                        tasks.create_task(self._serve(message, temporary / message.token))
+                    else:
+                        self._cancelled.add(message.token)
+                await at_most(_LOOK, readable)
+
+    def _send(self, message: messages.Message) -> None:
+        self._connection.send(message.plain())
+
+    async def _serve(self, start: messages.Start, own: Path) -> None:
+        if start.shared:
+            await _await_folder(Path(start.env["OUTLAST_OUTPUT"]))
+        command, sent = _command(start, own), Counter[Path]()
+        logs = {"log": command.log, "setup_log": command.setup_log}
+        running = asyncio.create_task(self._local.run(command, lambda _: None))
+        over = False
+        while not over:
+            over = bool((await asyncio.wait([running], timeout=_LOOK))[0])
+            if start.token in self._cancelled:
+                self._local.cancel(start.token)
+            for name, path in logs.items():
+                with contextlib.suppress(FileNotFoundError):
+                    sent[path] = await self._send_file(start.token, name, path, sent[path])
+        ending, output = running.result(), Path(command.env["OUTLAST_OUTPUT"])
+        try:
+            for path in filter(Path.is_file, output.rglob("*")) if ending.outcome != "cancelled" else ():
+                parts = [*path.relative_to(output).parts]
+                self._send(messages.Wrote(start.token, parts, b""))  # it may be empty
+                await self._send_file(start.token, parts, path, 0)
+        except OSError as error:
+            ending = Ending("failed", f"cannot read {error.filename}: {error.strerror}", None, ending.usage)
+        self._send(messages.Finished(start.token, ending))
+        with contextlib.suppress(OSError):  # the whole folder goes at the end
+            await self.supervisors.call(remove, str(own))
+
+    async def _send_file(self, token: str, name: Any, path: Path, start: int) -> int:
+        """As much as it holds now, so that a command that never stops writing can still be cancelled."""
+        with path.open("rb") as file:
+            end = file.seek(0, os.SEEK_END)
+            for place in range(start, end, _PIECE):
+                self._send(
+                    messages.Wrote(token, name, os.pread(file.fileno(), min(_PIECE, end - place), place))
+                )
+                await asyncio.sleep(0)
+        return end
+
+
+async def _await_folder(folder: Path) -> None:
+    for _ in range(_PATIENCE if folder.parents[2].is_dir() else 0):
+        for parent in folder.parents[1::-1]:  # listing one makes NFS forget that a name was missing from it
+            with contextlib.suppress(OSError), os.scandir(parent):
+                pass
+        if folder.is_dir():
+            return
+        await asyncio.sleep(_LOOK)
+    raise OSError(f"it does not see {folder}; {messages.UNSHARED}")
+
+
+def _command(start: messages.Start, own: Path) -> Command:
+    """With folders of this host's own in the place of the runner's, also where `env` or `workdir` names them."""
+    names = ["OUTLAST_TMP", "OUTLAST_OUTPUT", *["OUTLAST_STAGE"] * (not start.shared)]
+    for name in names:
+        (own / name).mkdir(parents=True)
+
+    def moved(text: str) -> str:
+        for name in names:  # in this order, since the first path begins with the second
+            text = text.replace(start.env[name], str(own / name))
+        return text
+
+    env = {name: moved(value) for name, value in start.env.items()}
+    workdir = str(Path(moved(start.workdir)).absolute())
+    return Command(
+        start.token,
+        start.argv,
+        env,
+        workdir,
+        own / "run.log",
+        start.timeout,
+        setup=start.setup,
+        teardown=start.teardown,
+    )
+
+
+async def _main(connection: Connection) -> None:
+    task = asyncio.current_task()
+    assert task
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    with Path(os.devnull).open() as no_lock:
+        agent = Agent(connection, no_lock.fileno())
+        # The folder goes first: the agent may be killed while it waits for a command that ignores SIGTERM.
+        try:
+            with tempfile.TemporaryDirectory(prefix="outlast-", ignore_cleanup_errors=True) as temporary:
+                await agent.serve(Path(temporary))
+        finally:
+            await agent.supervisors.close()
+
+
+def main() -> None:
+    try:
+        asyncio.run(_main(Connection(Codec())))
+    except* (Closed, asyncio.CancelledError):
+        pass
+    except* OSError as errors:
+        print(errors.exceptions[0], flush=True)
+    sys.exit(1)  # only after a bad end does the supervisor look for what is left
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""What the sweep sees of ssh."""
+
+import shutil
+from collections.abc import Callable
+from typing import ClassVar
+
+from outlast._campaign.backends.interface import Command, Ending, Host, Progress
+from outlast._campaign.backends.ssh.hosts import Hosts
+
+
+class SshBackend:
+    outlives_runner: ClassVar[bool] = False
+
+    def __init__(self, host: Host) -> None:
+        self._runner = host
+        self._partitions: dict[int, Hosts] = {}  # by the `id` of each
+
+    def missing(self) -> str | None:
+        return None if shutil.which("ssh") else "ssh not found on PATH; install OpenSSH's client"
+
+    async def run(self, command: Command, report: Callable[[Progress], None]) -> Ending:
+        if (key := id(command.partition)) not in self._partitions:
+            self._partitions[key] = Hosts(command.partition, self._runner)
+        return await self._partitions[key].run(command, report)
+
+    async def adopt(
+        self, command: Command, report: Callable[[Progress], None], job_id: str | None, since: float
+    ) -> Ending:
+        return Ending("lost", "its runner died")
+
+    def cancel(self, token: str) -> None:
+        for hosts in self._partitions.values():
+            hosts.cancel(token)
+
+    async def close(self) -> None:
+        for hosts in self._partitions.values():
+            hosts.close()
