@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test test-fast lint chaos benchmarks compat
+.PHONY: demo test test-fast lint docs docs/commands.md chaos differential benchmarks compat
 
 demo: $(VENV)/has-charts
 	@sh examples/demo.sh
@@ -21,7 +21,16 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	"$(VENV)/bin/lint-imports"
 
 chaos: $(VENV)/has-test
-	CHAOS_FAULTS=1000 "$(VENV)/bin/pytest" -k chaos
+	CHAOS_FAULTS=10000 "$(VENV)/bin/pytest" --outlast-jobs 4 -k chaos
+
+differential: $(VENV)/has-test
+	DIFFERENTIAL_SUITES=2000 "$(VENV)/bin/pytest" --outlast tests/pytest_plugin/test_differential.py
+
+docs: $(VENV)/has-docs
+	"$(VENV)/bin/mkdocs" build --strict
+
+docs/commands.md: $(VENV)/has-test
+	"$(VENV)/bin/python" tests/docs/commands.py > $@
 
 benchmarks: $(VENV)/has-test $(VENV)/has-benchmarks
 	"$(VENV)/bin/python" -m benchmarks $(ONLY)

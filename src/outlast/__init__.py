@@ -2,6 +2,8 @@
 
 The interfaces are `pytest --outlast`, the `outlast` command, and `outlast.load`.
 Every module in this package is private.
+
+PYTEST_DONT_REWRITE: workers import this before pytest starts, which would warn of that, and fail under `-W error`.
 """
 
 from outlast._api import Record, Results, load

@@ -1,4 +1,4 @@
-"""Seeded faults against a sweep and a soak. `CHAOS_FAULTS=1000` makes the long run, `CHAOS_SEED` another."""
+"""Seeded faults against a sweep and a soak. `CHAOS_FAULTS=10000` makes the long run, `CHAOS_SEED` another."""
 
 import contextlib
 import math
@@ -13,19 +13,26 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness import PATIENCE, wait_until
+from harness import wait_until
+from outlast._ledger.campaign.reader import Reader
+from pytest_plugin.machines import send
 
-FAULTS = int(os.environ.get("CHAOS_FAULTS", "60"))
+FAULTS = int(os.environ.get("CHAOS_FAULTS", "80"))
 SEED = os.environ.get("CHAOS_SEED", "0")
-FAULTS_PER_CAMPAIGN = 30
+KINDS = ("sweep", "soak", "interleaved", "ssh")
+FAULTS_PER_CAMPAIGN = min(100, math.ceil(FAULTS / len(KINDS)))
 SIGNALS = (signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1)
 
 # Each command says when it begins, and leaves proof in its own folder only if it gets to its end.
 CAMPAIGN = """
+    [notify]
+    command = 'sleep 0.02; echo "$OUTLAST_EVENT $OUTLAST_CELL" >> told'
+    timeout = 2
+
     [jobs.lib]
     matrix.n = [0, 1, 2, 3, 4, 5, 6, 7]
     build = '''
-    echo "$OUTLAST_OUTPUT" >> begun
+    echo "${OUTLAST_OUTPUT%/OUTLAST_OUTPUT}" >> begun
     sleep 0.05
     echo "$n" > "$OUTLAST_STAGE/n"
     : > "$OUTLAST_OUTPUT/proof"
@@ -38,7 +45,7 @@ CAMPAIGN = """
     matrix.n = [0, 1, 2, 3, 4, 5, 6, 7]
     matrix.m = [0, 1, 2, 3]
     run = '''
-    echo "$OUTLAST_OUTPUT" >> begun
+    echo "${OUTLAST_OUTPUT%/OUTLAST_OUTPUT}" >> begun
     (setsid sleep 300 &)
     sleep 0.1
     read -r found < "$OUTLAST_STAGE_LIB/n" && [ "$found" = "$n" ] || echo "$OUTLAST_CELL" >> betrayed
@@ -54,43 +61,48 @@ CAMPAIGN = """
 
     [jobs.doomed]
     matrix.n = [0, 1]
-    run = 'echo "$OUTLAST_OUTPUT" >> begun; sleep 0.1; exit 1'
+    run = 'echo "${OUTLAST_OUTPUT%/OUTLAST_OUTPUT}" >> begun; sleep 0.1; exit 1'
     timeout = 2
 """
 
 
-def strike(runner, dice):
-    """Returns whether a signal was sent."""
-    number, kind = dice.choice(SIGNALS), dice.choices(["runner", "supervisor", "command"], [1, 2, 2])[0]
+SSH = '[partitions.boxes]\nscheduler = "ssh"\nhosts = { alpha = 2, beta = 2 }\nlost_after = 2\n'
+
+
+def strike(project, runner, dice):
+    """Returns whether a signal was sent. The runner's children are its supervisors, and the relay of ssh."""
+    kinds = {
+        "runner": 3,
+        "child": 8,
+        "command": 8,
+        "together": 1,
+        "host": 8 * ("boxes" in project.read("outlast.toml")),
+    }
+    number, kind = dice.choice(SIGNALS), dice.choices(list(kinds), list(kinds.values()))[0]
     with contextlib.suppress(psutil.NoSuchProcess):
         victims = [main := psutil.Process(runner.pid)]
+        if kind == "together":
+            send([main, *main.children()], signal.SIGSTOP, signal.SIGKILL)
+            print(f"{time.monotonic():.3f} SIGKILL to the runner and its children")
+            return True
         if kind != "runner":
             victims = main.children()
         if kind == "command":
             victims = [each for supervisor in victims for each in supervisor.children(recursive=True)]
+        if kind == "host":
+            victims = [each for each in project.leftovers() if "MACHINE" in each.environ()]
         if not victims:
             return False
         victim = dice.choice(victims)
+        # Nothing on a host watches the process that sshd starts there.
+        unwatched = kind == "host" and "outlast._remote.supervisor" in " ".join(victim.cmdline())
         victim.send_signal(number)
         print(f"{time.monotonic():.3f} {number.name} to {kind} {victim.pid}")
-        if kind == "runner" and number == signal.SIGSTOP:
+        if number == signal.SIGSTOP and (kind == "runner" or unwatched):
             time.sleep(dice.uniform(0, 0.3))
             victim.resume()
-        # A command whose supervisor and runner die together has nobody left to end it, so one goes at a time.
-        elif kind == "runner" and number in (signal.SIGKILL, signal.SIGUSR1):
-            runner.wait(PATIENCE)
-        elif kind == "supervisor" and number != signal.SIGSTOP:
-            wait_until(lambda: runner.poll() is not None or has_settled(main, victim))
         return True
     return False
-
-
-def has_settled(runner, supervisor):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        children = runner.children()
-        return supervisor not in children and all(
-            "supervisor" in " ".join(each.cmdline()) for each in children
-        )
 
 
 def withstand(project, command, faults, dice):
@@ -100,11 +112,22 @@ def withstand(project, command, faults, dice):
         if dice.random() < 0.8:
             wait_until(lambda: len(project.lines("begun")) > begun or runner.poll() is not None)  # noqa: B023
         while faults and runner.poll() is None:
-            faults -= strike(runner, dice)
-            time.sleep(dice.uniform(0, 0.12))
-        ran = project.stop(runner, signal.SIGTERM)
-        assert ran.code in (1, 129, 130, 143, *(-number for number in SIGNALS)), ran
-        assert "running" not in project.states().values()
+            faults -= strike(project, runner, dice)
+            time.sleep(dice.uniform(0, 0.1))
+        runner.terminate()
+        ran = project.finish(runner)
+        # What has detached may be left to the next sweep, if the runner died with a supervisor.
+        left = lambda: [each for each in project.leftovers() if ran.code >= 0 or not is_detached(each)]  # noqa: B023, E731
+        wait_until(lambda: not left(), 5)  # noqa: B023
+        assert ran.code in (1, 75, 129, 130, 143, *(-number for number in SIGNALS)), ran
+        assert "Traceback" not in ran.out or "KeyboardInterrupt" in ran.out, ran
+        with contextlib.closing(Reader.open(project.root / ".outlast/ledger.sqlite")) as ledger:
+            ledger.check()
+
+
+def is_detached(process):
+    with contextlib.suppress(psutil.Error):
+        return process.cmdline()[-2:] == ["sleep", "300"]
 
 
 def check_the_record(project):
@@ -112,8 +135,8 @@ def check_the_record(project):
     attempts = {
         each["log"].removesuffix(".log"): each for cell in cells.values() for each in cell["attempts"]
     }
-    begun = Counter(project.lines("begun"))
-    assert set(begun) <= set(attempts) and set(begun.values()) == {1}
+    begun = Counter(Path(line).name for line in project.lines("begun"))  # a host has a folder of its own
+    assert set(begun) <= {Path(each).name for each in attempts} and set(begun.values()) == {1}
     for output, attempt in attempts.items():
         assert attempt["outcome"] != "running"
         if attempt["outcome"] == "passed" and attempt["stage"] != "cleanup":
@@ -125,12 +148,23 @@ def check_the_record(project):
 
 
 @pytest.mark.parametrize("index", range(math.ceil(FAULTS / FAULTS_PER_CAMPAIGN)))
-def test_chaos(project, index):
-    project.campaign(CAMPAIGN, slots=4)
-    soaking = index % 3 == 1
+def test_chaos(project, index, request):
+    kind = KINDS[index % len(KINDS)]
+    keys = {"interleaved": "interleave = true", "ssh": 'partition = "boxes"'}.get(kind, "")
+    if kind == "ssh":
+        request.getfixturevalue("sshd")
+    project.campaign(CAMPAIGN.replace("[jobs.use]", f"[jobs.use]\n{keys}") + SSH * (kind == "ssh"), slots=4)
+    soaking = kind == "soak"
     command = ["soak"] if soaking else ["run", "--until-settled"]
     withstand(project, command, FAULTS_PER_CAMPAIGN, random.Random(f"{SEED} {index}"))
     project.sweep(1, "--until-settled")
+    assert not project.leftovers()
+    with contextlib.closing(Reader.open(project.root / ".outlast/ledger.sqlite")) as ledger:
+        notices = ledger.notices("outlast.toml")
+    assert all(each.sent for each in notices)
+    # A notice whose command was killed has been dealt with, but none may be made up.
+    assert set(project.lines("told")) <= {f"{each.event} {each.cell}" for each in notices}
+    assert {"doomed[n=0]", "doomed[n=1]"} <= {each.cell for each in notices if each.event == "failed"}
     for cell in check_the_record(project).values():
         assert cell["state"] == ("spent" if cell["job"] == "doomed" else "passed")
         passes = [each["stage"] for each in cell["attempts"] if each["outcome"] == "passed"]

@@ -147,3 +147,10 @@ def test_the_workflow_carries_on_in_a_wiped_checkout(project, tmp_path):
         project.campaign(*blocks("soak", "toml"))
         assert f"plan={plan}" in "".join(shell(project, step) for step in steps)
         assert project.read("site/index.html") and not (project.root / ".outlast").exists()
+
+
+def test_the_reports_pages_campaign(project):
+    project.campaign(*blocks("reports", "toml"))
+    project.sweep()
+    project.expect(0, "report", "--html", "site")
+    assert len(list(project.root.glob("site/charts/bench-ops-by-size-pipeline-*.svg"))) == 2

@@ -2,9 +2,11 @@
 
 import re
 import shlex
+import shutil
 
 import pytest
 
+from docs import commands, pages
 from harness import REPOSITORY
 from outlast._pytest import options
 
@@ -12,6 +14,7 @@ PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOS
 COMMANDS = {
     command
     for page in PAGES
+    if page.stem not in (*pages.FOLLOWED, "README")
     for command in re.findall(r"^\$ (pytest .*)", page.read_text("utf-8"), re.MULTILINE)
 }
 
@@ -32,9 +35,46 @@ def test_links_lead_somewhere(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"({page.relative_to(REPOSITORY)})" not in readme] == []
+def test_the_manuals_first_page_lists_every_other():
+    index = (REPOSITORY / "docs/index.md").read_text("utf-8")
+    assert [page.name for page in PAGES[2:] if f"({page.name})" not in index] == ["index.md"]
+
+
+def test_the_page_of_commands_is_current():
+    assert (REPOSITORY / "docs/commands.md").read_text("utf-8") == commands.page(), (
+        "run `make docs/commands.md`"
+    )
+
+
+def test_the_messages_in_the_manual_exist():
+    source = "".join(path.read_text("utf-8") for path in REPOSITORY.glob("src/**/*.py"))
+    table = (REPOSITORY / "docs/troubleshooting.md").read_text("utf-8").partition("## By message")[2]
+    messages = re.findall(r"^\| `(.*?)`", table, re.MULTILINE)
+    assert messages and [each for each in messages if each not in source] == []
+
+
+@pytest.mark.parametrize("name", [*pages.FOLLOWED, "../README"])
+def test_a_reader_can_follow_the_page(project, name):
+    if not shutil.which(program := {"sanitizers": "gcc", "ctest": "cmake"}.get(name, "sh")):
+        pytest.skip(f"needs {program}")
+    if name == "../README":
+        shutil.copy(REPOSITORY / "examples/pytest/test_gpu_library.py", project.root)
+    project.env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-p outlast"}
+    page = REPOSITORY / f"docs/{name}.md"
+    assert pages.follow(page, project.root, lambda command: project.run("sh", "-c", command).out)
+
+
+def test_the_workflow_with_a_cached_ledger(project):
+    project.write("test_it.py", "import os\ndef test_it(): assert os.environ['RESULT'] == 'passed'")
+    project.env |= {
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTEST_ADDOPTS": "-p outlast",
+        "GITHUB_STEP_SUMMARY": "page",
+    }
+    steps = re.findall(r"run: ((?:pytest|outlast) .*)", (REPOSITORY / "docs/ci.md").read_text("utf-8"))
+    for project.env["RESULT"], codes in (("passed", [0, 0]), ("failed", [1, 0])):
+        assert [project.run("sh", "-c", step).code for step in steps] == codes
+    assert "new: passed in run 1" in project.read("page") and project.read("report/index.html")
 
 
 def test_the_flags_in_the_manual_are_those_that_exist():

@@ -1,6 +1,7 @@
 """Seeded faults at random moments. CHAOS_FAULTS sets how many, and CHAOS_SEED which."""
 
 import contextlib
+import math
 import os
 import random
 import signal
@@ -8,6 +9,7 @@ import time
 from collections import Counter
 
 import psutil
+import pytest
 
 from harness import wait_until
 from outlast._ledger.history import History
@@ -15,6 +17,7 @@ from pytest_plugin import machines
 
 FAULTS = int(os.environ.get("CHAOS_FAULTS", "40"))
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
+AT_ONCE = min(FAULTS, 100)  # faults in one test
 TESTS = 120
 NAMES = "abcd"
 
@@ -41,9 +44,13 @@ def strike(main, chance):
     with contextlib.suppress(psutil.Error):
         servers = main.children()
         workers = [worker for server in servers for worker in server.children()]
-        victims = chance.choices([workers, servers, [main]], weights=[12, 3, 1])[0]
+        victims = chance.choices([workers, servers, [main]], weights=[24, 5, 1])[0]
         if not servers or not victims:
             return False
+        if victims == [main] and chance.random() < 0.3:
+            print(f"{time.monotonic():.3f} SIGKILL to the main process and the fork server")
+            machines.send([main, *servers], signal.SIGSTOP, signal.SIGKILL)
+            return True
         victim, number = chance.choice(victims), chance.choice(SIGNALS)
         if number == signal.SIGINT and chance.random() < 0.8:  # it ends the run, even in a worker
             number = signal.SIGKILL
@@ -54,25 +61,26 @@ def strike(main, chance):
         if number == signal.SIGSTOP and (victim not in servers or chance.random() < 0.8):
             time.sleep(chance.uniform(0, 0.1) if chance.random() < 0.9 else 1.3)
             victim.send_signal(signal.SIGCONT)
-        # Each of the two cleans up after the other, so they must not die together.
-        if victim == main and number in (signal.SIGKILL, signal.SIGSEGV):
-            wait_until(lambda: main.status() == psutil.STATUS_ZOMBIE)
-        elif victim in servers and number in (signal.SIGKILL, signal.SIGSEGV):
-            wait_until(lambda: not victim.is_running() and not set(workers) & set(main.children()))
         return True
     return False
 
 
-def test_chaos(suite):
+def is_sleep(process):
+    with contextlib.suppress(psutil.Error):
+        return process.cmdline() == ["sleep", "600"]
+
+
+@pytest.mark.parametrize("index", range(math.ceil(FAULTS / AT_ONCE)))
+def test_chaos(suite, index):
     suite.tests(SUITE)
     suite.env["TMPDIR"] = str(suite.root)
-    chance, faults = random.Random(SEED), 0
-    while faults < FAULTS:
+    chance, faults = random.Random(f"{SEED} {index}"), 0
+    while faults < AT_ONCE:
         flags = [
             f"--outlast-jobs={chance.choice([1, 2, 4])}",
             f"--outlast-retries={chance.choice([0, 1])}",
             f"--outlast-recycle={chance.choice(['failure', 'never'])}",
-            f"--outlast-start={chance.choices(['fork', 'preload', 'spawn'], [7, 2, 1])[0]}",
+            f"--outlast-start={chance.choices(['fork', 'preload', 'spawn'], [6, 3, 1])[0]}",
             *("--outlast-timeout=1", "--outlast-resume", "--outlast-state=state", "--tb=no"),
         ]
         passed, code = set(), None
@@ -80,11 +88,13 @@ def test_chaos(suite):
         while code not in (0, 1):
             process = suite.start_pytest(*flags)
             main = psutil.Process(process.pid)
-            while process.poll() is None and faults < FAULTS:
-                time.sleep(chance.expovariate(8))
+            while process.poll() is None and faults < AT_ONCE:
+                time.sleep(chance.expovariate(20))
                 faults += strike(main, chance)
             ran = suite.finish(process)
-            wait_until(lambda: not suite.leftovers(), 5)
+            # If the two died together, what tests have started is left to the next run that gets as far as workers.
+            wait_until(lambda: ran.code != 1 or not suite.leftovers(), 5)  # noqa: B023
+            wait_until(lambda: all(map(is_sleep, suite.leftovers())), 5)
             passed |= set(suite.values("passed"))
             code = 2 if "no worker gets as far" in ran.out else ran.code
             assert code in (1, 2) or -code in SIGNALS, ran
@@ -126,11 +136,12 @@ def strike_a_machine(suite, chance):
     return True
 
 
-def test_chaos_on_machines(suite):
+@pytest.mark.parametrize("index", range(math.ceil(FAULTS / AT_ONCE / 4)))
+def test_chaos_on_machines(suite, index):
     suite.tests(SUITE.replace("if i % 13 == 0", "if False").replace("0.002 *", "0.006 *"))
     suite.env["TMPDIR"] = str(suite.root)
-    chance, faults = random.Random(SEED), 0
-    while faults < FAULTS / 14:  # each costs a machine's start
+    chance, faults = random.Random(f"{SEED} {index}"), 0
+    while faults < AT_ONCE / 14:  # each costs a machine's start
         retries = chance.choice([0, 1])
         flags = [f"--outlast-retries={retries}", "-o", "outlast_lost_after=3s", "--tb=short"]
         process = suite.start_pytest(*machines.remotes(NAMES, chance.choice([1, 2])), *flags)

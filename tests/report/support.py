@@ -7,7 +7,9 @@ from html.parser import HTMLParser
 from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
-ALL = ("--html=site", "--junit=junit.xml", "--csv=out.csv")
+from markdown_it import MarkdownIt
+
+ALL = ("--html=site", "--junit=junit.xml", "--csv=out.csv", "--markdown=summary.md")
 # If any of this became markup, there would be an element or an attribute named `planted`.
 HOSTILE = "</title></pre></svg>\"' planted=1 <planted>&amp; {{7*7}} $x^{$ ]]>--> é漢"
 
@@ -73,6 +75,11 @@ def text_of(element):
     return " ".join("".join(element.itertext()).split())
 
 
+def bare(text):
+    """Without the commits' subjects and dates."""
+    return re.sub(r" “.*?” \([\d-]+\)", "", text)
+
+
 def with_class(element, name):
     return [each for each in element.iter() if name in each.get("class", "").split()]
 
@@ -93,6 +100,8 @@ def report(project, *args, page="index.html", **popen):
     for path in site.glob("charts/*.svg"):
         assert not any("planted" in each.tag for each in ElementTree.parse(path).iter())
     check_junit(project.root / "junit.xml")
+    summary = MarkdownIt("commonmark").render(project.read("summary.md"))
+    assert "<planted" not in summary and summary.count("<details>") == summary.count("</details>")
     return pages[site / page]
 
 

@@ -3,17 +3,18 @@
 import functools
 import http.server
 import os
-import re
 import shutil
 import threading
+from pathlib import Path
 
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
+from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
 
 from campaign.support import CampaignProject, Repository
-from harness import wait_until
+from harness import REPOSITORY, wait_until
 from pytest_plugin.support import ONE, Suite
 from report.support import HOSTILE, toml
 
@@ -64,8 +65,12 @@ def folder(tmp_path_factory):
         source.repo = "upstream"
         [jobs.bench]
         matrix.engine = ["btree", "lsm"]
-        matrix.threads = [1, 2, 3, 4, 5, 6]
-        run = 'echo "ops=$threads"; if [ "$engine$threads" = "$(cat "$OUTLAST_CHECKOUT/bad")" ]; then exit 7; fi'
+        matrix.threads = [1, 2, 3, 4, 5, 16]
+        repeats = 3
+        run = '''
+        echo "ops=$threads"
+        if [ "$engine$threads" = "$(cat "$OUTLAST_CHECKOUT/bad")" ]; then printf "\\033[33mfatal\\n"; exit 7; fi
+        '''
         metrics.ops.pattern = 'ops=(.+)'
         [jobs.odd]
         matrix.text = {toml([SCRIPTED, HOSTILE, "long" * 80])}
@@ -77,7 +82,10 @@ def folder(tmp_path_factory):
         upstream.commit(bad=bad)
         project.sweep(75)
     project.expect(0, "report", "--html", "site")
-    suite.tests("def test_wobbles(): assert spy.nth('w') > 1\ndef test_broken(): assert False")
+    suite.tests(
+        "def test_wobbles(): assert spy.nth('w') > 1\ndef test_broken(): assert False\n"
+        "@pytest.mark.parametrize('i', range(40))\ndef test_fine(i): time.sleep(0.2 * (i == 0))"
+    )
     suite.pytest(ONE, "--outlast-retries=1")
     assert suite.outlast("report", "--html", "site").code == 0
     yield folder
@@ -131,7 +139,7 @@ def test_links_lead_from_the_overview_to_a_log_and_back(browser, base):
     browser.get(f"{base}/campaign/site/index.html")
     click(browser, browser.find_element(By.LINK_TEXT, "bench"))
     assert (
-        browser.execute_script("return [...document.images].map(each => each.naturalWidth > 0)") == [True] * 3
+        browser.execute_script("return [...document.images].map(each => each.naturalWidth > 0)") == [True] * 7
     )
     click(browser, find(browser, f".history tr[data-name='{BROKEN}'] a.passed"))
     assert shown(browser, "h1") == [BROKEN]
@@ -164,6 +172,88 @@ def test_filters_combine(browser, base):
     assert set(shown(browser, "td.name")) == {"test_it.py::test_wobbles"}
 
 
+def test_a_filter_is_in_the_address_and_survives_going_back(browser, base):
+    browser.get(f"{base}/campaign/site/job-bench.html")
+    find(browser, "input").send_keys("threads=1")
+    Select(find(browser, "[aria-label=engine]")).select_by_visible_text("lsm")
+    address = browser.current_url
+    assert address.endswith("?q=threads%3D1&axis.engine=lsm")
+    click(browser, find(browser, "#cells tr:not(.unwanted) a"))
+    for arrive in (browser.back, lambda: browser.get("about:blank") or browser.get(address)):
+        arrive()
+        wait_until(lambda: shown(browser, "#cells .name") == ["bench[engine=lsm,threads=1]"])
+
+
+def test_charts_follow_the_filter(browser, base):
+    browser.get(f"{base}/campaign/site/job-bench.html?axis.engine=lsm&q=threads%3D3")
+    wait_until(lambda: shown(browser, "figure .legend span") == ["■ engine=lsm"] * 2, 20)
+    assert len(shown(browser, "figure")) == 2
+    browser.get(find(browser, "figure img").get_attribute("src"))
+    series = "return [0, 1].map(n => getComputedStyle(document.querySelector(`[id^=series${n}]`)).display)"
+    assert browser.execute_script(series) == ["none", "inline"]
+    browser.get_log("browser")  # an image names no icon, so the browser has looked for one
+
+
+def test_passed_tests_are_found_and_long_ones_are_named_in_the_timeline(browser, base):
+    browser.get(f"{base}/suite/site/index.html")
+    assert "test_fine[0]" in find(browser, "#timeline .timeline").text
+    find(browser, "input").send_keys("fine[39]")
+    wait_until(lambda: shown(browser, "#found .name") == ["test_it.py::test_fine[39]"])
+
+
+def test_a_page_takes_few_tab_stops_and_arrows_move_within_a_table(browser, folder):
+    browser.get((folder / PAGES[1]).as_uri())
+    stops = []
+    while len(stops) < 40 and (not stops or stops[-1].tag_name != "body"):
+        webdriver.ActionChains(browser).send_keys(Keys.TAB).perform()
+        stops.append(browser.switch_to.active_element)
+    assert stops[0].get_attribute("textContent") == "Skip to the content" and len(stops) < 25
+    find(browser, ".tile").send_keys(Keys.RIGHT)
+    browser.switch_to.active_element.send_keys(Keys.DOWN)
+    assert browser.switch_to.active_element.get_attribute("title").startswith(BROKEN)
+
+
+def every_kind(folder):
+    others = (
+        "campaign/site/job-odd.html",
+        "campaign/site/cells/*",
+        "campaign/site/logs/*",
+        "suite/site/tests/*",
+    )
+    troubled = (
+        path for pattern in others for path in folder.glob(pattern) if b"badge failed" in path.read_bytes()
+    )
+    return [*(folder / page for page in PAGES), *troubled]
+
+
+def test_small_tables_have_no_scrollbars_and_a_phone_cuts_no_label_or_value(browser, folder):
+    cut = """return [...document.querySelectorAll(arguments[0])].filter(each => each.checkVisibility() && (
+               each.scrollWidth > each.clientWidth || each.getBoundingClientRect().right > innerWidth
+             )).map(each => each.innerText)"""
+    for width, selector in ((1280, ".scroll"), (360, ".history tbody th, .list td")):
+        emulate(browser, width, "light")
+        for page in PAGES[1:]:
+            browser.get((folder / page).as_uri())
+            assert browser.execute_script(cut, selector) == [], page
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_axe_finds_no_violation(browser, folder, scheme):
+    if not (axe := Path(REPOSITORY, "build/node_modules/axe-core/axe.min.js")).exists():
+        give_up = pytest.fail if os.environ.get("REQUIRE_BROWSER") == "1" else pytest.skip
+        give_up("no axe-core: npm install --prefix build axe-core")
+    emulate(browser, 1280 if scheme == "light" else 360, scheme)
+    for path in every_kind(folder):
+        browser.get(path.as_uri())
+        browser.execute_script(
+            f"document.querySelectorAll('details').forEach(each => each.open = true);{axe.read_text()}"
+        )
+        found = browser.execute_async_script(
+            "axe.run({preload: false}).then(each => arguments[0](each.violations))"
+        )
+        assert [(each["id"], each["nodes"][0]["html"][:200]) for each in found] == [], path
+
+
 def test_users_text_runs_no_script(browser, folder):
     browser.get(f"{folder.as_uri()}/campaign/site/index.html")
     assert browser.title.startswith("campaign")
@@ -173,35 +263,6 @@ def test_users_text_runs_no_script(browser, folder):
 
 def test_pages_fit_a_phone(browser, folder):
     emulate(browser, 360, "light")
-    for path in (
-        *(folder / page for page in PAGES),
-        *folder.glob("campaign/site/cells/*"),
-        folder / "campaign/site/job-odd.html",
-    ):
+    for path in every_kind(folder):
         browser.get(path.as_uri())
         assert browser.execute_script("return document.documentElement.scrollWidth") <= 360, path
-
-
-def luminance(colour):
-    channels = [float(each) / 255 for each in re.findall(r"[\d.]+", colour)[:3]]
-    linear = [each / 12.92 if each <= 0.04045 else ((each + 0.055) / 1.055) ** 2.4 for each in channels]
-    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
-
-
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_all_text_has_the_contrast_that_wcag_asks_for(browser, folder, scheme):
-    emulate(browser, 1280, scheme)
-    for page in PAGES:
-        browser.get((folder / page).as_uri())
-        pairs = browser.execute_script(
-            """const back = each => {
-                 const colour = getComputedStyle(each).backgroundColor;
-                 return colour === "rgba(0, 0, 0, 0)" ? back(each.parentElement) : colour;
-               };
-               return [...document.querySelectorAll("body, a, p, th, small, li, .badge, .mark")]
-                 .map(each => [getComputedStyle(each).color, back(each)])"""
-        )
-        assert (luminance(pairs[0][1]) < 0.1) == (scheme == "dark")
-        for pair in set(map(tuple, pairs)):
-            darker, lighter = sorted(map(luminance, pair))
-            assert (lighter + 0.05) / (darker + 0.05) >= 4.5, pair

@@ -11,7 +11,7 @@ from outlast._report.charts import Chart, Point, Series
 from outlast._report.drawing import draw
 from outlast._report.gallery import MOST_CHARTS, Gallery
 from outlast._report.site import Site
-from report.support import report
+from report.support import report, text_of
 
 BENCH = """
     [jobs.bench]
@@ -44,17 +44,17 @@ def test_charts_hold_medians_spreads_and_gaps(project):
     results, history = load(project)
     (across,) = plots.across(results.records, "ops")
     assert (across.x_label, across.reference, across.bounds) == ("threads", 200, (100, 500))
-    assert across.series == [
+    assert [each._replace(cells=()) for each in across.series] == [
         Series("engine=steady", [Point(1, 100, 100, 100), Point(2, None), Point(4, 400, 400, 400)]),
         Series("engine=jumpy", [Point(threads, 200, 100, 300, noisy=True) for threads in (1, 2, 4)]),
     ]
     broken = results.by_id["bench[engine=steady,threads=2]"]
-    (past,) = plots.over_time([broken], "ops", history)
+    (past,) = plots.over_time([broken], "ops", history, {})
     assert past.points == [Point(0, 200, 200, 200), Point(1, None)]
 
     job = report(project, page="job-bench.html")
     assert [row[2] for row in job.rows("cells")[:3]] == ["100 ops/s ±0%", "200 ops/s ±50% noisy", "—"]
-    assert len(job.part("metrics").findall(".//img")) == 4
+    assert len(job.part("metrics").findall(".//img")) == 2
     for words in ("range of repeats", "ringed: noisy", "no value", "dashed: reference", "shaded: allowed"):
         assert words in job.text("metrics")
     assert job.follow(broken.cell.id).part("metrics").find(".//img") is not None
@@ -72,7 +72,7 @@ def test_values_in_another_unit_are_not_drawn_as_these(project):
         project.edit(old, new)
         project.sweep()
     results, history = load(project)
-    (chart,) = plots.over_time(results.records, "t", history)
+    (chart,) = plots.over_time(results.records, "t", history, {})
     assert [(point.median, point.stale) for point in chart.points] == [(None, False), (5, True), (6, False)]
 
 
@@ -125,7 +125,7 @@ def test_values_too_large_to_draw_stay_in_the_table(project):
 def test_a_report_has_only_so_many_charts(tmp_path):
     gallery = Gallery(Site(tmp_path))
     chart = chart_of(Point(1, 1, 1, 1))
-    assert [len(gallery.add([chart] * (MOST_CHARTS - 1))) for _ in range(3)] == [MOST_CHARTS - 1, 1, 0]
+    assert [len(gallery.add([chart] * (MOST_CHARTS - 1), "a")) for _ in range(3)] == [MOST_CHARTS - 1, 1, 0]
 
 
 def test_without_matplotlib_the_tables_remain(project):
@@ -146,3 +146,36 @@ def test_the_users_own_matplotlib_settings_do_not_apply(project):
     report(project)
     (chart,) = project.root.glob("site/charts/*.svg")
     assert ">m</text>" in chart.read_text(encoding="utf-8")
+
+
+RIVALS = """
+    [jobs.bench]
+    matrix.config = ["A", "B"]
+    matrix.pipeline = [1, 2, 4, 8, 16]
+    matrix.size = [1, 2, 3, 4, 5, 6]
+    run = 'case $config in A) echo $((95 * pipeline));; B) echo $((143 * pipeline));; esac'
+    metrics.ops = { pattern = '(.+)', unit = "ops/s" }
+"""
+
+
+def test_rivals_share_a_chart_and_charts_share_their_scale(project):
+    project.campaign(RIVALS)
+    project.sweep()
+    job = report(project, page="job-bench.html")
+    figures = job.part("metrics").findall(".//figure")
+    assert [figure.find("img").get("src") for figure in figures] == [
+        f"charts/bench-ops-by-size-pipeline-{each}.svg" for each in (1, 2, 4, 8, 16)
+    ]
+    assert {text_of(figure.find("p")) for figure in figures} == {"● config=A ■ config=B"}
+    drawn = [ElementTree.parse(path) for path in project.root.glob("site/charts/*")]
+    assert len({tuple(each.text for each in svg.findall(".//{*}text")) for svg in drawn}) == 1
+
+
+def test_a_job_chooses_its_x_axis_and_series(project):
+    project.campaign(RIVALS + 'chart = { x = "config", series = "size" }')
+    charts = list(plots.across(load(project)[0].records, "ops"))
+    assert [(each.x_label, each.subtitle, len(each.series)) for each in charts][:2] == [
+        ("config", f"pipeline={each}", 6) for each in (1, 2)
+    ]
+    project.edit('x = "config"', 'x = "confg"')
+    assert "did you mean `config`" in project.expect(2, "status").out

@@ -39,7 +39,7 @@ def test_stale_pages_go_and_nothing_else_does(swept):
     swept.campaign("jobs.a = { matrix.n = [1], run = 'echo hello' }")
     swept.expect(0, "report", "--html", "site")
     gone = before.keys() - contents(site).keys()
-    assert sorted(name[:6] for name in gone) == [".outla", "cells/", "cells/", "job-b."]
+    assert sorted(name[:6] for name in gone) == [".outla", "cells/", "cells/", "job-b.", "logs/2"]
     assert {"job-b.html", f".outlast-{'a' * 16}"} < gone and all(
         swept.read(f"site/{name}") == "mine" for name in foreign
     )

@@ -2,7 +2,7 @@ import signal
 
 from campaign.support import FOLLOWING, Repository
 from harness import wait_until
-from report.support import Page, csv_rows, junit_cases, report, text_of, with_class
+from report.support import Page, bare, csv_rows, junit_cases, report, text_of, with_class
 
 A, B = "stress[plan=a]", "stress[plan=b]"
 
@@ -45,15 +45,16 @@ def test_history_names_the_commit_that_broke_a_cell(project, upstream):
 
     index = report(project)
     since = f"Failing since {soaked[2][:7]}; last passed at {soaked[1][:7]}. Bisected to {culprit[:7]}."
-    assert index.rows("attention") == [["✕ failed", B, f"exit status 1 {since}"]]
+    assert [list(map(bare, row)) for row in index.rows("attention")] == [
+        ["✕ failed", B, f"exit status 1 {since}"]
+    ]
     assert f"First bad commit: {culprit}" in index.text("bisections")
-    assert index.follow("vm").history() == {"vm": ["✕", "✓", "✓", "✓"]}
+    assert index.follow("vm").history() == {"vm": ["B", "✓", "✓", "✓"]}
     job = index.follow("stress")
     # A bisection's commits are no columns.
-    assert [text_of(each) for each in job.part("history").findall(".//thead//th")] == [
-        c[:7] for c in soaked[1:]
-    ]
-    assert job.history() == {A: ["✓", "✓", "✓"], B: ["✓", "✕", "✕"]}
+    assert [text_of(each) for each in job.part("history").findall(".//thead//th")] == [c[:7] for c in soaked]
+    assert job.history() == {A: ["B", "✓", "✓", "✓"], B: ["B", "✓", "✕", "✕"]}
+    assert "B build failed" in job.text("history")
     assert culprit in index.follow(B).text("attempts") and soaked[3] in junit_cases(project)[B][0].text
     assert {row["bisect"] for row in csv_rows(project) if row["commit"] == culprit} == {"true"}
 
@@ -78,7 +79,7 @@ def test_a_pass_on_an_older_commit_is_told_from_one_on_the_newest(project, upstr
     project.expect(0, "soak", "--cells", "1")
     index = report(project)
     assert (index.tiles()[A], index.tiles()[B]) == (("passed", "✓ passed"), ("behind", "(✓) passed"))
-    assert f"Newest commit {newest[:7]}; 1 of the passes is from older commits" in index.text()
+    assert f"Newest commit {newest[:7]}; 1 of the passes is from older commits" in bare(index.text())
     assert index.follow("stress").history() == {A: ["✓", "✓"], B: ["✓", ""]}
 
 
@@ -126,7 +127,7 @@ def test_a_running_soak_keeps_whole_pages_current(project, upstream):
 
     def shown():
         pages = [Page(path) for path in project.root.glob("site/**/*.html")]  # each is whole, at any moment
-        return len(pages) == 4 and f"Failing since {bad[:7]}" in Page(index).text()
+        return len(pages) >= 4 and f"Failing since {bad[:7]}" in Page(index).text()
 
     wait_until(shown)
     by_hand = project.expect(0, "report", "--html", "site")
@@ -148,4 +149,4 @@ def test_a_companion_that_broke_a_cell_is_named(project, upstream):
     project.sweep(75)
     assert f"failed, with binding now at {new[:10]}\n" in project.expect(0, "status").out
     since = f"Failing since {own}; last passed at {own}. binding went from {old[:7]} to {new[:7]}."
-    assert since in report(project).text("attention")
+    assert since in bare(report(project).text("attention"))

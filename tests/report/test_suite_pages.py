@@ -31,12 +31,10 @@ def test_flaky_tests_are_shown_over_runs_with_their_causes(suite):
     page = report(suite)
     assert counts(page) == {"passed": 2, "flaky": 1, "failed": 1}
     ((test, runs, why),) = page.rows("flaky")
-    assert (test, runs) == ("test_it.py::test_victim", "✓~~ failed at first in 2 of 3 runs")
+    assert (test, runs) == ("test_it.py::test_victim", "✓~~ failed at first in 2 of 3 runs (67%)")
     assert why == "polluted by test_it.py::test_pollutes AssertionError: dirty state"
     assert [row[1][:3] for row in page.rows("failing")] == ["✓✕✕"]
-    assert page.rows("attention") == [
-        ["✕ failed", "test_it.py::test_regresses", "broken AssertionError: regressed"]
-    ]
+    assert page.rows("attention") == [["test_it.py::test_regresses", "broken known: failing since run 2"]]
     assert [row[0] for row in page.rows("runs")] == ["3", "2", "1"]
 
     import pandas  # slow to load, so only the test that uses it does

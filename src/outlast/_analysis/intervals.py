@@ -3,7 +3,7 @@
 import bisect
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -68,17 +68,22 @@ def is_precise(samples: Sequence[float], precision: float) -> bool:
 def estimate(old: Sequence[float], new: Sequence[float], risk: float) -> Estimate:
     """The interval misses the true ratio with a chance of at most `risk`."""
     if min(min(old), min(new)) > 0:
-        step = _rounding([*old, *new]) / max(min(median(old), median(new)), 1e-300)
+
+        def step() -> float:
+            return _rounding([*old, *new]) / max(min(median(old), median(new)), 1e-300)
+
         logs = _shift(sorted(map(math.log, old)), sorted(map(math.log, new)), risk, step)
         return Estimate(*(math.exp(each) if each < _LARGEST_LOG else math.inf for each in logs))
     scale = max(map(abs, [*old, *new])) or 1.0  # so that no difference overflows
     old_scaled, new_scaled = sorted([each / scale for each in old]), sorted([each / scale for each in new])
-    shifts = _shift(old_scaled, new_scaled, risk, _rounding([*old, *new]) / scale)
+    shifts = _shift(old_scaled, new_scaled, risk, lambda: _rounding([*old, *new]) / scale)
     size = abs(median(old_scaled))
     return Estimate(*(1 + (each / size if size else each and each * math.inf) for each in shifts))
 
 
-def _shift(old: list[float], new: list[float], risk: float, step: float) -> tuple[float, float, float]:
+def _shift(
+    old: list[float], new: list[float], risk: float, step: Callable[[], float]
+) -> tuple[float, float, float]:
     """Of sorted samples: Hodges and Lehmann's estimate, the median difference of all pairs, and its interval."""
     pairs = len(old) * len(new)
     enough = min(len(old), len(new)) >= FEWEST
@@ -94,7 +99,7 @@ def _shift(old: list[float], new: list[float], risk: float, step: float) -> tupl
         return shift, -math.inf, math.inf
     if margin is None:
         # Ranks alone cannot be that sure: five samples against five would never tell a factor of two.
-        low, high = _welch(old, new, risk, step if low or high else 0)
+        low, high = _welch(old, new, risk, step() if low or high else 0)
     return shift, min(low, shift), max(high, shift)
 
 

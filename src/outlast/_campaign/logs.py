@@ -21,8 +21,11 @@ class Cap(NamedTuple):
     last: Sequence[str] = ()  # and those whose last must
 
 
-def lines(log: str, on_cut: Callable[[], object] = bool) -> Iterator[list[str]]:
-    """In batches, so that patterns loop over them in C. An endless line comes in overlapping pieces."""
+def lines(log: str, on_cut: Callable[[], object] | None) -> Iterator[list[str]]:
+    """In batches, so that patterns loop over them in C. An endless line comes in overlapping pieces.
+
+    The line that marks a cut is left out, and told to `on_cut`, if that is given.
+    """
     with open(log, "rb") as file:
         yield from _split(iter(lambda: file.read(_CHUNK), b""), on_cut)
 
@@ -76,7 +79,7 @@ def _read(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
         yield os.pread(file.fileno(), min(_CHUNK, end - place), place)
 
 
-def _split(chunks: Iterable[bytes], on_cut: Callable[[], object] = bool) -> Iterator[list[str]]:
+def _split(chunks: Iterable[bytes], on_cut: Callable[[], object] | None = bool) -> Iterator[list[str]]:
     decode = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8")("replace"), True).decode
     rest = ""
     for chunk in chunks:
@@ -84,7 +87,7 @@ def _split(chunks: Iterable[bytes], on_cut: Callable[[], object] = bool) -> Iter
         if len(rest) > _LONGEST_LINE:
             batch.append(rest)
             rest = rest[-OVERLAP:]
-        if CUT in batch:
+        if on_cut and CUT in batch:
             on_cut()
             batch = [line for line in batch if line != CUT]
         yield batch

@@ -268,31 +268,51 @@ def bisect(cell: str, file: Path, state: Path | None, **options: Any) -> int:
 @click.option("--html", type=_FOLDER, metavar="DIR", help="Write index.html and its pages here.")
 @click.option("--junit", type=_PATH, metavar="PATH", help="Write a testcase for each cell.")
 @click.option("--csv", type=_PATH, metavar="PATH", help="Write a row for each attempt.")
+@click.option("--markdown", type=_PATH, metavar="PATH", help="Write a summary, as for $GITHUB_STEP_SUMMARY.")
 @click.option(
     "--state",
+    "states",
     type=_FOLDER,
+    multiple=True,
     metavar="DIR",
-    help="Where the ledger is. Without FILE, it may be one of pytest's.",
+    help="Where the ledger is. Without FILE, it may be one of pytest's, or several of those.",
 )
 @_site
-def report(
-    file: Path | None, html: Path | None, junit: Path | None, csv: Path | None, state: Path | None
-) -> None:
-    """Write HTML, JUnit or CSV of a campaign, or of pytest runs.
+def report(file: Path | None, states: tuple[Path, ...], **paths: Path | None) -> None:
+    """Write HTML, JUnit, CSV or Markdown of a campaign, or of pytest runs.
 
     Exits 0 once they are written, whatever the results in them.
     """
-    if not (html or junit or csv):
-        raise BadInput("say what to write: --html DIR, --junit PATH or --csv PATH")
+    if not any(paths.values()):
+        raise BadInput("say what to write: --html DIR, --junit PATH, --csv PATH or --markdown PATH")
     from outlast._report.report import Outputs, find_pytest_ledger, report_campaign, report_suite
 
-    outputs = Outputs(html, junit, csv)
+    outputs, state = Outputs(**paths), states[-1] if states else None
     if file is None and (folder := find_pytest_ledger(state, _DEFAULT_FILE)):
-        written = report_suite(folder, outputs)
+        written = report_suite(states or [folder], outputs)
     else:
         written = report_campaign(_load(file or _DEFAULT_FILE, state), outputs, state_given=state is not None)
     for path in written:
         click.echo(f"Wrote {path}", err=True)  # a PATH may be /dev/stdout
+
+
+@outlast.command
+@click.option(
+    "--state",
+    "states",
+    type=_FOLDER,
+    multiple=True,
+    metavar="DIR",
+    help="A ledger's folder: by default, the one in pytest's cache. Repeat it to read several together.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def flaky(states: tuple[Path, ...], as_json: bool) -> None:
+    """List the pytest tests that are flaky, newly failing, slower or larger."""
+    from outlast._report.report import read_runs
+    from outlast._report.suite import flaky
+
+    runs = read_runs(states)
+    print(flaky.as_json(runs) if as_json else "\n".join(flaky.as_text(runs)))
 
 
 @outlast.command(epilog=_FILE_HELP)

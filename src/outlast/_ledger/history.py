@@ -9,6 +9,8 @@ from outlast._ledger.database import Format, open_ledger
 FILE_NAME = "history.sqlite"
 MOST_RUNS = 50
 MOST_ATTEMPTS = 500_000  # the newest run is kept whatever its size
+MOST_TEXT = 20_000_000  # characters of tracebacks and output, of which one run may have half
+STEADY = 20  # runs in a row that a quarantined test has to pass
 
 FORMAT = Format(
     application_id=0x6F6C7079,
@@ -65,6 +67,21 @@ FORMAT = Format(
             # Or else the test needs at most that much.
             "ALTER TABLE known ADD COLUMN vram_exact INTEGER NOT NULL DEFAULT 0",
         ],
+        [
+            # The command, less the tests to run, that runs them again as this run did.
+            "ALTER TABLE runs ADD COLUMN rerun TEXT NOT NULL DEFAULT 'pytest'",
+            # Of a quarantined test: in how many runs in a row it has passed at once. NULL for any other.
+            "ALTER TABLE attempts ADD COLUMN streak INTEGER",
+            # What shows the failure again.
+            "ALTER TABLE causes ADD COLUMN command TEXT",
+            """CREATE TABLE failures (
+                run INTEGER NOT NULL, sequence INTEGER NOT NULL, place TEXT NOT NULL, traceback TEXT NOT NULL,
+                output TEXT NOT NULL, PRIMARY KEY (run, sequence)
+            )""",
+            """CREATE TABLE errors (
+                run INTEGER NOT NULL, subject TEXT NOT NULL, text TEXT NOT NULL, PRIMARY KEY (run, subject)
+            )""",
+        ],
     ],
 )
 
@@ -90,6 +107,19 @@ class RunRow(NamedTuple):
     owner: str
     tests: int
     errors: int
+    rerun: str
+
+
+class Failure(NamedTuple):
+    place: str  # the file and line that raised, if one did
+    traceback: str
+    output: str
+
+
+class Cause(NamedTuple):
+    cause: str
+    culprit: str | None
+    command: str | None
 
 
 class AttemptRow(NamedTuple):
@@ -109,6 +139,7 @@ class AttemptRow(NamedTuple):
     peak: int | None
     vram: int | None = None
     machine: str | None = None
+    streak: int | None = None
 
 
 class History:
@@ -132,9 +163,24 @@ class History:
         rows = self.connection.execute("SELECT * FROM attempts WHERE run = ?", (run,))
         return [AttemptRow(*row) for row in rows]
 
-    def causes(self, run: int) -> dict[str, tuple[str, str | None]]:
-        rows = self.connection.execute("SELECT test, cause, culprit FROM causes WHERE run = ?", (run,))
-        return {test: (cause, culprit) for test, cause, culprit in rows}
+    def causes(self, run: int) -> dict[str, Cause]:
+        rows = self.connection.execute(
+            "SELECT test, cause, culprit, command FROM causes WHERE run = ?", (run,)
+        )
+        return {test: Cause(*cause) for test, *cause in rows}
+
+    def failures(self, run: int) -> dict[int, Failure]:
+        """By an attempt's sequence."""
+        rows = self.connection.execute("SELECT * FROM failures WHERE run = ?", (run,))
+        return {sequence: Failure(*failure) for _, sequence, *failure in rows}
+
+    def errors(self, run: int) -> dict[str, str]:
+        return dict(self.connection.execute("SELECT subject, text FROM errors WHERE run = ?", (run,)))
+
+    def streaks(self) -> dict[str, int]:
+        """Each quarantined test's latest."""
+        query = "SELECT test, streak FROM attempts WHERE streak NOTNULL ORDER BY run, sequence"
+        return dict(self.connection.execute(query))
 
     def saved(self, run: int) -> dict[int, bytes]:
         return dict(self.connection.execute("SELECT sequence, data FROM saved WHERE run = ?", (run,)))
@@ -144,13 +190,13 @@ class History:
 
     # Writing, each inside `transaction`
 
-    def begin_run(self, started: float, jobs: int, arguments: str, owner: str) -> int:
+    def begin_run(self, started: float, jobs: int, arguments: str, owner: str, rerun: str = "pytest") -> int:
         execute = self.connection.execute
         superseded = execute("SELECT id FROM runs WHERE arguments = ? AND ended AND NOT whole", (arguments,))
         for (earlier,) in superseded.fetchall():
             self._forget(earlier, "saved", "stamps")
-        values = (started, jobs, arguments, owner)
-        run = execute("INSERT INTO runs VALUES (NULL, ?, NULL, 0, 0, ?, ?, ?, 0, 0)", values)
+        values = (started, jobs, arguments, owner, rerun)
+        run = execute("INSERT INTO runs VALUES (NULL, ?, NULL, 0, 0, ?, ?, ?, 0, 0, ?)", values)
         assert run.lastrowid is not None
         return run.lastrowid
 
@@ -166,10 +212,18 @@ class History:
     ) -> None:
         """`attempts` are `AttemptRow`s less their first field."""
         many = self.connection.executemany
-        many(f"INSERT INTO attempts VALUES ({run:d}{', ?' * 15})", attempts)
+        many(f"INSERT INTO attempts VALUES ({run:d}{', ?' * 16})", attempts)
         many(f"INSERT INTO saved VALUES ({run:d}, ?, ?)", saved)
         many(f"INSERT INTO stamps VALUES ({run:d}, ?, ?)", stamps)
         self.connection.execute("UPDATE runs SET attempts = attempts + ? WHERE id = ?", (len(attempts), run))
+
+    def add_texts(self, run: int, failures: Mapping[int, Failure], errors: Mapping[str, str]) -> None:
+        many = self.connection.executemany
+        many(
+            f"REPLACE INTO failures VALUES ({run:d}, ?, ?, ?, ?)",
+            [(key, *each) for key, each in failures.items()],
+        )
+        many(f"REPLACE INTO errors VALUES ({run:d}, ?, ?)", errors.items())
 
     def count(self, run: int, tests: int, errors: int) -> None:
         self.connection.execute("UPDATE runs SET tests = ?, errors = ? WHERE id = ?", (tests, errors, run))
@@ -182,19 +236,23 @@ class History:
         )
         many("DELETE FROM known WHERE test = ?", [(test,) for test, past in tests.items() if not past])
 
-    def end_run(
-        self, run: int, now: float, whole: bool, causes: Iterable[tuple[str, str, str | None]]
-    ) -> None:
-        self.connection.executemany(f"REPLACE INTO causes VALUES ({run:d}, ?, ?, ?)", causes)
+    def end_run(self, run: int, now: float, whole: bool, causes: Mapping[str, Cause]) -> None:
+        rows = [(test, *cause) for test, cause in causes.items()]
+        self.connection.executemany(f"REPLACE INTO causes VALUES ({run:d}, ?, ?, ?, ?)", rows)
         self.connection.execute("UPDATE runs SET ended = ?, whole = ? WHERE id = ?", (now, whole, run))
         if whole:
             self._forget(run, "saved", "stamps")
         self.connection.execute("DELETE FROM known WHERE seen < ?", (now - _FORGET_AFTER,))
-        attempts = 0
+        attempts = text = 0
+        sizes = "SELECT run, length(traceback) + length(output) AS size FROM failures"
+        sizes += " UNION ALL SELECT run, length(text) FROM errors"
+        texts = dict(self.connection.execute(f"SELECT run, sum(size) FROM ({sizes}) GROUP BY run"))
         for count, other in enumerate(self.runs(), 1):
             attempts += other.attempts
+            if (text := text + texts.get(other.id, 0)) > MOST_TEXT and other.id < run:
+                self._forget(other.id, "failures", "errors")
             if (count > MOST_RUNS or attempts > MOST_ATTEMPTS) and other.id < run:
-                self._forget(other.id, "saved", "stamps", "causes", "attempts")
+                self._forget(other.id, "saved", "stamps", "causes", "attempts", "failures", "errors")
                 self.connection.execute("DELETE FROM runs WHERE id = ?", (other.id,))
 
     def _forget(self, run: int, *tables: str) -> None:

@@ -13,6 +13,7 @@ FLAGS = [
     ("timeout", "T", "limit for each attempt, set-up and teardown included; 0 means none"),
     ("retries", "N", "run failed tests again up to N times, one at a time on an idle machine"),
     ("fail-on-flaky", None, "exit 1 if a test passed only on a retry"),
+    ("quarantine", "FILE", "tests listed here run, but do not fail the run; write it with ="),
     ("max-output", "SIZE", "captured output kept per test (default: 10MB)"),
     ("keep-together", "none|class|module", "run these tests in order in one worker"),
     (

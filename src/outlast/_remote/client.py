@@ -117,8 +117,10 @@ class Agents:
         text = json.loads(data)
         return Answered(text) if subject is Subject.HELLO else Printed(text, subject is Subject.REMARK)
 
-    def close(self) -> None:
-        """End every agent and engine, and wait for that: five seconds at most."""
+    def close(self, wait: bool = True) -> None:
+        """End every agent and engine, which takes five seconds at most. Without `wait`, the caller reaps `pid`."""
+        if not wait:
+            self._relay.returncode = 0  # or `subprocess` would take its exit status
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()

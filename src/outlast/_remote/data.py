@@ -13,6 +13,7 @@ from outlast._remote.wire import Garbled
 
 _TAG = "$"
 _DEEPEST = 100
+_SCALARS: dict[type, type | tuple[type, ...]] = {int: int, float: (int, float), str: str}
 _AS_THEY_ARE = frozenset((str, float, bool, type(None)))
 
 
@@ -49,10 +50,21 @@ _FORMS: dict[type, Form] = {
 def _form_of(record: type) -> Form:
     if issubclass(record, Enum):
         return Form(lambda member: member.value, record)
+    fields = enumerate(record.__annotations__.values())
+    scalars = [
+        (place, _SCALARS[kind]) for place, kind in fields if isinstance(kind, type) and kind in _SCALARS
+    ]
+
+    def rebuild(parts: list[Any]) -> object:
+        for place, kind in scalars:
+            if not isinstance(parts[place], kind):
+                raise TypeError(f"field {place} of {record.__name__}")
+        return record(*parts)
+
     if dataclasses.is_dataclass(record):
         names = [field.name for field in dataclasses.fields(record)]
-        return Form(lambda value: [getattr(value, name) for name in names], lambda parts: record(*parts))
-    return Form(list, lambda parts: record(*parts))
+        return Form(lambda value: [getattr(value, name) for name in names], rebuild)
+    return Form(list, rebuild)
 
 
 class Codec:

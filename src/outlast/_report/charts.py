@@ -21,6 +21,7 @@ class Point(NamedTuple):
 class Series(NamedTuple):
     label: str
     points: list[Point]
+    cells: tuple[str, ...] = ()  # their ids, for the filter
 
     @property
     def empty(self) -> bool:
@@ -37,16 +38,27 @@ class Chart(NamedTuple):
     series: list[Series]
     reference: float | None
     bounds: tuple[float, float]
+    reach: tuple[float, ...] = ()  # further values that its scale must hold, so as to share it with others
+    steps: tuple[float, ...] = ()  # places at which the metric changed
 
     @property
     def points(self) -> list[Point]:
         return [point for series in self.series for point in series.points]
 
     @property
+    def values(self) -> list[float]:
+        return [
+            each for point in self.points if point.median is not None for each in (point.least, point.most)
+        ]
+
+    @property
     def drawable(self) -> bool:
-        valued = [point for point in self.points if point.median is not None]
-        numbers = [self.reference or 0, *(each for point in valued for each in (point.least, point.most))]
-        return bool(valued) and max(map(abs, numbers)) < _LARGEST
+        return bool(values := self.values) and max(map(abs, [self.reference or 0, *values])) < _LARGEST
+
+
+def on_one_scale(charts: list[Chart]) -> list[Chart]:
+    values = [value for chart in charts for value in chart.values]
+    return [chart._replace(reach=(min(values), max(values))) for chart in charts]
 
 
 class Figure(NamedTuple):
@@ -66,6 +78,7 @@ class Figure(NamedTuple):
             "ringed: noisy": any(point.noisy for point in points),
             "hollow: earlier definition": any(point.stale for point in points),
             "✕ above: no value": any(point.median is None for point in points),
+            "dotted: a change": bool(chart.steps),
             "dashed: reference": chart.reference is not None,
             "shaded: allowed": any(abs(bound) < _LARGEST for bound in chart.bounds),
         }

@@ -1,6 +1,7 @@
 """Draws a chart as SVG. This is the only module that needs matplotlib."""
 
 import io
+import itertools
 import math
 import warnings
 from typing import Any
@@ -31,6 +32,7 @@ _STYLE: dict[str, Any] = {
 }
 _METADATA = ("Creator", "Date", "Format", "Type")
 _WIDTH, _HEIGHT, _LETTER = 360, 216, 6.7  # points
+_MOST_SLANTED = 10  # labels
 _CROWDED = 30  # points in a series
 _WIDE = 200  # times from the least value to the most, which calls for a logarithmic scale
 
@@ -42,14 +44,28 @@ def draw(chart: Chart) -> str:
         axes = figure.subplots()
         for index, series in enumerate(chart.series):
             if not series.empty:  # the legend says so
+                earlier = set(axes.get_children())
                 _plot(axes, chart, index, series)
+                for number, artist in enumerate(each for each in axes.get_children() if each not in earlier):
+                    artist.set_gid(f"series{index}-{number}")
+        for place in chart.steps:
+            axes.axvline(place, color=_INK, linestyle=":", linewidth=1, zorder=1)
         below, beside = _scale_x(axes, chart), _scale_y(axes, chart)
         # Margins by the length of the labels: a layout engine would draw everything twice.
         figure.subplots_adjust(beside / _WIDTH, below / _HEIGHT, 1 - 18 / _WIDTH, 1 - 22 / _HEIGHT)
         svg = io.StringIO()
         figure.savefig(svg, format="svg", transparent=True, metadata=dict.fromkeys(_METADATA))
     drawn = svg.getvalue()
-    return drawn[drawn.index("<svg") :]
+    head, _, rest = drawn[drawn.index("<svg") :].partition(">")
+    return f"{head}>{_switches(len(chart.series))}{rest}"
+
+
+def _switches(count: int) -> str:
+    """No script reaches into an image, but an address that ends in `#hide-02` hides the first and third series."""
+    digits = "".join(map(str, range(count)))
+    choices = (each for size in range(1, count) for each in itertools.combinations(digits, size))
+    rules = "".join(f'[id*="{each}"]:target~* [id^="series{each}-"]{{display:none}}' for each in digits)
+    return f"<style>{rules}</style>" + "".join(f'<g id="hide-{"".join(each)}"/>' for each in choices)
 
 
 def _plot(axes: Axes, chart: Chart, index: int, series: Series) -> None:
@@ -101,6 +117,9 @@ def _scale_x(axes: Axes, chart: Chart) -> float:
         labels = [_label(label, 14) for _, label in chart.ticks]
         slanted: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
         tight = len(labels) * (max(map(len, labels)) + 1) > 48
+        if chart.scale == "time" and len(labels) > _MOST_SLANTED:
+            slanted, tight = {"rotation": 90, "fontsize": 8}, True
+            room += 12
         axes.set_xticks([place for place, _ in chart.ticks], labels, **(slanted if tight else {}))
         room += tight * max(map(len, labels)) * _LETTER / 2
     axes.set_xlabel(_label(chart.x_label, 40))
@@ -110,7 +129,7 @@ def _scale_x(axes: Axes, chart: Chart) -> float:
 def _scale_y(axes: Axes, chart: Chart) -> float:
     """Returns the room that its labels need."""
     lower, upper = chart.bounds
-    shown = [each for point in chart.points if point.median is not None for each in (point.least, point.most)]
+    shown = [*chart.values, *chart.reach]
     shown += [each for each in (chart.reference, lower, upper) if each is not None and abs(each) < 1e300]
     least, most = min(shown), max(shown)
     if least > 1e-150 and most > _WIDE * least:

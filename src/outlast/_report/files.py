@@ -14,8 +14,9 @@ PARTIAL = ".outlast-"  # then 16 hexadecimal digits
 def write_output(output: Path, pieces: Iterable[bytes]) -> None:
     """To a path that the user named, which may be a link or a device."""
     with writing(output):
-        if output.exists() and not output.is_file():  # such as /dev/stdout, which must not be replaced
-            with output.open("wb") as file:
+        # /dev/stdout must not be replaced, nor emptied if the shell has opened it with >>.
+        if output.exists() and (not output.is_file() or str(output.parent) in ("/dev", "/dev/fd")):
+            with output.open("ab") as file:
                 file.writelines(pieces)
             return
         target = Path(os.path.realpath(output))

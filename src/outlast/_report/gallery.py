@@ -2,6 +2,8 @@
 
 import hashlib
 import importlib.util
+import re
+from collections import Counter
 
 from outlast import __version__
 from outlast._report.charts import Chart, Figure
@@ -16,17 +18,20 @@ class Gallery:
         self._site = site
         self.available = importlib.util.find_spec("matplotlib") is not None
         self.room = MOST_CHARTS if self.available else 0
-        self._undrawn: dict[str, Chart] = {}
+        self._undrawn: dict[str, tuple[Chart, str]] = {}
+        self._names: Counter[str] = Counter()
 
-    def add(self, charts: list[Chart]) -> list[Figure]:
+    def add(self, charts: list[Chart], owner: str) -> list[Figure]:
         """As many of them as there is room for. Their files exist after `draw`."""
         figures = []
         for chart in charts[: self.room]:
-            # Named for what it shows, so that a soak draws only those that have changed.
-            name = hashlib.blake2b(ascii((__version__, chart)).encode(), digest_size=10).hexdigest()
-            self._site.keep(file := f"charts/{name}.svg")
-            if not self._site.has(file):
-                self._undrawn[file] = chart
+            words = re.findall("[a-z0-9]+", f"{owner} {chart.title} {chart.subtitle}".lower())
+            self._names[name := "-".join(words)[:100]] += 1
+            self._site.keep(file := f"charts/{name}{f'_{self._names[name]}' * (self._names[name] > 1)}.svg")
+            # So that a soak draws only those that have changed.
+            stamp = hashlib.blake2b(ascii((__version__, chart)).encode(), digest_size=10).hexdigest()
+            if not self._site.has(file, stamp):
+                self._undrawn[file] = chart, stamp
             figures.append(Figure(chart, file))
         self.room -= len(figures)
         return figures
@@ -35,6 +40,7 @@ class Gallery:
         def write(file: str) -> None:
             from outlast._report.drawing import draw
 
-            self._site.write(file, draw(self._undrawn[file]))
+            chart, stamp = self._undrawn[file]
+            self._site.write(file, draw(chart), stamp)
 
         for_each(list(self._undrawn), write, processes)

@@ -11,9 +11,11 @@ from outlast._report.text import visible, without_colours
 
 _DETAILS = 4_000_000  # characters in all: even escaped they keep a file under GitLab's 30 MB
 
+Tag = Literal["failure", "error", "skipped", "flakyFailure", "rerunFailure"]
+
 
 class Verdict(NamedTuple):
-    tag: Literal["failure", "error", "skipped", "flakyFailure", "rerunFailure"]
+    tag: Tag
     message: str
     details: str = ""
 

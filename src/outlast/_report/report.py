@@ -1,7 +1,7 @@
 """`outlast report`: which ledger is meant, and where its reports may go."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -10,11 +10,14 @@ from outlast._campaign.config.folder import StateFolder
 from outlast._ledger.history import FILE_NAME
 from outlast._report.campaign import exports as campaign_exports
 from outlast._report.campaign import pages as campaign_pages
+from outlast._report.campaign import summary as campaign_summary
 from outlast._report.campaign.results import Results
+from outlast._report.files import write_output
 from outlast._report.site import INDEX, Site
 from outlast._report.suite import exports as suite_exports
 from outlast._report.suite import pages as suite_pages
-from outlast._report.suite.runs import read_runs
+from outlast._report.suite import summary as suite_summary
+from outlast._report.suite.runs import Runs
 from outlast._system.errors import BadInput
 
 R = TypeVar("R")
@@ -27,6 +30,7 @@ class Outputs(NamedTuple):
     html: Path | None
     junit: Path | None
     csv: Path | None
+    markdown: Path | None
 
     def check(self, *sources: Path) -> None:
         taken = {os.path.realpath(path): "what the report is made from" for path in sources}
@@ -35,13 +39,21 @@ class Outputs(NamedTuple):
                 raise BadInput(f"--{flag}: {path} is also {other}")
 
     def write(
-        self, results: R, junit: _Export[R], csv: _Export[R], pages: Callable[[R, Site], None]
+        self,
+        results: R,
+        junit: _Export[R],
+        csv: _Export[R],
+        summary: Callable[[R], Iterable[str]],
+        pages: Callable[[R, Site], None],
     ) -> Iterator[Path]:
         """Yields each file once it is written."""
         for path, export in ((self.junit, junit), (self.csv, csv)):
             if path:
                 export(results, path)
                 yield path
+        if self.markdown:
+            write_output(self.markdown, (f"{line}\n".encode() for line in summary(results)))
+            yield self.markdown
         if self.html:
             pages(results, site := Site(self.html))
             site.remove_stale()
@@ -65,9 +77,21 @@ def report_campaign(campaign: Campaign, outputs: Outputs, *, state_given: bool) 
         raise BadInput(f"--state: {folder.root} holds no campaign's ledger{hint}")
     outputs.check(campaign.file, folder.ledger)
     results = Results(campaign)
-    return outputs.write(results, campaign_exports.junit, campaign_exports.csv, campaign_pages.write)
+    return outputs.write(
+        results, campaign_exports.junit, campaign_exports.csv, campaign_summary.lines, campaign_pages.write
+    )
 
 
-def report_suite(folder: Path, outputs: Outputs) -> Iterator[Path]:
-    outputs.check(folder / FILE_NAME)
-    return outputs.write(read_runs(folder), suite_exports.junit, suite_exports.csv, suite_pages.write)
+def read_runs(folders: Sequence[Path]) -> Runs:
+    """With no folder, from pytest's cache."""
+    for folder in folders or [_IN_PYTESTS_CACHE]:
+        if not (folder / FILE_NAME).exists():
+            raise BadInput(f"{folder} holds no ledger of `pytest --outlast`; --state names its folder")
+    return Runs(folders or [_IN_PYTESTS_CACHE])
+
+
+def report_suite(folders: Sequence[Path], outputs: Outputs) -> Iterator[Path]:
+    outputs.check(*(folder / FILE_NAME for folder in folders))
+    return outputs.write(
+        read_runs(folders), suite_exports.junit, suite_exports.csv, suite_summary.lines, suite_pages.write
+    )

@@ -16,6 +16,7 @@ from outlast import __version__
 from outlast._campaign.state.history import moved_companions
 from outlast._campaign.state.words import measure, number
 from outlast._report import text
+from outlast._report.colours import coloured
 from outlast._report.files import PARTIAL, replace, writing
 from outlast._report.marks import MARKS
 from outlast._system.errors import BadInput
@@ -24,7 +25,7 @@ from outlast._system.quantities import format_duration, format_size
 INDEX = "index.html"
 
 _ASSETS = ("outlast.css", "outlast.js")
-_FOLDERS = ("cells", "charts")
+_FOLDERS = ("cells", "charts", "logs", "tests")
 _COMMENTS = {".html": "<!-- {} -->", ".svg": "<!-- {} -->", ".css": "/* {} */", ".js": "/* {} */"}
 _PARTIAL_NAME = re.compile(rf"{re.escape(PARTIAL)}[0-9a-f]{{16}}")
 _ABANDONED = 3600  # seconds; a younger partial file may be another report's, still being written
@@ -44,11 +45,14 @@ class Site:
         for name in _ASSETS:
             self.write(name, resources.files(__package__).joinpath("templates", name).read_text("utf-8"))
 
-    def page(self, name: str, template: str, values: Mapping[str, object]) -> None:
-        self.write(name, self._templates.get_template(template).render(values, root="../" * name.count("/")))
+    def page(self, name: str, template: str, values: Mapping[str, object], stamp: str = "") -> None:
+        self.write(
+            name, self._templates.get_template(template).render(values, root="../" * name.count("/")), stamp
+        )
 
-    def write(self, name: str, content: str) -> None:
-        data = _signature(name) + b"\n" + text.visible(content).encode()
+    def write(self, name: str, content: str, stamp: str = "") -> None:
+        """`stamp` stands for what the file was made from, so that `has` can spare making it again."""
+        data = _signature(name, stamp) + b"\n" + text.visible(content).encode()
         path = self._root / name
         with writing(path):
             # Most pages of a soak stay as they are, and whatever copies them elsewhere can then skip them.
@@ -62,14 +66,14 @@ class Site:
         """For a file of this report that an earlier one, or another process, writes."""
         self._kept.add(name)
 
-    def has(self, name: str) -> bool:
+    def has(self, name: str, stamp: str = "") -> bool:
         """Whether there is such a file, and it is outlast's."""
         path = self._root / name
         if path.suffix not in _COMMENTS or not path.is_file():
             return False
         try:
             with path.open("rb") as file:
-                return file.read(len(signature := _signature(name))) == signature
+                return file.read(len(signature := _signature(name, stamp))) == signature
         except OSError:
             return False
 
@@ -94,10 +98,10 @@ class Site:
         return data
 
 
-def _signature(name: str) -> bytes:
+def _signature(name: str, stamp: str = "") -> bytes:
     comment = _COMMENTS[name[name.rindex(".") :]]
     words = f"outlast report wrote {name}, and will replace or remove it"
-    return comment.format(words).encode(errors="replace")
+    return (comment.format(words) + comment.format(stamp) * bool(stamp)).encode(errors="replace")
 
 
 def _is_abandoned(path: Path) -> bool:
@@ -114,6 +118,7 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     templates.filters |= {
+        "coloured": coloured,
         "counted": text.counted,
         "duration": lambda seconds: "" if seconds is None else _duration(seconds),
         "measure": measure,

@@ -9,9 +9,9 @@ _UNFIT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-def visible(text: str) -> str:
+def visible(text: str, keep: str = "") -> str:
     """With control characters spelled out as Python does, line feeds and tabs aside."""
-    return _UNFIT.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _UNFIT.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
 def without_colours(text: str) -> str:
@@ -31,7 +31,7 @@ def moment(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(seconds))
 
 
-def end_of_log(path: str, lines: int) -> str | None:
+def end_of_log(path: str, lines: int, colours: bool = False) -> str | None:
     """At most so many lines of ordinary length, however large the log. None if it cannot be read."""
     most = 160 * lines
     try:
@@ -40,5 +40,6 @@ def end_of_log(path: str, lines: int) -> str | None:
             data = os.pread(file.fileno(), most, start)
     except OSError:
         return None
-    found = without_colours(data.decode(errors="replace")).rstrip().splitlines()
+    text = data.decode(errors="replace")
+    found = (text if colours else without_colours(text)).rstrip().splitlines()
     return "…" * (start > 0 or len(found) > lines) + "\n".join(found[-lines:])

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import psutil
@@ -37,10 +37,12 @@ def blocking(signals: Iterable[int]) -> Iterator[set[Any]]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def adopt_orphans(adopt: bool = True) -> None:
-    """Become the parent of every descendant that loses its own, so that none can detach from our tree."""
-    if sys.platform == "linux":
-        _libc.prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
+def adopt_orphans(adopt: bool = True) -> bool:
+    """Become the parent of every descendant that loses its own, so that none can detach from our tree.
+
+    Returns whether the kernel allows it, which some sandboxes and emulators do not.
+    """
+    return sys.platform == "linux" and not _libc.prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
 
 
 def signal_on_parent_death(number: int) -> None:
@@ -69,6 +71,21 @@ def own_descendants() -> list[psutil.Process]:
     except AttributeError:  # macOS has it only from Python 3.13
         pass
     return descendants(os.getpid())
+
+
+def marked(variable: str, values: Container[str]) -> list[psutil.Process]:
+    """Those that have inherited a value which only our own children were given, wherever they are by now."""
+    return matching(lambda process: process.environ().get(variable, "") in values)
+
+
+def matching(is_ours: Callable[[psutil.Process], bool]) -> list[psutil.Process]:
+    """With all below them, but never this process or those that started it."""
+    found, spared = [], {psutil.Process(), *psutil.Process().parents()}
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            if (process := psutil.Process(pid)) not in spared and is_ours(process):
+                found.append(process)
+    return list(filter(is_alive, set(with_descendants(found))))
 
 
 def is_alive(process: psutil.Process) -> bool:

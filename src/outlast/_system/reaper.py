@@ -33,7 +33,7 @@ class Reaper:
     """Makes this process adopt its orphaned descendants. It is readable, to `select`, when a child has ended."""
 
     def __init__(self) -> None:
-        processes.adopt_orphans()
+        self.adopts = processes.adopt_orphans()
         self._read, self._write = os.pipe()
         os.set_blocking(self._read, False)
         os.set_blocking(self._write, False)

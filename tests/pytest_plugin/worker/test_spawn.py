@@ -209,3 +209,11 @@ def test_a_worker_that_is_stuck_in_collection_is_named(suite):
     wait_until(lambda: "a spawned worker's collection has been running" in suite.output(process))
     suite.release()
     assert suite.finish(process).code == 0
+
+
+@pytest.mark.parametrize("how", ["--outlast-start=preload", "--outlast-start=spawn", "--outlast-remote=env"])
+def test_starting_a_worker_raises_no_warning(suite, how):
+    suite.configure("filterwarnings = error")
+    suite.tests("def test_it(): pass")
+    ran = suite.pytest(ONE, how)
+    assert ran.code == 0 and "spawned from now on" not in ran.out, ran

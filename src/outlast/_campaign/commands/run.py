@@ -312,8 +312,11 @@ class Run:
             for cell in again:
                 if cell in target.rejected or has_passed(cell, target.states[cell]):
                     self._emit(CellConcluded(cell, target.states[cell]))
-            for cell in cells if self._options.at and target.scope.shown else ():
-                self._ledger.note(Work(cell, target.scope, target.states[cell]))
+            for cell in cells if target.scope.revision and target.scope.shown else ():
+                # A branch may have gone back to a commit at which there is nothing left to do.
+                state = target.states[cell]
+                if self._options.at or (state.attempt and self._ledger.row(cell).revision != state.revision):
+                    self._ledger.note(Work(cell, target.scope, state))
 
     def _prepare(self, target: _Target, cells: Sequence[Cell], loader: Loader) -> list[CellState]:
         """Apply --fresh and --retry-failed. Returns the states that differ from the ledger's."""

@@ -17,6 +17,7 @@ from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.events import Emit, Event, Warned
 from outlast._campaign.state.cell_state import count_lost
+from outlast._campaign.supervisor.main import MARK
 from outlast._campaign.ui.console import Console
 from outlast._ledger.campaign import locks
 from outlast._ledger.campaign.rows import Attempt
@@ -57,7 +58,7 @@ async def _execute(campaign: Campaign, cells: Sequence[Cell], console: Console, 
             raise Busy(f"another outlast is writing {folder.ledger}; `outlast status` shows what it is doing")
         held.callback(os.close, writer_lock)
         ledger = held.enter_context(contextlib.closing(Ledger.open(folder.ledger)))
-        lost = _mark_lost(ledger, emit)
+        lost = _mark_lost(campaign, ledger, emit)
         commands_lock = locks.hold_commands(folder.root, patience=processes.GRACE + 2)
         held.callback(os.close, commands_lock)
         with contextlib.suppress(OSError):  # `prune` must work on a full disk
@@ -105,8 +106,10 @@ def _check_ready(campaign: Campaign, cells: Sequence[Cell], backends: Backends, 
                 emit(Warned(f"{key}: with no `lower` or `upper`, its reference fails nothing"))
 
 
-def _mark_lost(ledger: Ledger, emit: Emit) -> list[Attempt]:
+def _mark_lost(campaign: Campaign, ledger: Ledger, emit: Emit) -> list[Attempt]:
     lost = [attempt for attempt in ledger.open_attempts() if attempt.token is None]
+    if lost:
+        _end_survivors(campaign, lost, emit)
     states = ledger.cell_states([attempt.fingerprint for attempt in lost])
     for attempt in lost:
         count_lost(state := states[attempt.fingerprint], attempt)
@@ -116,3 +119,12 @@ def _mark_lost(ledger: Ledger, emit: Emit) -> list[Attempt]:
             emit(Warned(f"lost {attempt.cell}: the runner died during the {attempt.stage} that began {when}"))
     ledger.commit()
     return lost
+
+
+def _end_survivors(campaign: Campaign, lost: Sequence[Attempt], emit: Emit) -> None:
+    """What has left its command's process group outlives a runner and a supervisor that are killed together."""
+    marks = {campaign.folder.output(attempt.id) for attempt in lost}
+    if not locks.commands_alive(campaign.folder.root):  # or else supervisors are ending them too
+        for process in processes.marked(MARK, marks):
+            emit(Warned(f"ending {processes.describe(process)}, which a killed runner left"))
+    processes.end(lambda: processes.marked(MARK, marks))

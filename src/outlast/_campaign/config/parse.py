@@ -26,6 +26,7 @@ _TABLES: dict[str, type[spec.Table]] = {
     "metrics": spec.Metric,
     "ladder": spec.Rung,
     "breaker": spec.Breaker,
+    "chart": spec.ChartAxes,
     "needs": spec.Need,
     "notify": spec.Notify,
     "matrix": spec.Listed,

@@ -175,6 +175,11 @@ def _check_axes(key: str, job: Job) -> None:
     axes = dict.fromkeys([*job.matrix, *(axis for extra in job.include for axis in extra)])
     if job.breaker and (axis := job.breaker.axis) not in axes:
         raise Mistake(f"{key}.breaker.axis", f"unknown axis `{axis}`{nearest(axis, axes)}")
+    for axis in (charted := [*filter(None, [job.chart.x]), *listed(job.chart.series)]):
+        if axis not in axes:
+            raise Mistake(f"{key}.chart", f"unknown axis `{axis}`{nearest(axis, axes)}")
+        if charted.count(axis) > 1:
+            raise Mistake(f"{key}.chart", f"names `{axis}` twice")
 
 
 def _check_variables(key: str, names: Iterable[str]) -> None:

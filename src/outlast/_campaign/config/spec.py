@@ -170,6 +170,13 @@ class Listed(Table):
     command: Script
 
 
+class ChartAxes(Table):
+    """How a report draws a job's metrics."""
+
+    x: Annotated[str | None, _help("The axis that goes across.")] = None
+    series: Annotated[str | list[str], _help("Axes whose values share a chart.")] = []
+
+
 class Job(Table):
     """Commands, and the matrix of cells to run them for."""
 
@@ -193,6 +200,7 @@ class Job(Table):
     expect: Annotated[str | list[str], _help("Patterns that a line of the output must match.")] = []
     reject: Annotated[str | list[str], _help("Patterns that no line of the output may match.")] = []
     metrics: dict[str, Metric] = {}
+    chart: ChartAxes = msgspec.field(default_factory=ChartAxes)
     results: Annotated[Script | list[Script], _help("Globs of JUnit files in $OUTLAST_OUTPUT.")] = []
     skip_exit: Annotated[
         Annotated[int, Meta(ge=1, le=255)] | None, _help("The exit status of a run that is skipped.")

@@ -13,37 +13,15 @@ from pathlib import Path
 from outlast._campaign.backends.interface import Output
 from outlast._campaign.backends.supervisors import Supervisors
 from outlast._campaign.config.campaign import Campaign
-from outlast._campaign.config.fingerprints import digest
 from outlast._campaign.config.spec import Repository
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.events import Emit, Warned
+from outlast._campaign.state import git
 from outlast._ledger.campaign.rows import commits_of, make_revision
 from outlast._system.errors import BadInput, CampaignError
 
-_TIP = "refs/outlast/tip"
 _FETCH_LIMIT = 600.0
 _CLONE_LIMIT = 6 * 3600.0
-
-# Set when outlast is started from a git hook, where they would point git at the user's repository.
-_FOREIGN = re.compile(
-    r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|\w*OBJECT_DIRECTOR\w+|QUARANTINE_PATH)"
-)
-_NO_PROMPTS = {
-    "GIT_TERMINAL_PROMPT": "0",
-    "GIT_ASKPASS": "",
-    "GCM_INTERACTIVE": "never",
-    "SSH_ASKPASS_REQUIRE": "never",
-    "SSH_ASKPASS": "",
-    "LC_ALL": "C",
-}
-_SETTINGS = (
-    "gc.autoDetach=false",  # a supervisor would end a detached one half-way
-    "maintenance.autoDetach=false",
-    "gc.pruneExpire=never",  # commits that were force-pushed away are still in the ledger, and in checkouts
-    "http.lowSpeedLimit=1",
-    "http.lowSpeedTime=60",
-    "safe.bareRepository=all",
-)
 
 
 class GitError(CampaignError):
@@ -60,13 +38,13 @@ class Clone:
         self._supervisors = supervisors
         self._folder = campaign.folder
         self._branch = repository.branch
-        self._ref = f"refs/heads/{repository.branch}" if repository.branch else "HEAD"
+        self._ref = git.followed_ref(repository)
         self._is_path = not re.match(r"[^/]+:", repository.repo)  # git's own rule
         path = os.path.expanduser(repository.repo)  # noqa: PTH111 (pathlib's raises for an unknown user)
         self._url = str(campaign.home / path) if self._is_path else repository.repo
         self._shown = re.sub(r"://[^/]*@", "://", repository.repo)  # without credentials
-        self._path = campaign.folder.clones / f"{name or 'source'}-{digest(repository.repo)[:8]}.git"
-        self._tip = f"{_TIP}-{digest(self._ref)[:8]}"
+        self._path = git.clone_path(campaign.folder, name, repository)
+        self._tip = git.tip_ref(repository)
         self._opened = False
 
     async def fetch(self) -> str:
@@ -136,18 +114,18 @@ class Clone:
 
     async def check_out(self, commit: str) -> None:
         """It is made beside its place and then moved there, so one that exists is whole."""
-        folder, git = self.unfinished(commit), partial(self._git, here=True)
-        await git("clone", "--quiet", "--shared", "--no-checkout", "--", str(self._path), str(folder))
+        folder, run = self.unfinished(commit), partial(self._git, here=True)
+        await run("clone", "--quiet", "--shared", "--no-checkout", "--", str(self._path), str(folder))
         if (shallow := self._path / "shallow").exists():  # as in a CI checkout; git then ignores --shared
             (folder / ".git/objects/info/alternates").write_bytes(bytes(self._path / "objects"))
             shutil.copy(shallow, folder / ".git")
         # Submodules' relative URLs start from the origin's.
-        await git("-C", str(folder), "config", "remote.origin.url", self._url)
-        await git("-C", str(folder), "checkout", "--quiet", "--detach", commit)
+        await run("-C", str(folder), "config", "remote.origin.url", self._url)
+        await run("-C", str(folder), "checkout", "--quiet", "--detach", commit)
         if (folder / ".gitmodules").exists():
             # Only a repository that is itself a local path is trusted to name others.
             local = ("-c", "protocol.file.allow=always") * (self._is_path or self._url.startswith("file:"))
-            await git("-C", str(folder), *local, "submodule", "update", "--quiet", "--init", "--recursive")
+            await run("-C", str(folder), *local, "submodule", "update", "--quiet", "--init", "--recursive")
         folder.rename(self._folder.checkout(self.name, commit))
 
     def unfinished(self, commit: str) -> Path:
@@ -190,11 +168,8 @@ class Clone:
 
     async def _try(self, *arguments: str, here: bool = False, limit: float = _FETCH_LIMIT) -> Output:
         """In the clone, unless `here`. It has no terminal and no input, so nothing can wait at a prompt."""
-        env = {name: value for name, value in os.environ.items() if not _FOREIGN.fullmatch(name)}
-        env |= _NO_PROMPTS
-        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
-        where = [] if here else ["--git-dir", str(self._path)]
-        return await self._supervisors.capture(["git", *settings, *where, *arguments], env=env, timeout=limit)
+        argv = [*git.command(None if here else self._path), *arguments]
+        return await self._supervisors.capture(argv, env=git.environment(), timeout=limit)
 
 
 def _complaint(done: Output) -> str:

@@ -92,7 +92,7 @@ def count_failure(state: CellState, attempt: Attempt, *, use_try: bool = True) -
 
 def count_lost(state: CellState, attempt: Attempt) -> None:
     """An attempt that died with its runner. If it had started, it may be what took the machine down."""
-    if attempt.waiting:
+    if attempt.waiting or attempt.outcome == "cancelled":  # `status` counts one twice
         attempt.outcome, attempt.reason, attempt.waiting = (
             "cancelled",
             "the runner died before it began",

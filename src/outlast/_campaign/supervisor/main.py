@@ -18,14 +18,18 @@ import time
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+import psutil
+
 from outlast._campaign.logs import Cap
 from outlast._campaign.supervisor.output import logged_to
 from outlast._system import framing, processes
+from outlast._system.group_guard import GroupGuard
 from outlast._system.reaper import Reaper, reap
 
 # The outcome, the reason for a failure, the exit status, seconds, seconds of CPU, and bytes of memory at the peak.
 Ended = tuple[str, str | None, int | None, float | None, float | None, int | None]
 
+MARK = "OUTLAST_OUTPUT"  # each attempt has a value of its own
 CANCEL = ("cancel",)
 
 _LONGEST_WAIT = 86400.0  # `select` refuses absurd timeouts
@@ -42,6 +46,12 @@ class Supervisor:
         os.close(socket)
         self._environment = dict(os.environ)
         self._reaper = Reaper()
+        self._guards = [
+            GroupGuard() for _ in range(3)
+        ]  # in turns, since a setup, a run and a teardown may overlap
+        self._mark: str | None = (
+            None  # by which the command's orphans are known, where they cannot be adopted
+        )
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._leave)
         for number in (signal.SIGQUIT, signal.SIGTSTP):
@@ -83,6 +93,7 @@ class Supervisor:
         cap: tuple[int, Sequence[str], Sequence[str]] | None,
     ) -> tuple[str, Ended, list[str]]:
         """Returns `setup` or `teardown` if that is what failed, how it ended, and what would not die."""
+        self._mark = None if self._reaper.adopts else env.get(MARK)
         place = self._environment | env, workdir, timeout
         with (
             logged_to(log, cap and Cap(*cap)) as output,
@@ -95,11 +106,11 @@ class Supervisor:
                 part, ended = "", self._command(argv, output, *place)
             if teardown and ended[0] != "cancelled":
                 if ended[0] == "timeout":
-                    _end_the_rest()
+                    self._end_the_rest()
                 after = self._command(teardown, aside, *place)
                 if ended[0] == "passed" and after[0] != "passed":
                     part, ended = "teardown", after
-            return part, ended, _end_the_rest()
+            return part, ended, self._end_the_rest()
 
     def capture(
         self, argv: Sequence[str], env: dict[str, str], workdir: str, timeout: float | None
@@ -114,7 +125,7 @@ class Supervisor:
             except OSError as error:
                 return 127, "", f"{error.filename}: {error.strerror}"
             _, code, _, _ = self._wait(pid, start, timeout)
-            _end_the_rest()
+            self._end_the_rest()
             stdout.seek(0)
             stderr.seek(0)
             said = stdout.read().decode(errors="replace"), stderr.read().decode(errors="replace")
@@ -144,6 +155,9 @@ class Supervisor:
         self, pid: int, start: float, timeout: float | None
     ) -> tuple[str, int | None, float, resource.struct_rusage | None]:
         """`start` is from before the spawn: on a busy machine the command may be over when that returns."""
+        self._guards.append(self._guards.pop(0))
+        with contextlib.suppress(OSError):  # a sandbox may lack it
+            self._guards[-1].watch(pid)
         while True:
             left = min(start + timeout - time.monotonic(), _LONGEST_WAIT) if timeout else None
             ready, _, _ = select.select([self._reaper.fileno(), self._socket], [], [], left and max(left, 0))
@@ -180,20 +194,23 @@ class Supervisor:
     def _leave(self, *_: object) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
-            _end_the_rest()
+            self._end_the_rest()
         finally:
             os._exit(0)
 
-
-def _end_the_rest() -> list[str]:
-    """Returns the processes that would not die."""
-    # A listing can miss a process that forks and exits meanwhile, but the kernel knows if children are left.
-    for grace in (processes.GRACE, 0, 0, 0):
-        if not reap().children_left:
-            break
-        if survivors := processes.end_descendants(grace):
-            return [processes.describe(process) for process in survivors]
-    return []
+    def _end_the_rest(self) -> list[str]:
+        """Returns the processes that would not die."""
+        survivors: list[psutil.Process] = []
+        if mark := self._mark:
+            survivors = processes.end(lambda: processes.marked(MARK, [mark]))
+        # A listing can miss a process that forks and exits meanwhile, but the kernel knows if children are left.
+        for grace in (processes.GRACE, 0, 0, 0):
+            if survivors or not reap().children_left:
+                break
+            survivors = processes.end_descendants(grace)
+        for guard in () if self._reaper.adopts else self._guards:
+            guard.kill_now()
+        return [processes.describe(process) for process in survivors]
 
 
 if __name__ == "__main__":

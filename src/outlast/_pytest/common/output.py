@@ -44,11 +44,11 @@ def cut_sections(sections: Sections, limit: int) -> Sections:
         if size > share:
             break
         limit -= size
-    half = share // 2
-    return [
-        (title, text if len(text) <= share else text[:half] + _MARK + text[len(text) - half :])
-        for title, text in sections
-    ]
+    return [(title, cut_text(text, share)) for title, text in sections]
+
+
+def cut_text(text: str, limit: int, mark: str = _MARK) -> str:
+    return text if len(text) <= limit else text[: limit // 2] + mark + text[len(text) - limit // 2 :]
 
 
 def flush_streams() -> None:

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 import psutil
 
 from outlast._pytest.common.output import flush_streams
-from outlast._pytest.ipc import pickling
+from outlast._pytest.ipc import orphans, pickling
 from outlast._pytest.ipc.messages import Exited, Forked, WorkerSpec
 from outlast._system import processes
 from outlast._system.reaper import Reaper
@@ -53,6 +53,7 @@ class ForkServer:
                     if pid in self._numbers:
                         self._main.sendall(pickling.frame(Exited(self._numbers.pop(pid), code)))
         others = processes.with_descendants(suite_processes)
+        others += [] if self._reaper.adopts else orphans.find(scratch)
         processes.end(lambda: [*processes.descendants(os.getpid()), *filter(processes.is_alive, others)], 1)
         shutil.rmtree(scratch, ignore_errors=True)
 

@@ -11,6 +11,8 @@ import tempfile
 from enum import IntEnum
 from pathlib import Path
 
+from outlast._pytest.ipc import orphans
+
 # The fields of a slot's row of `status`. The main process writes the last three.
 PID, PHASE, INDEX, SINCE, CALL_SINCE, STOPPED, FAILURES, ATTEMPT = range(8)
 # Then memory, in bytes. The main process writes the first two, and the device monitor the rest. SAMPLED is when
@@ -41,6 +43,7 @@ class Scratch:
             self._status = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
         self.wakeup = os.open(folder / "wakeup", os.O_RDWR | os.O_NONBLOCK)
         self._held: dict[str, int] = {}  # what the main process has made, by name
+        self._lock: int | None = None
 
     @classmethod
     def create(cls, slots: int) -> "Scratch":
@@ -51,6 +54,7 @@ class Scratch:
             os.mkfifo(folder / "wakeup")
             scratch = cls(folder)
             scratch._held = {"wakeup": scratch.wakeup, "status": os.open(folder / "status", os.O_RDWR)}
+            scratch._lock = orphans.claim(folder)
             on_error.pop_all()
         return scratch
 
@@ -83,3 +87,5 @@ class Scratch:
         for descriptor in self._held.values():
             os.close(descriptor)
         shutil.rmtree(self.folder, ignore_errors=True)
+        if self._lock is not None:
+            os.close(self._lock)

@@ -98,7 +98,8 @@ class Diagnosed(NamedTuple):
     test: Test
     cause: str
     culprit: str | None
-    lines: Sequence[str]  # for the summary
+    words: str  # for the summary
+    command: str  # that shows the failure again
 
 
 class ProcessLeaked(NamedTuple):

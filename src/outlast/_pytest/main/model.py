@@ -30,6 +30,7 @@ class Test:
     needs: Mapping[str, float] = field(default_factory=lambda: NOTHING)
     seconds: float = UNKNOWN_SECONDS  # expected
     failed_last_time: bool = False
+    quarantined: bool = False
 
     def __repr__(self) -> str:
         return self.key
@@ -74,7 +75,10 @@ class Attempt:
                 cause = report["longrepr"]
                 if isinstance(cause, dict) and cause.get("reprcrash"):
                     cause = cause["reprcrash"]["message"]
-                return str(cause).strip().partition("\n")[0][:200]
+                first, _, rest = str(cause).strip().partition("\n")
+                if first.rstrip().endswith(":"):  # as NumPy's assertions begin
+                    first = " ".join([first.rstrip(), rest.lstrip().partition("\n")[0]]).rstrip()
+                return first[:200]
         return None
 
 

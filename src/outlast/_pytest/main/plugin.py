@@ -110,6 +110,10 @@ class MainPlugin:
             self._collection.look(f"{collector.nodeid}/conftest.py")
         return report
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._collection.errors[report.nodeid or "the session"] = report.longreprtext
+
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._collection.items.append(item)
 

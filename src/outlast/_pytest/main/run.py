@@ -1,13 +1,14 @@
 """One supervised run, from the end of collection to the closing section: the wiring of its parts."""
 
 import contextlib
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 import pytest
 
-from outlast._ledger.history import Known
+from outlast._ledger.history import STEADY, Known
 from outlast._pytest.common import heap
 from outlast._pytest.common.added_tests import AddedTests
 from outlast._pytest.compat import junit
@@ -17,6 +18,7 @@ from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.main import events as ev
 from outlast._pytest.main.collect import markers, shared_fixtures
 from outlast._pytest.main.collect.collection import Collection
+from outlast._pytest.main.diagnose import reproduce
 from outlast._pytest.main.history.recorder import Recorder
 from outlast._pytest.main.history.resume import Resumed, Resumer
 from outlast._pytest.main.interrupts import Interrupts
@@ -84,7 +86,8 @@ class Run:
         self._interrupts = Interrupts()
         self._stop_reasons = StopReasons(session, events, self._interrupts, settings.limits.deadline)
         self._nodes = nodes
-        self._results = Results(session, events, Replayer(self._config, events, adapters, self._nodes))
+        self._replayer = Replayer(self._config, events, adapters, self._nodes)
+        self._results = Results(session, events, self._replayer)
         self._summary = Summary(events, several_machines=bool(settings.machines))
         console.subscribe(events)
         if junit.is_written(self._config):
@@ -132,7 +135,7 @@ class Run:
             contextlib.ExitStack() as after_the_workers,
             machines.started(resumed.workers) as scratch,
         ):
-            recorder.begin(machines.jobs, len(self._tests), session.testsfailed)
+            recorder.begin(machines.jobs, len(self._tests), session.testsfailed, self._collection.errors)
             after_the_workers.callback(lambda: recorder.close(whole))
             events.on(ev.TestSettled, lambda _: machines.announce_failures(session.testsfailed))
             news = WorkerNews(events, self._nodes, self._adapters, scratch)
@@ -145,6 +148,11 @@ class Run:
                 recorder.write()
                 self._diagnose(machines)
             whole = not self._stop_reasons.cut_short
+        for test, streak in recorder.streaks.items():
+            if streak >= STEADY:
+                self._console.close_with(
+                    f"STEADY {test} - passed its last {streak} runs, so it can leave the quarantine"
+                )
         self._summarise(
             partial=bool(resumed.finished) or news.lost_a_worker, jobs=machines.jobs, forked=machines.forks
         )
@@ -153,7 +161,7 @@ class Run:
     def record_failed_collection(self) -> None:
         """Or else a report would show the run before this one, which may have passed, as the latest."""
         recorder = self._recorder()
-        recorder.begin(0, len(self._tests), self._session.testsfailed)
+        recorder.begin(0, len(self._tests), self._session.testsfailed, self._collection.errors)
         recorder.close(whole=True)
 
     def _recorder(self) -> Recorder:
@@ -162,9 +170,9 @@ class Run:
             return self._settings.state or (cache.mkdir("outlast") if cache else None)
 
         wrapped = bool(self._settings.runner_prefix)
-        return Recorder(
-            folder, Resumer(self._session, self._tests, self._collection.began, wrapped), self._events
-        )
+        resumer = Resumer(self._session, self._tests, self._collection.began, wrapped)
+        rerun = shlex.join(reproduce.rerun(self._config, self._adapters))
+        return Recorder(folder, resumer, self._events, rerun, self._replayer.reports_of)
 
     def _restore(self, resumed: Resumed, units: Sequence[Unit[Test]]) -> None:
         for test, attempts in (resumed.finished | resumed.awaiting_retry).items():
@@ -187,16 +195,16 @@ class Run:
             skips.settle(self._tests, machines.run_again)
 
     def _diagnose(self, machines: Machines) -> None:
-        from outlast._pytest.main.diagnose import reproduce
-
         failed, flaky = self._results.failed_at_first, self._results.flaky
         self._events.emit(ev.Notice(f"diagnosing {len(failed)} failure{'s' * (len(failed) > 1)}"))
         # Those that need experiments come last, and share the time among themselves.
         failures = [failed[test] for test in sorted(failed, key=flaky.__contains__)]
         for test, finding in machines.explain(failures, self._attempts):
             culprit = finding.culprits[-1].item.nodeid if finding.culprits else None
-            lines = reproduce.describe(self._config, self._settings, self._adapters, test, finding)
-            self._events.emit(ev.Diagnosed(test, finding.cause, culprit, list(lines)))
+            command = reproduce.reproduction(self._config, self._adapters, test, finding)
+            self._events.emit(
+                ev.Diagnosed(test, finding.cause, culprit, reproduce.describe(test, finding), command)
+            )
 
     def _summarise(self, partial: bool, jobs: int, forked: bool) -> None:
         results = self._results
@@ -212,6 +220,6 @@ class Run:
             )
         stopped = bool(self._interrupts.received) or self._stop_reasons.requested
         self._summary.write(self._console, results, not_run, stopped, remarks)
-        if self._settings.fail_on_flaky and results.flaky:
+        if self._settings.fail_on_flaky and any(not test.quarantined for test in results.flaky):
             self._session.testsfailed += 1
             self._console.close_with("--outlast-fail-on-flaky fails this run", red=True)

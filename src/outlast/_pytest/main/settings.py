@@ -42,6 +42,7 @@ class Settings:
     func_only: bool
     retries: int
     fail_on_flaky: bool
+    quarantine: Path | None
     max_output: int
     keep_together: str
     start: str
@@ -134,6 +135,7 @@ def read_settings(config: pytest.Config, in_agent: bool = False) -> Settings:
         func_only=limits.func_only and given("timeout")[0] == "--timeout",
         retries=max(one("retries", parse_count, 0), int(diagnose)),
         fail_on_flaky=bool(given("fail-on-flaky")[1]),
+        quarantine=None if in_agent else path("quarantine"),
         max_output=one("max-output", _positive_size, 10_000_000),
         keep_together=one("keep-together", together, "none"),
         start=one("start", _choice("auto", "fork", "preload", "spawn"), "auto"),

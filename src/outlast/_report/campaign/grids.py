@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from outlast._report.campaign.history import Entry, History, Period
+from outlast._report.campaign.history import Entry, History
+from outlast._report.campaign.periods import Period
 from outlast._report.campaign.results import Record
 from outlast._report.marks import Mark
 

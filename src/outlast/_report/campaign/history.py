@@ -2,24 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.cells import Cell, Group
 from outlast._campaign.state.history import results as concluding
-from outlast._ledger.campaign.rows import Attempt, Fault, Stage, commits_of
+from outlast._ledger.campaign.rows import Attempt, Fault, Stage
+from outlast._report.campaign.commits import Commit
+from outlast._report.campaign.periods import Period, Periods
 from outlast._report.campaign.results import Record, Results
 from outlast._report.marks import MARKS, Mark, outcome_mark
-from outlast._report.text import moment
-
-
-@dataclass(eq=False)
-class Period:
-    index: int  # in the order in which the ledger met them
-    kind: str  # commit, round or sweep
-    name: str  # a full hash, or a number
-    label: str
-    title: str
 
 
 class Entry(NamedTuple):
@@ -33,10 +24,11 @@ class Entry(NamedTuple):
     complete: bool  # at some point it had all its repeats
     stale: bool
     samples: list[Attempt]  # its passes or, if a bound failed it, that set of repeats
+    need: Record | None = None  # whose failure kept it from running, and whose attempt this is
 
     @property
     def failed(self) -> bool:
-        return bool(self.attempt.final)
+        return bool(self.attempt.final) and not self.need
 
     @property
     def passed(self) -> bool:
@@ -45,7 +37,9 @@ class Entry(NamedTuple):
     @property
     def story(self) -> str:
         words = self.mark.words
-        if self.stale and not self.passed:
+        if self.need:
+            words += f": needs {self.need.cell.id}"
+        elif self.stale and not self.passed:
             words += " under an earlier definition"
         if self.failures and self.failures + len(self.passes) > 1:
             words += f" ({len(self.passes)} passed, {self.failures} failed)"
@@ -55,11 +49,14 @@ class Entry(NamedTuple):
 class History:
     def __init__(self, results: Results) -> None:
         self.results = results
-        self._periods: dict[tuple[str, str], Period] = {}
-        for attempt in results.attempts:
-            if attempt.counts and (key := _key(attempt)) not in self._periods:
-                self._periods[key] = _period(len(self._periods), *key, attempt.started)
+        self._periods = Periods(results)
         self.entries = {record: self._entries(record) for record in results.records}
+        self._add_broken_needs()
+        self.dropped = results.commits.off_the_branch({period.name for period in self.commits})
+
+    @property
+    def commits(self) -> list[Period]:
+        return [period for period in self._periods.all if period.kind == "commit"]
 
     def periods(self, records: Sequence[Record]) -> list[Period]:
         """Those in which any of these cells ran."""
@@ -68,23 +65,67 @@ class History:
 
     def turn(self, record: Record) -> tuple[Entry | None, Entry] | None:
         """Of a cell whose last result is a failure: its last pass if it had one, and the failure after that."""
-        first = None
-        for entry in reversed(self.entries[record]):
-            if entry.passed:
-                return (entry, first) if first else None
-            if entry.failed:
-                first = entry
-                if entry.complete:
-                    return entry, entry
-        return (None, first) if first else None
+        entries = self.entries[record]
+        if not (found := _turn(entries)) or entries[-1].period.name in self.dropped:
+            return found
+        # A reset to a commit at which all had passed leaves no attempt, but what it dropped is not to blame.
+        kept = _turn([entry for entry in entries if entry.period.name not in self.dropped])
+        return found if kept is None or (kept[1] is found[1] and kept[0] is None) else kept
+
+    def first_bad(
+        self, record: Record, good: Entry | None, bad: Entry, metric: str | None = None
+    ) -> str | None:
+        """The commit between these to which a bisection traced the trouble, whatever ends it was given."""
+        leads_to = self.results.commits.leads_to
+        for row in reversed(record.bisections) if bad.period.kind == "commit" else ():
+            if (row.outcome, row.metric) == ("found", metric) and (
+                row.bad == bad.attempt.revision
+                or (
+                    leads_to(row.candidates, bad.period.name)
+                    and not (good and leads_to(row.candidates, good.period.name))
+                )
+            ):
+                return row.candidates
+        return None
+
+    def untested(self, good: Entry | None, bad: Entry) -> list[Commit]:
+        """Those between two of a cell's results."""
+        comparable = (
+            good and good.period.kind == bad.period.kind == "commit" and good.period.name != bad.period.name
+        )
+        return self.results.commits.between(good.period.name, bad.period.name) if good and comparable else []
 
     def _entries(self, record: Record) -> list[Entry]:
         by_period: dict[Period, list[Attempt]] = defaultdict(list)
         for attempt in record.attempts:
             if attempt.counts:
-                by_period[self._periods[_key(attempt)]].append(attempt)
+                by_period[self._periods.of_attempt[attempt.id]].append(attempt)
         entries = [self._entry(record.cell, period, attempts) for period, attempts in by_period.items()]
-        return sorted(entries, key=lambda entry: entry.period.index)
+        entries.sort(key=lambda entry: entry.period.index)
+        revision = record.status.stored.revision
+        standing = next((each for each in reversed(entries) if each.period.key == revision), None)
+        if standing and standing is not entries[-1]:
+            period = self._periods.of_revision(revision, entries[-1].period)
+            entries += [standing._replace(period=period)] * (period is not standing.period)
+        return entries
+
+    def _add_broken_needs(self) -> None:
+        by_id, broken = self.results.by_id, dict[Group, dict[Period, Entry]]()
+        for cell in self.results.campaign.needs_first:
+            if not (record := by_id.get(cell.id)) or not cell.needs:
+                continue
+            entries = {entry.period: entry for entry in self.entries[record]}
+            for group in cell.needs:
+                if group not in broken:
+                    needs = (by_id[each.id] for each in group.cells if each.id in by_id)
+                    broken[group] = {
+                        entry.period: _of_dependant(entry, need)
+                        for need in needs
+                        for entry in self.entries[need]
+                        if entry.failed or entry.need
+                    }
+                entries = broken[group] | entries
+            self.entries[record] = sorted(entries.values(), key=lambda entry: entry.period.index)
 
     def _entry(self, cell: Cell, period: Period, attempts: list[Attempt]) -> Entry:
         last = attempts[-1]
@@ -105,7 +146,7 @@ class History:
         if failures and not since:
             telling = failures[-1]
             mark = attempt_mark(cell, telling)
-            if telling.stage == Stage.BUILD and cell.spec.run and telling.outcome != "lost":
+            if telling.stage == Stage.BUILD and telling.outcome != "lost":
                 mark = MARKS["unbuilt"]
         elif not complete:
             telling, mark = last, MARKS["running" if last.outcome == "running" else "unfinished"]
@@ -124,21 +165,22 @@ class History:
         return Entry(period, mark, telling, passes, len(failures), complete, stale, samples)
 
 
+def _turn(entries: list[Entry]) -> tuple[Entry | None, Entry] | None:
+    first = None
+    for entry in reversed(entries):
+        if entry.passed:
+            return (entry, first) if first else None
+        if entry.failed:
+            first = entry
+            if entry.complete:
+                return entry, entry
+    return (None, first) if first else None
+
+
+def _of_dependant(entry: Entry, need: Record) -> Entry:
+    mark = MARKS["unbuilt" if entry.attempt.stage == Stage.BUILD else "blocked"]
+    return Entry(entry.period, mark, entry.attempt, [], 0, False, entry.stale, [], entry.need or need)
+
+
 def attempt_mark(cell: Cell, attempt: Attempt) -> Mark:
     return outcome_mark(attempt.outcome, attempt.rung, len(cell.spec.ladder) * (attempt.stage == Stage.RUN))
-
-
-def _key(attempt: Attempt) -> tuple[str, str]:
-    if attempt.revision:
-        return "commit", attempt.revision
-    return ("round", str(attempt.round)) if attempt.round else ("sweep", str(attempt.sweep))
-
-
-def _period(index: int, kind: str, key: str, started: float) -> Period:
-    when = f"first run {moment(started)} UTC"
-    if kind != "commit":
-        return Period(index, kind, key, f"{kind} {key}", f"{kind} {key}, {when}")
-    commits = commits_of(key)
-    own = commits.pop("")
-    companions = "".join(f", {name} {commit[:10]}" for name, commit in commits.items())
-    return Period(index, kind, own, own[:7], f"{own}{companions}, {when}")

@@ -3,20 +3,27 @@
 import itertools
 import json
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from outlast import __version__
+from outlast._campaign.config.fingerprints import digest
 from outlast._campaign.config.listers import is_lister
+from outlast._campaign.state import tables
 from outlast._campaign.state.status import count_states, metric_names
 from outlast._ledger.campaign.rows import Attempt, Stage, commits_of
-from outlast._report.campaign import grids, plots
+from outlast._report.campaign import branch, grids, logs, plots
 from outlast._report.campaign.attention import concerns
+from outlast._report.campaign.changes import Change, changes
 from outlast._report.campaign.history import History, attempt_mark
+from outlast._report.campaign.periods import Period
 from outlast._report.campaign.results import NOISY, Record, Results
+from outlast._report.campaign.tags import Tags
 from outlast._report.campaign.tests import test_table
-from outlast._report.charts import Chart, Figure
+from outlast._report.charts import Chart, Figure, on_one_scale
 from outlast._report.gallery import Gallery
 from outlast._report.marks import MARKS, Mark
 from outlast._report.parallel import for_each
@@ -27,9 +34,10 @@ from outlast._system.machine import usable_cpus
 # What keeps pages small, however large the campaign. Each page says what it has left out.
 MOST_ATTEMPTS = 200  # on a cell's page, besides those that its history links to
 _MOST_CONCERNS = 200
+_MOST_CHANGES = 50
+_MOST_EXCERPTS = 30
 _MOST_BISECTIONS = 50
 _MOST_NEEDS = 20
-_MOST_CHOICES = 100  # values of an axis, in a filter
 _PANELS = 6  # charts of one metric and kind
 _MARKS_ON_JOB = 30_000
 _MARKS_ON_INDEX = 5_000
@@ -79,24 +87,8 @@ class AttemptView(NamedTuple):
     check_log: str | None
     setup_log: str | None
     log_name: str
-
-
-class Tags:
-    """A word for each value of each axis, by which the pages' script filters."""
-
-    def __init__(self, records: Sequence[Record]) -> None:
-        axes = grids.axes_of(records).items()
-        numbers = itertools.count()
-        self.choices = {
-            axis: {text: f"v{next(numbers)}" for text in texts}
-            for axis, texts in axes
-            if 1 < len(texts) <= _MOST_CHOICES
-        }
-
-    def of(self, record: Record) -> str:
-        params, choices = record.cell.params, self.choices
-        own = [choices[axis][value.text] for axis, value in params.items() if axis in choices]
-        return " ".join([record.status.state, *own])
+    page: str | None  # of its whole log
+    telling: list[logs.Line]
 
 
 def write(results: Results, site: Site) -> None:
@@ -109,11 +101,24 @@ class _Pages:
         self._history = History(results)
         self._gallery = Gallery(site)
         self._concerns = concerns(results, self._history)
+        self._changes = changes(self._history)
+        self._changes_of: dict[Record, list[Change]] = defaultdict(list)
+        self._steps: dict[tuple[Record, str], list[Period]] = defaultdict(list)
+        for change in self._changes:
+            self._changes_of[change.record].append(change)
+            self._steps[change.record, change.name].append(change.since.period)
+        self._shown = {record: self._attempts_of(record) for record in results.records}
+        self._logs = logs.with_pages(
+            results, ((key, each) for key in self._shown for each in self._shown[key])
+        )
         self._cell_figures: dict[Record, list[Figure]] = {}
         file = results.campaign.file
         self._common: dict[str, object] = {
             "name": results.campaign.home.name or file.name if file.stem == "outlast" else file.stem,
             "results": results,
+            "history": self._history,
+            "fields": tables.fields,
+            "tally": tables.tally,
             "now": time.time(),
             "can_draw": self._gallery.available,
             "noisy_above": NOISY,
@@ -132,7 +137,11 @@ class _Pages:
         self._gallery.draw(processes)
         for_each(records, self._cell, processes)
         for_each(jobs, self._job, processes)
-        for page in [record.page for record in records] + [job.page for job in jobs]:
+        for page in (
+            [record.page for record in records]
+            + [job.page for job in jobs]
+            + list(map(_log_page, self._logs))
+        ):
             self._site.keep(page)
         self._index(jobs)
 
@@ -144,29 +153,39 @@ class _Pages:
             return
         names = job.metrics
         kinds = [plots.across(job.records, name) for name in names]
-        kinds += [plots.over_time(job.records, name, self._history) for name in names]
+        kinds += [plots.over_time(job.records, name, self._history, self._steps) for name in names]
         panels = max(1, min(_PANELS, share // len(kinds)))
         charts: list[Chart] = []
         for kind in kinds:
             found = list(itertools.islice((chart for chart in kind if chart.drawable), panels + 1))
-            charts += found[:panels]
+            charts += on_one_scale(found[:panels])
             job.more_charts |= len(found) > panels
-        job.figures = self._gallery.add(charts[:share])
+        job.figures = self._gallery.add(charts[:share], job.name)
         job.more_charts |= len(job.figures) < len(charts)
 
     def _chart_cells(self) -> None:
         """Those that need attention have first call on the charts that are left."""
-        troubled = (concern.record for concern in self._concerns)
+        troubled = [
+            *(each.record for each in self._changes[:_MOST_CHANGES]),
+            *(each.record for each in self._concerns),
+        ]
         for record in dict.fromkeys(itertools.chain(troubled, self._results.records)):
             if not self._gallery.room:
                 return
             names = metric_names([record.status])
-            charts = (chart for name in names for chart in plots.over_time([record], name, self._history))
-            self._cell_figures[record] = self._gallery.add([chart for chart in charts if chart.drawable])
+            charts = (
+                chart
+                for name in names
+                for chart in plots.over_time([record], name, self._history, self._steps)
+            )
+            self._cell_figures[record] = self._gallery.add(
+                [chart for chart in charts if chart.drawable], record.cell.id
+            )
 
     def _job(self, job: JobView) -> None:
         timetable = grids.timetable(job.records, self._history, _MARKS_ON_JOB)
-        self._page(job.page, "job.html", job=job, timetable=timetable, tags=Tags(job.records))
+        moved = [each for each in self._changes if each.record.cell.job == job.name]
+        self._page(job.page, "job.html", job=job, timetable=timetable, tags=Tags(job.records), changes=moved)
 
     def _index(self, jobs: Sequence[JobView]) -> None:
         marks, text = _MARKS_ON_INDEX, _TEXT_ON_INDEX
@@ -185,39 +204,49 @@ class _Pages:
         worst = self._concerns[:_MOST_CONCERNS]
         bisections = self._results.bisections[::-1][:_MOST_BISECTIONS]
         shown += [self._results.by_id[row.cell] for row in bisections]
+        shown += [each.record for each in self._changes[:_MOST_CHANGES]]
+        failed = [each.record.deciding for each in worst[:_MOST_EXCERPTS] if each.record.deciding]
         self._page(
             INDEX,
             "campaign.html",
             previews=previews,
             concerns=worst,
+            excerpts={
+                each.cell: self._excerpt(each) for each in failed if each.final and each.id in self._logs
+            },
+            changes=self._changes,
+            branch=branch.rows(self._history),
             more_concerns=len(self._concerns) - len(worst),
             bisections=bisections,
             behind=sum(record.behind for record in self._results.records),
             tags=Tags([*shown, *(concern.record for concern in worst)]),
         )
 
+    def _excerpt(self, attempt: Attempt) -> list[logs.Line]:
+        return logs.telling(self._results.campaign.folder.log(attempt.id), *self._logs[attempt.id])[:3]
+
+    def _attempts_of(self, record: Record) -> list[Attempt]:
+        """The newest, and those that something links to."""
+        entries = self._history.entries[record][-grids.MOST_PERIODS :]
+        linked = {entry.attempt.id for entry in (*entries, *(self._history.turn(record) or ())) if entry}
+        newest_first = enumerate(reversed(record.attempts))
+        return [attempt for age, attempt in newest_first if age < MOST_ATTEMPTS or attempt.id in linked]
+
     def _cell(self, record: Record) -> None:
-        results, cell = self._results, record.cell
+        results, cell, attempts = self._results, record.cell, self._shown[record]
         timetable = grids.timetable([record], self._history, _MARKS_ON_JOB)
-        linked = {entry.attempt.id for entry in self._history.entries[record][-grids.MOST_PERIODS :]}
-        turn = self._history.turn(record)
-        linked.update(entry.attempt.id for entry in turn or () if entry)
-        attempts = [
-            attempt
-            for age, attempt in enumerate(reversed(record.attempts))
-            if age < MOST_ATTEMPTS or attempt.id in linked
-        ]
         groups = [group for group in cell.needs if not is_lister(group.job)]
         needs = itertools.chain.from_iterable(group.cells for group in groups)
-        digest, keys = results.fingerprints.definition(cell)
-        earlier = (attempt.definition for attempt in attempts if attempt.definition != digest)
+        current, keys = results.fingerprints.definition(cell)
+        earlier = (attempt.definition for attempt in attempts if attempt.definition != current)
         self._page(
             record.page,
             "cell.html",
             record=record,
             tests=test_table(record),
             metrics=metric_names([record.status]),
-            turn=turn,
+            turn=self._history.turn(record),
+            changes=self._changes_of[record],
             timetable=timetable,
             figures=self._cell_figures.get(record, []),
             needs=[results.by_id[need.id] for need in itertools.islice(needs, _MOST_NEEDS)],
@@ -234,6 +263,20 @@ class _Pages:
         mark = attempt_mark(record.cell, attempt)
         checked = attempt.stage == Stage.RUN and attempt.outcome == "failed" and not attempt.fault
         path = folder.log(attempt.id)
+        has_page = attempt.id in self._logs
+        telling = (
+            logs.telling(path, record, attempt)
+            if has_page and attempt.outcome in ("failed", "timeout", "lost")
+            else []
+        )
+        stamp = (
+            digest(ascii((__version__, record.cell.id, logs.stamp(results, attempt), mark, telling)))
+            if has_page
+            else ""
+        )
+        if has_page and not self._site.has(_log_page(attempt.id), stamp):
+            values = {"record": record, "attempt": attempt, "mark": mark, "text": logs.whole(path, telling)}
+            self._site.page(_log_page(attempt.id), "log.html", self._common | values, stamp)
         return AttemptView(
             attempt,
             MARKS["stale"]._replace(words=mark.words) if stale and passed else mark,
@@ -242,8 +285,14 @@ class _Pages:
                 (name, value, results.unit_of(record.cell, attempt, name))
                 for name, value in attempt.values.items()
             ],
-            end_of_log(path, _LINES_OF_PASS if passed else _LINES_OF_FAILURE),
-            end_of_log(folder.check_log(attempt.id), _LINES_OF_FAILURE) if checked else None,
-            end_of_log(folder.setup_log(attempt.id), _LINES_OF_FAILURE) if checked else None,
+            end_of_log(path, _LINES_OF_PASS if passed else _LINES_OF_FAILURE, colours=True),
+            end_of_log(folder.check_log(attempt.id), _LINES_OF_FAILURE, colours=True) if checked else None,
+            end_of_log(folder.setup_log(attempt.id), _LINES_OF_FAILURE, colours=True) if checked else None,
             path.removeprefix(f"{folder.root}/"),  # a published page should not name this machine's folders
+            _log_page(attempt.id) if has_page else None,
+            telling,
         )
+
+
+def _log_page(attempt: int) -> str:
+    return f"logs/{attempt}.html"

@@ -2,27 +2,35 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from outlast._campaign.config.spec import listed
 from outlast._campaign.state.words import spread
 from outlast._report.campaign.grids import MOST_PERIODS, Axes, axes_of, grouped, in_order, label_of
-from outlast._report.campaign.history import History, Period
+from outlast._report.campaign.history import History
+from outlast._report.campaign.periods import Period
 from outlast._report.campaign.results import Record, is_noisy
+from outlast._report.campaign.verdicts import rival_axis
 from outlast._report.charts import SIGNS, Chart, Point, Series, Ticks
 
 _MOST_TICKS = 12
-_TIME_TICKS = 5
-_MIXED = 4  # series in a chart, if they differ in several axes
+_TIME_TICKS = 30
+_MOST_NAMED = 200  # cells of a series, for the filter
 _LOGARITHMIC = 16  # times from the least value of an axis to the most
 
 
 def across(records: Sequence[Record], name: str) -> Iterator[Chart]:
-    """Along the numeric axis that has the most values, if there is one."""
+    """Along the axis that the job chooses, or else the numeric one that has the most values, if there is one."""
     axes = _varying(records)
     if not axes:
         return
     numeric = {axis: places for axis in axes if (places := _numbers(records, axis))}
-    along = max(reversed(numeric or axes), key=lambda axis: len(axes[axis]))
+    chosen = records[0].cell.spec.chart
+    free = [axis for axis in axes if axis not in listed(chosen.series)] or list(axes)
+    along = max(
+        reversed([axis for axis in free if axis in numeric] or free), key=lambda axis: len(axes[axis])
+    )
+    along = chosen.x if chosen.x and chosen.x in axes else along
     places = numeric.get(along) or {text: float(place) for place, text in enumerate(axes[along])}
     least, most = min(places.values()), max(places.values())
     ticks = [(place, text) for text, place in places.items()]
@@ -39,11 +47,19 @@ def across(records: Sequence[Record], name: str) -> Iterator[Chart]:
         return _point(places[record.cell.params[along].text], samples)
 
     for subtitle, lines in _panels([each for each in records if along in each.cell.params], others):
-        series = [Series(label, sorted(map(point, line), key=lambda each: each.x)) for label, line in lines]
+        series = [
+            Series(label, sorted(map(point, line), key=lambda each: each.x), _ids(line))
+            for label, line in lines
+        ]
         yield chart._replace(subtitle=subtitle, series=series)
 
 
-def over_time(records: Sequence[Record], name: str, history: History) -> Iterator[Chart]:
+def over_time(
+    records: Sequence[Record],
+    name: str,
+    history: History,
+    steps: Mapping[tuple[Record, str], Sequence[Period]],
+) -> Iterator[Chart]:
     periods = history.periods(records)[-MOST_PERIODS:]
     if len(periods) < 2:
         return
@@ -54,17 +70,26 @@ def over_time(records: Sequence[Record], name: str, history: History) -> Iterato
     ticks = [(places[period], label) for period, label in labels.items()]
     chart = _blank(records, name, " or ".join(sorted(kinds)), "time", ticks)
     for subtitle, lines in _panels(records, _varying(records)):
-        series = [Series(label, list(_past(record, name, places, history))) for label, (record,) in lines]
+        series = [
+            Series(label, list(_past(record, name, places, history)), _ids([record]))
+            for label, (record,) in lines
+        ]
         if len({point.x for each in series for point in each.points}) > 1:
-            yield chart._replace(subtitle=subtitle, series=series)
+            moved = {places.get(each, 0) for _, (record,) in lines for each in steps.get((record, name), ())}
+            between = tuple(place - 0.5 for place in sorted(moved) if place)
+            yield chart._replace(subtitle=subtitle, series=series, steps=between)
+
+
+def _ids(records: Sequence[Record]) -> tuple[str, ...]:
+    return tuple(record.cell.id for record in records[:_MOST_NAMED])
 
 
 def _past(record: Record, name: str, places: dict[Period, float], history: History) -> Iterator[Point]:
     unit = record.cell.spec.unit(name)
     for entry in history.entries[record]:
-        if entry.period not in places or not (entry.passed or entry.failed):
+        if entry.period not in places or not (entry.passed or entry.failed or entry.need):
             continue
-        comparable = history.results.unit_of(record.cell, entry.attempt, name) == unit
+        comparable = not entry.need and history.results.unit_of(record.cell, entry.attempt, name) == unit
         samples = [each.values[name] for each in entry.samples if comparable and name in each.values]
         yield _point(places[entry.period], samples, entry.stale)
 
@@ -84,10 +109,16 @@ def _blank(records: Sequence[Record], name: str, along: str, scale: str, ticks: 
 
 
 def _panels(records: Sequence[Record], axes: Axes) -> Iterator[tuple[str, list[tuple[str, list[Record]]]]]:
-    """The last axes make the series of a chart, as many as can be told apart; the first make further charts."""
-    names, split = list(axes), 0
-    while split < len(names) - 1 and math.prod(len(axes[axis]) for axis in names[split:]) > _MIXED:
-        split += 1
+    """The rivals share a chart, with as many other axes as can be told apart. The rest make further charts."""
+    chosen = [axis for axis in listed(records[0].cell.spec.chart.series) if axis in axes]
+    own = chosen or [
+        axis for axis in [rival_axis([record.cell for record in records])] if axis in axes and axis
+    ]
+    for axis in reversed(axes) if not chosen else ():
+        if axis not in own and (not own or math.prod(len(axes[each]) for each in [*own, axis]) <= len(SIGNS)):
+            own.append(axis)
+    names = sorted(axes, key=own.__contains__)
+    split = len(names) - len(own)
     for panel in grouped(in_order(records, axes), names[:split]):
         lines = [(label_of(line[0], names[split:]), line) for line in grouped(panel, names[split:])]
         for start in range(0, len(lines), len(SIGNS)):

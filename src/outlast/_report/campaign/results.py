@@ -13,6 +13,8 @@ from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.status import CellStatus, Measure, Status, count_states
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Bisection, TestCase, commit_of
+from outlast._report.campaign.commits import Commits
+from outlast._report.campaign.verdicts import compare_jobs
 from outlast._report.marks import MARKS, Mark, outcome_mark
 
 TESTED_RUNS = 10  # of a cell, whose tests are shown
@@ -71,15 +73,6 @@ class Record:
         """The first bad commits that bisections have found."""
         return {row.candidates for row in self.bisections if row.outcome == "found"}
 
-    def first_bad(self, revision: str) -> str | None:
-        """The commit to which a bisection traced the failure at this revision."""
-        found = (
-            row
-            for row in reversed(self.bisections)
-            if (row.outcome, row.bad, row.metric) == ("found", revision, None)
-        )
-        return next((row.candidates for row in found), None)
-
     @cached_property
     def metrics(self) -> dict[str, Measure]:
         """None of a cell that lacks repeats: half of them would look like a result."""
@@ -117,6 +110,7 @@ class Results:
             }
             self.machines = ledger.machines()
             bisections = ledger.bisections()
+            self.verdicts = compare_jobs(status)
         self.fingerprints = status.fingerprints
         self.counts = count_states(each for each in status.cells if each.is_shown)
 
@@ -127,7 +121,9 @@ class Results:
         self.attempts = [each for each in attempts if each.cell in ids or each.sweep in own]
         self.bisections = [each for each in bisections if each.cell in shown]
 
-        self.revision = _newest_revision(self.attempts, status) if campaign.spec.source else ""
+        named = [*{each.revision for each in self.attempts}, *(each.candidates for each in self.bisections)]
+        self.commits = Commits(campaign, (word for each in named for word in each.split() if "=" not in word))
+        self.revision = _newest_revision(self.attempts, status, self.commits) if campaign.spec.source else ""
         self.records = [
             Record(each, behind=each.state is State.PASSED and each.stored.revision != self.revision)
             for each in status.cells
@@ -166,8 +162,9 @@ def _latest_tests(status: Status, own: CellStatus) -> dict[int, list[TestCase]]:
     return {attempt: cases for attempt, cases in found.items() if cases}
 
 
-def _newest_revision(attempts: list[Attempt], status: Status) -> str:
+def _newest_revision(attempts: list[Attempt], status: Status, commits: Commits) -> str:
     """Of those that some cell is at, since a branch can go back to a commit that it had left."""
     in_use = {each.stored.revision for each in status.cells}
     seen = dict.fromkeys(each.revision for each in attempts if not each.trial and each.revision in in_use)
-    return next(reversed(seen), "")
+    at_tip = [each for each in seen if commits.tip and commit_of(each) == commits.tip.hash]
+    return next(reversed(at_tip or seen), "")

@@ -1,21 +1,22 @@
 """A pytest ledger as JUnit, of its last run, and as CSV, with a row for each attempt of every run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from outlast._report.junit import Case, Verdict, write_junit
+from outlast._ledger.history import AttemptRow
+from outlast._report.junit import Case, Tag, Verdict, write_junit
 from outlast._report.spreadsheet import Field, write_csv
-from outlast._report.suite.runs import FAILING, Result, Run
+from outlast._report.suite.runs import FAILING, Result, Run, Runs
 from outlast._report.text import moment, without_colours
 
 _COLUMNS = (
     *("run", "test", "attempt", "outcome", "result", "reason", "started_utc", "seconds", "peak_bytes"),
-    *("slot", "worker", "serial", "cause", "culprit", "vram_bytes", "machine"),
+    *("slot", "worker", "serial", "cause", "culprit", "vram_bytes", "machine", "ledger"),
 )
 
 
-def junit(runs: Sequence[Run], path: Path) -> None:
-    write_junit(path, "pytest tests", [("pytest", _cases(runs[-1]))])
+def junit(runs: Runs, path: Path) -> None:
+    write_junit(path, "pytest tests", [(run.ledger or "pytest", _cases(run)) for run in runs.latest])
 
 
 def _cases(run: Run) -> Iterator[Case]:
@@ -24,34 +25,44 @@ def _cases(run: Run) -> Iterator[Case]:
         base, bracket, parameters = test.partition("[")
         file, *names = base.split("::")
         *classes, name = file.removesuffix(".py").replace("/", "."), *names
-        classname = ".".join(classes) or name
-        yield Case(classname, name + bracket + parameters, result.last.seconds, _verdicts(result))
+        # Several machines may have run one test, and a server shows only one testcase of a name.
+        classname = f"{run.ledger}: " * bool(run.ledger) + (".".join(classes) or name)
+        yield Case(classname, name + bracket + parameters, result.last.seconds, _verdicts(run, result))
     if run.troubles:
-        yield Case("outlast", "the whole run", 0, [Verdict("error", " ".join(run.troubles))])
+        yield Case(run.ledger or "outlast", "the whole run", 0, [Verdict("error", " ".join(run.troubles))])
 
 
-def _verdicts(result: Result) -> list[Verdict]:
+def _verdicts(run: Run, result: Result) -> list[Verdict]:
     if result.state == "skipped":
         return [Verdict("skipped", "skipped, or failed as expected")]
     if result.state == "cancelled":
         return [Verdict("error", "the run was stopped while this test was in flight")]
-    *earlier, last = (attempt.reason or attempt.outcome for attempt in result.attempts)
+    if result.state == "quarantined":
+        return [Verdict("skipped", f"quarantined: {result.reason}")]
+
+    def verdict(tag: Tag, attempt: AttemptRow) -> Verdict:
+        failure = run.failures.get(attempt.sequence)
+        return Verdict(
+            tag, attempt.reason or attempt.outcome, without_colours(failure.traceback) if failure else ""
+        )
+
+    *earlier, last = result.attempts
     if result.state in FAILING:
-        return [Verdict("failure", last), *(Verdict("rerunFailure", reason) for reason in earlier)]
-    return [Verdict("flakyFailure", reason) for reason in earlier]
+        return [verdict("failure", last), *(verdict("rerunFailure", each) for each in earlier)]
+    return [verdict("flakyFailure", each) for each in earlier]
 
 
-def csv(runs: Sequence[Run], path: Path) -> None:
+def csv(runs: Runs, path: Path) -> None:
     def rows() -> Iterator[list[Field]]:
-        for run in runs:
+        for run in runs.all:
             for each in run.attempts:
                 yield [
                     *(each.run, each.test, each.number, each.outcome, run.results[each.test].state),
                     without_colours(each.reason or ""),
                     *(moment(each.started), round(each.seconds, 6), each.peak),
                     *(each.slot, each.worker, bool(each.serial)),
-                    *run.causes.get(each.test, (None, None)),
-                    *(each.vram, each.machine),
+                    *run.causes.get(each.test, (None, None))[:2],
+                    *(each.vram, each.machine, run.ledger),
                 ]
 
     write_csv(path, _COLUMNS, rows())

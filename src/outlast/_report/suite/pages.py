@@ -1,99 +1,91 @@
-"""The page of a pytest ledger."""
+"""The pages of pytest runs: the overview, and one for each test that has failed."""
 
 import heapq
+import json
 import statistics
 import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from outlast._ledger.history import AttemptRow
+from outlast._campaign.config.fingerprints import digest
 from outlast._report.site import INDEX, Site
-from outlast._report.suite.runs import FAILING, Cause, Result, Run
+from outlast._report.suite.problems import problems
+from outlast._report.suite.runs import Run, Runs
 from outlast._report.suite.timeline import timeline
+from outlast._report.suite.trends import LEAST_BYTES, Measure, Past, Trends
+from outlast._report.text import shortened, visible
 
-_MOST_FAILURES = 500
+_MOST_PAGES = 2000
+_MOST_PROBLEMS = 100
+_MOST_NAMED = 1000  # failures on the overview, besides a few of each problem
 _MOST_STRIPS = 100
 _MOST_RANKED = 15
-_HUNGRY = 1 << 20  # bytes; less is the interpreter's own doing
-
-
-class Past(NamedTuple):
-    """Of a test that has failed in some run."""
-
-    test: str
-    results: list[Result | None]  # one for each run
-    reason: str
-    causes: list[Cause]  # the newest first
-
-    def times(self, *states: str) -> int:
-        return sum(result is not None and result.state in states for result in self.results)
-
-    @property
-    def ran(self) -> int:
-        return self.times("passed", "flaky", *FAILING)
+_MOST_TIMELINES = 8
+_FAILING_RUNS = 5  # on a test's page
 
 
 class Ranked(NamedTuple):
-    last: AttemptRow
+    test: str
+    run: Run
     value: float
     median: float  # over the runs
     runs: int
 
 
-def write(runs: Sequence[Run], site: Site) -> None:
-    flaky, failing = set(), set()
-    measured: dict[str, list[AttemptRow]] = defaultdict(list)
-    for run in runs:
-        for test, result in run.results.items():
-            if result.state == "flaky":
-                flaky.add(test)
-            elif result.state in FAILING:
-                failing.add(test)
-            if result.state not in ("skipped", "cancelled"):
-                measured[test].append(result.last)
-    last = runs[-1]
-    failures = [(test, each) for test, each in last.results.items() if each.state in (*FAILING, "cancelled")]
+def write(runs: Runs, site: Site) -> None:
+    trends = Trends(runs)
+    found = problems(trends.failing)
+    # One test of each problem comes before the second of any.
+    in_turns = sorted((place, each.past.test) for one in found for place, each in enumerate(one.failures))
+    tests = dict.fromkeys([*(test for _, test in in_turns), *(past.test for past in trends.troubled)])
+    pages = {test: f"tests/{digest(test)}.html" for test in list(tests)[:_MOST_PAGES]}
+    standings = {each.past.test: each for each in trends.failing}
+    common = {"name": "pytest", "now": time.time(), "runs": runs, "pages": pages}
+    for test, page in pages.items():
+        past = trends.pasts[test]
+        shown = past.failures[::-1][:_FAILING_RUNS]
+        site.page(page, "test.html", common | {"past": past, "standing": standings.get(test), "shown": shown})
+    _write_list(runs, pages, site)
+    others = (
+        [past for past in trends.troubled if not past.is_flaky] if len(runs.all) > len(runs.latest) else []
+    )
     values = {
-        "name": "pytest",
-        "now": time.time(),
-        "runs": runs,
-        "last": last,
-        "failures": failures[:_MOST_FAILURES],
-        "more_failures": max(0, len(failures) - _MOST_FAILURES),
-        "flaky": _worst(flaky, runs),
-        "all_flaky": len(flaky),
-        "failing": _worst(failing - flaky, runs) if len(runs) > 1 else [],
-        "all_failing": len(failing - flaky),
-        "slowest": _ranked(measured, lambda attempt: attempt.seconds, 0),
-        "hungriest": _ranked(measured, lambda attempt: attempt.peak, _HUNGRY),
-        "timeline": timeline(last.attempts),
+        "trends": trends,
+        "states": {test: result.state for run in runs.latest for test, result in run.results.items()},
+        "problems": found[:_MOST_PROBLEMS],
+        "more_problems": max(0, len(found) - _MOST_PROBLEMS),
+        "most_named": max(5, _MOST_NAMED // max(1, len(found))),
+        "most_strips": _MOST_STRIPS,
+        "most_ranked": _MOST_RANKED,
+        "in_flight": [
+            test for run in runs.latest for test, each in run.results.items() if each.state == "cancelled"
+        ],
+        "others": others,
+        "slowest": _ranked(trends.pasts.values(), lambda attempt: attempt.seconds, 0),
+        "hungriest": _ranked(trends.pasts.values(), lambda attempt: attempt.peak, LEAST_BYTES),
+        "timelines": [(run, timeline(run.attempts)) for run in runs.latest[:_MOST_TIMELINES]],
     }
-    site.page(INDEX, "suite.html", values)
+    site.page(INDEX, "suite.html", common | values)
 
 
-def _worst(tests: set[str], runs: Sequence[Run]) -> list[Past]:
-    pasts = (_past(test, runs) for test in sorted(tests))
-    return heapq.nlargest(_MOST_STRIPS, pasts, key=lambda past: past.times("flaky", *FAILING))
+def _write_list(runs: Runs, pages: dict[str, str], site: Site) -> None:
+    """As a script, since a page that is opened from a file may fetch nothing else."""
+    rows = [
+        [visible(shortened(test, 300)), result.state, round(result.last.seconds, 3), pages.get(test, "")]
+        for run in runs.latest
+        for test, result in run.results.items()
+    ]
+    site.write("tests.js", f"takeTests({json.dumps(rows, separators=(',', ':'))});")
 
 
-def _past(test: str, runs: Sequence[Run]) -> Past:
-    results = [run.results.get(test) for run in runs]
-    reason = next((result.reason for result in reversed(results) if result and result.reason), "")
-    causes = dict.fromkeys(run.causes[test] for run in reversed(runs) if test in run.causes)
-    return Past(test, results, reason, list(causes))
-
-
-def _ranked(
-    measured: dict[str, list[AttemptRow]], measure: Callable[[AttemptRow], float | None], least: float
-) -> list[Ranked]:
+def _ranked(pasts: Iterable[Past], measure: Measure, least: float) -> list[Ranked]:
     """By each test's latest measurement: the last run may have been of only a few."""
     found = []
-    for attempts in measured.values():
-        known = [(attempt, value) for attempt in attempts if (value := measure(attempt)) is not None]
+    for past in pasts:
+        known = [(run, value) for run, result in past.results if (value := measure(result.last)) is not None]
         if known and known[-1][1] >= least:
-            found.append(known)
+            found.append((past.test, known))
     return [
-        Ranked(*known[-1], statistics.median(value for _, value in known), len(known))
-        for known in heapq.nlargest(_MOST_RANKED, found, key=lambda known: known[-1][1])
+        Ranked(test, *known[-1], statistics.median(value for _, value in known), len(known))
+        for test, known in heapq.nlargest(_MOST_RANKED, found, key=lambda each: each[1][-1][1])
     ]

@@ -1,5 +1,7 @@
 """A run by worker slot, laid out in percent of its length. Its size does not grow with the number of tests."""
 
+import heapq
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,6 +12,8 @@ from outlast._ledger.history import AttemptRow
 from outlast._report.suite.runs import FAILING, state_of
 
 _STEPS = 500  # across the page; what is narrower than one of them is joined to its like
+_ROOM_FOR_A_NAME = 4  # percent
+_MOST_LISTED = 100
 _LONG_PAUSE = 60.0  # seconds, as before a run is resumed
 
 
@@ -21,6 +25,11 @@ class Bar:
     start: float
     end: float
     count: int = 1
+
+    @property
+    def is_named(self) -> bool:
+        """There is room in it for some of its test's name."""
+        return self.count == 1 and self.end - self.start >= _ROOM_FOR_A_NAME
 
 
 @dataclass
@@ -36,6 +45,9 @@ class Timeline(NamedTuple):
     lanes: list[Lane]
     ticks: list[tuple[float, float]]  # percent, and seconds
     paused: float  # seconds that were cut out
+    listed: list[
+        tuple[float, AttemptRow]
+    ]  # with their starts: the failures and retries, and then the longest
 
     @property
     def replacements(self) -> int:
@@ -57,7 +69,13 @@ def timeline(attempts: Sequence[AttemptRow]) -> Timeline:
     step = 10 ** math.floor(math.log10(length / 2))
     step *= next(factor for factor in (1, 2, 5, 10) if length / (step * factor) <= 6)
     ticks = [(100 * step * count / length, step * count) for count in range(int(0.93 * length / step) + 1)]
-    return Timeline([_lane(slot, by_slot[slot], length) for slot in sorted(by_slot)], ticks, paused)
+    listed = heapq.nlargest(
+        _MOST_LISTED,
+        itertools.chain(*by_slot.values()),
+        key=lambda each: (each[1].number > 1 or state_of(each[1]) in FAILING, each[1].seconds),
+    )
+    lanes = [_lane(slot, by_slot[slot], length) for slot in sorted(by_slot)]
+    return Timeline(lanes, ticks, paused, sorted(listed, key=lambda each: each[0]))
 
 
 def _lane(slot: int, attempts: list[tuple[float, AttemptRow]], length: float) -> Lane:

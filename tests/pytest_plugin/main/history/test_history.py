@@ -133,11 +133,11 @@ def test_history_is_bounded(tmp_path):
         run = ledger.begin_run(0, 1, "", "")
         ledger.add(
             run,
-            [(0, "t", 1, True, "passed", None, False, 0, 1, 0, 0, 0, 0, None, None)],
+            [(0, "t", 1, True, "passed", None, False, 0, 1, 0, 0, 0, 0, None, None, None)],
             [(0, b"")],
             [("s", "")],
         )
-        ledger.end_run(run, 1, True, [])
+        ledger.end_run(run, 1, True, {})
     assert len(ledger.runs()) == history.MOST_RUNS and not ledger.attempts(1) and not ledger.saved(run)
     ledger.connection.close()
 
@@ -230,7 +230,7 @@ def test_a_ledger_of_every_released_format_opens_whole(suite, version):
     assert (new.attempts, old.attempts, old.tests, old.whole) == (1, 6, 4, True)
     outcomes = [row.outcome for row in ledger.attempts(old.id)]
     assert outcomes == ["passed", "failed", "lost", "skipped", "passed", "lost"]
-    assert ledger.causes(old.id)["test_it.py::test_polluted"] == ("polluted", "test_it.py::test_slow")
+    assert ledger.causes(old.id)["test_it.py::test_polluted"][:2] == ("polluted", "test_it.py::test_slow")
     assert {(row.vram, row.machine) for row in ledger.attempts(old.id)} == {(None, None)}
     assert ledger.known()["test_it.py::test_slow"].seconds > 0
     ledger.connection.close()

@@ -12,7 +12,7 @@ from outlast._campaign.backends.interface import Command, Usage
 
 WRAPPER = Path(__file__).with_name("wrapper.sh")
 
-_MOMENT = rb"(\d+(?:\.\d+)?)\S*"  # a `date` without %N gives whole seconds
+_MOMENT = rb"(\d{1,12}(?:\.\d+)?)\S*"  # a `date` without %N gives whole seconds
 # The first release's wrapper, whose jobs may still be adopted, wrote only the first line.
 _RECORD = re.compile(
     rb"(\S+) (\S+) (\d{1,3}|timeout|no-workdir) %b %b +(\d{1,20}) end\n(?:(failed .*)\nend\n)?"
@@ -110,7 +110,7 @@ def _timer(timeout: float | None) -> dict[str, str]:
 
 def _usage(said: dict[str, str]) -> Usage:
     # The children's user and system times, before the run and after it. bash follows the locale's decimal mark.
-    found = re.findall(r"(\d+)m(\d+)[.,](\d+)s", said.get("times", ""))
+    found = re.findall(r"(\d{1,9})m(\d{1,9})[.,](\d+)s", said.get("times", ""))
     times = [60 * int(minutes) + float(f"{whole}.{part}") for minutes, whole, part in found]
     load, peak = said.get("load", ""), said.get("peak", "")
     return Usage(
@@ -118,7 +118,7 @@ def _usage(said: dict[str, str]) -> Usage:
         cpu=said.get("cpu", ""),
         governor=said.get("governor", ""),
         kernel=said.get("kernel", ""),
-        load=float(load) if re.fullmatch(r"\d+\.\d+", load) else None,
+        load=float(load) if re.fullmatch(r"\d{1,9}\.\d+", load) else None,
         cpu_seconds=sum(times[2:]) - sum(times[:2]) if len(times) == 4 else None,
         peak_bytes=1024 * int(peak) if re.fullmatch(r"\d{1,15}", peak) else None,
     )

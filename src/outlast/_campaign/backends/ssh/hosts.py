@@ -83,7 +83,7 @@ class Hosts:
     def close(self) -> None:
         if self._agents:
             self._loop.remove_reader(self._agents.fileno())
-            self._agents.close()
+            self._agents.close(wait=False)
             self._agents = None
 
     def _deal(self) -> None:

@@ -22,6 +22,7 @@ class Collection:
         self.began = time.time()
         self.path = list(sys.path)
         self.items: list[pytest.Item] = []  # in the order found
+        self.errors: dict[str, str] = {}  # by the node id of what could not be collected
         self.not_cached: dict[Path, Rewritten] = {}  # rewritten files whose bytecode pytest could not keep
         self.randomness = Randomness()
         self.given_plugins = GivenPlugins(config)

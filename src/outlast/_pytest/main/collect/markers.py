@@ -8,6 +8,7 @@ import pytest
 
 from outlast._pytest.compat import xdist
 from outlast._pytest.compat.plugins import Adapter
+from outlast._pytest.main.collect import quarantine
 from outlast._pytest.main.model import Test
 from outlast._pytest.main.settings import Settings, parse_count
 from outlast._system.quantities import parse_amount, parse_duration
@@ -44,6 +45,10 @@ def read_tests(
         for adapter in adapters:
             test.serial |= adapter.wants_the_machine(item)
         tests.append(test)
+    if settings.quarantine:
+        is_listed = quarantine.read(settings.quarantine)
+        for test in tests:
+            test.quarantined = is_listed(test.item.nodeid)
     return tests
 
 

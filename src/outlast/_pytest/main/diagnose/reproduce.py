@@ -1,20 +1,22 @@
 """The summary's words on a diagnosis, with the command that shows the failure again."""
 
+import os
 import re
 import shlex
+import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
 
+from outlast._pytest.compat import internals
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.main.model import Finding, Test
-from outlast._pytest.main.settings import Settings
 
 # Flags that choose, order, repeat or record tests: the command must not do those, nor overwrite the run's files.
 _DROPPED = re.compile(
-    r"-n.*|-[xd]|--(outlast(-(jobs|recycle|max-rss|batch-size|retries|fail-on-flaky|keep-together|(device-)?resource"
+    r"-n.*|-[xd]|-q+|--(tb|outlast(-(quarantine|jobs|recycle|max-rss|batch-size|retries|fail-on-flaky|keep-together|(device-)?resource"
     r"|diagnose|shard|timings|only|resume|state|debug|slurm|ssh|remote))?|tx"
     r"|numprocesses|dist|maxprocesses|reruns|forked|exitfirst|maxfail|lf|last-failed|ff"
     r"|failed-first|nf|new-first|sw|stepwise|cache-clear|junit-?xml|html|report-log|cov(-[a-z-]+)?)(=.*)?",
@@ -22,9 +24,7 @@ _DROPPED = re.compile(
 )
 
 
-def describe(
-    config: pytest.Config, settings: Settings, adapters: Sequence[Adapter], victim: Test, finding: Finding
-) -> Iterator[str]:
+def describe(victim: Test, finding: Finding) -> str:
     names = " and ".join(test.item.nodeid for test in finding.culprits)
     words = {
         "broken": "fails alone in a fresh worker",
@@ -33,33 +33,56 @@ def describe(
         "unexplained": finding.remark or "no experiment made it fail again",
     }
     where = f" (on {finding.machine})" if finding.machine else ""
-    yield f"{finding.cause.upper()} {victim.item.nodeid} - {words[finding.cause]}{where}"
+    return f"{finding.cause.upper()} {victim.item.nodeid} - {words[finding.cause]}{where}"
+
+
+def rerun(config: pytest.Config, adapters: Sequence[Adapter]) -> list[str]:
+    """The run's command, less all that chooses or records tests."""
+    theirs = [word for adapter in adapters for word in adapter.reproduction_arguments()]
+    return [*_program(), *_kept_arguments(config), *theirs]
+
+
+def reproduction(config: pytest.Config, adapters: Sequence[Adapter], victim: Test, finding: Finding) -> str:
+    """As short as it can be: a flag is left out unless the configuration may have asked for the opposite."""
+    keys = ("outlast_retries", "outlast_diagnose", "outlast_keep_together", "outlast_quarantine")
+    set_in_ini = [key for key in keys if internals.ini_value(config, key)]
+    standing = " ".join([*config.getini("addopts"), os.environ.get("PYTEST_ADDOPTS", ""), *set_in_ini])
+    marked = any(
+        marker.name == "flaky" or "retries" in marker.kwargs for marker in victim.item.iter_markers()
+    )
+    retried = (
+        marked
+        or re.search("retries|reruns|diagnose", standing)
+        or config.pluginmanager.has_plugin("rerunfailures")
+    )
 
     def command(tests: Sequence[Test], jobs: int = 1) -> str:
-        # Retries that a marker or the configuration asks for must not turn the failure into exit 0.
-        ours = [*finding.flags, f"--outlast-jobs={jobs}", "--outlast-recycle=never"]
-        ours += ["--outlast-retries=0", "--outlast-fail-on-flaky"] if victim.retries else []
-        ours += ["--outlast-keep-together=none"] * (settings.keep_together != "none")
-        theirs = [word for adapter in adapters for word in adapter.reproduction_arguments()]
+        ours = [*finding.flags, *[f"--outlast-jobs={jobs}"] * (len(tests) > 1)]
+        ours += ["--outlast-recycle=never"] * (len(tests) > jobs)
+        ours += ["--outlast-fail-on-flaky"] * bool(retried)  # or a retry could turn the failure into exit 0
+        ours += ["--outlast-keep-together=none"] * bool(jobs > 1 and re.search("together|dist", standing))
+        ours += [f"--outlast-quarantine={os.devnull}"] * (victim.quarantined and "quarantine" in standing)
         # Not as paths: importing another module may be what breaks the test, and a hook may reorder them.
         ours += [f"--outlast-only={test.item.nodeid}" for test in tests]
-        return shlex.join([*_program(), *_kept_arguments(config), *theirs, *ours])
+        return shlex.join([*rerun(config, adapters), *ours])
 
-    if finding.cause != "contended":
-        yield f"    {command([*finding.culprits, victim])}"
-    elif not finding.head_start:
-        yield f"    {command([*finding.culprits, victim], jobs=2)}"
-    else:
-        pause = f"sleep {abs(finding.head_start):g}; "
-        rival, own = pause * (finding.head_start < 0), pause * (finding.head_start > 0)
-        yield f"    ( ({rival}{command(finding.culprits)}) & {own}{command([victim])}; code=$?; wait; exit $code)"
+    if not finding.head_start:
+        return command([*finding.culprits, victim], jobs=1 + (finding.cause == "contended"))
+    # A pipe runs both at once, waits for both, and has the victim's output and exit code.
+    rival, own = command(finding.culprits), command([victim])
+    if finding.head_start < 0:
+        return f"(sleep {-finding.head_start:g}; {rival}) | {own}"
+    return f"{rival} | (sleep {finding.head_start:g}; {own})"
 
 
 def _program() -> list[str]:
     """`python -m pytest` puts the current folder on the path and `pytest` does not, so keep to the one used."""
-    return (
-        [sys.argv[0]] if Path(sys.argv[0]).name in ("pytest", "py.test") else [sys.executable, "-m", "pytest"]
-    )
+    script = Path(sys.argv[0]).name in ("pytest", "py.test")
+    path = Path(sys.argv[0] if script else sys.executable)
+    return [
+        path.name if shutil.which(path.name) == str(path) else str(path),
+        *["-m", "pytest"] * (not script),
+    ]
 
 
 def _kept_arguments(config: pytest.Config) -> list[str]:

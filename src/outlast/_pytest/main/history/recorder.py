@@ -3,15 +3,19 @@
 import contextlib
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+import pytest
+
 from outlast._ledger.database import LedgerError, transaction
-from outlast._ledger.history import History, Known
+from outlast._ledger.history import Cause, History, Known
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import DevicePeak
 from outlast._pytest.main.events import AttemptEnded, Diagnosed, ErrorOutsideTests, Events, Notice, Tick
 from outlast._pytest.main.history.resume import Resumed, Resumer, owner_name
+from outlast._pytest.main.history.texts import Texts, storable
+from outlast._pytest.main.model import Attempt
 from outlast._scheduler.model import Outcome
 
 _WRITE_EVERY = 0.7  # seconds
@@ -19,7 +23,17 @@ _WORTH_REMEMBERING = Known(seconds=0.01, peak=8 << 20, failed=False)
 
 
 class Recorder:
-    def __init__(self, folder: Callable[[], Path | None], resumer: Resumer, events: Events) -> None:
+    def __init__(
+        self,
+        folder: Callable[[], Path | None],
+        resumer: Resumer,
+        events: Events,
+        rerun: str,
+        reports_of: Callable[[Attempt], list[pytest.TestReport]],
+    ) -> None:
+        self.streaks: dict[str, int] = {}  # of the quarantined tests that have run
+        self._rerun, self._reports_of, self._texts = storable(rerun), reports_of, Texts(resumer.root)
+        self._earlier_streaks: dict[str, int] | None = None
         self.known: dict[str, Known] = {}
         self._resumer, self._events = resumer, events
         self._history: History | None = None
@@ -29,7 +43,7 @@ class Recorder:
         self._saved: list[tuple[int, bytes]] = []
         self._stamps: list[tuple[str, str]] = []
         self._learned: dict[str, Known | None] = {}
-        self._causes: list[tuple[str, str, str | None]] = []
+        self._causes: dict[str, Cause] = {}
         self._written = 0.0
         with self._advisory():
             if (found := folder()) is not None:
@@ -47,8 +61,10 @@ class Recorder:
                 return resumed
         return Resumed("there is no ledger to resume from")
 
-    def begin(self, jobs: int, tests: int, errors: int) -> None:
-        """`errors` are those of collection."""
+    def begin(self, jobs: int, tests: int, errors: int, uncollected: Mapping[str, str]) -> None:
+        """`errors` are those of collection, and `uncollected` their texts by file."""
+        for file, text in uncollected.items():
+            self._texts.add_error(f"collecting {file}", text)
         self._jobs, self._tests, self._errors, self._started = jobs, tests, errors, time.time()
         if self._history:
             self._stamps += self._resumer.first_stamps()
@@ -59,14 +75,14 @@ class Recorder:
             self._events.on(Diagnosed, self._add_cause)
             self._events.on(Tick, self._write_if_due)
 
-    def _add_error(self, _: ErrorOutsideTests) -> None:
+    def _add_error(self, error: ErrorOutsideTests) -> None:
+        self._texts.add_error(*error)
         self._errors += 1
         self.write()
 
     def _add_cause(self, event: Diagnosed) -> None:
-        self._causes.append(
-            (storable(event.test.key), event.cause, event.culprit and storable(event.culprit))
-        )
+        culprit = event.culprit and storable(event.culprit)
+        self._causes[storable(event.test.key)] = Cause(event.cause, culprit, storable(event.command))
 
     def _add(self, event: AttemptEnded) -> None:
         if not self._history:
@@ -85,12 +101,35 @@ class Recorder:
         key = test.key if test.key.isascii() else storable(test.key)
         where = (test.serial, attempt.slot, attempt.worker, attempt.place)
         measured = (attempt.started, attempt.seconds, attempt.peak, attempt.vram and attempt.vram[0])
+        streak = self._streak(key, outcome, attempt.number) if test.quarantined else None
         self._rows.append(
-            (self._sequence, key, attempt.number, final, outcome, reason, *where, *measured, attempt.machine)
+            (
+                self._sequence,
+                key,
+                attempt.number,
+                final,
+                outcome,
+                reason,
+                *where,
+                *measured,
+                attempt.machine,
+                streak,
+            )
         )
+        if attempt.failed and not self._texts.full:
+            self._texts.add_failure(self._sequence, self._reports_of(attempt))
         self._sequence += 1
         if attempt.outcome is not Outcome.CANCELLED:
             self._learn(key, seconds, attempt.peak, attempt.vram, attempt.failed or attempt.number > 1)
+
+    def _streak(self, key: str, outcome: str, number: int) -> int:
+        if self._earlier_streaks is None:
+            self._earlier_streaks = {}
+            with contextlib.suppress(sqlite3.Error):  # counting starts again
+                self._earlier_streaks = self._history.streaks() if self._history else {}
+        kept = number == 1 and outcome in ("passed", "skipped", "cancelled")
+        self.streaks[key] = self._earlier_streaks.get(key, 0) + (outcome == "passed") if kept else 0
+        return self.streaks[key]
 
     def _learn(
         self, key: str, seconds: float, peak: int | None, vram: DevicePeak | None, failed: bool
@@ -130,14 +169,16 @@ class Recorder:
         with self._advisory(may_try_again=whole is None):
             with transaction(history.connection):
                 run = self._run or history.begin_run(
-                    self._started, self._jobs, self._resumer.arguments, owner_name()
+                    self._started, self._jobs, self._resumer.arguments, owner_name(), self._rerun
                 )
                 history.add(run, self._rows, self._saved, self._stamps)
+                history.add_texts(run, self._texts.failures, self._texts.errors)
                 history.count(run, self._tests, self._errors)
                 history.remember(self._learned, time.time())
                 if whole is not None:
                     history.end_run(run, time.time(), whole, self._causes)
             self._run, self._rows, self._saved, self._stamps, self._learned = run, [], [], [], {}
+            self._texts.clear()
 
     @contextlib.contextmanager
     def _advisory(self, may_try_again: bool = False) -> Iterator[None]:
@@ -157,8 +198,3 @@ def merge_vram(past: DevicePeak, new: DevicePeak | None, failed: bool) -> Device
     (known, was_exact), (size, exact) = past, new
     # A short peak may fall between two samples, so a need that was once seen fades only slowly.
     return max(size if exact else min(size, known), known * 3 // 4 if was_exact else 0), exact or was_exact
-
-
-def storable(text: str) -> str:
-    """SQLite refuses lone surrogates, which undecodable file names and tests' messages may hold."""
-    return text.encode(errors="backslashreplace").decode()

@@ -42,6 +42,7 @@ class Resumer:
     ) -> None:
         config = self._config = session.config
         self._tests, self._loaded_from, self._wrapped = tests, loaded_from, wrapped
+        self.root = config.rootpath
         self._collection_errors = session.testsfailed
         self._stamped: set[str] = set()
         given = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *config.invocation_params.args]

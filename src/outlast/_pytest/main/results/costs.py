@@ -7,6 +7,8 @@ from outlast._pytest.ipc.messages import ExitReason
 from outlast._pytest.main.events import AttemptEnded, Events, WorkerExited, WorkerStarted
 from outlast._system.quantities import format_duration, format_size
 
+_WORTH_TELLING = 10_000_000  # bytes; less is mostly the interpreter's own doing
+
 
 class Costs:
     def __init__(self, events: Events) -> None:
@@ -15,7 +17,7 @@ class Costs:
         self._last_exit: dict[int, ExitReason] = {}  # by slot
         self._set_up: set[Hashable] = set()
         self._set_up_again = 0.0
-        self._most_grown = (0, "")
+        self._most_grown = (_WORTH_TELLING, "")
         events.on(WorkerStarted, self._on_start)
         events.on(WorkerExited, lambda event: self._last_exit.update({event.slot: event.reason}))
         events.on(AttemptEnded, self._on_attempt)
@@ -39,7 +41,7 @@ class Costs:
         lines = [f"workers: {self._workers} started, {replaced}"]
         if reasons or self._set_up_again >= 0.01:
             lines.append(f"fixtures: {format_duration(self._set_up_again)} spent setting them up again")
-        if self._most_grown[0]:
+        if self._most_grown[1]:
             lines.append(
                 f"peak memory: a worker grew by {format_size(self._most_grown[0])}, in {self._most_grown[1]}"
             )

@@ -41,6 +41,8 @@ class Replayer:
             report.user_properties = [*report.user_properties, ("outlast.machine", attempt.machine)]
         if attempt.outcome is Outcome.LOST:
             self._nodes.crashed(next(report for report in reversed(reports) if report.failed))
+        if attempt.failed and attempt.test.quarantined:
+            _excuse(attempt, reports)
         if reports and (details or attempt.failed or attempt.number > 1):
             self._emit(ReplayStarted(attempt, reports[0]))
         with self._held_flush:
@@ -64,12 +66,15 @@ class Replayer:
                 if adapter.name in details.plugin_data:
                     adapter.receive_test(details.plugin_data[adapter.name])
 
+    def reports_of(self, attempt: Attempt) -> list[pytest.TestReport]:
+        return self._rebuild(attempt.test.item, attempt.reports)
+
     def first_failure(self, attempt: Attempt) -> pytest.TestReport:
-        reports = self._rebuild(attempt.test.item, attempt.reports)
+        reports = self.reports_of(attempt)
         return next((report for report in reports if report.failed), reports[-1])
 
     def failed_teardown(self, attempt: Attempt) -> pytest.TestReport | None:
-        reports = self._rebuild(attempt.test.item, attempt.reports)
+        reports = self.reports_of(attempt)
         return next((report for report in reports if report.failed and report.when == "teardown"), None)
 
     def _rebuild(self, item: pytest.Item, sent: list[Report] | PlainPass) -> list[pytest.TestReport]:
@@ -93,6 +98,15 @@ class Replayer:
         if subtest := subtest_of(data):
             report.context.kwargs.update(subtest["kwargs"])  # which the hook has quoted a second time
         return cast(pytest.TestReport, report)
+
+
+def _excuse(attempt: Attempt, reports: list[pytest.TestReport]) -> None:
+    """To pytest and its plugins, it has failed as expected. The teardown of other tests' fixtures has no excuse."""
+    for report in reports:
+        if report.failed and not (
+            report.when == "teardown" and attempt.details and attempt.details.others_teardown
+        ):
+            report.outcome, report.wasxfail = "skipped", f"quarantined: {attempt.reason}"
 
 
 def _warning(warning: RecordedWarning) -> warnings.WarningMessage:

@@ -18,7 +18,7 @@ class Summary:
             from outlast._pytest.main.results.machines import MachineSummary
 
             self._machines = MachineSummary(events)
-        events.on(Diagnosed, lambda event: self._findings.extend(event.lines))
+        events.on(Diagnosed, lambda event: self._findings.extend([event.words, f"    {event.command}"]))
         events.on(ProcessLeaked, lambda event: self._leaked.append(event.text))
 
     def write(
@@ -31,6 +31,9 @@ class Summary:
                 f"FLAKY {test.item.nodeid} - passed on attempt {last.number}, after: {first.reason}{where}",
                 yellow=True,
             )
+        for test, attempts in results.failed_at_first.items():
+            if test.quarantined and attempts[-1].failed:
+                say(f"QUARANTINED {test.item.nodeid} - {attempts[-1].reason}", yellow=True)
         for line in self._findings:
             say(line)
         for test in results.interrupted:

@@ -3,28 +3,36 @@
 import contextlib
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
 
 from outlast._pytest.compat import xdist
+from outlast._pytest.ipc import orphans
 from outlast._pytest.ipc.messages import WorkerSpec
 from outlast._pytest.main.model import Test
 from outlast._system import processes
 
 
-def find(server: int) -> list[psutil.Process]:
+def left(server: int, scratch: Path | None) -> list[psutil.Process]:
+    """While no worker is alive. With `scratch`, orphans cannot be adopted here, and have to be looked for."""
+    escaped = set(orphans.find(scratch)) - set(processes.descendants(os.getpid())) if scratch else ()
+    return [*processes.descendants(server), *escaped]
+
+
+def find(look: Callable[[], list[psutil.Process]]) -> list[psutil.Process]:
     """Helpers such as multiprocessing's leave by themselves when their worker has, and get a moment to."""
     give_up = time.monotonic() + 0.1
-    while (found := processes.descendants(server)) and time.monotonic() < give_up:
+    while (found := look()) and time.monotonic() < give_up:
         time.sleep(0.01)
     return found
 
 
-def end_all(server: int, grace: float) -> list[str]:
+def end_all(look: Callable[[], list[psutil.Process]], grace: float) -> list[str]:
     """Returns a line for each."""
-    described = {process: describe(process) for process in find(server)}
-    survivors = processes.end(lambda: processes.descendants(server), grace) if described else []
+    described = {process: describe(process) for process in find(look)}
+    survivors = processes.end(look, grace) if described else []
     return [
         f"{'could not end' if process in survivors else 'ended'} {text}"
         for process, text in described.items()

@@ -71,7 +71,7 @@ class WorkerPool:
         self._servers = Servers(prepare, scratch, interrupts, events)
         self._suite_processes = self._servers.suite_processes
         # Should the fork server die, its children come to us.
-        processes.adopt_orphans()
+        self._adopts = processes.adopt_orphans()
 
     @property
     def _server(self) -> ForkClient:
@@ -243,10 +243,15 @@ class WorkerPool:
                 self._signal(worker, channel.INTERRUPT)
                 worker.terminate_at = time.monotonic() + GRACE * bool(worker.channel.row[PID])
 
+    def _look_for_leaks(self) -> list[psutil.Process]:
+        return leaks.left(self._server.pid, None if self._adopts else self.scratch.folder)
+
     def end_leaked_processes(self) -> None:
         """With no worker alive, whatever is left below the fork server has been leaked."""
         if self._settings.strays == "end":
-            for line in leaks.end_all(self._server.pid, 0 if len(self._interrupts.received) > 1 else GRACE):
+            for line in leaks.end_all(
+                self._look_for_leaks, 0 if len(self._interrupts.received) > 1 else GRACE
+            ):
                 self._emit(ProcessLeaked(line))
 
     def close(self) -> None:
@@ -254,7 +259,7 @@ class WorkerPool:
             if self.workers:  # only after an error of our own
                 processes.end(lambda: processes.descendants(self._server.pid), grace=1)
             elif self._settings.strays == "keep":
-                for process in leaks.find(self._server.pid):
+                for process in leaks.find(self._look_for_leaks):
                     self._emit(ProcessLeaked(f"kept {leaks.describe(process)}"))
             else:
                 self.end_leaked_processes()

@@ -9,6 +9,7 @@ from typing import Any
 from outlast._pytest.common.output import read_path_cut
 from outlast._pytest.fork_server import preloaded
 from outlast._pytest.fork_server.server import ForkServer, RunWorker
+from outlast._pytest.ipc import orphans
 from outlast._pytest.ipc.messages import Preloaded, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.main.events import Events, Notice
@@ -66,7 +67,8 @@ class Servers:
             self.preload(*self._preload)
 
     def start_worker(self, spec: WorkerSpec) -> WorkerSpec:
-        spec = spec._replace(preloaded=bool(self._preload))
+        environment = spec.environment | {orphans.MARK: str(self._scratch.folder)}
+        spec = spec._replace(preloaded=bool(self._preload), environment=environment)
         self.current.start_worker(spec)
         return spec
 

@@ -9,10 +9,11 @@ from outlast._pytest.common import heap
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.fork_server import preparation
 from outlast._pytest.fork_server.server import RunWorker
+from outlast._pytest.ipc import orphans
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.main.collect import shared_fixtures
 from outlast._pytest.main.collect.collection import Collection
-from outlast._pytest.main.events import Events
+from outlast._pytest.main.events import Events, Notice
 from outlast._pytest.main.interrupts import Interrupts
 from outlast._pytest.main.settings import Settings
 from outlast._pytest.main.workers.launcher import Launcher
@@ -40,6 +41,8 @@ def worker_pool(
         interrupts.restore()
         return preparation.prepare(session, scratch, adapters, inherited)
 
+    for process in orphans.end_abandoned():
+        events.emit(Notice(f"ending {process}, which a killed run left"))
     with contextlib.ExitStack() as stack:
         stack.enter_context(
             shared_fixtures.set_up(items, settings.share_fixtures, collection.look, interrupts, events)

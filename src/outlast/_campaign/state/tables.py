@@ -21,7 +21,7 @@ _LEGEND = (
 
 def text(table: Table) -> Iterator[tuple[str, str]]:
     """Each line, and the style of its first word."""
-    rows = [_HEADINGS, *map(_fields, table.comparisons)]
+    rows = [_HEADINGS, *map(fields, table.comparisons)]
     widths = [min(_WIDEST, max(map(len, column))) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  ".join(map(str.ljust, row, widths)).rstrip(), row[0]
@@ -34,9 +34,9 @@ def text(table: Table) -> Iterator[tuple[str, str]]:
 
 def markdown(table: Table, title: str) -> Iterator[str]:
     """What has changed comes first, and the rest is folded away."""
-    yield f"### Benchmarks: {_code(title)}\n\n**{tally(table)}**\n"
+    yield f"### Benchmarks: {code(title)}\n\n**{tally(table)}**\n"
     for note in notes(table):
-        yield f"> Warning: {_code(note)}\n"
+        yield f"> Warning: {code(note)}\n"
     room = _COMMENT
     for verdicts in (_ORDER[:2], _ORDER[2:]):
         rows = [row for verdict in verdicts for row in table.comparisons if row.verdict is verdict]
@@ -46,10 +46,10 @@ def markdown(table: Table, title: str) -> Iterator[str]:
             yield f"<details><summary>{len(rows):,} same or unsure</summary>\n"
         yield f"| {' | '.join(map(str.capitalize, _HEADINGS))} |\n|---|---|---|--:|--:|--:|---|--:|---|"
         for index, row in enumerate(rows):
-            verdict, *texts, ratio, interval, count, note = _fields(row)
+            verdict, *texts, ratio, interval, count, note = fields(row)
             cells = [
                 verdict if folded else f"**{verdict}**",
-                *(_code(each).replace("|", r"\|") for each in texts),
+                *(code(each).replace("|", r"\|") for each in texts),
             ]
             line = f"| {' | '.join([*cells, ratio, interval, count, note])} |"
             if (room := room - len(line)) < 0:
@@ -58,7 +58,7 @@ def markdown(table: Table, title: str) -> Iterator[str]:
             yield line
         yield "\n</details>\n" if folded else ""
     for mean in _of_several(table)[:_MOST_NOTES]:
-        yield f"- Geometric mean of {_code(_subject(mean))}: {_ratio(mean.ratio)}, over {mean.cells} ratios"
+        yield f"- Geometric mean of {code(_subject(mean))}: {_ratio(mean.ratio)}, over {mean.cells} ratios"
     yield f"\n{_LEGEND}"
 
 
@@ -84,7 +84,7 @@ def _subject(mean: Mean) -> str:
     return printable(f"{mean.metric} with {mean.group}" if mean.group else mean.metric)
 
 
-def _fields(row: Comparison) -> Sequence[str]:
+def fields(row: Comparison) -> Sequence[str]:
     medians = ("-" if each is None else measure(each, row.unit) for each in (row.base_median, row.median))
     interval = "-" if row.low is None or row.high is None else f"{_ratio(row.low)} to {_ratio(row.high)}"
     count = str(row.samples) if row.samples == row.base_samples else f"{row.base_samples}, {row.samples}"
@@ -96,7 +96,7 @@ def _ratio(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.3f}" if 0.1 <= abs(ratio) < 100 else f"{ratio:.3g}"
 
 
-def _code(words: str) -> str:
+def code(words: str) -> str:
     """In a code span, users' text is no markup and mentions nobody."""
     words = printable(words)[:500]
     fence = "`" * (1 + max(map(len, re.findall("`+", words)), default=0))

@@ -1,0 +1,34 @@
+site_name: outlast
+site_dir: build/manual
+use_directory_urls: false
+theme:
+  name: readthedocs
+  highlightjs: false
+extra_css: [manual.css]
+markdown_extensions:
+  - toc:
+      slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } }  # as GitHub's
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - index.md
+  - Tutorials: [tutorial-pytest.md, tutorial-campaign.md]
+  - How to, with pytest: [gpus.md, leaks.md, flaky.md, sanitizers.md, ci.md, shards.md, machines.md, migrating.md]
+  - How to, with campaigns: [comparing.md, soak.md, ctest.md, slurm.md, ssh.md, reframe.md]
+  - Reference:
+      - pytest.md
+      - workers.md
+      - history.md
+      - limits.md
+      - compatibility.md
+      - commands.md
+      - campaigns.md
+      - campaign-file.md
+      - frameworks.md
+      - reports.md
+      - merge.md
+      - troubleshooting.md
+      - glossary.md
+  - Explanation: [architecture.md, benchmarks.md]

@@ -1,0 +1,74 @@
+"""What outlast's clone says of the commits in a ledger. Without the clone, or git, nothing is known of them."""
+
+import functools
+import subprocess
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.state import git
+from outlast._report.text import moment
+
+_FORMAT = ("--no-show-signature", "--encoding=UTF-8", "--format=%H %ct %s")
+_MOST_BETWEEN = 1000
+
+
+class Commit(NamedTuple):
+    hash: str
+    date: str = ""
+    subject: str = ""
+
+
+class Commits:
+    def __init__(self, campaign: Campaign, hashes: Iterable[str]) -> None:
+        source = campaign.spec.source
+        self._clone = git.clone_path(campaign.folder, "", source) if source else None
+        self.between = functools.cache(self._between)
+        self.leads_to = functools.cache(self._leads_to)
+        self._known: dict[str, Commit] = {}
+        self.tip = next(iter(self._log("-1", git.tip_ref(source))), None) if source else None
+        if wanted := set(hashes):
+            self._log("--no-walk", revisions=wanted)
+
+    def __getitem__(self, commit: str) -> Commit:
+        return self._known.get(commit) or Commit(commit)
+
+    def descendants(self, commit: str, among: Collection[str]) -> set[str]:
+        return set(self._git("rev-list", "--ancestry-path", revisions=[f"^{commit}", *among])).intersection(
+            among
+        )
+
+    def off_the_branch(self, commits: Collection[str]) -> set[str]:
+        return set(self._git("rev-list", revisions=[*commits, f"^{self.tip.hash}"])) if self.tip else set()
+
+    def _between(self, old: str, new: str) -> list[Commit]:
+        """Those that `new` brings, less itself, the newest first."""
+        found = self._log(f"-{_MOST_BETWEEN}", "--topo-order", revisions=[new, f"^{old}"])
+        return [each for each in found if each.hash != new] if old in self._known else []
+
+    def _leads_to(self, old: str, new: str) -> bool:
+        return old == new or self._git("merge-base", old, new) == [old]
+
+    def _log(self, *options: str, revisions: Collection[str] = ()) -> list[Commit]:
+        fields = (line.split(" ", 2) for line in self._git("log", *_FORMAT, *options, revisions=revisions))
+        found = [
+            Commit(name, moment(min(int(when or 0), 2**37))[:10], subject) for name, when, subject in fields
+        ]
+        self._known |= {commit.hash: commit for commit in found}
+        return found
+
+    def _git(self, name: str, *arguments: str, revisions: Collection[str] = ()) -> list[str]:
+        if self._clone is None or not self._clone.exists():
+            return []
+        argv = [
+            *git.command(self._clone),
+            name,
+            *["--ignore-missing", "--stdin"] * bool(revisions),
+            *arguments,
+        ]
+        try:
+            given = "".join(f"{each}\n" for each in revisions).encode()
+            done = subprocess.run(argv, input=given, env=git.environment(), capture_output=True, check=True)
+        except (OSError, subprocess.CalledProcessError):
+            return []
+        return done.stdout.decode(errors="replace").split("\n")[:-1]

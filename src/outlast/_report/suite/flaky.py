@@ -1,0 +1,84 @@
+"""`outlast flaky`: what the runs say of their tests, as text and as JSON."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from outlast._campaign.state.words import counted, printable
+from outlast._report.suite.runs import Runs
+from outlast._report.suite.trends import Growth, Past, Trends
+from outlast._system.quantities import format_duration, format_size
+
+_MOST = 30  # lines of a section
+
+
+def as_json(runs: Runs) -> str:
+    trends = Trends(runs)
+
+    def of_past(past: Past) -> dict[str, Any]:
+        counts = {"runs": len(past.results), "failed": len(past.failures), "rate": past.rate}
+        return {"test": past.test, **counts, "reason": past.reason or None}
+
+    def of_growth(found: Sequence[Growth]) -> list[dict[str, Any]]:
+        return [each._asdict() | {"since": each.since.name} for each in found]
+
+    failing = [
+        {"test": each.past.test, "new": each.is_new, "since": each.since.name, "reason": each.result.reason}
+        for each in trends.failing
+    ]
+    return json.dumps(
+        {
+            "format": 1,
+            "runs": len(runs.all),
+            "flaky": list(map(of_past, trends.flaky)),
+            "failing": failing,
+            "slower": of_growth(trends.slower),
+            "larger": of_growth(trends.larger),
+            "quarantined": [
+                of_past(past) | {"streak": past.streak, "steady": past.is_steady}
+                for past in trends.quarantined
+            ],
+        }
+    )
+
+
+def sections(trends: Trends) -> dict[str, list[tuple[str, str]]]:
+    """Each line is a test, and what there is to say of it."""
+    return {
+        "Flaky": [
+            (
+                past.test,
+                f"{past.rate:.0%}, {len(past.failures)} of {counted(len(past.results), 'run')}: {past.reason}",
+            )
+            for past in trends.flaky
+        ],
+        "Failing": [(each.past.test, f"{each.age}: {each.result.reason}") for each in trends.failing],
+        "Slower": [
+            (
+                each.test,
+                f"{format_duration(each.old)} to {format_duration(each.new)}, since run {each.since.name}",
+            )
+            for each in trends.slower
+        ],
+        "Larger": [
+            (each.test, f"{format_size(each.old)} to {format_size(each.new)}, since run {each.since.name}")
+            for each in trends.larger
+        ],
+        "Quarantined": [
+            (
+                past.test,
+                f"{'steady: ' * past.is_steady}has passed {counted(past.streak or 0, 'run')} in a row",
+            )
+            for past in sorted(trends.quarantined, key=lambda past: -(past.streak or 0))
+        ],
+    }
+
+
+def as_text(runs: Runs) -> Iterator[str]:
+    trends = Trends(runs)
+    for title, rows in sections(trends).items():
+        if rows:
+            yield title
+            yield from (printable(f"  {test}  {words}") for test, words in rows[:_MOST])
+            yield from [f"  and {len(rows) - _MOST:,} more, which --json lists"] * (len(rows) > _MOST)
+    yield f"{counted(len(trends.flaky), 'flaky test')} in {counted(len(runs.all), 'run')}"
