@@ -36,6 +36,16 @@ def wait_until(condition, seconds=PATIENCE):
     return value
 
 
+def children(process, recursive=False):
+    """Unlike psutil's, this does not read every process of the machine."""
+    found = []
+    with contextlib.suppress(OSError):
+        for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split():
+            with contextlib.suppress(psutil.Error):
+                found.append(psutil.Process(int(pid)))
+    return found + [below for child in found if recursive for below in children(child, True)]
+
+
 def _stop_ignoring_signals():
     # A shell starts background jobs with these ignored. Children inherit that, but not a handler.
     for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
@@ -135,7 +145,9 @@ class Project:
                 process.wait()
             wait_until(lambda: not self.leftovers(), 5)
         except AssertionError:
-            raise AssertionError(f"left running: {[each.cmdline() for each in self.leftovers()]}") from None
+            raise AssertionError(
+                f"left running: {[(each.status(), *each.cmdline()) for each in self.leftovers()]}"
+            ) from None
         finally:
             for process in self.leftovers():
                 with contextlib.suppress(psutil.Error):

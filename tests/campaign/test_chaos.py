@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness import wait_until
+from harness import children, wait_until
 from outlast._ledger.campaign.reader import Reader
 from pytest_plugin.machines import send
 
@@ -69,16 +69,21 @@ CAMPAIGN = """
 SSH = '[partitions.boxes]\nscheduler = "ssh"\nhosts = { alpha = 2, beta = 2 }\nlost_after = 2\n'
 
 
-def strike(project, runner, dice):
-    """Returns whether a signal was sent. The runner's children are its supervisors, and the relay of ssh."""
+def draw(project, dice):
+    """The runner's children are its supervisors, and the relay of ssh."""
     kinds = {
-        "runner": 3,
-        "child": 8,
-        "command": 8,
+        "runner": 2,
         "together": 1,
-        "host": 8 * ("boxes" in project.read("outlast.toml")),
+        "child": 15,
+        "command": 42,
+        "host": 10 * ("boxes" in project.read("outlast.toml")),
     }
-    number, kind = dice.choice(SIGNALS), dice.choices(list(kinds), list(kinds.values()))[0]
+    return dice.choices(list(kinds), list(kinds.values()))[0]
+
+
+def strike(project, runner, kind, dice):
+    """Returns whether a signal was sent."""
+    number = dice.choice(SIGNALS)
     with contextlib.suppress(psutil.NoSuchProcess):
         victims = [main := psutil.Process(runner.pid)]
         if kind == "together":
@@ -86,9 +91,9 @@ def strike(project, runner, dice):
             print(f"{time.monotonic():.3f} SIGKILL to the runner and its children")
             return True
         if kind != "runner":
-            victims = main.children()
+            victims = children(main)
         if kind == "command":
-            victims = [each for supervisor in victims for each in supervisor.children(recursive=True)]
+            victims = [each for supervisor in victims for each in children(supervisor, recursive=True)]
         if kind == "host":
             victims = [each for each in project.leftovers() if "MACHINE" in each.environ()]
         if not victims:
@@ -106,14 +111,16 @@ def strike(project, runner, dice):
 
 
 def withstand(project, command, faults, dice):
+    kind = draw(project, dice)
     while faults:
         begun = len(project.lines("begun"))
         runner = project.start_outlast(*command)
         if dice.random() < 0.8:
             wait_until(lambda: len(project.lines("begun")) > begun or runner.poll() is not None)  # noqa: B023
         while faults and runner.poll() is None:
-            faults -= strike(project, runner, dice)
-            time.sleep(dice.uniform(0, 0.1))
+            if strike(project, runner, kind, dice):
+                faults, kind = faults - 1, draw(project, dice)
+            time.sleep(dice.uniform(0, 0.06))
         runner.terminate()
         ran = project.finish(runner)
         # What has detached may be left to the next sweep, if the runner died with a supervisor.

@@ -11,7 +11,7 @@ from collections import Counter
 import psutil
 import pytest
 
-from harness import wait_until
+from harness import children, wait_until
 from outlast._ledger.history import History
 from pytest_plugin import machines
 
@@ -36,15 +36,16 @@ SUITE = f"""
         assert i % 20 != 3
         spy.log("passed", f"test_it[{{i}}]")
 """
+SHARES = (42, 7, 1)  # of the faults: workers, the fork server, the main process
 SIGNALS = [signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGSEGV, signal.SIGSTOP, signal.SIGINT]
 
 
-def strike(main, chance):
+def strike(main, kind, chance):
     """Returns whether a process was hit."""
     with contextlib.suppress(psutil.Error):
-        servers = main.children()
-        workers = [worker for server in servers for worker in server.children()]
-        victims = chance.choices([workers, servers, [main]], weights=[24, 5, 1])[0]
+        servers = children(main)
+        workers = [worker for server in servers for worker in children(server)]
+        victims = [workers, servers, [main]][kind]
         if not servers or not victims:
             return False
         if victims == [main] and chance.random() < 0.3:
@@ -75,12 +76,13 @@ def test_chaos(suite, index):
     suite.tests(SUITE)
     suite.env["TMPDIR"] = str(suite.root)
     chance, faults = random.Random(f"{SEED} {index}"), 0
+    kind = 0
     while faults < AT_ONCE:
         flags = [
             f"--outlast-jobs={chance.choice([1, 2, 4])}",
             f"--outlast-retries={chance.choice([0, 1])}",
             f"--outlast-recycle={chance.choice(['failure', 'never'])}",
-            f"--outlast-start={chance.choices(['fork', 'preload', 'spawn'], [6, 3, 1])[0]}",
+            f"--outlast-start={chance.choices(['fork', 'preload', 'spawn'], [7, 2, 1])[0]}",
             *("--outlast-timeout=1", "--outlast-resume", "--outlast-state=state", "--tb=no"),
         ]
         passed, code = set(), None
@@ -89,8 +91,9 @@ def test_chaos(suite, index):
             process = suite.start_pytest(*flags)
             main = psutil.Process(process.pid)
             while process.poll() is None and faults < AT_ONCE:
-                time.sleep(chance.expovariate(20))
-                faults += strike(main, chance)
+                time.sleep(chance.expovariate(30))
+                if strike(main, kind, chance):
+                    faults, kind = faults + 1, chance.choices(range(3), SHARES)[0]
             ran = suite.finish(process)
             # If the two died together, what tests have started is left to the next run that gets as far as workers.
             wait_until(lambda: ran.code != 1 or not suite.leftovers(), 5)  # noqa: B023

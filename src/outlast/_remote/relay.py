@@ -21,6 +21,7 @@ import outlast
 from outlast._remote import heartbeat, wire
 from outlast._remote.wire import Kind
 from outlast._system import framing, processes
+from outlast._system.group_guard import GroupGuard
 from outlast._system.quantities import format_duration
 
 _TIME_TO_LEAVE = 3.0  # for an engine whose input has been closed; more than a supervisor's grace
@@ -62,6 +63,10 @@ class Link:
             preexec_fn=lambda: processes.signal_on_parent_death(signal.SIGTERM),
         )
         assert self._engine.stdin and self._engine.stdout and self._engine.stderr
+        self._guard = GroupGuard(
+            signal.SIGCONT
+        )  # a stopped engine would not see the SIGTERM at this process's death
+        self._guard.watch(self._engine.pid)
         self._process = psutil.Process(self._engine.pid)
         self._stdin, self._stdout, self._stderr = self._engine.stdin, self._engine.stdout, self._engine.stderr
         self.readers = [self._stdout.fileno(), self._stderr.fileno()]
@@ -171,6 +176,7 @@ class Link:
         self.end(f"{self._program} ended with {processes.describe_exit(self._engine.poll() or 0)}")
         self._stdout.close()
         self._stderr.close()
+        self._guard.close()
 
 
 class Relay:
@@ -236,8 +242,8 @@ class Relay:
 
 def main() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    # Three descriptors for each engine. Only when needed, since srun hands the limit on to the agents.
-    if (needed := 3 * int(sys.argv[2]) + 20) > soft:
+    # Five descriptors for each engine. Only when needed, since srun hands the limit on to the agents.
+    if (needed := 5 * int(sys.argv[2]) + 20) > soft:
         with contextlib.suppress(ValueError, OSError):  # each engine that cannot start then says why
             resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
     Relay(float(sys.argv[1])).run()

@@ -1,28 +1,37 @@
-"""Has the kernel kill a process group when this process dies, even if nobody is left to clean up.
+"""Has the kernel signal a process group when this process dies, even if nobody is left to clean up.
 
-When one end of a pipe closes, Linux signals the owner of the other end. Both ends are held here, so whichever
-closes first does it, and the group inherits nothing. The kernel holds the group itself and not its number, so
-another that gets the number later is safe.
+When one end of a pipe or socket closes, Linux signals the owner of the other end. The kernel holds the group itself
+and not its number, so another that gets the number later is safe.
 """
 
+import contextlib
 import fcntl
 import os
 import signal
 
 
+def signal_on_close(descriptor: int, group: int, number: int) -> None:
+    """Of the other end. Input sends the signal too."""
+    with contextlib.suppress(OSError, AttributeError):  # another system, or a sandbox, may lack it
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, number)
+        fcntl.fcntl(descriptor, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)
+
+
 class GroupGuard:
-    def __init__(self) -> None:
-        self._ends = os.pipe() if hasattr(fcntl, "F_SETSIG") else ()
-        for end in self._ends:
-            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+    """Both ends are held here, so whichever closes first does it, and the group inherits nothing."""
+
+    def __init__(self, number: int = signal.SIGKILL) -> None:
+        self._ends, self._number = os.pipe(), number
 
     def watch(self, group: int) -> None:
         for end in self._ends:
-            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+            signal_on_close(end, group, self._number)
 
-    def kill_now(self) -> None:
-        """Input signals the owner too."""
-        if self._ends:
-            os.write(self._ends[1], b".")
-            os.read(self._ends[0], 1)
+    def signal_now(self) -> None:
+        os.write(self._ends[1], b".")
+        os.read(self._ends[0], 1)
+
+    def close(self) -> None:
+        for end in self._ends:
+            os.close(end)

@@ -19,6 +19,7 @@ from outlast._campaign.backends.interface import Output
 from outlast._campaign.supervisor import main as supervisor
 from outlast._system import framing, processes
 from outlast._system.errors import CampaignError
+from outlast._system.group_guard import signal_on_close
 from outlast._system.reaper import reap
 
 R = TypeVar("R")
@@ -123,6 +124,7 @@ class Supervisors:
                 pass_fds=(theirs.fileno(), self._lock),
             )
             self._alive[pid] = reaped
+            signal_on_close(theirs.fileno(), pid, signal.SIGCONT)  # until it has asked for that itself
         return _Child(pid, *await asyncio.open_unix_connection(sock=ours), reaped)
 
     async def _ask(self, child: _Child, request: tuple[Any, ...]) -> Any:

@@ -7,6 +7,7 @@ Requests and replies are marshalled tuples. This file imports little: there is o
 """
 
 import contextlib
+import fcntl
 import importlib
 import marshal
 import os
@@ -59,6 +60,9 @@ class Supervisor:
         # SIGCONT wakes even a supervisor that somebody has stopped.
         signal.signal(signal.SIGCONT, self._leave_if_orphaned)
         processes.signal_on_parent_death(signal.SIGCONT)
+        fcntl.fcntl(
+            self._socket, fcntl.F_SETFL, 0
+        )  # its end has done that so far, but would at every request too
         signal.pthread_sigmask(signal.SIG_SETMASK, [])  # commands inherit the mask
 
     def serve(self) -> NoReturn:
@@ -156,8 +160,7 @@ class Supervisor:
     ) -> tuple[str, int | None, float, resource.struct_rusage | None]:
         """`start` is from before the spawn: on a busy machine the command may be over when that returns."""
         self._guards.append(self._guards.pop(0))
-        with contextlib.suppress(OSError):  # a sandbox may lack it
-            self._guards[-1].watch(pid)
+        self._guards[-1].watch(pid)
         while True:
             left = min(start + timeout - time.monotonic(), _LONGEST_WAIT) if timeout else None
             ready, _, _ = select.select([self._reaper.fileno(), self._socket], [], [], left and max(left, 0))
@@ -209,7 +212,7 @@ class Supervisor:
                 break
             survivors = processes.end_descendants(grace)
         for guard in () if self._reaper.adopts else self._guards:
-            guard.kill_now()
+            guard.signal_now()
         return [processes.describe(process) for process in survivors]
 
 
