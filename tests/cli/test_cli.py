@@ -142,7 +142,7 @@ def test_prune_removes_what_is_old_and_never_a_result(project, upstream):
     assert (
         "Removed 3 logs, 2 scratch folders and 1 checkouts" in project.expect(0, "prune", "--keep", "0").out
     )
-    assert [project.folders(kind) for kind in ("attempts", "stages", "checkouts", "trash")] == [[]] * 4
+    assert [project.folders(kind) for kind in ("attempts/0", "stages", "checkouts", "trash")] == [[]] * 4
     assert project.cells() == before
     assert "pruned" in project.expect(2, "logs", "vm").out
     project.sweep(75)

@@ -20,14 +20,6 @@ def on(project, hosts, job, more=""):
     )
 
 
-def agents(project, machine):
-    return [
-        each
-        for each in project.leftovers()
-        if any(word.endswith("ssh.agent") for word in each.cmdline()) and each.environ()["MACHINE"] == machine
-    ]
-
-
 def test_each_host_runs_as_many_as_it_has_slots_and_shares_the_scratch_folder(project, sshd):
     run = """
         echo "+ $MACHINE $OUTLAST_HOST $OUTLAST_SLOT" >> "marks-$MACHINE"
@@ -113,7 +105,8 @@ def test_a_host_that_goes_down_uses_no_try_and_is_tried_again(project, sshd, fau
     if fault == "relay":
         next(each for each in psutil.Process(runner.pid).children() if "relay" in each.cmdline()[3]).kill()
     else:
-        agents(project, "alpha")[0].send_signal(signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
+        agent = psutil.Process(int(project.lines("up")[0])).parents()[1]
+        agent.send_signal(signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
     project.await_lines("up", 2)
     assert not psutil.pid_exists(int(project.lines("up")[0]))
     project.write("go")

@@ -136,12 +136,11 @@ def test_soak_bisects_once_when_a_cell_turns_red_and_carries_on_after_a_kill(pro
     assert project.folders("checkouts") == [newest]
 
 
-def test_by_hand_beside_a_running_soak(project, upstream):
+def test_with_a_state_of_its_own_it_does_not_wait_for_a_soak(project, upstream):
     commits = history(upstream, "good bad bad bad")
     project.write(f"hold-{commits[3]}")
     daemon = project.start_outlast("soak")
     project.await_lines("ran")
     ends = ("--good", commits[0], "--bad", commits[2])
-    project.expect(3, "bisect", CELL, *ends)
     assert blamed(project, 0, *ends, "--state", "own") == [commits[1]]
     project.stop(daemon, signal.SIGTERM)

@@ -3,6 +3,7 @@
 That happens if the main process and the fork server are killed together, or where orphans cannot be adopted.
 """
 
+import glob
 import contextlib
 import fcntl
 import functools
@@ -41,7 +42,9 @@ def find(scratch: Path) -> list[psutil.Process]:
 
 def end_abandoned() -> Iterator[str]:
     """End what this user's killed runs have left, and describe each."""
-    for owner in Path(tempfile.gettempdir()).resolve().glob("outlast-*/owner-*"):
+    temporary = Path(tempfile.gettempdir()).resolve()
+    # Not pathlib's glob, which raises if another run removes its folder meanwhile.
+    for owner in map(temporary.joinpath, glob.glob("outlast-*/owner-*", root_dir=temporary)):  # noqa: PTH207
         # Closing a file drops this process's own lock on it.
         with contextlib.suppress(OSError):
             if owner.name == f"owner-{os.getpid()}" or owner.parent.lstat().st_uid != os.getuid():
