@@ -22,7 +22,7 @@ from typing import Any, NoReturn
 import psutil
 
 from outlast._campaign.logs import Cap
-from outlast._campaign.supervisor.output import logged_to
+from outlast._campaign.supervisor.output import Log
 from outlast._system import framing, processes
 from outlast._system.group_guard import GroupGuard
 from outlast._system.reaper import Reaper, reap
@@ -50,6 +50,7 @@ class Supervisor:
         self._guards = [
             GroupGuard() for _ in range(3)
         ]  # in turns, since a setup, a run and a teardown may overlap
+        self._logs: list[Log] = []
         self._mark: str | None = (
             None  # by which the command's orphans are known, where they cannot be adopted
         )
@@ -99,12 +100,10 @@ class Supervisor:
         """Returns `setup` or `teardown` if that is what failed, how it ended, and what would not die."""
         self._mark = None if self._reaper.adopts else env.get(MARK)
         place = self._environment | env, workdir, timeout
-        with (
-            logged_to(log, cap and Cap(*cap)) as output,
-            logged_to(setup_log, cap and Cap(cap[0]))
-            if setup_log
-            else contextlib.nullcontext(output) as aside,
-        ):
+        with contextlib.ExitStack() as opened:
+            output = aside = self._open(opened, log, cap and Cap(*cap))
+            if setup_log:
+                aside = self._open(opened, setup_log, cap and Cap(cap[0]))
             part, ended = "setup", self._command(setup, aside, *place) if setup else None
             if ended is None or ended[0] == "passed":
                 part, ended = "", self._command(argv, output, *place)
@@ -140,6 +139,12 @@ class Supervisor:
 
     # Waiting
 
+    def _open(self, opened: contextlib.ExitStack, path: str, cap: Cap | None) -> int:
+        self._logs.append(log := Log(path, cap))
+        opened.callback(log.close)
+        opened.callback(self._logs.remove, log)
+        return log.sink
+
     def _command(
         self, argv: Sequence[str], output: int, env: dict[str, str], workdir: str, timeout: float | None
     ) -> Ended:
@@ -163,7 +168,10 @@ class Supervisor:
         self._guards[-1].watch(pid)
         while True:
             left = min(start + timeout - time.monotonic(), _LONGEST_WAIT) if timeout else None
-            ready, _, _ = select.select([self._reaper.fileno(), self._socket], [], [], left and max(left, 0))
+            silent = {log.fileno(): log for log in self._logs if not log.is_followed}
+            ready, _, _ = select.select(
+                [self._reaper.fileno(), self._socket, *silent], [], [], left and max(left, 0)
+            )
             seconds = time.monotonic() - start
             if self._reaper.fileno() in ready:
                 os.read(self._reaper.fileno(), 1 << 16)
@@ -172,6 +180,8 @@ class Supervisor:
                 if child[0] == pid:
                     code = os.waitstatus_to_exitcode(child[1])
                     return "failed" if code else "passed", code, time.monotonic() - start, child[2]
+            for descriptor in silent.keys() & ready:
+                silent[descriptor].follow()
             if self._socket in ready:
                 self._receive()
                 return "cancelled", None, seconds, None
@@ -204,6 +214,8 @@ class Supervisor:
     def _end_the_rest(self) -> list[str]:
         """Returns the processes that would not die."""
         survivors: list[psutil.Process] = []
+        for log in self._logs if self._mark or reap().children_left else ():
+            log.follow()
         if mark := self._mark:
             survivors = processes.end(lambda: processes.marked(MARK, [mark]))
         # A listing can miss a process that forks and exits meanwhile, but the kernel knows if children are left.

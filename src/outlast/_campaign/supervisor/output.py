@@ -10,7 +10,6 @@ import os
 import select
 import signal
 import threading
-from collections.abc import Iterator
 from typing import BinaryIO
 
 from outlast._campaign import logs
@@ -20,45 +19,66 @@ _LARGEST_PIPE = 1 << 20
 _SUPERVISORS_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCONT)
 
 
-@contextlib.contextmanager
-def logged_to(path: str, cap: logs.Cap | None = None) -> Iterator[int]:
-    """Yields the descriptor to write to. On leaving, the log is whole, or this raises why it is not."""
-    errors: list[OSError] = []
+class Log:
+    """Commands write to `sink`. After `close` the file is whole, or that raises why it is not."""
 
-    def copy() -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, _SUPERVISORS_SIGNALS)
+    def __init__(self, path: str, cap: logs.Cap | None) -> None:
+        self._path, self._cap = path, cap
+        self._file = open(path, "wb")  # noqa: SIM115 (`_copy` closes it)
+        self._source, self.sink = os.pipe()
+        os.set_blocking(self._source, False)
+        self._copier: threading.Thread | None = None
+        self._error: OSError | None = None
+
+    def fileno(self) -> int:
+        """Readable once there is output to `follow`."""
+        return self._source
+
+    @property
+    def is_followed(self) -> bool:
+        return self._copier is not None
+
+    def follow(self) -> None:
+        """In a thread, so that a slow disk holds up no timeout, and last words are heard as a command is ended.
+
+        A command that has ended before this is called needs none, which is a fifth of what a trivial one costs.
+        """
+        if self._copier is None:
+            self._left, self._leave = os.pipe()
+            self._copier = threading.Thread(target=self._copy_all)
+            self._copier.start()
+
+    def close(self) -> None:
+        if self._copier:
+            os.close(self._leave)
+            self._copier.join()
+            os.close(self._left)
+        else:
+            self._copy_all()
+        os.close(self.sink)
+        if self._error:
+            raise self._error
+
+    def _copy_all(self) -> None:
+        if left := self._left if self._copier else None:
+            signal.pthread_sigmask(signal.SIG_BLOCK, _SUPERVISORS_SIGNALS)
         try:
-            with open(source, "rb", buffering=0):  # closed early, the pipe stops the command
-                ended = _copy(source, left, log, cap)
-                while cap and not ended:
-                    logs.cut(path, *cap)
-                    ended = _copy(source, left, open(path, "ab"), cap)  # noqa: SIM115
+            with open(self._source, "rb", buffering=0):  # closed early, the pipe stops the command
+                ended = _copy(self._source, left, self._file, self._cap)
+                while self._cap and not ended:
+                    logs.cut(self._path, *self._cap)
+                    ended = _copy(self._source, left, open(self._path, "ab"), self._cap)  # noqa: SIM115
         except OSError as error:
-            errors.append(OSError(error.errno, error.strerror, path))
-
-    log = open(path, "wb")  # noqa: SIM115 (`_copy` closes it)
-    (source, sink), (left, leave) = os.pipe(), os.pipe()
-    os.set_blocking(source, False)
-    # In a thread, so that a slow disk holds up no timeout, and a command's last words are heard as it is ended.
-    (copier := threading.Thread(target=copy)).start()
-    try:
-        yield sink
-    finally:
-        os.close(leave)
-        copier.join()
-        os.close(left)
-        os.close(sink)
-    if errors:
-        raise errors[0]
+            self._error = OSError(error.errno, error.strerror, self._path)
 
 
-def _copy(source: int, left: int, log: BinaryIO, cap: logs.Cap | None) -> bool:
+def _copy(source: int, left: int | None, log: BinaryIO, cap: logs.Cap | None) -> bool:
     """Until the output has ended, or the log has grown enough to be worth cutting. Returns whether it has ended."""
     with log:
         room = max(cap.size, _LARGEST_PIPE, log.tell()) * (1 if log.tell() else 2) if cap else math.inf
         while room > 0:
             # A process that would not die may hold the pipe open, so there need never be an end of file.
-            leaving = left in select.select([source, left], [], [])[0]
+            leaving = left is None or left in select.select([source, left], [], [])[0]
             with contextlib.suppress(BlockingIOError):
                 room -= log.write(os.read(source, _LARGEST_PIPE))
             log.flush()

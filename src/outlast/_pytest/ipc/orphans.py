@@ -3,10 +3,10 @@
 That happens if the main process and the fork server are killed together, or where orphans cannot be adopted.
 """
 
-import glob
 import contextlib
 import fcntl
 import functools
+import glob
 import os
 import shutil
 import tempfile
