@@ -103,7 +103,9 @@ def strike(project, runner, kind, dice):
         unwatched = kind == "host" and "outlast._remote.supervisor" in " ".join(victim.cmdline())
         victim.send_signal(number)
         print(f"{time.monotonic():.3f} {number.name} to {kind} {victim.pid}")
-        if number == signal.SIGSTOP and (kind == "runner" or unwatched):
+        # Between vfork and exec, a stopped child holds its parent up in the kernel. The manual states that limit.
+        unborn = number == signal.SIGSTOP and victim.cmdline() == (victim.parent() or victim).cmdline()
+        if number == signal.SIGSTOP and (kind == "runner" or unwatched or unborn):
             time.sleep(dice.uniform(0, 0.3))
             victim.resume()
         return True

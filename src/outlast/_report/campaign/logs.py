@@ -15,7 +15,7 @@ from outlast._report.campaign.results import Record, Results
 from outlast._report.colours import coloured_lines
 from outlast._report.text import shortened, without_colours
 
-_MOST_PAGES = 3000
+_MOST_PAGES, _MOST_WITH_PASSES = 3000, 1000
 _MOST_BYTES = 100_000_000  # of all the logs that have pages
 _LONGEST = 10_000_000  # characters on a page, of which half are from the log's start
 _MOST_TELLING = 8
@@ -46,6 +46,8 @@ def with_pages(
 
     chosen, room = {}, _MOST_BYTES
     for record, attempt in sorted(shown, key=rank)[:_MOST_PAGES]:
+        if attempt.outcome == "passed" and len(chosen) >= _MOST_WITH_PASSES:
+            break
         size = min(stamp(results, attempt)[0], _LONGEST)
         if 0 < size <= room:
             chosen[attempt.id], room = (record, attempt), room - size
