@@ -102,6 +102,7 @@ def strike(project, runner, kind, dice):
         # Nothing on a host watches the process that sshd starts there.
         unwatched = kind == "host" and "outlast._remote.supervisor" in " ".join(victim.cmdline())
         victim.send_signal(number)
+        unwatched |= kind == "child" and victim.ppid() != main.pid  # the runner has just died
         print(f"{time.monotonic():.3f} {number.name} to {kind} {victim.pid}")
         # Between vfork and exec, a stopped child holds its parent up in the kernel. The manual states that limit.
         unborn = number == signal.SIGSTOP and victim.cmdline() == (victim.parent() or victim).cmdline()

@@ -58,8 +58,8 @@ def strike(main, kind, chance):
         role = "main" if victim == main else "fork server" if victim in servers else "worker"
         print(f"{time.monotonic():.3f} {number.name} to the {role}, pid {victim.pid} of {main.pid}")
         victim.send_signal(number)
-        # A stopped fork server may be left so. The long pause outlasts a test's timeout.
-        if number == signal.SIGSTOP and (victim not in servers or chance.random() < 0.8):
+        # A stopped fork server may be left so, while there is a main process. The long pause outlasts a timeout.
+        if number == signal.SIGSTOP and (victim.ppid() != main.pid or chance.random() < 0.8):
             time.sleep(chance.uniform(0, 0.1) if chance.random() < 0.9 else 1.3)
             victim.send_signal(signal.SIGCONT)
         return True
