@@ -60,12 +60,11 @@ class Link:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
-            preexec_fn=lambda: processes.signal_on_parent_death(signal.SIGTERM),
+            preexec_fn=processes.exit_with_us(signal.SIGTERM),
         )
         assert self._engine.stdin and self._engine.stdout and self._engine.stderr
-        self._guard = GroupGuard(
-            signal.SIGCONT
-        )  # a stopped engine would not see the SIGTERM at this process's death
+        # A stopped engine would not see the SIGTERM at this process's death.
+        self._guard = GroupGuard(signal.SIGCONT)
         self._guard.watch(self._engine.pid)
         self._process = psutil.Process(self._engine.pid)
         self._stdin, self._stdout, self._stderr = self._engine.stdin, self._engine.stdout, self._engine.stderr

@@ -7,7 +7,6 @@ heartbeat, keeps the agent's prints out of the stream, and ends everything below
 import codecs
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -111,7 +110,7 @@ class Supervisor:
             stdout=self._their_output,
             stderr=subprocess.STDOUT,
             pass_fds=[channel],
-            preexec_fn=lambda: processes.signal_on_parent_death(signal.SIGKILL),
+            preexec_fn=processes.exit_with_us(),
         )
         self._theirs.close()
         os.close(self._their_output)

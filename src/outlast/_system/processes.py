@@ -50,6 +50,18 @@ def signal_on_parent_death(number: int) -> None:
         _libc.prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
 
 
+def exit_with_us(number: int = signal.SIGKILL) -> Callable[[], None]:
+    """For a child to call first. It then gets that signal when this process dies, and exits if it has already."""
+    parent = os.getpid()
+
+    def in_child() -> None:
+        signal_on_parent_death(number)
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return in_child
+
+
 def descendants(pid: int) -> list[psutil.Process]:
     """The live processes below `pid`."""
     try:

@@ -7,7 +7,6 @@ import _socket
 import contextlib
 import os
 import pickle
-import signal
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -25,7 +24,6 @@ from outlast._pytest.ipc.messages import Preloaded, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.worker import isolation, spawned
 from outlast._pytest.worker.preload_check import Libraries
-from outlast._system import processes
 
 
 class Preload(NamedTuple):
@@ -51,7 +49,6 @@ def start(
     preload: Preload, scratch: Path, main: _socket.socket, mask: set[Any], suite: list[psutil.Process]
 ) -> NoReturn:
     """In a child of the main process. Until it serves, the first fork server is there to clear up."""
-    processes.signal_on_parent_death(signal.SIGKILL)
     _execute(_Handover(preload, main.fileno(), mask, os.getpgrp(), [each.pid for each in suite]), scratch)
 
 
@@ -98,7 +95,6 @@ def main(file: str) -> NoReturn:
         isolation.own_offsets(offsets)
         spawned.run_preloaded(scratch, spec, libraries)
 
-    processes.signal_on_parent_death(0)
     server = ForkServer(socket, run, handover.mask, handover.job)
     told = Preloaded(preloader.packages, preload.plan.left_out, preloader.made_temporary_files)
     with contextlib.suppress(ConnectionError):

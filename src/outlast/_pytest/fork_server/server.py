@@ -34,6 +34,7 @@ class ForkServer:
         # A group of its own, to outlive a kill of the whole job. Workers go back, for Ctrl-C and Ctrl-Z.
         self._job = job
         os.setpgid(0, 0)
+        processes.signal_on_parent_death(signal.SIGCONT)  # if stopped, it could not clear up
         self._reaper = Reaper()
 
     def serve(self, suite_processes: list[psutil.Process], scratch: Path) -> None:
@@ -66,7 +67,6 @@ class ForkServer:
         return Forked(spec.number, pid)
 
     def _become_worker(self, spec: WorkerSpec) -> NoReturn:
-        processes.signal_on_parent_death(signal.SIGKILL)
         os.setpgid(0, self._job)
         self._reaper.close()
         self._main.close()
@@ -74,8 +74,9 @@ class ForkServer:
         self._run_worker(spec)
 
 
-def fork(child: Callable[[], object]) -> int:
+def fork(child: Callable[[], object], outlives_us: bool = False) -> int:
     """The child must not unwind into pytest's hooks, nor run the exit handlers that it inherited."""
+    prepare = bool if outlives_us else processes.exit_with_us()
     # Python and JAX warn of threads at every fork. We look at the threads ourselves, and say more.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -84,6 +85,7 @@ def fork(child: Callable[[], object]) -> int:
         return pid
     leave, code = os._exit, 1
     try:
+        prepare()
         child()
         code = 0
     except Exception:

@@ -18,7 +18,7 @@ import pytest
 from outlast._pytest.compat import rewriting
 from outlast._pytest.compat.rewriting import Rewriter, Rewritten
 from outlast._pytest.fork_server.server import fork
-from outlast._system import framing, processes
+from outlast._system import framing
 from outlast._system.machine import usable_cpus
 from outlast._system.unpatched import real
 
@@ -55,7 +55,6 @@ class RewriteAhead:
         return self._ready
 
     def _help(self, file: IO[bytes], number: int, count: int) -> None:
-        processes.signal_on_parent_death(signal.SIGKILL)
         sys.settrace(None)
         # Opened again, for an offset of its own.
         with (

@@ -24,7 +24,7 @@ class ForkServerDied(Exception):
 
 
 class ForkClient:
-    def __init__(self, serve: Callable[[_socket.socket, set[Any]], object]) -> None:
+    def __init__(self, serve: Callable[[_socket.socket, set[Any]], object], outlives_us: bool = True) -> None:
         """Starts the server, in which `serve` is called with its socket and the signal mask for workers."""
         self.socket, theirs = real.socketpair()
         self.socket.setblocking(True)  # whatever default timeout the suite has set
@@ -37,7 +37,7 @@ class ForkClient:
 
         flush_streams()
         with contextlib.closing(theirs), processes.blocking(_NOT_FOR_THE_SERVER) as mask:
-            self.pid = fork(become_server)
+            self.pid = fork(become_server, outlives_us)
         self.process = psutil.Process(self.pid)
 
     def start_worker(self, spec: WorkerSpec) -> None:

@@ -41,7 +41,8 @@ class Servers:
         self._scratch.repair()
         folder, give_up = self._scratch.folder, time.monotonic() + limit
         server = ForkClient(
-            lambda main, mask: preloaded.start(preload, folder, main, mask, self.suite_processes)
+            lambda main, mask: preloaded.start(preload, folder, main, mask, self.suite_processes),
+            outlives_us=False,
         )
         self._preloaded = None
         try:
