@@ -14,7 +14,7 @@ import jinja2
 
 from outlast import __version__
 from outlast._campaign.state.history import moved_companions
-from outlast._campaign.state.words import measure, number
+from outlast._campaign.state.words import counted, measure, number
 from outlast._report import text
 from outlast._report.colours import coloured
 from outlast._report.files import PARTIAL, replace, writing
@@ -119,7 +119,7 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters |= {
         "coloured": coloured,
-        "counted": text.counted,
+        "counted": counted,
         "duration": lambda seconds: "" if seconds is None else _duration(seconds),
         "measure": measure,
         "moment": text.moment,

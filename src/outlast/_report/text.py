@@ -22,10 +22,6 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def moment(seconds: float) -> str:
     """In UTC, since a report is read far from where it was written."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(seconds))

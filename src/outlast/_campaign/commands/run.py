@@ -63,9 +63,8 @@ class _Target:
 
     scope: Scope
     states: dict[Cell, CellState]
-    rejected: set[Cell] = field(
-        default_factory=set
-    )  # have had their try in this sweep, as by being judged again
+    # These have had their try in this sweep, as by being judged again.
+    rejected: set[Cell] = field(default_factory=set)
 
     @property
     def at(self) -> str:

@@ -63,9 +63,8 @@ class Loader:
 
     def _judge_again(self, cell: Cell, state: CellState, bounded: bool) -> None:
         runs = latest_set(self._ledger, state)
-        by_judging = any(
-            attempt.id == state.attempt for attempt in runs
-        )  # or else a command has failed since
+        # False if a command has failed since those runs.
+        by_judging = any(attempt.id == state.attempt for attempt in runs)
         had_failed = bool(state.reason)
         samples: dict[str, list[float]] = {}
         state.passes, reason, last = 0, None, None

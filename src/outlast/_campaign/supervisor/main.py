@@ -61,9 +61,8 @@ class Supervisor:
         # SIGCONT wakes even a supervisor that somebody has stopped.
         signal.signal(signal.SIGCONT, self._leave_if_orphaned)
         processes.signal_on_parent_death(signal.SIGCONT)
-        fcntl.fcntl(
-            self._socket, fcntl.F_SETFL, 0
-        )  # its end has done that so far, but would at every request too
+        # The socket's end has done that so far, but would at every request too.
+        fcntl.fcntl(self._socket, fcntl.F_SETFL, 0)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])  # commands inherit the mask
 
     def serve(self) -> NoReturn:

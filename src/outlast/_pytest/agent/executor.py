@@ -101,11 +101,8 @@ class DealtExecutor:
 
     def _take(self, place: int, failures: int) -> Unit[Test]:
         unit = self._units[place]
-        unit.failures, unit.retries, unit.verdict = (
-            failures,
-            0,
-            None,
-        )  # retries are the main process's to order
+        # Retries are the main process's to order.
+        unit.failures, unit.retries, unit.verdict = failures, 0, None
         self._held[unit.payload] = None
         return unit
 

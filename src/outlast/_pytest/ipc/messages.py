@@ -76,9 +76,8 @@ class Details:
     junit_attributes: list[tuple[str, str]] = field(default_factory=list)
     junit_suite_properties: list[tuple[str, str]] = field(default_factory=list)
     plugin_data: dict[str, Any] = field(default_factory=dict)  # by adapter
-    errors: list[str] = field(
-        default_factory=list
-    )  # that fail the run, though no report of the test shows them
+    # These fail the run, though no report of the test shows them.
+    errors: list[str] = field(default_factory=list)
     retryable: bool = True  # as far as the filters on exceptions go
     others_teardown: bool = False  # it tore down a wide fixture that only earlier tests used
 

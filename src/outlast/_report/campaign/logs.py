@@ -44,7 +44,8 @@ def with_pages(
         record, attempt = each
         return attempt.outcome == "passed", attempt is not record.deciding, -attempt.id
 
-    chosen, room = {}, _MOST_BYTES
+    chosen: dict[int, tuple[Record, Attempt]] = {}
+    room = _MOST_BYTES
     for record, attempt in sorted(shown, key=rank)[:_MOST_PAGES]:
         if attempt.outcome == "passed" and len(chosen) >= _MOST_WITH_PASSES:
             break
@@ -91,9 +92,8 @@ def telling(path: str, record: Record, attempt: Attempt) -> list[Line]:
                         )
         start += len(batch)
     best = list(next(filter(None, found), {}).values())
-    return (
-        best[-_MOST_TELLING * (1 + _AFTER) :] if attempt.fault == Fault.BOUNDS else best
-    )  # the last match counts
+    # The last match counts.
+    return best[-_MOST_TELLING * (1 + _AFTER) :] if attempt.fault == Fault.BOUNDS else best
 
 
 def whole(path: str, marked: Iterable[Line]) -> Markup:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from outlast._analysis.intervals import Verdict
 from outlast._campaign.state import tables
+from outlast._campaign.state.words import counted
 from outlast._report import markdown
 from outlast._report.campaign import logs
 from outlast._report.campaign.attention import concerns
 from outlast._report.campaign.changes import changes
 from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.results import Record, Results
-from outlast._report.text import counted, end_of_log
+from outlast._report.text import end_of_log
 
 
 def lines(results: Results) -> Iterator[str]:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from outlast._campaign.state.words import counted
 from outlast._ledger.history import FILE_NAME, AttemptRow, History, RunRow
-from outlast._report.text import counted
 from outlast._system.errors import BadInput
 
 STATES = ("passed", "flaky", "failed", "crashed", "timeout", "skipped", "cancelled", "quarantined")

@@ -35,9 +35,8 @@ class Imports:
             frame = frame.f_back
         # What a package imports of itself follows from its own import.
         importer = frame.f_globals if frame else {}
-        is_plain = (
-            type(importer.get("__loader__")) in _PLAIN_LOADERS
-        )  # unlike a test module inside the package
+        # A test module inside the package has pytest's loader.
+        is_plain = type(importer.get("__loader__")) in _PLAIN_LOADERS
         if not is_plain or package_of(str(importer.get("__name__"))) != package_of(name):
             with contextlib.suppress(OSError):  # the working directory is gone
                 if (now := Surroundings.now()) != self._last:
@@ -78,9 +77,8 @@ class Imports:
         """As opposed to the project's own code, a plugin, a test, and a mock that stands in for a module."""
         if not issubclass(type(module), ModuleType):
             return False
-        contents = object.__getattribute__(
-            module, "__dict__"
-        )  # `vars` would make a lazy module import itself
+        # `vars` would make a lazy module import itself.
+        contents = object.__getattribute__(module, "__dict__")
         if not isinstance(file := contents.get("__file__"), str):
             return all(str(folder).startswith(folders) for folder in contents.get("__path__") or ())
         loader = getattr(contents.get("__spec__"), "loader", None)
