@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import random
+import shutil
 import signal
 import sqlite3
 import time
@@ -114,15 +115,18 @@ def strike(project, runner, kind, dice):
 
 
 def withstand(project, command, faults, dice):
-    kind = draw(project, dice)
-    while faults:
+    """Returns how many faults are left, if the campaign has got to its end before them."""
+    kind, ended = draw(project, dice), False
+    while faults and not ended:
         begun = len(project.lines("begun"))
         runner = project.start_outlast(*command)
         if dice.random() < 0.8:
             wait_until(lambda: len(project.lines("begun")) > begun or runner.poll() is not None)  # noqa: B023
-        while faults and runner.poll() is None:
+        struck = time.monotonic()
+        # Hosts that go down again and again are left alone for a minute, but not by a new runner.
+        while faults and runner.poll() is None and time.monotonic() < struck + 6:
             if strike(project, runner, kind, dice):
-                faults, kind = faults - 1, draw(project, dice)
+                faults, kind, struck = faults - 1, draw(project, dice), time.monotonic()
             time.sleep(dice.uniform(0, 0.06))
         runner.terminate()
         ran = project.finish(runner)
@@ -133,6 +137,8 @@ def withstand(project, command, faults, dice):
         assert "Traceback" not in ran.out or "KeyboardInterrupt" in ran.out, ran
         with contextlib.closing(Reader.open(project.root / ".outlast/ledger.sqlite")) as ledger:
             ledger.check()
+        ended = ran.code == 1 and " cells: " in ran.out
+    return faults
 
 
 def is_detached(process):
@@ -166,7 +172,16 @@ def test_chaos(project, index, request):
     project.campaign(CAMPAIGN.replace("[jobs.use]", f"[jobs.use]\n{keys}") + SSH * (kind == "ssh"), slots=4)
     soaking = kind == "soak"
     command = ["soak"] if soaking else ["run", "--until-settled"]
-    withstand(project, command, FAULTS_PER_CAMPAIGN, random.Random(f"{SEED} {index}"))
+    faults, dice = FAULTS_PER_CAMPAIGN, random.Random(f"{SEED} {index}")
+    while faults:
+        faults = withstand(project, command, faults, dice)
+        finish_and_check(project, soaking)
+        shutil.rmtree(project.root / ".outlast")
+        for name in ("begun", "told"):
+            (project.root / name).unlink(missing_ok=True)
+
+
+def finish_and_check(project, soaking):
     project.sweep(1, "--until-settled")
     assert not project.leftovers()
     with contextlib.closing(Reader.open(project.root / ".outlast/ledger.sqlite")) as ledger:
