@@ -6,34 +6,43 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from benchmarks.measure import Row
-from benchmarks.suites import make_suite, outcomes, run_pytest
+from benchmarks.suites import make_suite, run_pytest
 
 PARTS = 4
 _SUITE = ["--pyargs", "networkx", "-p", "pytest-split", "-p", "outlast"]
-_SPLIT = [f"--splits={PARTS}", "--group={}"]
+_OURS = [f"--outlast-shard={{}}/{PARTS}", "--outlast-timings=before.xml", "--outlast-jobs=1"]
+# The peer only deals the tests. Its shards are weighed with the times from ours, so that noise hits both alike.
+_SPLIT = ["--setup-plan", f"--splits={PARTS}", "--group={}"]
 _CONTENDERS = {
-    "outlast": [f"--outlast-shard={{}}/{PARTS}", "--outlast-timings=before.xml", "--outlast-jobs=1"],
+    "outlast": _OURS,
     "pytest-split": _SPLIT,
     "its least_duration": [*_SPLIT, "--splitting-algorithm=least_duration"],
 }
 
 
+def _seconds(junit: Path) -> dict[str, float]:
+    cases = ElementTree.parse(junit).iter("testcase")
+    return {f"{case.get('classname')}::{case.get('name')}": float(case.get("time", 0)) for case in cases}
+
+
 def run(folder: Path) -> Iterator[Row]:
     suite = make_suite(folder / "networkx")
     run_pytest(suite, *_SUITE, "--junitxml=before.xml", "--store-durations", codes=(0, 1))
-    tests = outcomes(suite / "before.xml").keys()
-    times: dict[str, list[float]] = {name: [] for name in _CONTENDERS}
-    ours: set[str] = set()
-    for name, flags in _CONTENDERS.items():
-        for part in range(1, PARTS + 1):
-            run_pytest(
-                suite, *_SUITE, "--junitxml=part.xml", *(flag.format(part) for flag in flags), codes=(0, 1)
-            )
-            cases = ElementTree.parse(suite / "part.xml").iter("testcase")
-            times[name].append(sum(float(case.get("time", 0)) for case in cases))
-            ours |= outcomes(suite / "part.xml").keys() if name == "outlast" else set()
-    if ours != tests:
-        raise RuntimeError(f"the shards differ from the suite in {sorted(ours ^ tests)[:5]}")
+    tests = _seconds(suite / "before.xml").keys()
+
+    def shard(flags: list[str], part: int) -> dict[str, float]:
+        run_pytest(
+            suite, *_SUITE, "--junitxml=part.xml", *(flag.format(part) for flag in flags), codes=(0, 1)
+        )
+        return _seconds(suite / "part.xml")
+
+    shards = {name: [shard(flags, n + 1) for n in range(PARTS)] for name, flags in _CONTENDERS.items()}
+    ours = {test: seconds for part in shards["outlast"] for test, seconds in part.items()}
+    if ours.keys() != tests:
+        raise RuntimeError(f"the shards differ from the suite in {sorted(ours.keys() ^ tests)[:5]}")
+    times = {
+        name: [sum(ours.get(test, 0) for test in part) for part in parts] for name, parts in shards.items()
+    }
     slowest = {name: max(parts) / statistics.fmean(parts) for name, parts in times.items()}
     value = slowest.pop("outlast")
     peers = ", ".join(f"{name} {ratio:.2f}" for name, ratio in slowest.items())
