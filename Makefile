@@ -32,6 +32,9 @@ docs: $(VENV)/has-docs
 docs/commands.md: $(VENV)/has-test
 	"$(VENV)/bin/python" tests/docs/commands.py > $@
 
+docs/images/speed.svg: docs/benchmarks.md benchmarks/chart.py
+	"$(PYTHON)" benchmarks/chart.py > $@
+
 benchmarks: $(VENV)/has-test $(VENV)/has-benchmarks
 	"$(VENV)/bin/python" -m benchmarks $(ONLY)
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import sys
 
 import pytest
 
@@ -43,6 +44,13 @@ def test_the_manuals_first_page_lists_every_other():
 def test_the_page_of_commands_is_current():
     assert (REPOSITORY / "docs/commands.md").read_text("utf-8") == commands.page(), (
         "run `make docs/commands.md`"
+    )
+
+
+def test_the_chart_of_speeds_is_current(project):
+    drawn = project.run(sys.executable, str(REPOSITORY / "benchmarks/chart.py")).out
+    assert (REPOSITORY / "docs/images/speed.svg").read_text("utf-8") == drawn, (
+        "run `make docs/images/speed.svg`"
     )
 
 
