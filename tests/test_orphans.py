@@ -56,7 +56,8 @@ def without_subreaper(project):
 
 def kill_with_its_children(process):
     parent = psutil.Process(process.pid)
-    send([parent, *parent.children()], signal.SIGSTOP, signal.SIGKILL)
+    # The parent dies last, since its death would wake the children, and they would clear up.
+    send([*parent.children(), parent], signal.SIGSTOP, signal.SIGKILL)
     process.wait()
 
 
