@@ -94,6 +94,8 @@ def observe(suite, flags, again):
     seen = []
     for more in [[], ["--lf"]][: 1 + again]:
         ran = suite.pytest(*flags, *more)
+        if "in pytest_sessionfinish" in ran.out and not any("--outlast" in flag for flag in flags):
+            pytest.skip("plain pytest dies of a fixture's teardown, so there is nothing to compare with")
         cases = [
             (
                 case.get("classname"),
