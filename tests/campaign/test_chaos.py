@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import random
+import re
 import shutil
 import signal
 import sqlite3
@@ -23,6 +24,8 @@ SEED = os.environ.get("CHAOS_SEED", "0")
 KINDS = ("sweep", "soak", "interleaved", "ssh")
 FAULTS_PER_CAMPAIGN = min(100, math.ceil(FAULTS / len(KINDS)))
 SIGNALS = (signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1)
+# Nothing on a host watches the process that sshd starts: the login script with its job, and then the supervisor.
+UNWATCHED = re.compile(r"/login$|^sleep 0\.3$|^$|outlast\._remote\.supervisor")
 
 # Each command says when it begins, and leaves proof in its own folder only if it gets to its end.
 CAMPAIGN = """
@@ -100,8 +103,7 @@ def strike(project, runner, kind, dice):
         if not victims:
             return False
         victim = dice.choice(victims)
-        # Nothing on a host watches the process that sshd starts there.
-        unwatched = kind == "host" and "outlast._remote.supervisor" in " ".join(victim.cmdline())
+        unwatched = kind == "host" and bool(UNWATCHED.search(" ".join(victim.cmdline())))
         victim.send_signal(number)
         unwatched |= kind == "child" and victim.ppid() != main.pid  # the runner has just died
         print(f"{time.monotonic():.3f} {number.name} to {kind} {victim.pid}")
