@@ -42,6 +42,12 @@ def text_of(element):
     return ET.tostring(element).strip()
 
 
+@pytest.mark.parametrize(("written", "seconds"), [("1,234.5", 1234.5), ("0,5", 0.5), ("soon", 0)])
+def test_a_time_is_read_as_surefire_writes_it_in_any_locale(tmp_path, written, seconds):
+    root = merged(tmp_path, f'<testsuite><testcase time="{written}"/></testsuite>')
+    assert float(root.get("time")) == seconds
+
+
 def test_suites_are_copied_whole_under_true_totals(tmp_path):
     root = merged(tmp_path, SAMPLE, SAMPLE)
     assert (root.tag, totals(root), root.get("time")) == ("testsuites", [10, 2, 2, 2], "5.000")
@@ -68,7 +74,7 @@ def test_other_spellings_give_the_same_file(tmp_path, content):
 def test_nested_suites_count_each_testcase_once(tmp_path):
     root = merged(
         tmp_path,
-        """<testsuite name="outer"><testcase time="1"/><testsuite name="inner" time="1,5">
+        """<testsuite name="outer"><testcase time="1"/><testsuite name="inner" time="?">
            <testcase time="2"><failure/><failure/><error/></testcase></testsuite></testsuite>""",
     )
     assert [totals(each) for each in (root, *root.iter("testsuite"))] == [

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from outlast._report.merge import merge
@@ -48,3 +52,12 @@ def test_nothing_is_no_whole_suite_and_a_vast_gap_is_one_line(tmp_path):
     assert problems(tmp_path, shard(1, 999_999_999)) == [
         "shards 2/999999999 to 999999999/999999999 are missing"
     ]
+
+
+def test_a_missing_shard_fails_though_nobody_reads_the_message(tmp_path):
+    (tmp_path / "a.xml").write_text(shard(1))
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "w") as unread:
+        argv = [sys.executable, "-m", "outlast", "merge", "--check", "all.xml", "a.xml"]
+        assert subprocess.run(argv, cwd=tmp_path, stderr=unread, check=False).returncode == 1

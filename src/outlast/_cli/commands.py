@@ -3,8 +3,9 @@
 import contextlib
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -14,6 +15,8 @@ from outlast._system.errors import BadInput
 if TYPE_CHECKING:
     from outlast._campaign.config.campaign import Campaign
     from outlast._campaign.ui.console import Console
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _DEFAULT_FILE = Path("outlast.toml")
 _FILE_HELP = f"FILE is the campaign file: by default, {_DEFAULT_FILE}."
@@ -50,6 +53,10 @@ _select = click.option(
     metavar="GLOB",
     help="Only cells with such an id, where * and ? are special, or of this job.",
 )
+
+
+def _states(text: str) -> Callable[[F], F]:
+    return click.option("--state", "states", type=_FOLDER, multiple=True, metavar="DIR", help=text)
 
 
 def _load(file: Path, state: Path | None) -> "Campaign":
@@ -226,7 +233,7 @@ def soak(file: Path, state: Path | None, for_: str | None, html: Path | None, **
 
     Exits 0 if all that it ran passed, and otherwise 1.
     """
-    from outlast._campaign.commands.soak import Options, soak
+    from outlast._campaign.commands.soak.turns import Options, soak
 
     seconds = None if for_ is None else _duration("--duration", for_)
     campaign = _load(file, state)
@@ -269,14 +276,7 @@ def bisect(cell: str, file: Path, state: Path | None, **options: Any) -> int:
 @click.option("--junit", type=_PATH, metavar="PATH", help="Write a testcase for each cell.")
 @click.option("--csv", type=_PATH, metavar="PATH", help="Write a row for each attempt.")
 @click.option("--markdown", type=_PATH, metavar="PATH", help="Write a summary, as for $GITHUB_STEP_SUMMARY.")
-@click.option(
-    "--state",
-    "states",
-    type=_FOLDER,
-    multiple=True,
-    metavar="DIR",
-    help="Where the ledger is. Without FILE, it may be one of pytest's, or several of those.",
-)
+@_states("Where the ledger is. Without FILE, it may be one of pytest's, or several of those.")
 @_site
 def report(file: Path | None, states: tuple[Path, ...], **paths: Path | None) -> None:
     """Write HTML, JUnit, CSV or Markdown of a campaign, or of pytest runs.
@@ -297,14 +297,7 @@ def report(file: Path | None, states: tuple[Path, ...], **paths: Path | None) ->
 
 
 @outlast.command
-@click.option(
-    "--state",
-    "states",
-    type=_FOLDER,
-    multiple=True,
-    metavar="DIR",
-    help="A ledger's folder: by default, the one in pytest's cache. Repeat it to read several together.",
-)
+@_states("A ledger's folder: by default, the one in pytest's cache. Repeat it to read several together.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def flaky(states: tuple[Path, ...], as_json: bool) -> None:
     """List the pytest tests that are flaky, newly failing, slower or larger."""
@@ -351,11 +344,11 @@ def merge(output: Path, inputs: tuple[Path, ...], check: bool) -> int:
     from outlast._report.merge import merge as merge_files
 
     merged = merge_files(output, inputs, check)
-    # All on stderr, since OUT may be /dev/stdout.
-    for warning in merged.warnings:
-        click.echo(f"warning: {warning}", err=True)
     totals = ", ".join(f"{name} {merged.totals[name]}" for name in ("tests", "failures", "errors", "skipped"))
-    click.echo(f"{output}: files {merged.files}, {totals}", err=True)
-    for problem in merged.problems:
-        click.echo(f"error: {problem}", err=True)
+    lines = [f"warning: {warning}" for warning in merged.warnings]
+    lines.append(f"{output}: files {merged.files}, {totals}")
+    lines += [f"error: {problem}" for problem in merged.problems]
+    # On stderr, since OUT may be /dev/stdout. A reader that has gone must not cost the exit code.
+    with contextlib.suppress(BrokenPipeError):
+        click.echo("\n".join(lines), err=True)
     return int(bool(merged.problems))

@@ -15,12 +15,13 @@ def heading(title: str, counts: Mapping[str, int]) -> Iterator[str]:
     yield ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) + "\n"
 
 
-def listing(title: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Every field may hold users' text."""
+def listing(title: str, rows: Sequence[Sequence[str]], total: int = 0) -> Iterator[str]:
+    """Every field may hold users' text. `total` is for rows that have been cut short already."""
     if rows:
         yield f"### {title}\n"
         yield from (f"- {' '.join(code(field) for field in row if field)}" for row in rows[:MOST_ROWS])
-        yield f"- and {len(rows) - MOST_ROWS:,} more\n" if len(rows) > MOST_ROWS else ""
+        more = max(total, len(rows)) - MOST_ROWS
+        yield f"- and {more:,} more\n" if more > 0 else ""
 
 
 def folded(summary: str, text: str) -> str:

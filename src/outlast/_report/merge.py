@@ -1,32 +1,24 @@
 """Joins JUnit files. Whatever a suite or testcase holds is copied; only the totals are worked out anew."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError, tostring
-from xml.parsers.expat import errors as expat_errors
+from xml.etree.ElementTree import Element, tostring
 
-from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from outlast._report import shards
 from outlast._report.files import write_output, writing
+from outlast._system import junit_input
 from outlast._system.errors import BadInput
+from outlast._system.junit_input import SUITES, amount
 
 DEEPEST = 100  # levels of elements; writing recurses
 
 _TOTALS = ("tests", "failures", "errors", "skipped")
-_SUITES = ("testsuites", "testsuite")
 _OWN_HEAD = re.compile(rb'<\?xml .*\n<testsuites tests="\d+" failures="\d+" errors="\d+" skipped="\d+" time=')
-_CUT_OFF = (
-    expat_errors.XML_ERROR_NO_ELEMENTS,
-    expat_errors.XML_ERROR_UNCLOSED_TOKEN,
-    expat_errors.XML_ERROR_PARTIAL_CHAR,
-    expat_errors.XML_ERROR_UNCLOSED_CDATA_SECTION,
-)
 
 
 @dataclass
@@ -51,12 +43,11 @@ def merge(output: Path, inputs: Sequence[Path], check: bool = False) -> Merged:
     for path in _distinct(inputs):
         try:
             root = _read(path)
-        except BadInput as problem:
-            problems.append(str(problem))
+        except junit_input.Unusable as problem:
+            problems.append(f"{path}: {problem}")
             continue
         merged.files += 1
-        claims = (suite for suite in root.iter() if suite.tag in _SUITES)
-        claims_trouble = any(_amount(suite, "failures") or _amount(suite, "errors") for suite in claims)
+        claims_trouble = any(map(junit_input.claims_trouble, root.iter()))
         totals: Counter[str] = Counter()
         for suite in _suites(root, "".join(filter(str.isprintable, path.stem))):
             found.append(shards.find(path, suite))
@@ -66,7 +57,7 @@ def merge(output: Path, inputs: Sequence[Path], check: bool = False) -> Merged:
             # A carriage return written as it is would be read back as a line feed.
             pieces.append(tostring(suite, encoding="utf-8").replace(b"\r", b"&#13;"))
         if claims_trouble and not totals["failures"] + totals["errors"]:
-            merged.warnings.append(f"{path}: its totals claim failures or errors, but it records none")
+            merged.warnings.append(f"{path}: {junit_input.CLAIM_WITHOUT_RECORD}")
         merged.totals += totals
     if check:
         problems += shards.check(found)
@@ -105,19 +96,8 @@ def _distinct(paths: Iterable[Path]) -> list[Path]:
 
 
 def _read(path: Path) -> Element:
-    try:
+    with junit_input.reading():
         root: Element = fromstring(path.read_bytes())
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
-    except DefusedXmlException:
-        raise BadInput(f"{path}: declares XML entities, which are never expanded") from None
-    except ParseError as error:
-        cut_off = expat_errors.messages.get(error.code) in _CUT_OFF
-        fault = "is empty or cut off" if cut_off else "is not well-formed XML"
-        raise BadInput(f"{path}: {fault} ({error})") from None
-    except (LookupError, ValueError) as error:
-        raise BadInput(f"{path}: its encoding cannot be read ({error}); save it as UTF-8") from None
-
     namespace = root.tag[: root.tag.rfind("}") + 1]
     level = [root]
     for _ in range(DEEPEST):
@@ -125,11 +105,8 @@ def _read(path: Path) -> Element:
             element.tag = element.tag.removeprefix(namespace)
         level = [child for element in level for child in element]
     if level:
-        raise BadInput(f"{path}: its elements are nested more than {DEEPEST} deep")
-    if root.tag not in _SUITES:
-        raise BadInput(
-            f"{path}: is not a JUnit file: its root is <{root.tag:.60}>, not <testsuites> or <testsuite>"
-        )
+        raise junit_input.Unusable(f"its elements are nested more than {DEEPEST} deep")
+    junit_input.check_root(root.tag)
     return root
 
 
@@ -139,11 +116,11 @@ def _suites(element: Element, name: str) -> Iterator[Element]:
         yield element
         return
     loose = Element("testsuite", name=element.get("name") or name)
-    loose.extend(child for child in element if child.tag not in _SUITES)
+    loose.extend(child for child in element if child.tag not in SUITES)
     if len(loose):
         yield loose
     for child in element:
-        if child.tag in _SUITES:
+        if child.tag in SUITES:
             yield from _suites(child, name)
 
 
@@ -152,7 +129,7 @@ def _recount(element: Element) -> Counter[str]:
     tags = {child.tag for child in element}
     totals: Counter[str] = Counter()
     for child in element:
-        if child.tag == "testcase" or child.tag in _SUITES:
+        if child.tag == "testcase" or child.tag in SUITES:
             totals.update(_recount(child))
     # Some tools put the error of a suite that could not start in the suite itself.
     totals["failures"] += "failure" in tags
@@ -166,12 +143,4 @@ def _recount(element: Element) -> Counter[str]:
 
 
 def _seconds(element: Element) -> float:
-    return _amount(element, "time") or sum(_seconds(child) for child in element)
-
-
-def _amount(element: Element, attribute: str) -> float:
-    try:
-        amount = float(element.get(attribute, 0))
-    except ValueError:
-        return 0
-    return amount if 0 <= amount < math.inf else 0
+    return amount(element, "time") or sum(_seconds(child) for child in element)

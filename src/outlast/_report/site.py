@@ -14,13 +14,13 @@ import jinja2
 
 from outlast import __version__
 from outlast._campaign.state.history import moved_companions
-from outlast._campaign.state.words import counted, measure, number
+from outlast._campaign.state.words import measure, number
 from outlast._report import text
 from outlast._report.colours import coloured
 from outlast._report.files import PARTIAL, replace, writing
 from outlast._report.marks import MARKS
 from outlast._system.errors import BadInput
-from outlast._system.quantities import format_duration, format_size
+from outlast._system.quantities import counted, format_duration, format_size
 
 INDEX = "index.html"
 

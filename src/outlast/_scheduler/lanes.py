@@ -36,9 +36,8 @@ class Lane(Generic[T]):
         self.cost = 0.0
         self._heap: list[tuple[int, int, Unit[T]]] = []
         self._arrivals = count()
-        self._groups: dict[
-            Hashable, tuple[int, float]
-        ] = {}  # the units of each that are here, and their cost
+        # The units of each that are here, and their cost.
+        self._groups: dict[Hashable, tuple[int, float]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._heap)

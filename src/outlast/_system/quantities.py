@@ -1,4 +1,4 @@
-"""Sizes and durations, as users type and read them."""
+"""Counts, sizes and durations, as users type and read them."""
 
 import math
 import re
@@ -44,6 +44,10 @@ def parse_amount(value: float | str) -> float:
     if isinstance(value, bool) or not 0 <= amount < math.inf:
         raise ValueError(f"{value!r} is not an amount such as 2, 0.5 or 6GiB")
     return amount
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
 
 
 def format_size(size: float) -> str:

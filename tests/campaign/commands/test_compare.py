@@ -32,6 +32,7 @@ def test_along_an_axis(project):
     project.sweep()
     table = compared(project, *AXIS)
     assert [row["verdict"] for row in table["comparisons"]] == ["same", "worse", "better"] * 2
+    assert [row["moved"] for row in table["comparisons"]] == [False, True, True] * 2
     assert table["comparisons"][4]["base"] == "a[side=old,size=400]" and not table["warnings"]
     assert [mean["ratio"] for mean in table["geometric_means"]] == pytest.approx([1, 2, 0.5], rel=0.01)
     out = project.expect(1, *AXIS, "--fail-on-worse").out
@@ -49,6 +50,20 @@ def test_along_an_axis(project):
     project.edit(', unit = "ms"', "")
     assert "surely higher, but the metric has no `better`" in project.expect(0, *AXIS).out
     assert "give it better" in project.expect(2, *AXIS, "--fail-on-worse").out
+
+
+def test_a_metric_with_no_direction_that_leaves_zero_does_not_pass_the_gate(project):
+    project.campaign(
+        """
+        [jobs.a]
+        matrix.side = ["old", "new"]
+        repeats = 6
+        run = "if [ $side = old ]; then echo 0; else echo 5; fi"
+        metrics.leaks.pattern = '(.+)'
+        """
+    )
+    project.sweep()
+    assert "leaks has moved" in project.expect(2, *AXIS, "--fail-on-worse").out
 
 
 def test_what_may_mislead_is_said_and_a_crash_does_not_pass_the_gate(project):

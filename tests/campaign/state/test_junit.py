@@ -35,12 +35,12 @@ def test_each_frameworks_way_to_say_an_outcome(tmp_path, case, outcome):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("", "a.xml is not usable"),
-        ("<testsuite><testcase name='a'/>", "a.xml is not usable"),
-        ("<html/>", "begins with <html>"),
+        ("", "a.xml: is empty or cut off"),
+        ("<testsuite><testcase name='a'/>", "a.xml: is empty or cut off"),
+        ("<html/>", "its root is <html>"),
         ("<testsuite/>", "hold no test"),
         ("<testsuite errors='1'><testcase name='a'/></testsuite>", "claim failures"),
-        ("<?xml version='1.0' encoding='none'?><testsuite/>", "not usable"),
+        ("<?xml version='1.0' encoding='none'?><testsuite/>", "its encoding"),
         ("<!DOCTYPE a [<!ENTITY b 'c'>]><testsuite/>", "entities"),
     ],
 )

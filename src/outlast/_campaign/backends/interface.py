@@ -4,10 +4,11 @@ A sweep makes one back end per scheduler, whatever the number of partitions, and
 loop, which nothing may block. The sweep decides what starts when, so a back end never counts slots.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Literal, Protocol
+from typing import Literal, Protocol
 
 from outlast._campaign.config.spec import Partition
 from outlast._campaign.logs import SETUP_SUFFIX, Cap
@@ -111,9 +112,6 @@ class StillQueued(Exception):
 class Backend(Protocol):
     """Any exception but `StillQueued` stops the sweep with exit 4."""
 
-    # Whether commands go on when the runner dies. If not, `adopt` is never called.
-    outlives_runner: ClassVar[bool]
-
     def __init__(self, host: Host) -> None: ...
 
     def missing(self) -> str | None:
@@ -121,14 +119,6 @@ class Backend(Protocol):
 
     async def run(self, command: Command, report: Callable[[Progress], None]) -> Ending:
         """Run the command exactly once, and return when it is over and its log is whole."""
-
-    async def adopt(
-        self, command: Command, report: Callable[[Progress], None], job_id: str | None, since: float
-    ) -> Ending:
-        """Like `run`, for a command that a dead runner committed at `since` (`time.time()`).
-
-        `job_id` is None unless one was reported, so the command may or may not have been submitted.
-        """
 
     def cancel(self, token: str) -> None:
         """Make that command's `run` or `adopt` return within seconds, submitting nothing more.
@@ -138,3 +128,16 @@ class Backend(Protocol):
 
     async def close(self) -> None:
         """Called last, when no command is left."""
+
+
+class QueueBackend(ABC):
+    """A back end whose commands go on when the runner dies, as a batch system's do, is also one of these."""
+
+    @abstractmethod
+    async def adopt(
+        self, command: Command, report: Callable[[Progress], None], job_id: str | None, since: float
+    ) -> Ending:
+        """Like `run`, for a command that a dead runner committed at `since` (`time.time()`).
+
+        `job_id` is None unless one was reported, so the command may or may not have been submitted.
+        """

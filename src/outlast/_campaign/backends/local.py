@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar
 
 from outlast._campaign.backends.interface import Command, Ending, Progress, Usage
 from outlast._campaign.backends.supervisors import SupervisorDied, Supervisors
@@ -15,8 +14,6 @@ _GOVERNOR = Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
 
 
 class LocalBackend:
-    outlives_runner: ClassVar[bool] = False
-
     def __init__(self, supervisors: Supervisors) -> None:
         self._supervisors = supervisors
 
@@ -44,11 +41,6 @@ class LocalBackend:
             reason = f"timeout after {format_duration(command.timeout or 0)}"
         usage = Usage(system.nodename, *machine, system.release, load, *used)
         return Ending(outcome, reason, seconds, usage, status).of_part(part)
-
-    async def adopt(
-        self, command: Command, report: Callable[[Progress], None], job_id: str | None, since: float
-    ) -> Ending:
-        return Ending("lost", "its runner died")
 
     def cancel(self, token: str) -> None:
         self._supervisors.cancel(token)

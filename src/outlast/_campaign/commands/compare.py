@@ -73,7 +73,7 @@ def _gate(table: comparisons.Table) -> Exit:
     if any(row.verdict is Verdict.WORSE for row in table.comparisons):
         return Exit.FAILED
     for row in table.comparisons:
-        if row.better is None and row.ratio is not None and row.low is not None and row.note:
+        if row.moved and row.better is None:
             raise BadInput(
                 f'--fail-on-worse: {row.metric} has moved, so give it better = "higher" or "lower"'
             )

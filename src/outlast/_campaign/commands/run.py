@@ -38,11 +38,12 @@ from outlast._campaign.state.cell_state import (
 from outlast._campaign.state.loading import Loader
 from outlast._campaign.state.plan import Plan, make_plan
 from outlast._campaign.state.status import assess, split_open_attempts
-from outlast._campaign.state.words import counted, printable
+from outlast._campaign.state.words import printable
 from outlast._campaign.ui.console import Console
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder, commit_of, commits_of, make_revision
 from outlast._system.errors import BadInput, CampaignError, Exit, Stop
+from outlast._system.quantities import counted
 
 _QUICK_INPUTS = 64 << 20  # bytes that are read before anything starts
 _MOST_FAILURES = 100

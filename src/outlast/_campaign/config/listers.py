@@ -75,12 +75,8 @@ def read_values(path: str, most: int) -> list[str]:
     return values
 
 
-def _axes(job: Job) -> set[str]:
-    return {*job.matrix, *(axis for extra in job.include for axis in extra)}
-
-
 def _check_need(name: str, job: Job, need: Need, needed: Job) -> None:
-    for axis in needed.listed_axes.keys() & {*_axes(job), *need.where}:
+    for axis in needed.listed_axes.keys() & {*job.axes, *need.where}:
         raise Mistake(
             f"jobs.{name}.needs", f"cannot join on `{axis}`, which `{need.job}` takes from a command"
         )
@@ -96,7 +92,7 @@ def _check_listed(name: str, job: Job, spec: Spec, needs_listed: bool) -> str:
     if _names(job.partition, axis) or _names(job.build_partition, axis):
         raise Mistake(key, "comes from a command, so it cannot choose the partition")
     for need in job.needed:
-        if axis in _axes(spec.jobs[need.job]) and axis not in need.where:
+        if axis in spec.jobs[need.job].axes and axis not in need.where:
             raise Mistake(key, f"comes from a command, so it cannot be shared with `{need.job}`")
     return axis
 

@@ -172,7 +172,7 @@ def _check_axes(key: str, job: Job) -> None:
         for axis in match:
             if axis not in job.matrix:
                 raise Mistake(f"{key}.exclude[{index}]", f"unknown axis `{axis}`{nearest(axis, job.matrix)}")
-    axes = dict.fromkeys([*job.matrix, *(axis for extra in job.include for axis in extra)])
+    axes = job.axes
     if job.breaker and (axis := job.breaker.axis) not in axes:
         raise Mistake(f"{key}.breaker.axis", f"unknown axis `{axis}`{nearest(axis, axes)}")
     for axis in (charted := [*filter(None, [job.chart.x]), *listed(job.chart.series)]):

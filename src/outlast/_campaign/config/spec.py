@@ -134,6 +134,9 @@ class Metric(Table):
             return "lower"
         return "higher" if RATE_UNIT.fullmatch(self.unit) else None
 
+    def is_worse(self, old: float, new: float) -> bool:
+        return self.direction == ("lower" if new > old else "higher")
+
     @property
     def bounds(self) -> tuple[float, float]:
         reference = self.reference or 0.0
@@ -247,6 +250,11 @@ class Job(Table):
     def passes_wanted(self) -> int:
         """At least."""
         return self.repeats if self.run else 1
+
+    @property
+    def axes(self) -> list[str]:
+        """Those of the matrix, and those that only `include` has."""
+        return list(dict.fromkeys([*self.matrix, *(axis for extra in self.include for axis in extra)]))
 
     @property
     def listed_axes(self) -> dict[str, Listed]:

@@ -18,7 +18,7 @@ import msgspec
 import psutil
 
 from outlast._campaign import logs
-from outlast._campaign.backends.interface import Backend, Command, Ending, Progress, StillQueued
+from outlast._campaign.backends.interface import Backend, Command, Ending, Progress, QueueBackend, StillQueued
 from outlast._campaign.backends.registry import Backends
 from outlast._campaign.config import listers
 from outlast._campaign.config.campaign import Campaign
@@ -84,7 +84,7 @@ class Attempts:
             return attempt
         except BaseException:
             # A job that outlives the runner stays open, and the next sweep learns its result.
-            if not (submitted and backend.outlives_runner):
+            if not (submitted and _outlives_runner(backend)):
                 attempt.outcome = "cancelled"
                 self._ledger.save(attempt)
             raise
@@ -121,7 +121,7 @@ class Attempts:
             task.cancel()
             return
         backend, token, attempt = self._commands[task]
-        if backend.outlives_runner:
+        if _outlives_runner(backend):
             attempt.reason = _BEING_CANCELLED
             self._ledger.save(attempt)
         backend.cancel(token)
@@ -144,7 +144,7 @@ class Attempts:
             rung=rung,
             partition=partition,
             started=time.time(),
-            token=f"outlast-{uuid.uuid4().hex}" if self._backends.of(partition).outlives_runner else None,
+            token=f"outlast-{uuid.uuid4().hex}" if _outlives_runner(self._backends.of(partition)) else None,
         )
         state.folder = {Stage.BUILD: Folder.OPEN, Stage.RUN: Folder.READY}.get(stage, Folder.CLEANING)
         if stage is Stage.CLEANUP:
@@ -193,6 +193,7 @@ class Attempts:
         self._commands[task] = (backend, command.token, attempt)
         try:
             if adopt:
+                assert isinstance(backend, QueueBackend)
                 ending = await backend.adopt(command, report, attempt.job_id, attempt.started)
             else:
                 ending = await backend.run(command, report)
@@ -204,7 +205,7 @@ class Attempts:
             del self._commands[task]
         # A service manager signals every process at once, so commands may die of the stop itself.
         stopping = self._tasks.stopping
-        died_of_stop = stopping and not backend.outlives_runner and ending.outcome == "failed"
+        died_of_stop = stopping and not _outlives_runner(backend) and ending.outcome == "failed"
         was_cancelled = ending.outcome == "lost" and (attempt.reason == _BEING_CANCELLED or stopping)
         return Ending("cancelled", None, ending.seconds) if died_of_stop or was_cancelled else ending
 
@@ -326,6 +327,10 @@ class Attempts:
             if not told:
                 self._emit(Noted(f"{work.cell.id} waits for an idle machine: {busy:.1f} cores are busy"))
                 told = True
+
+
+def _outlives_runner(backend: Backend) -> bool:
+    return isinstance(backend, QueueBackend)
 
 
 @contextlib.contextmanager

@@ -21,9 +21,8 @@ class Rotation:
     _cells: Sequence[Cell]
     _resume_at: Place | None
     _pools: Mapping[str, model.Pool]
-    _begin: Callable[
-        [Cell, int], None
-    ]  # gets each cell whose turn has come, and a number that grows with each
+    # Gets each cell whose turn has come, and a number that grows with each.
+    _begin: Callable[[Cell, int], None]
     _turns_left: int | None
     _rounds: int | None
     _taken: Mapping[str, int]  # by cell id: turns from before the cells were listed anew

@@ -16,9 +16,9 @@ from outlast._campaign.state.cell_state import samples_of
 from outlast._campaign.state.loading import latest_set
 from outlast._campaign.state.readings import built_in
 from outlast._campaign.state.status import CellStatus, Status
-from outlast._campaign.state.words import counted
 from outlast._ledger.campaign.rows import Machine, commit_of
 from outlast._system.errors import BadInput
+from outlast._system.quantities import counted
 
 
 class Pair(NamedTuple):
@@ -44,6 +44,7 @@ class Comparison(Struct):
     ratio: float | None = None
     low: float | None = None
     high: float | None = None
+    moved: bool = False
     note: str | None = None
 
 
@@ -175,10 +176,10 @@ def _comparison(
         return row
     found = estimate(old, new, risk)
     row.ratio, row.low, row.high = (each if math.isfinite(each) else None for each in found)
-    row.verdict = found.verdict(row.better, row.threshold)
+    row.verdict, row.moved = found.verdict(row.better, row.threshold), found.moved(row.threshold)
     if min(len(old), len(new)) < FEWEST:
         row.low, row.note = None, f"fewer than {FEWEST} samples"
-    elif row.better is None and found.moved(row.threshold):
+    elif row.better is None and row.moved:
         row.note = f"surely {'higher' if found.ratio > 1 else 'lower'}, but the metric has no `better`"
     return row
 

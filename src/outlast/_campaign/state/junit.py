@@ -3,17 +3,17 @@
 # ruff: noqa: PTH113, PTH118, PTH207 (a supervisor does not load pathlib)
 
 import glob
-import math
 import os
 from collections.abc import Iterator, Sequence
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element
 
-from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
+
+from outlast._system import junit_input
+from outlast._system.junit_input import SUITES, amount
 
 Case = tuple[str, str, str, float, str]  # as `TestCase` has them
 
-_SUITES = ("testsuites", "testsuite")
 _TROUBLE = ("failure", "error")
 _LONGEST = 1000  # characters of a name or a message
 
@@ -30,13 +30,10 @@ def read(folder: str, globs: Sequence[str]) -> tuple[str | None, list[Case]]:
         names |= dict.fromkeys(files)
     for name in names:
         try:
-            cases += list(_cases(os.path.join(folder, name)))
-        except OSError as error:
-            problems.append(f"{name} cannot be read: {error.strerror}")
-        except DefusedXmlException:
-            problems.append(f"{name} declares XML entities, which are never expanded")
-        except (ParseError, LookupError, ValueError) as error:  # the last two for an encoding, too
-            problems.append(f"{name} is not usable JUnit XML: {error}")
+            with junit_input.reading():
+                cases += list(_cases(os.path.join(folder, name)))
+        except junit_input.Unusable as problem:
+            problems.append(f"{name}: {problem}")
     if not cases:
         problems.append("its JUnit files hold no test")
     return next(iter(problems), None), cases
@@ -49,19 +46,17 @@ def _cases(path: str) -> Iterator[Case]:
     for event, element in iterparse(path, events=("start", "end")):
         element.tag = tag = element.tag.rpartition("}")[2]
         if event == "start":
-            if not above and tag not in _SUITES:
-                raise ValueError(f"it begins with <{tag:.50}>")
+            if not above:
+                junit_input.check_root(tag)
             above.append(element)
             continue
         above.pop()
         if tag == "testcase":
             case = _case(element, above[-1].get("name", ""))
-        elif tag in _TROUBLE and above[-1].tag in _SUITES:  # outside any test
+        elif tag in _TROUBLE and above[-1].tag in SUITES:  # outside any test
             case = ("", above[-1].get("name", "")[:_LONGEST] or "the suite", "failed", 0.0, _message(element))
         else:
-            claims_trouble |= tag in _SUITES and any(
-                _number(element, kind) for kind in ("failures", "errors")
-            )
+            claims_trouble |= junit_input.claims_trouble(element)
             if tag.startswith("system-"):
                 element.clear()
             continue
@@ -69,7 +64,7 @@ def _cases(path: str) -> Iterator[Case]:
         element.clear()
         yield case
     if claims_trouble and not has_trouble:
-        raise ValueError("its totals claim failures or errors, but it records none")
+        raise junit_input.Unusable(junit_input.CLAIM_WITHOUT_RECORD)
 
 
 def _case(element: Element, suite: str) -> Case:
@@ -86,16 +81,8 @@ def _case(element: Element, suite: str) -> Case:
     else:
         outcome, message = "skipped" if status in ("notrun", "disabled") else "passed", ""
     names = (element.get("classname") or suite)[:_LONGEST], element.get("name", "")[:_LONGEST]
-    return *names, outcome, _number(element, "time"), message
+    return *names, outcome, amount(element, "time"), message
 
 
 def _message(element: Element) -> str:
     return (element.get("message") or element.text or "").strip()[:_LONGEST]
-
-
-def _number(element: Element, name: str) -> float:
-    try:
-        number = float(element.get(name, "").replace(",", ""))  # Surefire writes 1,234.5
-    except ValueError:
-        return 0.0
-    return number if 0 <= number < math.inf else 0.0

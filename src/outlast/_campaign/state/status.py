@@ -16,7 +16,7 @@ from outlast._campaign.config.needs import blockers
 from outlast._campaign.state import cell_state, steps
 from outlast._campaign.state.cell_state import State, has_passed
 from outlast._campaign.state.loading import Loader
-from outlast._campaign.state.words import counted, describe_job, on_rung, spread
+from outlast._campaign.state.words import describe_job, on_rung, spread
 from outlast._ledger.campaign import locks
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import (
@@ -29,6 +29,7 @@ from outlast._ledger.campaign.rows import (
     TestCase,
     commit_of,
 )
+from outlast._system.quantities import counted
 
 _UNKNOWN = Machine(0, "", "", "", "")
 
@@ -207,9 +208,8 @@ class Status:
         edited = attempt.definition != self.fingerprints.definition(cell)[0]
         if edited and self.fingerprints.is_current(cell, attempt):
             attempt = self.loader.readings.today(cell, attempt)
-        if (
-            attempt.id == stored.attempt and stored.reason and attempt.outcome == "passed"
-        ):  # its set has failed
+        # The attempt passed, but its set of repeats has failed.
+        if attempt.id == stored.attempt and stored.reason and attempt.outcome == "passed":
             return replace(attempt, outcome="failed", reason=stored.reason, final=True)
         return attempt
 

@@ -60,7 +60,7 @@ def ratio_of(change: Change) -> float:
 
 def is_for_the_worse(cell: Cell, change: Change) -> bool:
     metric = cell.spec.metric(change.metric)
-    return bool(metric and metric.direction == ("lower" if change.new > change.old else "higher"))
+    return bool(metric and metric.is_worse(change.old, change.new))
 
 
 def describe(cell: Cell, change: Change, bisections: Sequence[Bisection] = ()) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from outlast._campaign.config.spec import RATE_UNIT, SIZE_UNIT, TIME_UNIT, Metric
 from outlast._ledger.campaign.rows import Attempt, TestCase
+from outlast._system.quantities import counted
 
 SPREAD = "Values are medians, ± the standard deviation of their n samples as a share of the mean."
 
@@ -54,10 +55,6 @@ def change(ratio: float, metric: Metric) -> str:
         word = "better" if higher == (metric.direction == "higher") else "worse"
     size = abs(ratio - 1)
     return f"{size:.{int(size < 0.095)}%} {word}" if size < 1e4 else f"far {word}"
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
 
 
 def failed_tests(cases: Sequence[TestCase]) -> str | None:

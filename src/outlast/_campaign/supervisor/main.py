@@ -47,13 +47,11 @@ class Supervisor:
         os.close(socket)
         self._environment = dict(os.environ)
         self._reaper = Reaper()
-        self._guards = [
-            GroupGuard() for _ in range(3)
-        ]  # in turns, since a setup, a run and a teardown may overlap
+        # In turns, since a setup, a run and a teardown may overlap.
+        self._guards = [GroupGuard() for _ in range(3)]
         self._logs: list[Log] = []
-        self._mark: str | None = (
-            None  # by which the command's orphans are known, where they cannot be adopted
-        )
+        # By which the command's orphans are known, where they cannot be adopted.
+        self._mark: str | None = None
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._leave)
         for number in (signal.SIGQUIT, signal.SIGTSTP):

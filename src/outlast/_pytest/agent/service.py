@@ -14,6 +14,7 @@ from outlast._pytest.ipc.messages import StopKind, StopRequest
 from outlast._pytest.main import events as ev
 from outlast._pytest.main.collect import markers
 from outlast._pytest.main.collect.collection import Collection
+from outlast._pytest.main.context import Context
 from outlast._pytest.main.local import ThisMachine
 from outlast._pytest.main.machines import messages as m
 from outlast._pytest.main.model import Attempt
@@ -68,7 +69,9 @@ class Service:
         self._told = Stop.NONE
         nodes = _AgentNodes(session, line, invocation)
         self._machine = ThisMachine(
-            session, settings, collection, self._adapters, nodes, events, line.interrupts, self._must_stop
+            Context(
+                session, settings, collection, self._adapters, nodes, events, line.interrupts, self._must_stop
+            )
         )
         for kind in (ev.WorkerStarted, ev.RetryStarted, ev.ErrorOutsideTests, ev.ProcessLeaked, ev.Notice):
             events.on(kind, line.post)

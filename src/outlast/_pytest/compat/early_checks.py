@@ -67,9 +67,8 @@ class EarlyChecks:
         self._patch.undo()
 
     def _note(self, frame: FrameType) -> None:
-        while (
-            frame.f_back and frame.f_globals.get("__name__") == "xdist.plugin"
-        ):  # `is_xdist_worker` and its like
+        # Past `is_xdist_worker` and its like, to their caller.
+        while frame.f_back and frame.f_globals.get("__name__") == "xdist.plugin":
             frame = frame.f_back
         module = str(frame.f_globals.get("__name__"))
         if module.partition(".")[0] not in KNOWN:

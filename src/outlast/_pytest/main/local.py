@@ -4,23 +4,17 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import pytest
-
 from outlast._ledger.history import Known
-from outlast._pytest.compat.plugins import Adapter
-from outlast._pytest.compat.xdist_nodes import Nodes
 from outlast._pytest.ipc.channel import FAILURE_ENDS_WORKER, FRESH, GROUP_GOES_ON, INDEX_SHIFT
 from outlast._pytest.ipc.messages import Recycling, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.main import events as ev
-from outlast._pytest.main.collect.collection import Collection
-from outlast._pytest.main.interrupts import Interrupts
+from outlast._pytest.main.context import Context
 from outlast._pytest.main.model import Attempt, Finding, Test
 from outlast._pytest.main.schedule import plan
 from outlast._pytest.main.schedule.controller import Controller
-from outlast._pytest.main.schedule.executor import Executor, Stop
+from outlast._pytest.main.schedule.executor import Executor
 from outlast._pytest.main.schedule.memory import MemoryPressure
-from outlast._pytest.main.settings import Settings
 from outlast._pytest.main.workers.devices import LocalDevices
 from outlast._pytest.main.workers.executor import LocalExecutor, Policy
 from outlast._pytest.main.workers.launcher import Launcher
@@ -30,46 +24,28 @@ from outlast._scheduler.model import Lease, Pool, Unit
 
 
 class ThisMachine:
-    def __init__(
-        self,
-        session: pytest.Session,
-        settings: Settings,
-        collection: Collection,
-        adapters: Sequence[Adapter],
-        nodes: Nodes,
-        events: ev.Events,
-        interrupts: Interrupts,
-        must_stop: Callable[[], Stop],
-    ) -> None:
-        self._session, self._settings, self._collection = session, settings, collection
-        self._adapters, self._nodes, self._events = adapters, nodes, events
-        self._interrupts, self._must_stop = interrupts, must_stop
-        self._devices = LocalDevices(settings.devices, events.emit)
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._devices = LocalDevices(context.settings.devices, context.events.emit)
 
     def plan(self, tests: list[Test], known: Mapping[str, Known], may_reorder: bool) -> list[Unit[Test]]:
         devices = self._devices
         devices.find()
-        settings = self._settings = dataclasses.replace(self._settings, devices=devices.dealt)
+        settings = dataclasses.replace(self._context.settings, devices=devices.dealt)
+        self._context = self._context._replace(settings=settings)
         self.jobs = 1 if settings.stepwise else plan.count_workers(settings, len(tests), devices.found)
         self._plan = plan.make_plan(tests, settings, self.jobs, known, may_reorder, devices.found)
         self._items = [test.item for test in tests]
-        self._nodes.set_up(self.jobs)
+        self._context.nodes.set_up(self.jobs)
         return self._plan.units
 
     @contextlib.contextmanager
     def started(self, earlier_workers: int) -> Iterator[Scratch | None]:
-        self._launcher = Launcher(self._session, self._settings, self._nodes, self.jobs, earlier_workers)
-        with worker_pool(
-            self._session,
-            self._settings,
-            self._collection,
-            self._items,
-            self.jobs,
-            self._launcher,
-            self._adapters,
-            self._interrupts,
-            self._events,
-        ) as self.pool:
+        context = self._context
+        self._launcher = Launcher(
+            context.session, context.settings, context.nodes, self.jobs, earlier_workers
+        )
+        with worker_pool(context, self._items, self.jobs, self._launcher) as self.pool:
             yield self.pool.scratch
 
     @property
@@ -86,7 +62,7 @@ class ThisMachine:
         wrap: Callable[[Executor], Executor] = lambda executor: executor,
     ) -> None:
         """An agent passes no units, and `wrap`s the executor in one that adds them as they come."""
-        settings, the_plan = self._settings, self._plan
+        settings, the_plan = self._context.settings, self._plan
 
         def spec(lease: Lease[Test]) -> WorkerSpec:
             when = "failure" if lease.quiet and settings.recycle == "never" else settings.recycle
@@ -108,8 +84,8 @@ class ThisMachine:
             wrap(LocalExecutor(self.pool, Policy(spec, entry, fresh_retries=settings.diagnose), watch)),
             the_plan.pool,
             emit,
-            self._must_stop,
-            MemoryPressure(self._events).is_short if the_plan.pool.slots > 1 else bool,
+            self._context.must_stop,
+            MemoryPressure(self._context.events).is_short if the_plan.pool.slots > 1 else bool,
             settings.retry_at_once,
             settings.limits.retries_in_all,
         ).run(units)
@@ -122,13 +98,13 @@ class ThisMachine:
             if isinstance(event, ev.AttemptEnded):
                 attempts.extend([event.attempt] * event.final)
             elif not isinstance(event, ev.TestSettled):
-                self._events.emit(event)
+                self._context.events.emit(event)
 
         policy = Policy(
             lambda _: self._launcher.spec(0, Recycling("never")), lambda test: test.index << INDEX_SHIFT, True
         )
         units = [Unit(test, rank, group=test.group) for rank, test in enumerate(tests)]
-        Controller(LocalExecutor(self.pool, policy), Pool(1), emit, self._must_stop).run(units)
+        Controller(LocalExecutor(self.pool, policy), Pool(1), emit, self._context.must_stop).run(units)
         return attempts
 
     def explain(
@@ -136,8 +112,8 @@ class ThisMachine:
     ) -> Iterator[tuple[Test, Finding]]:
         from outlast._pytest.main.diagnose.experiments import Diagnosis
 
-        budget = self._settings.diagnose_budget
-        diagnosis = Diagnosis(self.pool, self._launcher, self._interrupts, attempts, budget)
+        budget = self._context.settings.diagnose_budget
+        diagnosis = Diagnosis(self.pool, self._launcher, self._context.interrupts, attempts, budget)
         for done, own in enumerate(failures):
             yield own[0].test, diagnosis.explain(own, len(failures) - done)
 

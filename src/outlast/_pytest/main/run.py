@@ -18,6 +18,7 @@ from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.main import events as ev
 from outlast._pytest.main.collect import markers, shared_fixtures
 from outlast._pytest.main.collect.collection import Collection
+from outlast._pytest.main.context import Context
 from outlast._pytest.main.diagnose import reproduce
 from outlast._pytest.main.history.recorder import Recorder
 from outlast._pytest.main.history.resume import Resumed, Resumer
@@ -36,6 +37,7 @@ from outlast._pytest.main.schedule.groups import GroupSkips
 from outlast._pytest.main.settings import Settings
 from outlast._pytest.main.stopping import StopReasons
 from outlast._scheduler.model import Unit
+from outlast._system.quantities import counted
 
 if TYPE_CHECKING:
     from outlast._pytest.main.machines.launch import Launched
@@ -100,14 +102,14 @@ class Run:
     def go(self, launched: "Launched | None") -> None:
         """`launched` are the agents, if the tests are to run on other machines."""
         parts = (self._session, self._settings, self._collection, self._adapters, self._nodes, self._events)
-        stopping = (self._interrupts, self._stop_reasons.must_stop)
+        context = Context(*parts, self._interrupts, self._stop_reasons.must_stop)
         machines: Machines
         if launched:
             from outlast._pytest.main.machines.remote import RemoteMachines
 
-            machines = RemoteMachines(launched, self._tests, *parts, *stopping)
+            machines = RemoteMachines(context, launched, self._tests)
         else:
-            machines = ThisMachine(*parts, *stopping)
+            machines = ThisMachine(context)
         with contextlib.closing(machines):
             self._go(machines)
 
@@ -196,7 +198,7 @@ class Run:
 
     def _diagnose(self, machines: Machines) -> None:
         failed, flaky = self._results.failed_at_first, self._results.flaky
-        self._events.emit(ev.Notice(f"diagnosing {len(failed)} failure{'s' * (len(failed) > 1)}"))
+        self._events.emit(ev.Notice(f"diagnosing {counted(len(failed), 'failure')}"))
         # Those that need experiments come last, and share the time among themselves.
         failures = [failed[test] for test in sorted(failed, key=flaky.__contains__)]
         for test, finding in machines.explain(failures, self._attempts):

@@ -89,9 +89,8 @@ class DeviceMeter:
         self._row, self._requests = scratch.row(slot), scratch.folder / SAMPLE_REQUESTS
         self._held = self._cost = 0.0
         self._unanswered = 0.0  # when it last asked in vain
-        self._fresh: bool | None = (
-            None  # whether this test got a sample of its own; None until that is decided
-        )
+        # Whether this test got a sample of its own; None until that is decided.
+        self._fresh: bool | None = None
 
     def is_over_limit(self) -> bool:
         return (

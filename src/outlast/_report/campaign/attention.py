@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.steps import is_for_the_worse
-from outlast._campaign.state.words import counted
 from outlast._ledger.campaign.rows import Stage
 from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.results import Record, Results
 from outlast._report.marks import MARKS, Mark, outcome_mark
+from outlast._system.quantities import counted
 
 _WORST_FIRST = ("spent", "failed", "running", "pending", "flaky", "late", "noisy", "unfinished")
 

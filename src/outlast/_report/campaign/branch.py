@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from outlast._ledger.campaign.rows import commit_of
 from outlast._report.campaign.commits import Commit
 from outlast._report.campaign.history import History
 from outlast._report.campaign.periods import Period
@@ -28,7 +29,7 @@ def rows(history: History) -> list[Row]:
         for entry in entries:
             marks[entry.period][entry.mark] += 1
     tested = {period.name for period in periods}
-    tried = {each.revision.partition(" ")[0] for each in history.results.attempts if each.trial}
+    tried = {commit_of(each.revision) for each in history.results.attempts if each.trial}
 
     def untested(found: list[Commit]) -> list[Row]:
         found = [each for each in found if each.hash not in tested]

@@ -28,7 +28,7 @@ class Change(NamedTuple):
 
     @property
     def is_worse(self) -> bool:
-        return self.metric.direction == ("lower" if self.new > self.old else "higher")
+        return self.metric.is_worse(self.old, self.new)
 
     @property
     def mark(self) -> Mark:

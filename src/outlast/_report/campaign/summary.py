@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from outlast._analysis.intervals import Verdict
 from outlast._campaign.state import tables
-from outlast._campaign.state.words import counted
 from outlast._report import markdown
 from outlast._report.campaign import logs
 from outlast._report.campaign.attention import concerns
@@ -12,6 +11,7 @@ from outlast._report.campaign.changes import changes
 from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.results import Record, Results
 from outlast._report.text import end_of_log
+from outlast._system.quantities import counted
 
 
 def lines(results: Results) -> Iterator[str]:
@@ -44,7 +44,7 @@ def lines(results: Results) -> Iterator[str]:
         )
         for each in moved[: markdown.MOST_ROWS]
     ]
-    yield from markdown.listing("Changes in metrics", rows + [()] * (len(moved) - len(rows)))
+    yield from markdown.listing("Changes in metrics", rows, len(moved))
     for job, (axis, base, table) in list(results.verdicts.items())[: markdown.MOST_ROWS]:
         differing = [row for row in table.comparisons if row.verdict in (Verdict.WORSE, Verdict.BETTER)]
         title = f"{tables.code(f'{job} against {axis}={base}')}: {tables.tally(table)}"

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from outlast._campaign.state.words import counted
 from outlast._ledger.history import FILE_NAME, AttemptRow, History, RunRow
 from outlast._system.errors import BadInput
+from outlast._system.quantities import counted
 
 STATES = ("passed", "flaky", "failed", "crashed", "timeout", "skipped", "cancelled", "quarantined")
 FAILING = ("failed", "crashed", "timeout")
@@ -91,9 +91,8 @@ class Runs:
 
     def __init__(self, folders: Sequence[Path]) -> None:
         found: dict[tuple[float, str], Run] = {}
-        self.latest: list[
-            Run
-        ] = []  # of each ledger, since each machine may have run its own part of the suite
+        # Of each ledger, since each machine may have run its own part of the suite.
+        self.latest: list[Run] = []
         for folder, name in _named(folders).items():
             history = History(folder, write=False)
             with contextlib.closing(history.connection):

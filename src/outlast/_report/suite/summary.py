@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from outlast._campaign.state.tables import code
-from outlast._campaign.state.words import counted
 from outlast._report import markdown
 from outlast._report.suite.flaky import sections
 from outlast._report.suite.problems import problems
 from outlast._report.suite.runs import Runs
 from outlast._report.suite.trends import Trends
+from outlast._system.quantities import counted
 
 _NAMED = 5  # tests of one problem
 

@@ -45,9 +45,8 @@ class Timeline(NamedTuple):
     lanes: list[Lane]
     ticks: list[tuple[float, float]]  # percent, and seconds
     paused: float  # seconds that were cut out
-    listed: list[
-        tuple[float, AttemptRow]
-    ]  # with their starts: the failures and retries, and then the longest
+    # With their starts: the failures and retries, and then the longest.
+    listed: list[tuple[float, AttemptRow]]
 
     @property
     def replacements(self) -> int:

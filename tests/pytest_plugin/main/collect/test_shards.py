@@ -47,7 +47,7 @@ def test_timings_as_tools_write_them(tmp_path, encoding):
     [
         (None, "No such file"),
         ("", "cut off"),
-        ('{"test_a": 1}', "not XML"),
+        ('{"test_a": 1}', "not well-formed XML"),
         ("<coverage/>", "its root is <coverage>"),
         ('<!DOCTYPE a [<!ENTITY b "c">]><testsuite/>', "entities"),
         ('<?xml version="1.0" encoding="nothing"?><testsuite/>', "encoding"),

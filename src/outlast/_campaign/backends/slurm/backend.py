@@ -4,9 +4,8 @@ import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar
 
-from outlast._campaign.backends.interface import Command, Ending, Host, Progress
+from outlast._campaign.backends.interface import Command, Ending, Host, Progress, QueueBackend
 from outlast._campaign.backends.slurm import dialect
 from outlast._campaign.backends.slurm.cluster import Cluster, Pace
 from outlast._campaign.backends.slurm.job import Job
@@ -15,9 +14,7 @@ from outlast._system.quantities import parse_duration
 _GRACE = "OUTLAST_SLURM_GRACE"
 
 
-class SlurmBackend:
-    outlives_runner: ClassVar[bool] = True
-
+class SlurmBackend(QueueBackend):
     def __init__(self, host: Host, pace: Pace | None = None) -> None:
         self._host = host
         self._pace = pace

@@ -69,7 +69,7 @@ class Job:
 
     async def _see_through(self) -> Ending:
         submitted = self._id is not None or (self._may_exist and await self._is_there())
-        if not submitted and not self._command.argv:
+        if not submitted and not self._command.argv:  # it was adopted only to be cancelled
             return _CANCELLED
         if not submitted and (refusal := await self._submit()):
             return refusal

@@ -2,15 +2,12 @@
 
 import shutil
 from collections.abc import Callable
-from typing import ClassVar
 
 from outlast._campaign.backends.interface import Command, Ending, Host, Progress
 from outlast._campaign.backends.ssh.hosts import Hosts
 
 
 class SshBackend:
-    outlives_runner: ClassVar[bool] = False
-
     def __init__(self, host: Host) -> None:
         self._runner = host
         self._partitions: dict[int, Hosts] = {}  # by the `id` of each
@@ -22,11 +19,6 @@ class SshBackend:
         if (key := id(command.partition)) not in self._partitions:
             self._partitions[key] = Hosts(command.partition, self._runner)
         return await self._partitions[key].run(command, report)
-
-    async def adopt(
-        self, command: Command, report: Callable[[Progress], None], job_id: str | None, since: float
-    ) -> Ending:
-        return Ending("lost", "its runner died")
 
     def cancel(self, token: str) -> None:
         for hosts in self._partitions.values():

@@ -13,6 +13,7 @@ from coverage.numbits import numbits_to_nums
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.ipc.messages import WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
+from outlast._system.quantities import counted
 
 
 class Coverage(Adapter):
@@ -75,9 +76,7 @@ class Coverage(Adapter):
     def finish(self, whole: bool) -> str | None:
         if not self._lost:
             return None
-        return (
-            f"coverage may lack the last lines run by {self._lost} worker{'s' * (self._lost > 1)} that died"
-        )
+        return f"coverage may lack the last lines run by {counted(self._lost, 'worker')} that died"
 
     def spawned(self, data: Any) -> None:
         # Without this, pytest-cov would erase what the other processes have saved.

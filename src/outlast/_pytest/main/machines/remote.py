@@ -7,16 +7,11 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import pytest
-
 from outlast._ledger.history import Known
-from outlast._pytest.compat.plugins import Adapter
-from outlast._pytest.compat.xdist_nodes import Nodes
 from outlast._pytest.ipc.messages import StopRequest
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.main import events as ev
-from outlast._pytest.main.collect.collection import Collection
-from outlast._pytest.main.interrupts import Interrupts
+from outlast._pytest.main.context import Context
 from outlast._pytest.main.machines import messages as m
 from outlast._pytest.main.machines.executor import PATIENCE, RemoteExecutor
 from outlast._pytest.main.machines.launch import Launched, flags_for
@@ -24,11 +19,10 @@ from outlast._pytest.main.machines.pool import MachinePool, MachineProxy, News, 
 from outlast._pytest.main.model import Attempt, Finding, Test
 from outlast._pytest.main.schedule import plan
 from outlast._pytest.main.schedule.controller import Controller
-from outlast._pytest.main.schedule.executor import Stop
-from outlast._pytest.main.settings import Settings
 from outlast._scheduler.dealer import Dealer
 from outlast._scheduler.model import Unit
 from outlast._system import debug_log
+from outlast._system.quantities import counted
 
 # For a machine that is still collecting when the work is done. It may have found tests that nobody has run.
 _TIME_TO_CATCH_UP = 3.0
@@ -36,35 +30,20 @@ _TIME_TO_EXIT = 30.0  # for an agent's own closing hooks and threads, once its w
 
 
 class RemoteMachines:
-    def __init__(
-        self,
-        launched: Launched,
-        tests: Sequence[Test],
-        session: pytest.Session,
-        settings: Settings,
-        collection: Collection,
-        adapters: Sequence[Adapter],
-        nodes: Nodes,
-        events: ev.Events,
-        interrupts: Interrupts,
-        must_stop: Callable[[], Stop],
-    ) -> None:
+    def __init__(self, context: Context, launched: Launched, tests: Sequence[Test]) -> None:
         """`tests` are all of the run's, those that a resumed run has finished too."""
-        self._launched, self._tests = launched, tests
-        self._session, self._settings, self._collection = session, settings, collection
-        self._adapters, self._nodes, self._events = adapters, nodes, events
-        self._interrupts, self._must_stop = interrupts, must_stop
+        self._context, self._launched, self._tests = context, launched, tests
         self.jobs = launched.jobs
         self._failures = 0
 
     def plan(self, tests: list[Test], known: Mapping[str, Known], may_reorder: bool) -> list[Unit[Test]]:
         """Only the order. What each test needs of a machine is for that machine's agent to work out."""
-        jobs = 1 if self._settings.stepwise else self.jobs
-        units = plan.make_order(tests, self._settings, jobs, known, may_reorder)
+        jobs = 1 if self._context.settings.stepwise else self.jobs
+        units = plan.make_order(tests, self._context.settings, jobs, known, may_reorder)
         ordered = list(dict.fromkeys([*(unit.payload for unit in units), *self._tests]))
         self._launched.language.learn(ordered)
-        session, options = self._session, vars(self._session.config.option)
-        deselected = [item.nodeid for item in set(self._collection.items) - set(session.items)]
+        session, options = self._context.session, vars(self._context.session.config.option)
+        deselected = [item.nodeid for item in set(self._context.collection.items) - set(session.items)]
         self._suite = m.Suite(
             [test.item.nodeid for test in ordered],
             len(units),
@@ -77,10 +56,15 @@ class RemoteMachines:
     @contextlib.contextmanager
     def started(self, earlier_workers: int) -> Iterator[Scratch | None]:
         self._pool = MachinePool(
-            self._launched, self._suite, earlier_workers, self._nodes, self._adapters, self._events
+            self._launched,
+            self._suite,
+            earlier_workers,
+            self._context.nodes,
+            self._context.adapters,
+            self._context.events,
         )
         count = len(self._pool.machines)
-        self._events.emit(ev.Notice(f"{count} machine{'s' * (count > 1)}", routine=True))
+        self._context.events.emit(ev.Notice(counted(count, "machine"), routine=True))
         yield None
         self._finish()
 
@@ -89,13 +73,13 @@ class RemoteMachines:
         return any(machine.forks for machine in self._pool.machines)
 
     def announce_failures(self, count: int) -> None:
-        if count != self._failures and self._settings.retry_at_once:
+        if count != self._failures and self._context.settings.retry_at_once:
             self._failures = count
             for machine in self._pool.those(State.JOINED):
                 self._pool.send(machine, m.Failures(count))
 
     def run(self, units: Sequence[Unit[Test]], emit: Callable[[object], None]) -> None:
-        settings, log = self._settings, debug_log.logger("dealer")
+        settings, log = self._context.settings, debug_log.logger("dealer")
         dealer: Dealer[Test] = Dealer(
             len(self._pool.machines),
             retry_at_once=settings.retry_at_once,
@@ -104,7 +88,7 @@ class RemoteMachines:
         )
         places = self._launched.language.places
         executor = RemoteExecutor(self._pool, places, lambda: dealer.done, settings)
-        Controller(executor, dealer, emit, self._must_stop).run(units)
+        Controller(executor, dealer, emit, self._context.must_stop).run(units)
 
     def _listen(self, wanted: Callable[[], object]) -> Iterator[tuple[MachineProxy, News]]:
         """While something is `wanted` of the machines, once no tests are dealt any more."""
@@ -112,23 +96,23 @@ class RemoteMachines:
         while wanted() and time.monotonic() < give_up_at:
             for machine, news in self._pool.poll():
                 if isinstance(news, StopRequest):
-                    self._events.emit(news)
+                    self._context.events.emit(news)
                 else:
                     yield machine, news
-            self._events.emit(ev.Tick(list))
-            if (how := self._must_stop()) in PATIENCE:
+            self._context.events.emit(ev.Tick(list))
+            if (how := self._context.must_stop()) in PATIENCE:
                 give_up_at = min(give_up_at, time.monotonic() + PATIENCE[how])
 
     def run_again(self, tests: list[Test]) -> list[Attempt]:
-        while not self._must_stop() and (joined := self._pool.those(State.JOINED)):
+        while not self._context.must_stop() and (joined := self._pool.those(State.JOINED)):
             self._pool.send(chosen := joined[0], m.RunAgain(tests))
             for _, news in self._listen(
-                lambda: chosen.state is State.JOINED and not self._interrupts.received
+                lambda: chosen.state is State.JOINED and not self._context.interrupts.received
             ):
                 if isinstance(news, m.RanAgain):
                     return news.attempts
-        if not self._must_stop():
-            self._events.emit(
+        if not self._context.must_stop():
+            self._context.events.emit(
                 ev.ErrorOutsideTests("machines", f"none is left to run the group of {tests[0]} again")
             )
         return []
@@ -150,7 +134,7 @@ class RemoteMachines:
                 self._pool.send(machine, m.Explain(there, ran_there[machine.name]))
 
         def wanted() -> bool:
-            return not self._interrupts.received and any(
+            return not self._context.interrupts.received and any(
                 each.state is State.JOINED for each in asked.values()
             )
 
@@ -163,7 +147,11 @@ class RemoteMachines:
         for machine in set(asked.values()):  # it is in an experiment, and hears nothing
             if machine.state is State.JOINED:
                 self._pool.drop(machine, "it was stopped in a diagnosis")
-        why = "the run was stopped" if self._interrupts.received else "its machine is no longer in the run"
+        why = (
+            "the run was stopped"
+            if self._context.interrupts.received
+            else "its machine is no longer in the run"
+        )
         for first, *_ in failures:
             yield (
                 first.test,
@@ -172,7 +160,7 @@ class RemoteMachines:
 
     def _finish(self) -> None:
         pool = self._pool
-        catch_up_by = 0 if self._must_stop() else time.monotonic() + _TIME_TO_CATCH_UP
+        catch_up_by = 0 if self._context.must_stop() else time.monotonic() + _TIME_TO_CATCH_UP
 
         def wanted() -> object:
             collecting = time.monotonic() < catch_up_by and pool.those(State.COLLECTING)
@@ -192,7 +180,7 @@ class RemoteMachines:
         for _ in self._listen(lambda: time.monotonic() < exit_by and pool.those(State.FINISHED)):
             pass
         if late:
-            self._events.emit(ev.MachinesUnused([machine.name for machine in late]))
+            self._context.events.emit(ev.MachinesUnused([machine.name for machine in late]))
 
     def close(self) -> None:
         self._launched.agents.close()

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from outlast._pytest.main import events as ev
+from outlast._system.quantities import counted
 
 _FEW = 8  # machines, which are listed
 _LEAST_CLUSTER = 3
@@ -32,7 +33,7 @@ class MachineSummary:
 
     def _on_loss(self, event: ev.MachineLost) -> None:
         what = "was lost" if event.had_joined else "could not be used"
-        held = f", with {event.tests} test{'s' * (event.tests > 1)} unfinished" * bool(event.tests)
+        held = f", with {counted(event.tests, 'test')} unfinished" * bool(event.tests)
         first, _, rest = event.why.partition("\n")
         self._lost.append(f"machine {event.name} {what}{held}: {first}")
         self._emit(ev.Notice("\n    ".join([self._lost[-1], *rest.splitlines()])))

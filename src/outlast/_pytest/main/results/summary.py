@@ -6,6 +6,7 @@ from outlast._pytest.main.events import Diagnosed, Events, ProcessLeaked
 from outlast._pytest.main.results.console import Console
 from outlast._pytest.main.results.costs import Costs
 from outlast._pytest.main.results.results import Results
+from outlast._system.quantities import counted
 
 
 class Summary:
@@ -39,7 +40,7 @@ class Summary:
         for test in results.interrupted:
             say(f"INTERRUPTED {test.item.nodeid}", red=True)
         if not_run:
-            say(f"not run: {not_run} test{'s' * (not_run > 1)}", routine=not stopped, yellow=True)
+            say(f"not run: {counted(not_run, 'test')}", routine=not stopped, yellow=True)
         for line in [*(f"leaked process: {text}" for text in self._leaked), *remarks]:
             say(line, yellow=True)
         for line in self._machines.warnings() if self._machines else ():

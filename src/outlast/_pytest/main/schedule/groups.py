@@ -50,9 +50,8 @@ class GroupSkips:
             held[test.group].append(test)
         for group, skipped in held.items():
             again: dict[Test, Attempt] = {}
-            if (
-                group not in self._failed
-            ):  # or else the run fails anyway, and the skips are as in plain pytest
+            # After a failure in the group the run fails anyway, and the skips are as in plain pytest.
+            if group not in self._failed:
                 self._emit(
                     Notice(
                         f"running the group of {skipped[0]} again, since that test skipped without its state"

@@ -11,6 +11,7 @@ from outlast._pytest.ipc.messages import Preloaded
 from outlast._pytest.main.collect.collection import Collection
 from outlast._pytest.main.events import Notice
 from outlast._pytest.main.settings import Settings
+from outlast._system.quantities import counted
 
 
 class StartMethod:
@@ -60,7 +61,7 @@ class StartMethod:
             raise self._refusal(f"--outlast-share-fixture: {error}", str(self._why_not_fork)) from None
 
     def notice(self, preloaded: Preloaded | None) -> Notice:
-        workers = f"{self._jobs} worker{'s' * (self._jobs > 1)}"
+        workers = counted(self._jobs, "worker")
         if self.forks and self._risk:
             return Notice(f"{workers}, forked although {self._risk}, since {self._need_for_fork()}")
         if self.forks:

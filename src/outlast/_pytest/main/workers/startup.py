@@ -6,16 +6,13 @@ from collections.abc import Iterator, Sequence
 import pytest
 
 from outlast._pytest.common import heap
-from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.fork_server import preparation
 from outlast._pytest.fork_server.server import RunWorker
 from outlast._pytest.ipc import orphans
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.main.collect import shared_fixtures
-from outlast._pytest.main.collect.collection import Collection
-from outlast._pytest.main.events import Events, Notice
-from outlast._pytest.main.interrupts import Interrupts
-from outlast._pytest.main.settings import Settings
+from outlast._pytest.main.context import Context
+from outlast._pytest.main.events import Notice
 from outlast._pytest.main.workers.launcher import Launcher
 from outlast._pytest.main.workers.pool import WorkerPool
 from outlast._pytest.main.workers.start_method import StartMethod
@@ -23,16 +20,9 @@ from outlast._pytest.main.workers.start_method import StartMethod
 
 @contextlib.contextmanager
 def worker_pool(
-    session: pytest.Session,
-    settings: Settings,
-    collection: Collection,
-    items: Sequence[pytest.Item],
-    jobs: int,
-    launcher: Launcher,
-    adapters: Sequence[Adapter],
-    interrupts: Interrupts,
-    events: Events,
+    context: Context, items: Sequence[pytest.Item], jobs: int, launcher: Launcher
 ) -> Iterator[WorkerPool]:
+    session, settings, collection, adapters, _, events, interrupts, _ = context
     slots = max(jobs, 2 * settings.diagnose)
     method = StartMethod(session.config, settings, collection, jobs)
 

@@ -1,10 +1,9 @@
-"""`outlast soak`: round and round the cells, each turn on the newest commit."""
+"""Round and round the cells, each turn on the newest commit."""
 
 import asyncio
-import contextlib
 import time
 from collections import Counter, defaultdict
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,9 +12,12 @@ from typing import Any
 from outlast._campaign.backends.registry import Backends
 from outlast._campaign.commands import bisect, requests
 from outlast._campaign.commands.notify import Notifier
-from outlast._campaign.commands.publish import Publisher
 from outlast._campaign.commands.runner import emitter, execute
-from outlast._campaign.commands.watch import Watcher
+from outlast._campaign.commands.soak.backoff import Backoff
+from outlast._campaign.commands.soak.bisections import Bisections
+from outlast._campaign.commands.soak.publish import Publisher
+from outlast._campaign.commands.soak.revisions import Revisions
+from outlast._campaign.commands.soak.watch import Watcher
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Scope, digest
@@ -32,19 +34,11 @@ from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work
 from outlast._campaign.events import CellConcluded, Noted, TurnBlocked, Warned
 from outlast._campaign.state.cell_state import forget_passes, is_skipped
-from outlast._campaign.state.history import is_conclusive, last_regression
-from outlast._campaign.state.readings import Readings
-from outlast._campaign.state.steps import is_for_the_worse, ratio_of
-from outlast._campaign.state.words import counted
 from outlast._campaign.ui.console import Console
 from outlast._campaign.waiting import TaskSet, at_most
-from outlast._ledger.campaign.rows import Bisection, Change, Folder, commit_of
-from outlast._system.errors import BadInput, CampaignError, Exit
-from outlast._system.quantities import format_duration
-
-_AT_ONCE = 10.0  # seconds; a turn that fails sooner has failed at once
-_FIRST_PAUSE = 0.5
-_LONGEST_PAUSE = 60.0
+from outlast._ledger.campaign.rows import Bisection, Folder
+from outlast._system.errors import BadInput, Exit
+from outlast._system.quantities import counted
 
 
 @dataclass(frozen=True)
@@ -87,18 +81,7 @@ class Soak:
         self._expired = False
         self._turns = TaskSet()
         self._closed = asyncio.Event()
-        self._quick_failures: Counter[Cell] = Counter()  # since the last pass of any cell
-
-        self._newest: str | None = None
-        self._in_use: Counter[str] = Counter()  # revisions, by the number of turns on each
-        self._tidied_for: set[str | None] = set()
-        self._tidying = asyncio.Lock()
-
-        self._adopted_trials: list[str] = []  # their revisions
-        self._bisecting = asyncio.Lock()
-        self._bisected: set[int] = set()
         self._occupied: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by a turn or a bisection
-        self._considered: dict[Cell, str] = {}  # the revision of each cell's last failure
 
     @property
     def summary(self) -> str:
@@ -122,11 +105,20 @@ class Soak:
         self._ledger, self._tasks = ledger, tasks
         self._pipeline = Pipeline("soak", campaign, ledger, tasks, trash, backends, emit)
         self._builder = OnDemandBuilder(campaign, ledger, self._pipeline)
-        self._cleaner = Cleaner(campaign, ledger, trash, self._pipeline)
         self._sources = Sources(campaign, trash, backends.supervisors, emit)
         self._publisher = Publisher(options.publish, ledger, tasks, backends.supervisors)
-        tidy = partial(self._tidy, force=True)
-        self._bisector = bisect.Bisector(campaign, ledger, self._builder, self._sources, emit, tidy)
+        self._backoff = Backoff(emit)
+        cleaner = Cleaner(campaign, ledger, trash, self._pipeline)
+        revisions = self._revisions = Revisions(
+            cleaner, lambda: self._fingerprints, bool(campaign.spec.source)
+        )
+        tidy = partial(revisions.tidy, force=True)
+        bisector = bisect.Bisector(
+            campaign, ledger, self._builder, self._sources, emit, tidy, revisions.of_bisection
+        )
+        self._bisections = Bisections(
+            campaign, ledger, bisector, self._sources, emit, lambda: self._fingerprints, self._occupied
+        )
         if options.duration is not None:
             asyncio.get_running_loop().call_later(options.duration, self._expire)
         if campaign.spec.source:
@@ -171,8 +163,8 @@ class Soak:
         if options.cells is None:  # the first result may be a day away
             self._publisher.wake()
         if self.listers and not self.cells:  # or else the first turn lists
-            self._newest = await self._sources.newest()
-            await self._list(None, self._newest, 0)
+            self._revisions.newest = await self._sources.newest()
+            await self._list(None, self._revisions.newest, 0)
         self._rotation.offer(cell for cell in self.cells if cell not in busy)
         await self._turns.drain()
         await self._pipeline.drained()
@@ -187,7 +179,7 @@ class Soak:
             stale = first or not self._ledger.holds_listing(campaign, lister, scope)
             if stale and (wanted or not campaign.has_listed(lister)):
                 self._listed.add(lister.id)
-                with self._using(revision):
+                with self._revisions.using(revision):
                     try:
                         await self._sources.check_out(revision)
                         culprit = await self._builder.list_values(lister, scope, rank, cell or lister)
@@ -222,10 +214,10 @@ class Soak:
         """Returns the cells whose turns a dead runner began."""
 
         async def finish(work: Work, ended: asyncio.Event, is_turn: bool) -> None:
-            with self._using(work.scope.revision):
+            with self._revisions.using(work.scope.revision):
                 await ended.wait()
                 if work.scope.trial:
-                    self._adopted_trials.remove(work.scope.revision)
+                    self._revisions.of_adopted_trials.remove(work.scope.revision)
                 if is_turn:
                     await self._conclude(work, None)
                     self._publisher.wake()
@@ -237,7 +229,7 @@ class Soak:
             if is_turn := work.cell in self.cells and not attempt.trial and work.cell not in busy:
                 busy.add(work.cell)
                 self._rotation.occupy(work.cell)
-            self._adopted_trials += [attempt.revision] * bool(attempt.trial)
+            self._revisions.of_adopted_trials += [attempt.revision] * bool(attempt.trial)
             self._spawn(finish(work, self._builder.adopt(work, attempt), is_turn))
         return busy
 
@@ -254,7 +246,7 @@ class Soak:
         while self._pipeline.retrying:  # a quiet retry waits for an empty machine
             await asyncio.sleep(0.25)
         await self._reread_inputs()
-        revision = self._newest = await self._sources.newest()
+        revision = self._revisions.newest = await self._sources.newest()
         if self._tasks.stopping or (self.listers and not await self._list(cell, revision, rank)):
             return
         self._taken[cell.id] += 1
@@ -262,15 +254,15 @@ class Soak:
         row = self._ledger.row(cell)
         row.round += 1
         self._ledger.save(row, self._rotation.place(self._rotation_id))
-        with self._using(revision):
+        with self._revisions.using(revision):
             async with self._occupied[cell.id]:
                 culprit = await self._make(cell, Scope(self._fingerprints, revision, round=row.round), rank)
         pause = self._pause(cell, failed=culprit is not None, seconds=time.monotonic() - start)
         changes = await self._watcher.look(cell, self._fingerprints)
         self._publisher.wake()
-        bisection = self._bisection_for(cell, culprit, changes) if self._options.bisect else None
+        bisection = self._bisections.after_turn(cell, culprit, changes) if self._options.bisect else None
         self._rotation.vacate(cell, again=not pause and not bisection)
-        await self._tidy()
+        await self._revisions.tidy()
         if bisection:
             await self._bisect(*bisection, rank, then=[cell])
         elif pause:
@@ -310,20 +302,11 @@ class Soak:
             await clean_up(self._pipeline, work)
 
     def _pause(self, cell: Cell, *, failed: bool, seconds: float) -> float:
-        """How long the cell rests, so that a campaign in which everything fails at once does not spin."""
         if not failed:
-            self._quick_failures.clear()
-        if not failed or seconds > _AT_ONCE or not self._rotation.has_turns_left(cell):
-            return 0
-        self._quick_failures[cell] += 1
-        if (streak := self._quick_failures[cell]) < 2:
-            return 0
-        longest = max(_LONGEST_PAUSE, len(self.cells))
-        pause: float = min(_FIRST_PAUSE * 2 ** min(streak - 2, 30), longest)
-        if cell is next(iter(self._quick_failures)) and pause >= 1:
-            wait = format_duration(pause)
-            self._emit(Warned(f"cells keep failing at once, so each waits {wait} for its turn"))
-        return pause
+            self._backoff.passed()
+        elif self._rotation.has_turns_left(cell):
+            return self._backoff.failed(cell, seconds, len(self.cells))
+        return 0
 
     async def _reread_inputs(self) -> None:
         snapshot = self._fingerprints.inputs
@@ -334,100 +317,23 @@ class Soak:
                 self._emit(Warned(f"inputs have changed, such as {min(map(min, snapshot.changed.values()))}"))
                 self._fingerprints = self._ledger.fingerprints(self._campaign, fresh)
 
-    # Old revisions
-
-    @contextlib.contextmanager
-    def _using(self, revision: str) -> Iterator[None]:
-        self._in_use[revision] += 1
-        try:
-            yield
-        finally:
-            self._in_use -= Counter([revision])
-
-    def _live(self) -> set[str | None]:
-        return {*self._in_use, self._newest, *self._bisector.revisions}
-
-    async def _tidy(self, force: bool = False) -> None:
-        def stale(revision: str, trial: bool) -> bool:
-            if trial:
-                return revision not in self._bisector.revisions and revision not in self._adopted_trials
-            return self._newest is not None and revision != self._newest and revision not in self._in_use
-
-        async with self._tidying:
-            if self._sources.clones and (force or self._tidied_for != self._live()):
-                self._tidied_for = self._live()
-                await self._cleaner.retire(self._fingerprints, stale)
-                if self._newest:
-                    self._cleaner.drop_checkouts(but=list(filter(None, self._live() | self._tidied_for)))
-
     # Bisection
-
-    def _bisection_for(
-        self, cell: Cell, failed: Work | None, changes: Sequence[Change]
-    ) -> tuple[Cell, Bisection] | None:
-        if failed and (row := self._bisection_of_failure(failed)):
-            return failed.cell, row
-        # Metrics that step together have most likely one cause, which the largest step shows soonest.
-        for change in sorted(changes, key=lambda change: -abs(ratio_of(change) - 1)):
-            good = commit_of(change.before)
-            if good and good != commit_of(change.since) and is_for_the_worse(cell, change):
-                return cell, bisect.open_bisection(self._ledger, cell, good, change.since, change.metric)
-        return None
-
-    def _bisection_of_failure(self, failed: Work) -> Bisection | None:
-        """One, if the cell has turned red and nobody has bisected that."""
-        cell, revision, ledger = failed.cell, failed.scope.revision, self._ledger
-        if self._considered.get(cell) == revision or not is_conclusive(cell, failed.state):
-            return None
-        ledger.commit()
-        ends = last_regression(
-            cell, ledger, self._fingerprints, Readings(self._campaign, ledger), lasting=True
-        )
-        if ends or not cell.spec.bounded:  # what looks like an outlier may not after further turns
-            self._considered[cell] = revision
-        last_good, bad = ends or ("", "")
-        good = commit_of(last_good)
-        done = {(row.good, row.bad) for row in ledger.bisections() if row.cell == cell.id and not row.metric}
-        if good is None or (good, bad) in done:
-            return None
-        return bisect.open_bisection(ledger, cell, good, bad)
 
     async def _listen(self) -> None:
         while True:
             await asyncio.sleep(requests.POLL)
             for request in requests.take(self._campaign) if self._turns else ():
-                self._spawn(self._oblige(*request))
+                self._spawn(self._answer(*request))
 
-    async def _oblige(self, request: requests.Request, reply: Path) -> None:
+    async def _answer(self, request: requests.Request, reply: Path) -> None:
         """Another process has run `outlast bisect`."""
-        campaign, options = (
-            self._campaign,
-            bisect.Options(request.good, request.bad, request.repeats, request.metric),
-        )
         await self._reread_inputs()
-        try:
-            cell = next((each for each in campaign.cells if each.id == request.cell), None)
-            if cell is None or self._fingerprints.of(cell, "") != request.fingerprint:
-                raise BadInput(f"the running soak has another definition of {request.cell}; restart it")
-            campaign.check_variables(campaign.with_needs([cell]))
-            await self._ledger.committed()
-            row = await bisect.open_as_asked(
-                campaign, self._ledger, self._fingerprints, self._sources, cell, options
-            )
-        except CampaignError as error:
-            requests.post(reply, str(error))
-            return
-        await self._ledger.committed()
-        requests.post(reply, row.id)
-        await self._bisect(cell, row, 0, then=(), repeats=request.repeats)
+        if bisection := await self._bisections.answer(request, reply):
+            await self._bisect(*bisection, 0, then=(), repeats=request.repeats)
 
     async def _bisect(
         self, cell: Cell, row: Bisection, rank: int, then: Sequence[Cell], repeats: int | None = None
     ) -> None:
-        async with self._bisecting, self._occupied[cell.id]:
-            if row.id not in self._bisected:
-                self._bisected.add(row.id)
-                await self._bisector.bisect(row, cell, self._fingerprints, repeats, rank)
-                self._emit(Noted(f"{cell.id}: {row.message}"))
+        await self._bisections.carry_out(cell, row, rank, repeats)
         self._publisher.wake()
         self._rotation.offer(then)

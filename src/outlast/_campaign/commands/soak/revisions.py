@@ -1,0 +1,44 @@
+"""Which revisions a soak still uses. The folders and checkouts of the others go."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from outlast._campaign.config.fingerprints import Fingerprints
+from outlast._campaign.engine.retire import Cleaner
+
+
+class Revisions:
+    def __init__(self, cleaner: Cleaner, fingerprints: Callable[[], Fingerprints], has_source: bool) -> None:
+        self.newest: str | None = None
+        self.of_bisection: set[str] = set()
+        self.of_adopted_trials: list[str] = []
+        self._cleaner, self._fingerprints, self._has_source = cleaner, fingerprints, has_source
+        self._in_use: Counter[str] = Counter()  # by the number of turns on each
+        self._tidied_for: set[str | None] = set()
+        self._tidying = asyncio.Lock()
+
+    @contextlib.contextmanager
+    def using(self, revision: str) -> Iterator[None]:
+        self._in_use[revision] += 1
+        try:
+            yield
+        finally:
+            self._in_use -= Counter([revision])
+
+    async def tidy(self, force: bool = False) -> None:
+        async with self._tidying:
+            if self._has_source and (force or self._tidied_for != self._live()):
+                self._tidied_for = self._live()
+                await self._cleaner.retire(self._fingerprints(), self._is_stale)
+                if self.newest:
+                    self._cleaner.drop_checkouts(but=list(filter(None, self._live() | self._tidied_for)))
+
+    def _live(self) -> set[str | None]:
+        return {*self._in_use, self.newest, *self.of_bisection}
+
+    def _is_stale(self, revision: str, trial: bool) -> bool:
+        if trial:
+            return revision not in self.of_bisection and revision not in self.of_adopted_trials
+        return self.newest is not None and revision != self.newest and revision not in self._in_use
