@@ -12,6 +12,7 @@ import pytest
 
 from campaign.support import HOLD, outcomes
 from harness import wait_until
+from pytest_plugin.machines import send
 
 # A child, one in a session of its own, and one that has also lost its parent and ignores SIGTERM.
 BROOD = """
@@ -95,6 +96,28 @@ def test_a_killed_supervisor_loses_its_attempt_and_leaves_nothing(project):
     project.campaign(f"jobs.a.run = '''{BROOD}\nkill -KILL $PPID; wait'''\n{NOTHING_LEFT}", slots=1)
     project.sweep(75)
     assert [outcomes(cell) for cell in project.cells().values()] == [["lost"], ["passed"]]
+
+
+def test_a_supervisor_told_to_leave_as_a_command_starts_and_then_killed_takes_it_along(project):
+    project.write(
+        "site/sitecustomize.py",
+        """
+        import os, signal, sys, time
+        from outlast._system import processes
+        def start_session(*args, real=processes.start_session, **options):
+            pid = real(*args, **options)
+            while not os.path.exists("deaf"): time.sleep(0.01)
+            signal.raise_signal(signal.SIGHUP)
+            return pid
+        if "outlast._campaign.supervisor.main" in sys.orig_argv: processes.start_session = start_session
+        """,
+    )
+    project.env["PYTHONPATH"] = str(project.root / "site")
+    project.campaign("""jobs.a.run = 'trap "echo >> asked" TERM; : > deaf; while :; do sleep 1 || :; done'""")
+    runner = psutil.Process(project.start_outlast("run").pid)
+    project.await_lines("asked")
+    send([runner, *runner.children()], signal.SIGSTOP, signal.SIGKILL)
+    wait_until(lambda: not project.leftovers(), 5)
 
 
 def test_a_stopped_supervisor_or_command_still_times_out(project):

@@ -52,8 +52,9 @@ class Supervisor:
         self._logs: list[Log] = []
         # By which the command's orphans are known, where they cannot be adopted.
         self._mark: str | None = None
+        self._is_starting = self._must_leave = False
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, self._leave)
+            signal.signal(number, self._leave_when_guarded)
         for number in (signal.SIGQUIT, signal.SIGTSTP):
             signal.signal(number, signal.SIG_DFL)  # whoever started the runner may have ignored them
         # SIGCONT wakes even a supervisor that somebody has stopped.
@@ -121,7 +122,7 @@ class Supervisor:
             try:
                 os.chdir(workdir)
                 start = time.monotonic()
-                pid = processes.start_session(argv, env=env, stdout=stdout, stderr=stderr)
+                pid = self._start(argv, env=env, stdout=stdout, stderr=stderr)
             except OSError as error:
                 return 127, "", f"{error.filename}: {error.strerror}"
             _, code, _, _ = self._wait(pid, start, timeout)
@@ -148,7 +149,7 @@ class Supervisor:
         try:
             os.chdir(workdir)
             start = time.monotonic()
-            pid = processes.start_session(argv, env=env, stdout=output, stderr=output)
+            pid = self._start(argv, env=env, stdout=output, stderr=output)
         except OSError as error:
             return "failed", f"could not start: {error.filename}: {error.strerror}", None, None, None, None
         outcome, code, seconds, used = self._wait(pid, start, timeout)
@@ -157,12 +158,22 @@ class Supervisor:
             return outcome, reason, code, seconds, None, None
         return outcome, reason, code, seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024
 
+    def _start(self, argv: Sequence[str], **popen: Any) -> int:
+        self._is_starting = True
+        try:
+            pid = processes.start_session(argv, **popen)
+            self._guards.append(self._guards.pop(0))
+            self._guards[-1].watch(pid)
+            return pid
+        finally:
+            self._is_starting = False
+            if self._must_leave:
+                self._leave()
+
     def _wait(
         self, pid: int, start: float, timeout: float | None
     ) -> tuple[str, int | None, float, resource.struct_rusage | None]:
         """`start` is from before the spawn: on a busy machine the command may be over when that returns."""
-        self._guards.append(self._guards.pop(0))
-        self._guards[-1].watch(pid)
         while True:
             left = min(start + timeout - time.monotonic(), _LONGEST_WAIT) if timeout else None
             silent = {log.fileno(): log for log in self._logs if not log.is_followed}
@@ -199,9 +210,15 @@ class Supervisor:
 
     def _leave_if_orphaned(self, *_: object) -> None:
         if os.getppid() != self._runner:
+            self._leave_when_guarded()
+
+    def _leave_when_guarded(self, *_: object) -> None:
+        """Leaving may take seconds, and a SIGKILL meanwhile would orphan a command that has no guard yet."""
+        self._must_leave = True
+        if not self._is_starting:
             self._leave()
 
-    def _leave(self, *_: object) -> NoReturn:
+    def _leave(self) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             self._end_the_rest()
