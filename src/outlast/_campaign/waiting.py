@@ -1,8 +1,16 @@
-"""Waiting on the runner's loop: for an event, and for tasks."""
+"""The runner's loop, and waiting on it: for an event, and for tasks."""
 
 import asyncio
 import contextlib
+import signal
 from typing import Any
+
+
+class Loop(asyncio.SelectorEventLoop):
+    def close(self) -> None:
+        # asyncio closes its socket before it gives that up, and a signal in between prints a traceback.
+        signal.set_wakeup_fd(-1)
+        super().close()
 
 
 async def at_most(seconds: float | None, event: asyncio.Event) -> None:

@@ -58,6 +58,26 @@ def test_a_signal_to_the_runner_ends_everything(project, number, code, outcome, 
     ]
 
 
+@pytest.mark.parametrize("number", ["SIGHUP", "SIGCHLD"])
+def test_a_signal_while_the_runners_loop_closes_prints_no_traceback(project, number):
+    project.write(
+        "site/sitecustomize.py",
+        f"""
+        import signal
+        from asyncio.selector_events import BaseSelectorEventLoop as Loop
+        def close(self, real=Loop.close):
+            real(self)
+            open("signalled", "w").close()
+            signal.raise_signal(signal.{number})
+        Loop.close = close
+        """,
+    )
+    project.env["PYTHONPATH"] = str(project.root / "site")
+    project.campaign("jobs.a.run = 'true'")
+    assert "Traceback" not in project.sweep().out
+    assert (project.root / "signalled").exists()
+
+
 def test_a_second_signal_does_not_wait(project):
     # Left its three seconds, this command would say so.
     script = "trap 'echo > asked; sleep 2.5; echo > waited' TERM; echo > up; sleep 300 & wait"

@@ -9,6 +9,7 @@ from typing import TypeVar
 from outlast._campaign.backends.supervisors import Supervisors
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.engine.source import Clone, clones
+from outlast._campaign.waiting import Loop
 
 R = TypeVar("R")
 
@@ -24,4 +25,5 @@ def ask_clones(
             finally:
                 await supervisors.close()
 
-    return asyncio.run(ask())
+    with asyncio.Runner(loop_factory=Loop) as runner:
+        return runner.run(ask())

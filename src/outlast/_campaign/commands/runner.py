@@ -1,6 +1,5 @@
 """Makes this process the campaign runner, the one writer of a ledger: its locks, its loop and its parts."""
 
-import asyncio
 import contextlib
 import os
 import sqlite3
@@ -19,6 +18,7 @@ from outlast._campaign.events import Emit, Event, Warned
 from outlast._campaign.state.cell_state import count_lost
 from outlast._campaign.supervisor.main import MARK
 from outlast._campaign.ui.console import Console
+from outlast._campaign.waiting import Loop
 from outlast._ledger.campaign import locks
 from outlast._ledger.campaign.rows import Attempt
 from outlast._system import debug_log, processes
@@ -47,7 +47,7 @@ def execute(campaign: Campaign, cells: Sequence[Cell], console: Console, main: M
     """Take the ledger, and run `main`, which is to work on `cells`, to its end. Raises `Stop` if it is stopped."""
     campaign.folder.claim()
     # Unlike `asyncio.run`, this waits for no thread, which might be hashing a huge file.
-    with contextlib.closing(console), contextlib.closing(asyncio.new_event_loop()) as loop:
+    with contextlib.closing(console), contextlib.closing(Loop()) as loop:
         return loop.run_until_complete(_execute(campaign, cells, console, main))
 
 

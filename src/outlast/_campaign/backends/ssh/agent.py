@@ -17,7 +17,7 @@ from outlast._campaign.backends.local import LocalBackend
 from outlast._campaign.backends.ssh import messages
 from outlast._campaign.backends.supervisors import Supervisors
 from outlast._campaign.supervisor.removal import remove
-from outlast._campaign.waiting import at_most
+from outlast._campaign.waiting import Loop, at_most
 from outlast._remote.connection import Closed, Connection
 from outlast._remote.data import Codec
 
@@ -141,7 +141,8 @@ async def _main(connection: Connection) -> None:
 
 def main() -> None:
     try:
-        asyncio.run(_main(Connection(Codec())))
+        with asyncio.Runner(loop_factory=Loop) as runner:
+            runner.run(_main(Connection(Codec())))
     except* (Closed, asyncio.CancelledError):
         pass
     except* OSError as errors:
