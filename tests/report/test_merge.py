@@ -48,6 +48,11 @@ def test_a_time_is_read_as_surefire_writes_it_in_any_locale(tmp_path, written, s
     assert float(root.get("time")) == seconds
 
 
+def test_julias_ways_to_say_skipped_are_counted(tmp_path):
+    cases = '<testcase><skip/></testcase><testcase tests="1" skipped="1"/><testcase tests="2" skipped="1"/>'
+    assert totals(merged(tmp_path, f"<testsuite>{cases}</testsuite>")) == [3, 0, 0, 2]
+
+
 def test_suites_are_copied_whole_under_true_totals(tmp_path):
     root = merged(tmp_path, SAMPLE, SAMPLE)
     assert (root.tag, totals(root), root.get("time")) == ("testsuites", [10, 2, 2, 2], "5.000")

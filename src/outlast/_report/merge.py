@@ -136,7 +136,7 @@ def _recount(element: Element) -> Counter[str]:
     totals["errors"] += "error" in tags
     if element.tag == "testcase":
         totals["tests"] += 1
-        totals["skipped"] += "skipped" in tags and tags.isdisjoint(("failure", "error"))
+        totals["skipped"] += junit_input.is_skipped(element) and tags.isdisjoint(("failure", "error"))
     else:
         element.attrib |= {name: str(totals[name]) for name in _TOTALS}
     return totals

@@ -54,5 +54,12 @@ def amount(element: Element, attribute: str) -> float:
     return number if 0 <= number < math.inf else 0.0
 
 
+def is_skipped(testcase: Element) -> bool:
+    # In Julia, TestReports writes <skip>, and ReTestItems only counts an item's assertions.
+    return any(child.tag in ("skipped", "skip") for child in testcase) or (
+        0 < amount(testcase, "tests") == amount(testcase, "skipped")
+    )
+
+
 def claims_trouble(element: Element) -> bool:
     return element.tag in SUITES and bool(amount(element, "failures") or amount(element, "errors"))

@@ -20,6 +20,10 @@ def read(folder, content, *globs):
         ("><skipped/></testcase>", "skipped"),
         ("status='notrun' result='suppressed'/>", "skipped"),
         ("status='disabled'/>", "skipped"),
+        ("><skip/></testcase>", "skipped"),
+        ("tests='2' skipped='2'/>", "skipped"),
+        ("tests='3' skipped='2'/>", "passed"),
+        ("tests='0' skipped='0'/>", "passed"),
         ("status='notrun'><skipped message='SKIP_RETURN_CODE=77'/></testcase>", "skipped"),
         ("status='notrun'><skipped message='Unable to find executable'/></testcase>", "failed"),
     ],
@@ -53,3 +57,24 @@ def test_each_glob_must_match_and_a_failure_outside_any_test_counts(tmp_path):
         tmp_path, "<testsuite name='s'><error message='no db'/></testsuite>", "*.xml", "**/a*", "b*"
     )
     assert "matches 'b*'" in problem and cases == [("", "s", "failed", 0, "no db")]
+
+
+def item(key, child=""):
+    named = f"<properties><property name='dd_tags[test.id]' value='{key}'/></properties>" if key else ""
+    return f"<testcase name='a'>{named}{child}</testcase>"
+
+
+@pytest.mark.parametrize(
+    ("written", "outcomes"),
+    [
+        ([item("x", "<error/>"), item("x", "<error/>"), item("x")], ["passed"]),
+        ([item("x", "<error/>"), item("x", "<error/>")], ["failed"]),
+        ([item("x", "<error/>"), item("x", "<skipped/>")], ["failed", "skipped"]),
+        ([item("x", "<error/>"), item("y")], ["failed", "passed"]),
+        ([item("x", "<error/>"), "<error/>", item("x")], ["failed", "failed", "passed"]),
+        ([item(None, "<error/>"), item(None)], ["failed", "passed"]),  # one assertion in a loop
+    ],
+)
+def test_a_retry_replaces_the_failure_of_the_same_item_alone(tmp_path, written, outcomes):
+    problem, cases = read(tmp_path, f"<testsuite errors='1'>{''.join(written)}</testsuite>")
+    assert (problem, [case[2] for case in cases]) == (None, outcomes)

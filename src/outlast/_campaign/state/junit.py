@@ -4,7 +4,7 @@
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
 from defusedxml.ElementTree import iterparse
@@ -31,7 +31,7 @@ def read(folder: str, globs: Sequence[str]) -> tuple[str | None, list[Case]]:
     for name in names:
         try:
             with junit_input.reading():
-                cases += list(_cases(os.path.join(folder, name)))
+                cases += _cases(os.path.join(folder, name))
         except junit_input.Unusable as problem:
             problems.append(f"{name}: {problem}")
     if not cases:
@@ -39,8 +39,10 @@ def read(folder: str, globs: Sequence[str]) -> tuple[str | None, list[Case]]:
     return next(iter(problems), None), cases
 
 
-def _cases(path: str) -> Iterator[Case]:
-    """As they come, since tests' output can make a file huge."""
+def _cases(path: str) -> list[Case]:
+    """Elements are dropped as they come, since tests' output can make a file huge."""
+    cases: list[Case] = []
+    just_failed = None  # the last case's item, if it has one and failed
     above: list[Element] = []
     claims_trouble = has_trouble = False
     for event, element in iterparse(path, events=("start", "end")):
@@ -61,10 +63,21 @@ def _cases(path: str) -> Iterator[Case]:
                 element.clear()
             continue
         has_trouble |= case[2] == "failed"
+        item = _item(element)
+        if item and item == just_failed and case[2] != "skipped":
+            cases.pop()
+        just_failed = item if case[2] == "failed" else None
         element.clear()
-        yield case
+        cases.append(case)
     if claims_trouble and not has_trouble:
         raise junit_input.Unusable(junit_input.CLAIM_WITHOUT_RECORD)
+    return cases
+
+
+def _item(element: Element) -> str | None:
+    """ReTestItems writes a testcase for each try, under one id. Elsewhere, equal names may be different tests."""
+    named = element.find("properties/property[@name='dd_tags[test.id]']")
+    return None if named is None else named.get("value")
 
 
 def _case(element: Element, suite: str) -> Case:
@@ -79,7 +92,8 @@ def _case(element: Element, suite: str) -> Case:
         )
         outcome, message = "failed" if unable else "skipped", _message(skip)
     else:
-        outcome, message = "skipped" if status in ("notrun", "disabled") else "passed", ""
+        skipped = status in ("notrun", "disabled") or junit_input.is_skipped(element)
+        outcome, message = "skipped" if skipped else "passed", ""
     names = (element.get("classname") or suite)[:_LONGEST], element.get("name", "")[:_LONGEST]
     return *names, outcome, amount(element, "time"), message
 
