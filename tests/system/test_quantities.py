@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from outlast._system.quantities import format_duration, parse_amount, parse_duration, parse_size
 
 SIZES = {"512MB": 512e6, "512mb": 512e6, "4GiB": 2**32, "4gib": 2**32, "4g": 2**32, "4Gi": 2**32}
-SIZES |= {"1.5 kB": 1500, "100": 100, " 7b ": 7, "0": 0}
+SIZES |= {"1.5 kB": 1500, "100": 100, " 7b ": 7, "0": 0, "4.1GB": 4_100_000_000}
 DURATIONS = {"90": 90, "1.5": 1.5, "1.5s": 1.5, "5m": 300, "1h30m": 5400, "1d": 86400, "0": 0}
-DURATIONS |= {"500ms": 0.5, "5M": 300, "1h 30m": 5400, "2 min": 120}
+DURATIONS |= {"500ms": 0.5, "5M": 300, "1h 30m": 5400, "2 min": 120, "1 week 2 days": 9 * 86400}
 
 
 @pytest.mark.parametrize(("text", "size"), SIZES.items())
@@ -24,7 +24,7 @@ def test_durations(text, seconds):
 
 @pytest.mark.parametrize("parse", [parse_size, parse_duration, parse_amount])
 @pytest.mark.parametrize(
-    "text", ["", "soon", "-1", "-5s", "nan", "inf", "4 gorillas", "1,5s", "1:30", "1.2.3s"]
+    "text", ["", "soon", "-1", "-5s", "nan", "inf", "4 gorillas", "1,5s", "1:30", "1.2.3s", "1h30", "4ib"]
 )
 def test_nonsense_is_refused(parse, text):
     with pytest.raises(ValueError, match="such as"):

@@ -3,33 +3,46 @@
 import math
 import re
 
-# The parsers are imported on first use: the pytest plugin starts faster when no option needs them.
+_LONGEST = 40  # characters of a quantity
+_NUMBER = r"[0-9]+(?:\.[0-9]+)?"
+_SECONDS_IN = {
+    unit: seconds
+    for units, seconds in {
+        "ms msec msecs millis millisecond milliseconds": 0.001,
+        "s sec secs second seconds": 1,
+        "m min mins minute minutes": 60,
+        "h hr hrs hour hours": 3600,
+        "d day days": 86400,
+        "w wk wks week weeks": 7 * 86400,
+        "mo month months": 30 * 86400,
+        "y yr yrs year years": 365 * 86400,
+    }.items()
+    for unit in units.split()
+}
 
 
 def parse_size(text: str) -> int:
     """Bytes in `512MB` or `4GiB`, in any letter case. A bare `4g` is GiB, as Slurm and Docker read it."""
-    # The library alone would take "4 gorillas" for 4 GB.
-    shape = re.fullmatch(r"\d+(?:\.\d+)? *(b?|[kmgtp](?:i?b|i)?)", text.strip(), re.IGNORECASE | re.ASCII)
-    if not shape or len(text) > 40:
+    found = len(text) <= _LONGEST and re.fullmatch(
+        rf"({_NUMBER}) *(?:([kmgtp])(i?))?(b?)", text.strip().lower()
+    )
+    if not found:
         raise ValueError(f"{text!r} is not a size such as 512MB or 4GiB")
-    import humanfriendly
-
-    return int(humanfriendly.parse_size(shape[0], binary=not shape[1].lower().endswith("b")))
+    number, prefix, binary, byte = found.groups()
+    base = 1000 if byte and not binary else 1024
+    return round(float(number) * int(base ** " kmgtp".index(prefix or " ")))
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `90`, `1.5s`, `5m`, `1h30m` or `1d`."""
-    import pytimeparse2
-
-    pytimeparse2.disable_dateutil()
-    # The library alone would guess at "1:30" (minutes or hours?) and skip a malformed number.
-    shape = len(text) <= 40 and re.fullmatch(
-        r"(?:\d+(?:\.\d+)? *(?:[a-z]+ *|$))+", text.strip(), re.IGNORECASE
-    )
-    seconds = pytimeparse2.parse(shape[0]) if shape else None
-    if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
+    """Seconds in `90`, `1.5s`, `5m`, `1h30m` or `1d`. `1:30` is refused: it may mean minutes or hours."""
+    words = text.strip().lower() if len(text) <= _LONGEST else ""
+    if re.fullmatch(_NUMBER, words):
+        return float(words)
+    part = rf"({_NUMBER}) *([a-z]+) *"
+    parts = re.findall(part, words)
+    if not re.fullmatch(f"(?:{part})+", words) or any(unit not in _SECONDS_IN for _, unit in parts):
         raise ValueError(f"{text!r} is not a duration such as 90, 1.5s, 5m or 1h30m")
-    return float(seconds)
+    return sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)
 
 
 def parse_amount(value: float | str) -> float:
@@ -57,7 +70,7 @@ def format_size(size: float) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """In the form that `parse_duration` reads, rounded to what a person wants to know."""
+    """A duration as `parse_duration` reads it, rounded to its two largest units."""
     if seconds < 59.95:
         return f"{round(seconds, 2 if seconds < 10 else 1):g}s"
     minutes, rest = divmod(round(seconds), 60)
