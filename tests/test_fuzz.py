@@ -16,7 +16,8 @@ from outlast._campaign.backends.slurm.files import Files
 from outlast._campaign.backends.ssh import messages
 from outlast._campaign.config import listers
 from outlast._campaign.config.campaign import Campaign
-from outlast._campaign.state import junit, result_files
+from outlast._campaign.parsers import result_files
+from outlast._campaign.state import junit
 from outlast._pytest.ipc.messages import StopKind, StopRequest
 from outlast._pytest.main import events
 from outlast._pytest.main.machines.messages import Language, Ready

@@ -7,7 +7,7 @@ import pytest
 from campaign.support import HOLD, outcomes
 from harness import wait_until
 from outlast._campaign import logs
-from outlast._campaign.state import output
+from outlast._campaign.parsers import output
 from seeds import seeded
 
 

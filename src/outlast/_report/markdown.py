@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from outlast._campaign.state.tables import code
+from outlast._campaign.tables import code
 from outlast._report.text import visible, without_colours
 
 MOST_ROWS = 30

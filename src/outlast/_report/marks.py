@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from outlast._campaign.state.words import on_rung
+from outlast._campaign.words import on_rung
 
 
 class Mark(NamedTuple):

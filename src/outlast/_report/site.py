@@ -14,7 +14,7 @@ import jinja2
 
 from outlast import __version__
 from outlast._campaign.state.history import moved_companions
-from outlast._campaign.state.words import measure, number
+from outlast._campaign.words import measure, number
 from outlast._report import text
 from outlast._report.colours import coloured
 from outlast._report.files import PARTIAL, replace, writing

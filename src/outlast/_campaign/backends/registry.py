@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 from outlast._campaign.backends.interface import Backend
 from outlast._campaign.backends.supervisors import Supervisors
-from outlast._campaign.config.schedulers import SCHEDULERS
-from outlast._campaign.config.spec import Partition
+from outlast._campaign.config.spec import SCHEDULERS, Partition
 
 
 class Backends:

@@ -10,6 +10,7 @@ from outlast._analysis.bisection import Inconclusive, Quality, Test
 from outlast._analysis.bisection import bisect as search
 from outlast._analysis.commit_tests import MetricTest, PassTest
 from outlast._analysis.intervals import Estimate
+from outlast._campaign import words
 from outlast._campaign.backends.registry import Backends
 from outlast._campaign.commands import requests
 from outlast._campaign.commands.notify import Notifier
@@ -29,7 +30,7 @@ from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.trials import Trials
 from outlast._campaign.events import BisectionEnded, CommitJudged, Emit, Noted
-from outlast._campaign.state import bounds, words
+from outlast._campaign.state import bounds
 from outlast._campaign.state.history import last_regression
 from outlast._campaign.state.readings import Readings
 from outlast._campaign.ui.console import Console

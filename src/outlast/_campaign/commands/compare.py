@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import msgspec
 
 from outlast._analysis.intervals import RISK, Verdict
-from outlast._campaign.commands.lookup import ask_clones
+from outlast._campaign import tables
 from outlast._campaign.config.campaign import Campaign
-from outlast._campaign.engine.source import Clone
-from outlast._campaign.state import comparisons, tables
+from outlast._campaign.engine.source import Clone, ask_clones
+from outlast._campaign.state import comparisons
 from outlast._campaign.state.status import Status
-from outlast._campaign.state.words import printable
 from outlast._campaign.ui.console import Console, ignoring_write_errors
+from outlast._campaign.words import printable
 from outlast._ledger.campaign.reader import Reader
 from outlast._system.errors import BadInput, Exit
 

@@ -16,7 +16,7 @@ from outlast._campaign.config.spec import Notable
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.state.status import change_json
-from outlast._campaign.state.words import printable
+from outlast._campaign.words import printable
 from outlast._ledger.campaign.rows import CellState, Notice, commit_of
 
 _TIMEOUT = 60.0

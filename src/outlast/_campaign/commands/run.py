@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 from outlast._campaign.backends.registry import Backends
-from outlast._campaign.commands.lookup import ask_clones
 from outlast._campaign.commands.notify import Notifier
 from outlast._campaign.commands.runner import emitter, execute
 from outlast._campaign.config.campaign import Campaign
@@ -20,13 +19,13 @@ from outlast._campaign.config.needs import needed_by
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.pipeline import Pipeline
 from outlast._campaign.engine.retire import Cleaner
-from outlast._campaign.engine.source import Clone, Sources
+from outlast._campaign.engine.source import Clone, Sources, ask_clones
 from outlast._campaign.engine.sweep import Sweep
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work
 from outlast._campaign.events import CellConcluded, Noted
-from outlast._campaign.state import output
+from outlast._campaign.parsers import output
 from outlast._campaign.state.cell_state import (
     State,
     forget_passes,
@@ -36,10 +35,10 @@ from outlast._campaign.state.cell_state import (
     start_over,
 )
 from outlast._campaign.state.loading import Loader
-from outlast._campaign.state.plan import Plan, make_plan
 from outlast._campaign.state.status import assess, split_open_attempts
-from outlast._campaign.state.words import printable
+from outlast._campaign.state.to_do import Plan, make_plan
 from outlast._campaign.ui.console import Console
+from outlast._campaign.words import printable
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder, commit_of, commits_of, make_revision
 from outlast._system.errors import BadInput, CampaignError, Exit, Stop

@@ -13,8 +13,8 @@ import msgspec
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.state.history import Streak, moved_companions, streaks
 from outlast._campaign.state.status import CellStatus, Status, cell_json, count_states, has_spread
-from outlast._campaign.state.words import SPREAD, measure, on_rung, printable, tally_tests
 from outlast._campaign.ui.console import MOST_METRICS, Console
+from outlast._campaign.words import SPREAD, measure, on_rung, printable, tally_tests
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Stage, TestCase, commit_of
 from outlast._system.errors import BadInput

@@ -9,8 +9,16 @@ import warnings
 from collections.abc import Iterable, Mapping
 
 from outlast._campaign.config.parse import Mistake, nearest
-from outlast._campaign.config.schedulers import SCHEDULERS
-from outlast._campaign.config.spec import BUILT_IN, Job, Metric, Partition, Spec, listed, variable_suffix
+from outlast._campaign.config.spec import (
+    BUILT_IN,
+    SCHEDULERS,
+    Job,
+    Metric,
+    Partition,
+    Spec,
+    listed,
+    variable_suffix,
+)
 
 MOST_CELLS = 1_000_000
 

@@ -29,9 +29,9 @@ from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work, cap_of, command_for
 from outlast._campaign.events import AttemptEnded, AttemptQueued, AttemptStarted, Emit, Noted, Warned
-from outlast._campaign.state import output
+from outlast._campaign.parsers import output
 from outlast._campaign.state.readings import Search, complete
-from outlast._campaign.state.words import failed_tests
+from outlast._campaign.words import failed_tests
 from outlast._ledger.campaign.rows import Attempt, Fault, Folder, Listing, Stage, TestCase, TestResults
 from outlast._system.errors import Exit
 from outlast._system.quantities import format_duration

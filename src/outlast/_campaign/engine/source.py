@@ -6,19 +6,23 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
+from outlast._campaign import git
 from outlast._campaign.backends.interface import Output
 from outlast._campaign.backends.supervisors import Supervisors
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.spec import Repository
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.events import Emit, Warned
-from outlast._campaign.state import git
+from outlast._campaign.waiting import Loop
 from outlast._ledger.campaign.rows import commits_of, make_revision
 from outlast._system.errors import BadInput, CampaignError
+
+R = TypeVar("R")
 
 _FETCH_LIMIT = 600.0
 _CLONE_LIMIT = 6 * 3600.0
@@ -182,6 +186,23 @@ def clones(campaign: Campaign, supervisors: Supervisors) -> dict[str, Clone]:
     source = campaign.spec.source
     repositories: dict[str, Repository] = {"": source, **source.companions} if source else {}
     return {name: Clone(name, repository, campaign, supervisors) for name, repository in repositories.items()}
+
+
+def ask_clones(
+    campaign: Campaign, warn: Callable[[str], None], question: Callable[[dict[str, Clone]], Awaitable[R]]
+) -> R:
+    """Ask git about the source without becoming the runner, and without writing anything."""
+
+    async def ask() -> R:
+        with Path(os.devnull).open() as no_lock:
+            supervisors = Supervisors(str(campaign.home), no_lock.fileno(), warn)
+            try:
+                return await question(clones(campaign, supervisors))
+            finally:
+                await supervisors.close()
+
+    with asyncio.Runner(loop_factory=Loop) as runner:
+        return runner.run(ask())
 
 
 class Sources:

@@ -9,8 +9,9 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import judging_keys
 from outlast._campaign.config.spec import BUILT_IN, Job
-from outlast._campaign.state import bounds, output
-from outlast._campaign.state.output import Reading
+from outlast._campaign.parsers import output
+from outlast._campaign.parsers.output import Reading
+from outlast._campaign.state import bounds
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Fault
 

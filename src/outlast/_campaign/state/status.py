@@ -16,7 +16,7 @@ from outlast._campaign.config.needs import blockers
 from outlast._campaign.state import cell_state, steps
 from outlast._campaign.state.cell_state import State, has_passed
 from outlast._campaign.state.loading import Loader
-from outlast._campaign.state.words import describe_job, on_rung, spread
+from outlast._campaign.words import describe_job, on_rung, spread
 from outlast._ledger.campaign import locks
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import (

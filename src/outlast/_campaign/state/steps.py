@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from outlast._analysis.changes import WINDOW
 from outlast._analysis.intervals import estimate, median
+from outlast._campaign import words
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints
-from outlast._campaign.state import words
 from outlast._campaign.state.history import followed
 from outlast._campaign.state.readings import Readings
 from outlast._ledger.campaign.reader import Reader

@@ -9,7 +9,7 @@ from typing import TextIO
 from outlast._campaign import events
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.state.status import CellStatus
-from outlast._campaign.state.words import describe_job, measure, printable
+from outlast._campaign.words import describe_job, measure, printable
 from outlast._ledger.campaign.rows import Attempt, Stage, commit_of
 from outlast._system.quantities import format_duration
 

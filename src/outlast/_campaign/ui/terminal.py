@@ -17,9 +17,9 @@ from rich.text import Text
 from outlast._campaign import events
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.state.status import CellStatus, has_spread, metric_names
-from outlast._campaign.state.words import SPREAD, describe_job, measure, printable
 from outlast._campaign.ui.console import MOST_METRICS, Console, describe_stage, ignoring_write_errors
 from outlast._campaign.waiting import at_most
+from outlast._campaign.words import SPREAD, describe_job, measure, printable
 from outlast._ledger.campaign.rows import Attempt, Stage
 from outlast._system.quantities import format_duration
 

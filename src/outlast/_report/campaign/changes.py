@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from outlast._analysis.intervals import RISK, Estimate, estimate
 from outlast._analysis.jumps import Jump, jumps
+from outlast._campaign import words
 from outlast._campaign.config.spec import Metric
-from outlast._campaign.state import words
 from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.results import Record
 from outlast._report.marks import MARKS, Mark

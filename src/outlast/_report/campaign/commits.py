@@ -5,8 +5,8 @@ import subprocess
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from outlast._campaign import git
 from outlast._campaign.config.campaign import Campaign
-from outlast._campaign.state import git
 from outlast._report.text import moment
 
 _FORMAT = ("--no-show-signature", "--encoding=UTF-8", "--format=%H %ct %s")

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
 from outlast._campaign.config.spec import listed
-from outlast._campaign.state.words import spread
+from outlast._campaign.words import spread
 from outlast._report.campaign.grids import MOST_PERIODS, Axes, axes_of, grouped, in_order, label_of
 from outlast._report.campaign.history import History
 from outlast._report.campaign.periods import Period

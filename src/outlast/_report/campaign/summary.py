@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from outlast._analysis.intervals import Verdict
-from outlast._campaign.state import tables
+from outlast._campaign import tables
 from outlast._report import markdown
 from outlast._report.campaign import logs
 from outlast._report.campaign.attention import concerns

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from outlast._campaign.state.words import printable
+from outlast._campaign.words import printable
 from outlast._report.suite.runs import Runs
 from outlast._report.suite.trends import Growth, Past, Trends
 from outlast._system.quantities import counted, format_duration, format_size

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from outlast._campaign.state.tables import code
+from outlast._campaign.tables import code
 from outlast._report import markdown
 from outlast._report.suite.flaky import sections
 from outlast._report.suite.problems import problems

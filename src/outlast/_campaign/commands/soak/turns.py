@@ -17,6 +17,7 @@ from outlast._campaign.commands.soak.backoff import Backoff
 from outlast._campaign.commands.soak.bisections import Bisections
 from outlast._campaign.commands.soak.publish import Publisher
 from outlast._campaign.commands.soak.revisions import Revisions
+from outlast._campaign.commands.soak.rotation import Rotation
 from outlast._campaign.commands.soak.watch import Watcher
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
@@ -27,7 +28,6 @@ from outlast._campaign.engine.builder import OnDemandBuilder
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.pipeline import Pipeline
 from outlast._campaign.engine.retire import Cleaner, clean_up
-from outlast._campaign.engine.rotation import Rotation
 from outlast._campaign.engine.source import GitError, Sources
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash

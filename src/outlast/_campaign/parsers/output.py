@@ -32,7 +32,7 @@ def read(
 
     reason, values = _read_log(logs.lines(log, on_cut), expect, reject, patterns)
     if files and not reason:
-        from outlast._campaign.state import result_files
+        from outlast._campaign.parsers import result_files
 
         try:
             values = result_files.read(folder, files) | values

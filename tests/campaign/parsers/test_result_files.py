@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from outlast._campaign.state import result_files
+from outlast._campaign.parsers import result_files
 from seeds import any_bytes, seeded
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from outlast._analysis.intervals import RISK, Verdict
 from outlast._campaign.state.comparisons import Comparison, Mean, Table
-from outlast._campaign.state.words import measure, printable
+from outlast._campaign.words import measure, printable
 from outlast._system.quantities import counted
 
 _HEADINGS = ("verdict", "cell", "metric", "base", "this", "ratio", "interval", "n", "")
