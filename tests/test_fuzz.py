@@ -17,7 +17,7 @@ from outlast._campaign.backends.ssh import messages
 from outlast._campaign.config import listers
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.parsers import result_files
-from outlast._campaign.state import junit
+from outlast._junit import reader
 from outlast._pytest.ipc.messages import StopKind, StopRequest
 from outlast._pytest.main import events
 from outlast._pytest.main.machines.messages import Language, Ready
@@ -137,10 +137,13 @@ def test_slurms_replies_and_result_records(tmp_path):
 def test_junit_files(tmp_path):
     for text in damaged(JUNIT):
         (tmp_path / "in.xml").write_bytes(text)
-        problem, cases = junit.read(str(tmp_path), ["in.xml"])
-        assert problem or cases
-        with contextlib.suppress(BadInput):
-            merge(tmp_path / "out.xml", [tmp_path / "in.xml"], check=True)
+        problem, cases = reader.read_results(str(tmp_path), ["in.xml"])
+        failed = any(outcome == "failed" for _, _, outcome, _, _ in cases)
+        # The sample has one failure, which its totals claim too, so no damage to either alone may pass.
+        if b'<testsuites failures="1">' in text or b'<failure message="m">text</failure>' in text:
+            assert problem or failed, text
+        totals = merge(tmp_path / "out.xml", [tmp_path / "in.xml"], check=True).totals
+        assert problem or failed == bool(totals["failures"] + totals["errors"]), text
 
 
 @pytest.mark.parametrize("key", [None, "benchmarks.0.real_time"])

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from outlast._report.merge import DEEPEST, merge
+from outlast._junit.reader import DEEPEST
+from outlast._report.merge import merge
 from outlast._system.errors import BadInput
 from seeds import any_bytes, seeded
 
@@ -208,6 +209,7 @@ def test_the_command_warns_of_failures_that_only_the_totals_know(project):
     project.write("a.xml", '<testsuite tests="3" errors="1"/>')
     ran = project.outlast("merge", "new/folder/out.xml", "a.xml")
     assert ran.code == 0 and "a.xml: its totals claim failures" in ran.out, ran
+    assert totals(ET.fromstring(project.read("new/folder/out.xml"))) == [0, 0, 1, 0]
 
 
 def test_the_command_writes_through_a_link(project):

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from outlast._junit.shard_record import ShardRecord
 from outlast._report.merge import merge
-from outlast._system.shard_record import ShardRecord
 
 
 def shard(number, parts=3, collection="c", split="s", finished=2, testcases=2):

@@ -2,20 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from xml.etree.ElementTree import Element, tostring
+from xml.etree.ElementTree import Element, SubElement, tostring
 
-from defusedxml.ElementTree import fromstring
-
+from outlast._junit import reader
+from outlast._junit.reader import SUITES, amount
 from outlast._report import shards
 from outlast._report.files import write_output, writing
-from outlast._system import junit_input
 from outlast._system.errors import BadInput
-from outlast._system.junit_input import SUITES, amount
-
-DEEPEST = 100  # levels of elements; writing recurses
 
 _TOTALS = ("tests", "failures", "errors", "skipped")
 _OWN_HEAD = re.compile(rb'<\?xml .*\n<testsuites tests="\d+" failures="\d+" errors="\d+" skipped="\d+" time=')
@@ -30,7 +26,7 @@ class Merged:
 
 
 def merge(output: Path, inputs: Sequence[Path], check: bool = False) -> Merged:
-    """Every input is read before anything is written, so `output` may be one of them.
+    """Merges `inputs` into `output`, which may be one of them: all are read before anything is written.
 
     With `check`, an input that cannot be read is one more shard that did not report, and the rest are merged.
     """
@@ -42,23 +38,22 @@ def merge(output: Path, inputs: Sequence[Path], check: bool = False) -> Merged:
     seconds = 0.0
     for path in _distinct(inputs):
         try:
-            root = _read(path)
-        except junit_input.Unusable as problem:
+            root, cases, has_unrecorded_failure = reader.read(path, keep_elements=True)
+        except reader.Unusable as problem:
             problems.append(f"{path}: {problem}")
             continue
         merged.files += 1
-        claims_trouble = any(map(junit_input.claims_trouble, root.iter()))
-        totals: Counter[str] = Counter()
+        if has_unrecorded_failure:
+            merged.warnings.append(f"{path}: {reader.UNRECORDED_FAILURE}")
+            SubElement(root, "error", message=reader.UNRECORDED_FAILURE)
+        outcomes = {case.element: case.outcome for case in cases}
         for suite in _suites(root, "".join(filter(str.isprintable, path.stem))):
             found.append(shards.find(path, suite))
-            totals += _recount(suite)
+            merged.totals += _recount(suite, outcomes)
             seconds += _seconds(suite)
             suite.tail = "\n"
             # A carriage return written as it is would be read back as a line feed.
             pieces.append(tostring(suite, encoding="utf-8").replace(b"\r", b"&#13;"))
-        if claims_trouble and not totals["failures"] + totals["errors"]:
-            merged.warnings.append(f"{path}: {junit_input.CLAIM_WITHOUT_RECORD}")
-        merged.totals += totals
     if check:
         problems += shards.check(found)
     elif problems:
@@ -70,7 +65,7 @@ def merge(output: Path, inputs: Sequence[Path], check: bool = False) -> Merged:
 
 
 def _spare_other_results(output: Path, inputs: Sequence[Path]) -> None:
-    """`outlast merge shard-*.xml`, with the output forgotten, must not cost the first shard."""
+    """Refuses to overwrite the first shard when `outlast merge shard-*.xml` was typed with no output."""
     with writing(output):
         if not output.is_file() or len(_distinct([output, *inputs])) == len(_distinct(inputs)):
             return
@@ -84,7 +79,7 @@ def _spare_other_results(output: Path, inputs: Sequence[Path]) -> None:
 
 
 def _distinct(paths: Iterable[Path]) -> list[Path]:
-    """A file that two patterns match must not count twice."""
+    """The paths, with each file once, even if two patterns match it."""
     found: dict[object, Path] = {}
     for path in paths:
         try:
@@ -93,21 +88,6 @@ def _distinct(paths: Iterable[Path]) -> list[Path]:
         except OSError:
             found.setdefault(path, path)
     return list(found.values())
-
-
-def _read(path: Path) -> Element:
-    with junit_input.reading():
-        root: Element = fromstring(path.read_bytes())
-    namespace = root.tag[: root.tag.rfind("}") + 1]
-    level = [root]
-    for _ in range(DEEPEST):
-        for element in level:
-            element.tag = element.tag.removeprefix(namespace)
-        level = [child for element in level for child in element]
-    if level:
-        raise junit_input.Unusable(f"its elements are nested more than {DEEPEST} deep")
-    junit_input.check_root(root.tag)
-    return root
 
 
 def _suites(element: Element, name: str) -> Iterator[Element]:
@@ -124,21 +104,21 @@ def _suites(element: Element, name: str) -> Iterator[Element]:
             yield from _suites(child, name)
 
 
-def _recount(element: Element) -> Counter[str]:
-    """Corrects the totals of every suite from here down. Earlier attempts (`flakyFailure`) do not count."""
-    tags = {child.tag for child in element}
+def _recount(element: Element, outcomes: Mapping[Element, str]) -> Counter[str]:
+    """Counts the tests from this element down, and corrects the totals of each suite on the way."""
     totals: Counter[str] = Counter()
     for child in element:
         if child.tag == "testcase" or child.tag in SUITES:
-            totals.update(_recount(child))
-    # Some tools put the error of a suite that could not start in the suite itself.
-    totals["failures"] += "failure" in tags
-    totals["errors"] += "error" in tags
-    if element.tag == "testcase":
-        totals["tests"] += 1
-        totals["skipped"] += junit_input.is_skipped(element) and tags.isdisjoint(("failure", "error"))
-    else:
+            totals.update(_recount(child, outcomes))
+    has_error, has_failure = element.find("error") is not None, element.find("failure") is not None
+    if element.tag in SUITES:
+        # Some tools put the error of a suite that could not start in the suite itself.
+        totals.update(failures=int(has_failure), errors=int(has_error))
         element.attrib |= {name: str(totals[name]) for name in _TOTALS}
+    elif outcomes[element] == "failed":
+        totals.update(tests=1, failures=int(has_failure or not has_error), errors=int(has_error))
+    else:
+        totals.update(tests=1, skipped=int(outcomes[element] == "skipped"))
     return totals
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
-from outlast._system.shard_record import ShardRecord
+from outlast._junit.shard_record import ShardRecord
 
 _LONGEST_LIST = 20  # of missing shards in a row, beyond which they are named as a range
 

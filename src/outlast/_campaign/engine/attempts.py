@@ -259,11 +259,11 @@ class Attempts:
         self, work: Work, attempt: Attempt, ending: Ending, slot: Slot
     ) -> tuple[str, str | None]:
         """The run's outcome and reason, once its JUnit files have had their say."""
-        from outlast._campaign.state import junit  # its XML parser is of no use to most campaigns
+        from outlast._junit.reader import read_results  # its XML parser is of no use to most campaigns
 
         folder, globs = self._campaign.folder.output(attempt.id), listed(work.cell.spec.results)
         with _at_most_briefly(slot):
-            problem, found = await self._backends.supervisors.call(junit.read, folder, globs)
+            problem, found = await self._backends.supervisors.call(read_results, folder, globs)
         self._ledger.save(TestResults.pack(attempt.id, found))
         cases = [TestCase(*each) for each in found]
         if reason := failed_tests(cases) or ending.reason or problem:

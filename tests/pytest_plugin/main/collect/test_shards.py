@@ -5,8 +5,7 @@ from collections import Counter
 import pytest
 
 from harness import REPOSITORY
-from outlast._pytest.main.collect.shards import by_time
-from outlast._pytest.main.collect.timings import read_timings
+from outlast._pytest.main.collect.shards import by_time, read_timings
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -85,3 +84,11 @@ def test_the_recipes_balance_a_suite_and_notice_what_went_wrong(suite):
     ran = suite.run("sh", "-c", f"echo '<testsuites/>' > last.xml; {gitlab} -x --outlast-jobs=1; {check}")
     assert ran.code == 1 and "2/2 (shard-2.xml) is from another split" in ran.out, ran
     assert "2/2 (shard-2.xml) was cut short" in ran.out and "shard 1/2" not in ran.out, ran
+
+
+@pytest.mark.parametrize("flag", ["--setup-plan", "--setup-only"])
+def test_a_shard_that_called_no_test_fails_the_check(suite, flag):
+    suite.tests("def test_a(): assert 0")
+    assert suite.pytest(flag, "--outlast-shard=1/1").code == 0
+    ran = suite.outlast("merge", "--check", "all.xml", "out.xml")
+    assert ran.code == 1 and "0 of its 1 tests finished" in ran.out, ran

@@ -5,14 +5,15 @@ import heapq
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 import pytest
 
+from outlast._junit import reader
+from outlast._junit.shard_record import ShardRecord
 from outlast._pytest.compat import junit
 from outlast._pytest.main.collect.markers import read_tests
-from outlast._pytest.main.collect.timings import read_timings
 from outlast._pytest.main.settings import Settings, Shard
-from outlast._system.shard_record import ShardRecord
 
 _OVERHEAD = 0.001  # seconds that a test costs besides its own time, which JUnit often rounds to nothing
 
@@ -35,8 +36,21 @@ def keep_shard(config: pytest.Config, items: list[pytest.Item], settings: Settin
         config.pluginmanager.register(_Recorder(shard, collection, split))
 
 
+def read_timings(path: Path) -> dict[tuple[str, str], float]:
+    """The seconds that each test took in an earlier run's JUnit file, by class name and name."""
+    try:
+        cases = reader.read(path).cases
+    except reader.Unusable as problem:
+        # No falling back to hashes: a shard that split the suite in another way than the rest would lose tests.
+        raise pytest.UsageError(f"--outlast-timings: {path}: {problem}") from None
+    # A test that fails and then errs in its teardown has two testcases, and the longer counts.
+    return {
+        (case.classname, case.name): case.seconds for case in sorted(cases, key=lambda case: case.seconds)
+    }
+
+
 def by_hash(blocks: Iterable[str], parts: int) -> dict[str, int]:
-    """A test's part depends on nothing but its own id or group.
+    """Gives each test, or group of tests, a part that depends on nothing but its own id.
 
     Dealing tests out in turn would give more equal parts, but one machine that collects a test more than the
     others, for a second GPU say, would shift every later test and silently lose some.
@@ -48,8 +62,9 @@ def by_hash(blocks: Iterable[str], parts: int) -> dict[str, int]:
 
 
 def by_time(seconds: Mapping[str, Sequence[float | None]], parts: int) -> dict[str, int]:
-    """`seconds` has the time of each test of each block, or None for a new test. Empty if all are new.
+    """Gives each test, or group of tests, a part, so that the parts take equally long.
 
+    `seconds` has the time of each test of each block, or None for a new test. If all are new, the result is empty.
     The order of collection plays no role, since it may be random.
     """
     known = [each for block in seconds.values() for each in block if each is not None]
@@ -75,11 +90,17 @@ def _digest(lines: Iterable[str]) -> str:
 
 
 class _Recorder:
-    """A plugin, so that a run in one process is recorded too."""
+    """Writes the shard's record to the JUnit file. It is a plugin, so that a run in one process is recorded too."""
 
     def __init__(self, shard: Shard, collection: str, split: str) -> None:
         self._identity = (shard.number, shard.parts, collection, split)
+        self._decided: set[str] = set()
         self._finished: set[str] = set()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # Under --setup-plan and --setup-only, a test is set up and torn down without ever being called.
+        if report.when == "call" or not report.passed:
+            self._decided.add(report.nodeid)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         self._finished.add(nodeid)
@@ -87,6 +108,6 @@ class _Recorder:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         tests = {item.nodeid for item in session.items}
-        record = ShardRecord(*self._identity, len(tests), len(tests & self._finished))
+        record = ShardRecord(*self._identity, len(tests), len(tests & self._decided & self._finished))
         for pair in record.properties().items():
             junit.Writer(session.config).add_suite_property(*pair)

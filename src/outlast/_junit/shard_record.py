@@ -25,7 +25,7 @@ class ShardRecord(NamedTuple):
 
     @classmethod
     def read(cls, properties: Mapping[str, str]) -> "ShardRecord | None":
-        """None unless all of it is there."""
+        """The record in a suite's properties, or None unless all of it is there."""
         collection, split, tests, finished = (
             properties.get(f"{_PREFIX}.{name}", "") for name in cls._fields[2:]
         )

@@ -2,12 +2,20 @@
 
 import pytest
 
-from outlast._campaign.state import junit
+from outlast._junit import reader
+from outlast._report.merge import merge
 
 
 def read(folder, content, *globs):
     (folder / "a.xml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return junit.read(str(folder), globs or ["*.xml"])
+    problem, cases = reader.read_results(str(folder), globs or ["a.xml"])
+    if not problem:  # a merge tells the same story, and so does its output when that is read again
+        totals = merge(folder / "all", [folder / "a.xml"]).totals
+        outcomes = [case[2] for case in cases]
+        assert totals["failures"] + totals["errors"] == outcomes.count("failed")
+        assert totals["skipped"] == outcomes.count("skipped")
+        assert [case[2] for case in reader.read_results(str(folder), ["all"])[1]] == outcomes
+    return problem, cases
 
 
 @pytest.mark.parametrize(
@@ -18,6 +26,8 @@ def read(folder, content, *globs):
         ("><failure/><rerunFailure/></testcase>", "failed"),
         ("><skipped/><error>in teardown</error></testcase>", "failed"),
         ("><skipped/></testcase>", "skipped"),
+        ("><skipped message='TEST_CASE tagged with !mayfail'/><failure/></testcase>", "skipped"),
+        ("><skipped message='not today'/><failure/></testcase>", "failed"),
         ("status='notrun' result='suppressed'/>", "skipped"),
         ("status='disabled'/>", "skipped"),
         ("><skip/></testcase>", "skipped"),
@@ -78,3 +88,40 @@ def item(key, child=""):
 def test_a_retry_replaces_the_failure_of_the_same_item_alone(tmp_path, written, outcomes):
     problem, cases = read(tmp_path, f"<testsuite errors='1'>{''.join(written)}</testsuite>")
     assert (problem, [case[2] for case in cases]) == (None, outcomes)
+
+
+def test_surefires_totals_count_a_test_that_passed_on_a_rerun(tmp_path):
+    problem, cases = read(
+        tmp_path, "<testsuite errors='1'><testcase name='a'><flakyError/></testcase></testsuite>"
+    )
+    assert (problem, cases[0][2]) == (None, "passed")
+
+
+GOTESTSUM = "<testsuite failures='1'><properties><property name='go.version' value='go1.22'/></properties>"
+GRADLE = "<testsuite failures='1' hostname='h' timestamp='2024-01-01T00:00:00'><properties/>"
+PYTEST = "<testsuite failures='1' hostname='h' timestamp='2024-01-01T00:00:00'>"
+
+
+@pytest.mark.parametrize(
+    ("head", "written", "failed"),
+    [
+        (GOTESTSUM, "a! a! b a", []),
+        (GOTESTSUM, "a! a! b! b", ["a", "a"]),
+        (GOTESTSUM, "t/x! t/y! t! t/z t/x t t/y t", []),
+        (GOTESTSUM, "a! a b b", ["a"]),  # -count=2
+        (GRADLE, "a! b a! a", []),
+        (GRADLE, "a! b! a b!", ["b", "b"]),
+        (GRADLE, "a b a!", ["a"]),
+        (GRADLE, "a! b a b", ["a"]),
+        (GRADLE, "a! a c", ["a"]),
+        (GRADLE, "[1]! [1]", ["[1]"]),
+        (PYTEST, "a! a", ["a"]),
+    ],
+)
+def test_only_a_tools_own_retry_clears_a_failure_of_the_same_name(tmp_path, head, written, failed):
+    testcases = "".join(
+        f"<testcase name='{word.rstrip('!')}'>{'<failure/>' if '!' in word else ''}</testcase>"
+        for word in written.split()
+    )
+    problem, cases = read(tmp_path, f"{head}{testcases}</testsuite>")
+    assert (problem, [case[1] for case in cases if case[2] == "failed"]) == (None, failed)
