@@ -89,32 +89,16 @@ def ledger(folder, start=0, **tests):
             rows, run = [], made.begin_run(start + index, 1, "", "")
             for test, results in tests.items():
                 seconds = 1 if isinstance(results, str) else results[index]
-                outcomes = {"f": ["failed"], "~": ["failed", "passed"], " ": []}.get(
-                    results[index], ["passed"]
-                )
-                for number, outcome in enumerate(outcomes, 1):
-                    rows.append(
-                        (
-                            len(rows),
-                            test,
-                            number,
-                            True,
-                            outcome,
-                            "why",
-                            False,
-                            0,
-                            1,
-                            0,
-                            0,
-                            seconds,
-                            int(seconds * 1e8),
-                            None,
-                            None,
-                            None,
-                        )
+                states = {"f": ["failed"], "~": ["failed", "flaky"], " ": []}.get(results[index], ["passed"])
+                for number, state in enumerate(states, 1):
+                    outcome, peak = state.replace("flaky", "passed"), int(seconds * 1e8)
+                    row = history.AttemptRow(
+                        len(rows), test, number, True, outcome, "why", False, 0, 1, 0, 0, seconds, peak
                     )
+                    rows.append(row._replace(result=state))
             made.add(run, rows, [], [])
             made.end_run(run, start + index + 0.5, True, {})
+            made.set_exit_status(run, 0)
     return folder
 
 

@@ -148,7 +148,7 @@ def test_file_picks_the_campaign_where_both_ledgers_share_a_folder(suite):
 
 
 def attempt(number, started, outcome="passed"):
-    return AttemptRow(1, number, f"t{number}", 1, True, outcome, None, False, 0, number, 0, started, 0.001, 0)
+    return AttemptRow(number, f"t{number}", 1, True, outcome, None, False, 0, number, 0, started, 0.001, 0)
 
 
 def test_a_timeline_of_many_tests_stays_small_and_loses_no_failure():

@@ -82,6 +82,28 @@ FORMAT = Format(
                 run INTEGER NOT NULL, subject TEXT NOT NULL, text TEXT NOT NULL, PRIMARY KEY (run, subject)
             )""",
         ],
+        [
+            # The test's result once this attempt had ended, so the last that is not NULL is its final one.
+            # An attempt that shows nothing, such as a retry that was skipped, has NULL.
+            "ALTER TABLE attempts ADD COLUMN result TEXT",
+            """UPDATE attempts SET result = CASE
+                WHEN outcome IN ('failed', 'timeout', 'lost') AND streak NOTNULL THEN 'quarantined'
+                WHEN outcome = 'lost' THEN 'crashed'
+                WHEN outcome IN ('failed', 'timeout') OR number = 1 THEN outcome
+                WHEN outcome = 'passed' THEN 'flaky'
+            END""",
+            # pytest's own; NULL while it runs, and after a kill. An earlier run gets the one that its rows imply.
+            "ALTER TABLE runs ADD COLUMN exit_status INTEGER",
+            """UPDATE runs SET exit_status = CASE
+                WHEN NOT whole THEN 2
+                WHEN errors OR tests > (SELECT count(DISTINCT test) FROM attempts WHERE run = id) THEN 1
+                ELSE EXISTS (
+                    SELECT 1 FROM (
+                        SELECT result, max(sequence) FROM attempts WHERE run = id AND result NOTNULL GROUP BY test
+                    ) WHERE result IN ('failed', 'timeout', 'crashed', 'cancelled')
+                )
+            END WHERE ended NOTNULL""",
+        ],
     ],
 )
 
@@ -108,6 +130,7 @@ class RunRow(NamedTuple):
     tests: int
     errors: int
     rerun: str
+    exit_status: int | None
 
 
 class Failure(NamedTuple):
@@ -123,7 +146,6 @@ class Cause(NamedTuple):
 
 
 class AttemptRow(NamedTuple):
-    run: int
     sequence: int
     test: str
     number: int
@@ -140,6 +162,7 @@ class AttemptRow(NamedTuple):
     vram: int | None = None
     machine: str | None = None
     streak: int | None = None
+    result: str | None = None
 
 
 class History:
@@ -156,12 +179,12 @@ class History:
         }
 
     def runs(self) -> list[RunRow]:
-        """Newest first."""
+        """All runs, the newest first."""
         return [RunRow(*row) for row in self.connection.execute("SELECT * FROM runs ORDER BY id DESC")]
 
     def attempts(self, run: int) -> list[AttemptRow]:
         rows = self.connection.execute("SELECT * FROM attempts WHERE run = ?", (run,))
-        return [AttemptRow(*row) for row in rows]
+        return [AttemptRow._make(row[1:]) for row in rows]
 
     def causes(self, run: int) -> dict[str, Cause]:
         rows = self.connection.execute(
@@ -170,7 +193,7 @@ class History:
         return {test: Cause(*cause) for test, *cause in rows}
 
     def failures(self, run: int) -> dict[int, Failure]:
-        """By an attempt's sequence."""
+        """The texts of a run's failed attempts, by each attempt's `sequence`."""
         rows = self.connection.execute("SELECT * FROM failures WHERE run = ?", (run,))
         return {sequence: Failure(*failure) for _, sequence, *failure in rows}
 
@@ -178,7 +201,7 @@ class History:
         return dict(self.connection.execute("SELECT subject, text FROM errors WHERE run = ?", (run,)))
 
     def streaks(self) -> dict[str, int]:
-        """Each quarantined test's latest."""
+        """For each quarantined test, the number of runs in a row that it has lately passed."""
         query = "SELECT test, streak FROM attempts WHERE streak NOTNULL ORDER BY run, sequence"
         return dict(self.connection.execute(query))
 
@@ -196,23 +219,24 @@ class History:
         for (earlier,) in superseded.fetchall():
             self._forget(earlier, "saved", "stamps")
         values = (started, jobs, arguments, owner, rerun)
-        run = execute("INSERT INTO runs VALUES (NULL, ?, NULL, 0, 0, ?, ?, ?, 0, 0, ?)", values)
+        run = execute("INSERT INTO runs VALUES (NULL, ?, NULL, 0, 0, ?, ?, ?, 0, 0, ?, NULL)", values)
         assert run.lastrowid is not None
         return run.lastrowid
 
     def reopen_run(self, run: int, owner: str) -> None:
-        self.connection.execute("UPDATE runs SET ended = NULL, owner = ? WHERE id = ?", (owner, run))
+        self.connection.execute(
+            "UPDATE runs SET ended = NULL, exit_status = NULL, owner = ? WHERE id = ?", (owner, run)
+        )
 
     def add(
         self,
         run: int,
-        attempts: Sequence[tuple[object, ...]],
+        attempts: Sequence[AttemptRow],
         saved: Iterable[tuple[int, bytes]],
         stamps: Iterable[tuple[str, str]],
     ) -> None:
-        """`attempts` are `AttemptRow`s less their first field."""
         many = self.connection.executemany
-        many(f"INSERT INTO attempts VALUES ({run:d}{', ?' * 16})", attempts)
+        many(f"INSERT INTO attempts VALUES ({run:d}{', ?' * len(AttemptRow._fields)})", attempts)
         many(f"INSERT INTO saved VALUES ({run:d}, ?, ?)", saved)
         many(f"INSERT INTO stamps VALUES ({run:d}, ?, ?)", stamps)
         self.connection.execute("UPDATE runs SET attempts = attempts + ? WHERE id = ?", (len(attempts), run))
@@ -254,6 +278,9 @@ class History:
             if (count > MOST_RUNS or attempts > MOST_ATTEMPTS) and other.id < run:
                 self._forget(other.id, "saved", "stamps", "causes", "attempts", "failures", "errors")
                 self.connection.execute("DELETE FROM runs WHERE id = ?", (other.id,))
+
+    def set_exit_status(self, run: int, status: int) -> None:
+        self.connection.execute("UPDATE runs SET exit_status = ? WHERE id = ?", (status, run))
 
     def _forget(self, run: int, *tables: str) -> None:
         for table in tables:

@@ -1,8 +1,12 @@
 """The flags and ini keys. Runs in every pytest process, whether or not outlast is switched on."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import pytest
+
 PLUGIN_NAME = "outlast-run"  # of the plugin that is registered once outlast is switched on
+ON_EXIT = pytest.StashKey[Callable[[int], None]]()  # is given the exit status, once nothing can change it
 
 # name, metavar (None for a switch), help
 FLAGS = [

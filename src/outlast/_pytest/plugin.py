@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
-from outlast._pytest.options import FLAGS, INI_ONLY, PLUGIN_NAME, REPEATABLE, key_of
+from outlast._pytest.options import FLAGS, INI_ONLY, ON_EXIT, PLUGIN_NAME, REPEATABLE, key_of
 
 
 class Hooks:
@@ -61,7 +62,14 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     # Again, since a conftest file may have loaded this plugin or changed the arguments.
     if plugin := _switch_on(config, config.option):
         plugin.take_over()
-    return (yield)
+    status, pid = 1, os.getpid()  # 1 is Python's own, after an exception
+    try:
+        status = yield
+        return status
+    finally:
+        # Only here is the status final: any plugin may change it, or raise, until the last clean-up.
+        if (on_exit := config.stash.get(ON_EXIT, None)) and os.getpid() == pid:
+            on_exit(int(status))
 
 
 def _switch_on(config: pytest.Config, options: object) -> Any:

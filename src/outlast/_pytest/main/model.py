@@ -68,6 +68,30 @@ class Attempt:
         )
 
     @property
+    def result(self) -> str | None:
+        """The test's result if no other attempt follows. Both pytest's hooks and the ledger are told this.
+
+        It is None if the attempt shows nothing: an interrupted or skipped retry must not pass for a success.
+        """
+        reports = self.reports if isinstance(self.reports, list) else []
+        failed_phases = {report["when"] for report in reports if report["outcome"] == "failed"}
+        cancelled = self.outcome is Outcome.CANCELLED
+        if self.failed:
+            # The quarantine does not excuse the teardown of fixtures that only other tests have used.
+            others_failed = "teardown" in failed_phases and self.details and self.details.others_teardown
+            if self.test.quarantined and not others_failed:
+                return "quarantined"
+            return "crashed" if self.outcome is Outcome.LOST else self.outcome.value
+        if self.number > 1:
+            return None if cancelled or self.skipped else "flaky"
+        if cancelled and not self.called_exit:
+            return "cancelled"
+        # `pytest.exit` leaves the test a result only if its call had ended.
+        if cancelled and all(report["when"] == "setup" for report in reports):
+            return None
+        return "failed" if failed_phases else "skipped" if self.skipped else "passed"
+
+    @property
     def reason(self) -> str | None:
         """One line on why it failed."""
         for report in self.reports if isinstance(self.reports, list) else ():

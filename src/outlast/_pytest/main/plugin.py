@@ -140,7 +140,7 @@ class MainPlugin:
         if not session.items or (
             session.testsfailed and not session.config.option.continue_on_collection_errors
         ):
-            if session.testsfailed and self._in_process is None:
+            if self._in_process is None:
                 Run(
                     session, self._settings, self._collection, [], self._console, self._nodes
                 ).record_failed_collection()

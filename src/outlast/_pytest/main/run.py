@@ -36,6 +36,7 @@ from outlast._pytest.main.schedule import ordering
 from outlast._pytest.main.schedule.groups import GroupSkips
 from outlast._pytest.main.settings import Settings
 from outlast._pytest.main.stopping import StopReasons
+from outlast._pytest.options import ON_EXIT
 from outlast._scheduler.model import Unit
 from outlast._system.quantities import counted
 
@@ -174,7 +175,9 @@ class Run:
         wrapped = bool(self._settings.runner_prefix)
         resumer = Resumer(self._session, self._tests, self._collection.began, wrapped)
         rerun = shlex.join(reproduce.rerun(self._config, self._adapters))
-        return Recorder(folder, resumer, self._events, rerun, self._replayer.reports_of)
+        recorder = Recorder(folder, resumer, self._events, rerun, self._replayer.reports_of)
+        self._config.stash[ON_EXIT] = recorder.record_exit
+        return recorder
 
     def _restore(self, resumed: Resumed, units: Sequence[Unit[Test]]) -> None:
         for test, attempts in (resumed.finished | resumed.awaiting_retry).items():

@@ -26,9 +26,9 @@ def _cases(run: Run) -> Iterator[Case]:
         file, *names = base.split("::")
         *classes, name = file.removesuffix(".py").replace("/", "."), *names
         # Several machines may have run one test, and a server shows only one testcase of a name.
-        classname = f"{run.ledger}: " * bool(run.ledger) + (".".join(classes) or name)
+        classname = run.labelled(".".join(classes) or name)
         yield Case(classname, name + bracket + parameters, result.last.seconds, _verdicts(run, result))
-    if run.troubles:
+    if run.failed and run.troubles:
         yield Case(run.ledger or "outlast", "the whole run", 0, [Verdict("error", " ".join(run.troubles))])
 
 
@@ -56,12 +56,19 @@ def csv(runs: Runs, path: Path) -> None:
     def rows() -> Iterator[list[Field]]:
         for run in runs.all:
             for each in run.attempts:
+                result, cause = run.results.get(each.test), run.causes.get(each.test)
                 yield [
-                    *(each.run, each.test, each.number, each.outcome, run.results[each.test].state),
+                    *(
+                        run.row.id,
+                        each.test,
+                        each.number,
+                        each.outcome,
+                        result.state if result else "not run",
+                    ),
                     without_colours(each.reason or ""),
                     *(moment(each.started), round(each.seconds, 6), each.peak),
                     *(each.slot, each.worker, bool(each.serial)),
-                    *run.causes.get(each.test, (None, None))[:2],
+                    *((cause.cause, cause.culprit) if cause else (None, None)),
                     *(each.vram, each.machine, run.ledger),
                 ]
 

@@ -30,6 +30,7 @@ def as_json(runs: Runs) -> str:
         {
             "format": 1,
             "runs": len(runs.all),
+            "failed": runs.failed,
             "flaky": list(map(of_past, trends.flaky)),
             "failing": failing,
             "slower": of_growth(trends.slower),

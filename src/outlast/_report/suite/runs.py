@@ -19,11 +19,12 @@ FAILED_AT_FIRST = (*FAILING, "flaky", "quarantined")
 
 
 def state_of(attempt: AttemptRow) -> str:
+    """How one attempt ended, in the words that results use."""
     return "crashed" if attempt.outcome == "lost" else attempt.outcome
 
 
 class Result(NamedTuple):
-    """Of one test in one run."""
+    """What became of one test in one run."""
 
     state: str
     attempts: list[AttemptRow]  # the last is the one that counts
@@ -39,7 +40,7 @@ class Result(NamedTuple):
 
 class Run:
     def __init__(self, row: RunRow, history: History, ledger: str) -> None:
-        """`ledger` is empty unless several are read together."""
+        """`ledger` is the name of the run's ledger, or empty if only one is being read."""
         self.row, self.ledger = row, ledger
         self.name = f"{row.id} of {ledger}" if ledger else str(row.id)
         self.attempts, self.causes = history.attempts(row.id), history.causes(row.id)
@@ -47,25 +48,37 @@ class Run:
         by_test: dict[str, list[AttemptRow]] = {}
         for attempt in self.attempts:
             # A resumed run begins again with a test that had not settled.
-            by_test[attempt.test] = [*by_test.get(attempt.test, ())[: attempt.number - 1], attempt]
-        self.results = {test: _result(own) for test, own in by_test.items()}
+            if attempt.result:
+                by_test[attempt.test] = [*by_test.get(attempt.test, ())[: attempt.number - 1], attempt]
+        self.results = {test: Result(str(own[-1].result), own) for test, own in by_test.items()}
         states = Counter(result.state for result in self.results.values())
         self.not_run = max(0, row.tests - len(self.results))
         self.counts = {state: states[state] for state in STATES} | {"not run": self.not_run}
 
     @property
+    def failed(self) -> bool:
+        return self.row.exit_status != 0
+
+    @property
     def troubles(self) -> list[str]:
-        """Why it is no success, even if every test that has a result passed."""
+        """What went wrong besides the results of its tests. A run that failed has one of these or a failing test."""
         found = []
-        if not self.row.whole:
-            how = "was interrupted" if self.row.ended else "is still going, or was killed"
-            found.append(f"The run {how}.")
+        if self.row.exit_status is None:
+            found.append("The run is still going, or was killed.")
+        elif not self.row.whole:
+            found.append("The run was interrupted.")
         if self.not_run:
             found.append(f"No result for {counted(self.not_run, 'test')}.")
         if self.row.errors:
             where = ", ".join([*self.errors][:5]) or "see pytest's output"
             found.append(f"{counted(self.row.errors, 'error')} outside any test: {where}.")
+        if self.failed and not found and not any(self.counts[state] for state in FAILING):
+            found.append(f"pytest exited with status {self.row.exit_status}; its output says why.")
         return found
+
+    def labelled(self, text: str) -> str:
+        """The text, behind the ledger's name if it has one."""
+        return f"{self.ledger}: {text}" if self.ledger else text
 
     def rerun(self, test: str) -> str:
         cause = self.causes.get(test)
@@ -76,18 +89,8 @@ class Run:
         return self.row.ended - self.row.started if self.row.ended else None
 
 
-def _result(attempts: list[AttemptRow]) -> Result:
-    if state_of(attempts[0]) not in FAILING:
-        return Result(attempts[0].outcome, attempts)
-    # An interrupted or skipped retry shows nothing, and must not pass for a success.
-    attempts = [each for each in attempts if each.outcome not in ("skipped", "cancelled")]
-    if attempts[-1].outcome == "passed":
-        return Result("flaky", attempts)
-    return Result(state_of(attempts[-1]) if attempts[-1].streak is None else "quarantined", attempts)
-
-
 class Runs:
-    """Of one ledger, or of several machines' together."""
+    """The runs of one ledger, or of several machines' ledgers together."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
         found: dict[tuple[float, str], Run] = {}
@@ -112,17 +115,25 @@ class Runs:
 
     @property
     def troubles(self) -> list[str]:
-        return [f"{run.ledger}: {each}".removeprefix(": ") for run in self.latest for each in run.troubles]
+        return [run.labelled(each) for run in self.latest for each in run.troubles]
+
+    @property
+    def failed(self) -> bool:
+        return any(run.failed for run in self.latest)
 
     @property
     def headline(self) -> str:
-        counts, errors = self.counts, any(run.row.errors for run in self.latest)
-        tests = counted(sum(counts.values()), "test")
-        return f"{counts['passed'] + counts['flaky']:,} of {tests} passed{', with errors' * errors}"
+        counts = self.counts
+        words = f"{counts['passed'] + counts['flaky']:,} of {counted(sum(counts.values()), 'test')} passed"
+        if any(run.row.errors for run in self.latest):
+            return f"{words}, with errors"
+        if self.failed and not any(counts[state] for state in (*FAILING, "cancelled", "not run")):
+            return f"{words}, but the run failed"
+        return words
 
 
 def _named(folders: Sequence[Path]) -> dict[Path, str]:
-    """By what tells them apart: a published page should not name this machine's folders."""
+    """Names each folder by what tells it from the others: a published page should not show this machine's paths."""
     paths = list(dict.fromkeys(folder.resolve() for folder in folders))
     if len(paths) == 1:
         return {folders[0]: ""}

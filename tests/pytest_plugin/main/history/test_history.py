@@ -133,7 +133,7 @@ def test_history_is_bounded(tmp_path):
         run = ledger.begin_run(0, 1, "", "")
         ledger.add(
             run,
-            [(0, "t", 1, True, "passed", None, False, 0, 1, 0, 0, 0, 0, None, None, None)],
+            [history.AttemptRow(0, "t", 1, True, "passed", None, False, 0, 1, 0, 0, 0, 0)],
             [(0, b"")],
             [("s", "")],
         )
@@ -230,10 +230,30 @@ def test_a_ledger_of_every_released_format_opens_whole(suite, version):
     assert (new.attempts, old.attempts, old.tests, old.whole) == (1, 6, 4, True)
     outcomes = [row.outcome for row in ledger.attempts(old.id)]
     assert outcomes == ["passed", "failed", "lost", "skipped", "passed", "lost"]
+    results = [row.result for row in ledger.attempts(old.id)]
+    assert results == ["passed", "failed", "crashed", "skipped", "flaky", "crashed"]
+    assert (old.exit_status, new.exit_status) == (1, 0)
     assert ledger.causes(old.id)["test_it.py::test_polluted"][:2] == ("polluted", "test_it.py::test_slow")
     assert {(row.vram, row.machine) for row in ledger.attempts(old.id)} == {(None, None)}
     assert ledger.known()["test_it.py::test_slow"].seconds > 0
     ledger.connection.close()
+
+
+def test_the_results_and_exit_statuses_of_format_3_are_filled_in(tmp_path):
+    """Its runs: a flaky and a quarantined test; a failure whose retry skipped; an interrupt; a kill."""
+    shutil.copy(Path(__file__).parent / "ledgers/format-3-results.sqlite", tmp_path / "history.sqlite")
+    for write in (False, True):
+        ledger = History(tmp_path, write=write)
+        with closing(ledger.connection):
+            found = [
+                (run.exit_status, [row.result for row in ledger.attempts(run.id)]) for run in ledger.runs()
+            ]
+        assert found[::-1] == [
+            (0, ["failed", "quarantined", "flaky", "quarantined"]),
+            (1, ["failed", None]),
+            (2, ["cancelled"]),
+            (None, []),
+        ]
 
 
 def test_a_run_that_fails_in_collection_is_on_record(suite):

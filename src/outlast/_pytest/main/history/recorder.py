@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from outlast._ledger.database import LedgerError, transaction
-from outlast._ledger.history import Cause, History, Known
+from outlast._ledger.history import AttemptRow, Cause, History, Known
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import DevicePeak
 from outlast._pytest.main.events import AttemptEnded, Diagnosed, ErrorOutsideTests, Events, Notice, Tick
@@ -39,7 +39,7 @@ class Recorder:
         self._history: History | None = None
         self._run: int | None = None
         self._sequence = 0
-        self._rows: list[tuple[object, ...]] = []
+        self._rows: list[AttemptRow] = []
         self._saved: list[tuple[int, bytes]] = []
         self._stamps: list[tuple[str, str]] = []
         self._learned: dict[str, Known | None] = {}
@@ -49,7 +49,7 @@ class Recorder:
             if (found := folder()) is not None:
                 found.mkdir(parents=True, exist_ok=True)
                 self._history = History(found, write=True, patience=1)
-                self.known = self._history.known()
+                self._folder, self.known = found, self._history.known()
 
     def resume(self) -> Resumed:
         with self._advisory():
@@ -62,7 +62,7 @@ class Recorder:
         return Resumed("there is no ledger to resume from")
 
     def begin(self, jobs: int, tests: int, errors: int, uncollected: Mapping[str, str]) -> None:
-        """`errors` are those of collection, and `uncollected` their texts by file."""
+        """Starts recording. `errors` counts those of collection, and `uncollected` has their texts by file."""
         for file, text in uncollected.items():
             self._texts.add_error(f"collecting {file}", text)
         self._jobs, self._tests, self._errors, self._started = jobs, tests, errors, time.time()
@@ -99,28 +99,32 @@ class Recorder:
             reason = attempt.reason and storable(attempt.reason)
             self._saved.append((self._sequence, pickling.pack((attempt.reports, details))))
         key = test.key if test.key.isascii() else storable(test.key)
-        where = (test.serial, attempt.slot, attempt.worker, attempt.place)
-        measured = (attempt.started, attempt.seconds, attempt.peak, attempt.vram and attempt.vram[0])
-        streak = self._streak(key, outcome, attempt.number) if test.quarantined else None
         self._rows.append(
-            (
-                self._sequence,
-                key,
-                attempt.number,
-                final,
-                outcome,
-                reason,
-                *where,
-                *measured,
-                attempt.machine,
-                streak,
+            AttemptRow(
+                sequence=self._sequence,
+                test=key,
+                number=attempt.number,
+                final=final,
+                outcome=outcome,
+                reason=reason,
+                serial=test.serial,
+                slot=attempt.slot,
+                worker=attempt.worker,
+                place=attempt.place,
+                started=attempt.started,
+                seconds=attempt.seconds,
+                peak=attempt.peak,
+                vram=attempt.vram[0] if attempt.vram else None,
+                machine=attempt.machine,
+                streak=self._streak(key, outcome, attempt.number) if test.quarantined else None,
+                result=attempt.result,
             )
         )
         if attempt.failed and not self._texts.full:
             self._texts.add_failure(self._sequence, self._reports_of(attempt))
         self._sequence += 1
         if attempt.outcome is not Outcome.CANCELLED:
-            self._learn(key, seconds, attempt.peak, attempt.vram, attempt.failed or attempt.number > 1)
+            self._learn(key, seconds, attempt)
 
     def _streak(self, key: str, outcome: str, number: int) -> int:
         if self._earlier_streaks is None:
@@ -131,9 +135,8 @@ class Recorder:
         self.streaks[key] = self._earlier_streaks.get(key, 0) + (outcome == "passed") if kept else 0
         return self.streaks[key]
 
-    def _learn(
-        self, key: str, seconds: float, peak: int | None, vram: DevicePeak | None, failed: bool
-    ) -> None:
+    def _learn(self, key: str, seconds: float, attempt: Attempt) -> None:
+        peak, vram, failed = attempt.peak, attempt.vram, attempt.failed or attempt.number > 1
         # Memory that an earlier test freed hides a test's need, so a need fades only slowly.
         if past := self.known.get(key):
             peak = past.peak if peak is None else max(peak, past.peak * 3 // 4)
@@ -161,8 +164,16 @@ class Recorder:
             history.connection.close()
             self._history = None
 
+    def record_exit(self, status: int) -> None:
+        """Completes the record once pytest has ended. Without this, reports take the run for a killed one."""
+        if self._run is not None:
+            with contextlib.suppress(LedgerError, OSError, sqlite3.Error):  # nobody is left to tell
+                history = History(self._folder, write=True, patience=2)
+                with contextlib.closing(history.connection):
+                    history.set_exit_status(self._run, status)
+
     def write(self, whole: bool | None = None) -> None:
-        """`whole` is known only at the run's end."""
+        """Writes what has gathered since the last time. Giving `whole` also ends the run."""
         self._written = time.monotonic()
         if not (history := self._history):
             return
@@ -191,6 +202,7 @@ class Recorder:
 
 
 def merge_vram(past: DevicePeak, new: DevicePeak | None, failed: bool) -> DevicePeak:
+    """The device memory to expect of a test, from what was known and what this attempt took."""
     if new is None:
         return past
     if failed:  # perhaps for want of memory, before it reached its peak

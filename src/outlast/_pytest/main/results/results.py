@@ -42,19 +42,14 @@ class Results:
         elif not first.called_exit:
             self._emit(ev.TestInterrupted(event.test))
             return
-        elif isinstance(first.reports, list) and any(report["when"] != "setup" for report in first.reports):
+        elif first.result:
             self._replayer.replay(first)  # `pytest.exit` in a teardown leaves the test its result
         else:
             return
         self.reported += 1
 
     def _settle_failure(self, test: Test, attempts: list[Attempt]) -> None:
-        # An interrupted or skipped retry shows nothing, and must not pass for a success.
-        *earlier, last = self.failed_at_first[test] = [
-            each
-            for each in attempts
-            if each.failed or not (each.skipped or each.outcome is Outcome.CANCELLED)
-        ]
+        *earlier, last = self.failed_at_first[test] = [each for each in attempts if each.result]
         self._replayer.replay(last)
         failures = [(self._replayer.first_failure(each), each.reason or "failed") for each in earlier]
         self._emit(ev.FailureReplayed(test, not last.failed, failures))
