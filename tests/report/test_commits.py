@@ -6,7 +6,7 @@ import pytest
 
 from campaign.backends.slurm.conftest import cluster, sandbox  # noqa: F401
 from campaign.support import FOLLOWING
-from outlast._analysis.jumps import jumps
+from outlast._analysis.changes import steps
 from report.support import Page, bare, report, text_of, with_class
 from seeds import seeded
 
@@ -53,9 +53,9 @@ def test_noise_is_seldom_taken_for_a_change_and_a_step_is_found():
     for random in seeded(200):
         levels = [100 * random.gauss(1, 0.02) for _ in range(20)]
         points = [[level * random.gauss(1, 0.03) for _ in range(5)] for level in levels]
-        alarms += any(jumps(points, 0.05, 0.05 / 19))
+        alarms += any(steps(points, 0.05, 0.05 / 19))
         points[12:] = [[each * 0.7 for each in point] for point in points[12:]]
-        found += any(jump.first == 12 and jump.sure for jump in jumps(points, 0.05, 0.05 / 19))
+        found += any(step.first == 12 and step.sure for step in steps(points, 0.05, 0.05 / 19))
     assert alarms <= 20 and found >= 198, (alarms, found)
 
 

@@ -71,12 +71,3 @@ def test_soak_finds_a_step_once_bisects_it_and_tells(project, upstream):
 
 def without(project, module):
     return project.write("site-hook/sitecustomize.py", f"import sys\nsys.modules[{module!r}] = None").parent
-
-
-def test_soak_without_the_extra_says_so_once_and_goes_on(project, upstream):
-    project.env["PYTHONPATH"] = str(without(project, "ruptures"))
-    project.edit("repeats = 4", "")
-    history(upstream, 100)
-    assert "warning" not in project.expect(0, "soak", "--rounds", "6").out
-    history(upstream, 130)
-    assert project.expect(0, "soak", "--rounds", "4").out.count("pip install ruptures") == 1

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from outlast._analysis.intervals import RISK, Estimate, estimate
-from outlast._analysis.jumps import Jump, jumps
+from outlast._analysis.changes import Step, steps
+from outlast._analysis.intervals import RISK, estimate
 from outlast._campaign import words
 from outlast._campaign.config.spec import Metric
 from outlast._report.campaign.history import Entry, History
@@ -20,19 +20,16 @@ class Change(NamedTuple):
     metric: Metric
     before: Entry
     since: Entry
-    old: float
-    new: float
-    found: Estimate
-    sure: bool
+    step: Step
     stands: bool  # the metric has not moved again
 
     @property
     def is_worse(self) -> bool:
-        return self.metric.is_worse(self.old, self.new)
+        return self.metric.is_worse(self.step.old, self.step.new)
 
     @property
     def mark(self) -> Mark:
-        if not self.sure:
+        if not self.step.sure:
             return MARKS["unsure"]
         if self.metric.direction is None:
             return MARKS["unsure"]._replace(words="moved")
@@ -40,12 +37,12 @@ class Change(NamedTuple):
 
     @property
     def words(self) -> str:
-        old, new = (words.measure(value, self.metric.unit) for value in (self.old, self.new))
-        return f"{self.name} {words.change(self.found.ratio, self.metric)}: from {old} to {new}"
+        old, new = (words.measure(value, self.metric.unit) for value in (self.step.old, self.step.new))
+        return f"{self.name} {words.change(self.step.found.ratio, self.metric)}: from {old} to {new}"
 
 
 def changes(history: History) -> list[Change]:
-    """Those that still stand come first, and of them the worse, the surer and the larger."""
+    """Every change in a metric. Those that still stand come first, and of them the worse, the surer and the larger."""
     series = [
         each
         for record in history.results.records
@@ -56,15 +53,19 @@ def changes(history: History) -> list[Change]:
     risk = RISK / max(1, sum(len(points) - 1 for *_, points in series))
     found = []
     for record, name, metric, entries, points in series:
-        own = {jump.first: jump for jump in jumps(points, metric.matters, risk)}
-        own |= {jump.first: jump for jump in _found_by_soak(record, name, entries, own)}
-        for index, jump in own.items():
-            found.append(
-                Change(record, name, metric, entries[index - 1], entries[index], *jump[1:], index == max(own))
-            )
+        own = {step.first: step for step in steps(points, metric.matters, risk)}
+        own |= {step.first: step for step in _found_by_soak(record, name, entries, own)}
+        for first, step in own.items():
+            before, since = entries[first - 1 : first + 1]
+            found.append(Change(record, name, metric, before, since, step=step, stands=first == max(own)))
     return sorted(
         found,
-        key=lambda each: (not each.stands, not each.is_worse, not each.sure, -abs(each.found.ratio - 1)),
+        key=lambda each: (
+            not each.stands,
+            not each.is_worse,
+            not each.step.sure,
+            -abs(each.step.found.ratio - 1),
+        ),
     )
 
 
@@ -82,8 +83,8 @@ def _series(
             yield record, name, metric, [entries[index] for index in points], list(points.values())
 
 
-def _found_by_soak(record: Record, name: str, entries: list[Entry], known: dict[int, Jump]) -> Iterator[Jump]:
-    """It looks at many turns, and so finds smaller steps. One within a commit is among the cell's concerns."""
+def _found_by_soak(record: Record, name: str, entries: list[Entry], known: dict[int, Step]) -> Iterator[Step]:
+    """The steps between commits that soak has recorded. It looks at many turns, and so finds smaller ones."""
     for change, _ in record.status.changes:
         places = (index for index, each in enumerate(entries) if each.samples[-1].id >= change.attempt)
         index = next(places, 0) if change.metric == name else 0
@@ -92,4 +93,4 @@ def _found_by_soak(record: Record, name: str, entries: list[Entry], known: dict[
             and entries[index].samples[0].id >= change.attempt
             and not (index in known and known[index].sure)
         ):
-            yield Jump(index, change.old, change.new, estimate([change.old], [change.new], 1), sure=True)
+            yield Step(index, change.old, change.new, estimate([change.old], [change.new], 1), sure=True)

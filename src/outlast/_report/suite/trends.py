@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
+from outlast._analysis.changes import level_starts
 from outlast._ledger.history import STEADY, AttemptRow, Cause
 from outlast._report.suite.runs import FAILED_AT_FIRST, FAILING, Result, Run, Runs
 
@@ -130,16 +131,14 @@ def _standing(past: Past, run: Run, result: Result) -> Standing:
 
 
 def _growth(past: Past, measure: Measure, least: float) -> Iterator[Growth]:
-    """Of passes only, and within one ledger, since machines differ."""
+    """A step up that has lasted, among the test's passes. Each ledger is taken alone, since machines differ."""
     for own in past.by_ledger():
         if (measure(own[-1][1].last) or 0) < least:
             continue
-        passes = [(run, measure(result.last)) for run, result in own if result.last.outcome == "passed"]
-        runs, values = (
-            [run for run, each in passes if each is not None],
-            [each for _, each in passes if each is not None],
-        )
-        for split in range(1, len(values)):
+        measured = ((run, measure(result.last)) for run, result in own if result.last.outcome == "passed")
+        passes = {run: value for run, value in measured if value is not None}
+        runs, values = list(passes), list(passes.values())
+        for split in level_starts([[value] for value in values], _FACTOR - 1):
             before, after = values[:split], values[split:]
             factor = _FACTOR if min(len(before), len(after)) > 1 else _FACTOR_OF_ONE_RUN
             old = statistics.median(before)

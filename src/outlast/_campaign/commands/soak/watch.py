@@ -1,6 +1,5 @@
 """Looking for a step in a cell's metrics, after each of its turns in `soak`."""
 
-import asyncio
 from itertools import dropwhile
 
 from outlast._analysis import changes
@@ -8,7 +7,7 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.engine.ledger import Ledger
-from outlast._campaign.events import ChangeFound, Emit, Warned
+from outlast._campaign.events import ChangeFound, Emit
 from outlast._campaign.state import steps
 from outlast._campaign.state.readings import Readings
 from outlast._ledger.campaign.rows import Change
@@ -21,7 +20,6 @@ class Watcher:
         self._readings = Readings(campaign, ledger)
         # The search starts from the last step, so that each is found once.
         self._starts = {(each.cell, each.metric): each.attempt for each in ledger.changes()}
-        self._warned = False
 
     async def look(self, cell: Cell, fingerprints: Fingerprints) -> list[Change]:
         """Returns the new steps, which it has saved and told of."""
@@ -45,19 +43,7 @@ class Watcher:
             turn for turn in dropwhile(lambda turn: turn.first.id < start, turns) if name in turn.medians
         ]
         values = [turn.medians[name] for turn in turns]
-        if metric is None or not changes.could_hold_step(values, metric.matters):
-            return None
-        if not changes.is_available():
-            if not self._warned:
-                self._emit(
-                    Warned(
-                        "to find where metrics changed, install outlast's `changes` extra: pip install ruptures"
-                    )
-                )
-            self._warned = True
-            return None
-        # In a thread, since the first call imports the library.
-        if (step := await asyncio.to_thread(changes.first_step, values, metric.matters)) is None:
+        if metric is None or (step := changes.first_step(values, metric.matters)) is None:
             return None
         before, first = turns[step.first - 1].first, turns[step.first].first
         where = (first.fingerprint, before.revision, first.revision, first.id, first.started)
