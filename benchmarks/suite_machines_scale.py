@@ -1,7 +1,7 @@
 """Where the main process becomes the limit: 256 machines that answer at once, and 1,000,000 tests.
 
 Only the engines and agents are fake. Their messages are encoded and decoded, and go through the real machine pool,
-executor, controller and dealer. The second row adds all that a real run does with each result.
+controller and dealer. The second row adds all that a real run does with each result.
 """
 
 import collections
@@ -17,14 +17,12 @@ from benchmarks.suites import last_line, make_suite, run_pytest
 from outlast._pytest.common import heap
 from outlast._pytest.main import events as ev
 from outlast._pytest.main.machines import messages as m
-from outlast._pytest.main.machines.executor import RemoteExecutor
+from outlast._pytest.main.machines.controller import RemoteController
 from outlast._pytest.main.machines.launch import Launched, Target
 from outlast._pytest.main.machines.pool import MachinePool
 from outlast._pytest.main.model import Attempt, Test
-from outlast._pytest.main.schedule.controller import Controller
 from outlast._pytest.main.schedule.executor import Stop
 from outlast._remote import client, engines
-from outlast._scheduler.dealer import Dealer
 from outlast._scheduler.model import Outcome, Unit
 
 MACHINES, WORKERS = 256, 16
@@ -92,12 +90,11 @@ def _simulate() -> float:
     targets = [Target(engines.Engine(f"m{number}", []), None) for number in range(MACHINES)]
     launched = Launched(targets, _FakeAgents(language), language, MACHINES * WORKERS, int)
     pool = MachinePool(launched, m.PackedSuite(b""), 0, None, [], events)
-    dealer: Dealer[Test] = Dealer(MACHINES)
-    settings = SimpleNamespace(retry_at_once=False, lost_after=60)
-    executor = RemoteExecutor(pool, language.places, lambda: dealer.done, settings)
+    settings = SimpleNamespace(retry_at_once=False, lost_after=60, limits=SimpleNamespace(retries_in_all=0))
+    controller = RemoteController(pool, language.places, settings, events.emit, lambda: Stop.NONE)
     heap.freeze()
     start = time.process_time()
-    Controller(executor, dealer, events.emit, lambda: Stop.NONE).run(units)
+    controller.run(units)
     spent = time.process_time() - start
     if not all(unit.verdict for unit in units):
         raise RuntimeError("a test has no result")

@@ -4,9 +4,9 @@ import heapq
 import itertools
 
 from outlast._scheduler import model
-from outlast._scheduler.dealer import Dealer
+from outlast._scheduler.dealer import Deal, Dealer, GaveBack, Joined, Left, TakeBack
 from outlast._scheduler.lanes import blocks
-from outlast._scheduler.model import Lease, Outcome
+from outlast._scheduler.model import Outcome
 
 
 class Machine:
@@ -24,11 +24,12 @@ class Fleet:
         self.dealer, self.latency, self.outcome = Dealer(len(machines), **options), latency, outcome
         self.now, self.agenda, self.order = 0.0, [], itertools.count()
         self.attempts, self.settled, self.commands = [], [], []
+        self.suspects, self.settled_before_retry = set(), None
         self.machines = {
             str(number): Machine(str(number), slots) for number, (slots, _) in enumerate(machines)
         }
         for machine, (slots, joins) in zip(self.machines.values(), machines, strict=True):
-            self.at(joins, self.hear, machine, model.Joined(machine.name, slots))
+            self.at(joins, self.hear, machine, Joined(machine.name, slots))
 
     def at(self, delay, action, *arguments):
         heapq.heappush(self.agenda, (self.now + delay, next(self.order), action, arguments))
@@ -52,22 +53,26 @@ class Fleet:
         if isinstance(event, model.Finished):
             machine.held.remove(event.unit)
             self.attempts.append((event.unit, machine.name))
-        elif isinstance(event, model.Returned):
+        elif isinstance(event, GaveBack):
             machine.held -= set(event.units)
         self.tell(event)
 
     def tell(self, event):
         for command in self.dealer.handle(event):
             self.commands.append(command)
-            if isinstance(command, model.Start):
-                machine = self.machines[command.lease.pool]
+            if isinstance(command, Deal):
+                machine = self.machines[command.machine]
                 assert not (machine.lost or self.dealer.stopped)
-                assert not (command.lease.exclusive and not command.lease.quiet and machine.held)
-                machine.held.update(command.lease.units)
-                self.at(self.latency / 2, self.take, machine, command.lease.units)
-            elif isinstance(command, model.Recall):
-                count = len(list(blocks(command.lease.units)))
-                self.at(self.latency / 2, self.give_back, self.machines[command.lease.pool], count)
+                if command.units[0].failures:
+                    if self.settled_before_retry is None:
+                        self.settled_before_retry = len(self.settled)
+                elif command.units[0] in self.suspects:
+                    assert not machine.held
+                self.suspects -= set(command.units)
+                machine.held.update(command.units)
+                self.at(self.latency / 2, self.take, machine, command.units)
+            elif isinstance(command, TakeBack):
+                self.at(self.latency / 2, self.give_back, self.machines[command.machine], command.blocks)
             elif isinstance(command, model.Settled):
                 self.settled.append(command.unit)
 
@@ -75,7 +80,9 @@ class Fleet:
         machine = self.machines[name]
         machine.lost = True
         held = blocks(sorted(machine.held, key=lambda unit: unit.rank))
-        self.tell(model.Left(name, list(filter(suspect, held))))
+        suspects = list(filter(suspect, held))
+        self.suspects.update(*suspects)
+        self.tell(Left(name, suspects))
 
     # A machine's side
 
@@ -87,8 +94,7 @@ class Fleet:
     def give_back(self, machine, count):
         first = [block for block in machine.waiting if not block[0].failures][-count:]
         machine.waiting = [block for block in machine.waiting if block not in first]
-        lease = Lease(machine.name, 0, [], {}, False)
-        self.at(self.latency / 2, self.hear, machine, model.Returned(lease, [*itertools.chain(*first)]))
+        self.at(self.latency / 2, self.hear, machine, GaveBack(machine.name, [*itertools.chain(*first)]))
 
     def start(self, machine):
         while machine.waiting and len(machine.running) < machine.slots:

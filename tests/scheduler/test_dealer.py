@@ -88,10 +88,7 @@ def test_retries_wait_for_the_first_attempts_unless_told(at_once):
         [(1, 0)] * 2, 0, lambda unit: Outcome.PASSED if unit.rank else Outcome.FAILED, retry_at_once=at_once
     )
     fleet.run(work)
-    retry = next(
-        n for n, each in enumerate(fleet.commands) if isinstance(each, model.Start) and each.lease.quiet
-    )
-    assert sum(isinstance(each, model.Settled) for each in fleet.commands[:retry]) == (0 if at_once else 19)
+    assert fleet.settled_before_retry == (0 if at_once else 19)
 
 
 def test_retries_are_limited_over_all_machines_and_a_stop_leaves_failures_standing():

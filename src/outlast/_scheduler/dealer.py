@@ -1,7 +1,7 @@
 """Which machine runs which units, where each machine has a `Scheduler` of its own for its slots and budgets.
 
-A lease here is a batch for one machine, and its `pool` is that machine's name. Like the scheduler, this takes events
-and returns commands. Costs are in seconds.
+Like the scheduler, this takes events and returns commands. A unit's `pool` is the machine that it was last dealt to,
+and its cost is in seconds.
 
 1. Units are dealt in order, in batches that shrink towards the end. A machine is topped up while it still has work, so
    no slot waits for a round trip.
@@ -19,10 +19,51 @@ from typing import Generic
 from outlast._scheduler import model
 from outlast._scheduler.attempts import weigh
 from outlast._scheduler.lanes import Lane, blocks
-from outlast._scheduler.model import NOTHING, Again, Lease, T, Unit, Verdict
+from outlast._scheduler.model import NOTHING, Again, T, Unit, Verdict
 from outlast._scheduler.trace import describe
 
-_IN_HAND = 0.5  # seconds of work for each slot: several times a slow round trip
+_PREFETCH_SECONDS = 0.5  # of work for each slot: several times a slow round trip
+
+
+@dataclass(slots=True)
+class Joined:
+    machine: str
+    slots: int
+
+
+@dataclass(slots=True)
+class Left(Generic[T]):
+    """A machine has gone, or will never come. What it held is dealt again, unless it still `owes` a `Finished`."""
+
+    machine: str
+    suspects: Sequence[Sequence[Unit[T]]] = ()  # each of these is to have a machine to itself
+    owes: Sequence[Unit[T]] = ()
+
+
+@dataclass(slots=True)
+class GaveBack(Generic[T]):
+    """A machine's answer to `TakeBack`: the unstarted units that it no longer holds."""
+
+    machine: str
+    units: Sequence[Unit[T]]
+
+
+@dataclass(slots=True)
+class Deal(Generic[T]):
+    machine: str
+    units: list[Unit[T]]
+
+
+@dataclass(slots=True)
+class TakeBack:
+    """Asks a machine for unstarted units. It chooses which, since only it knows what it has started."""
+
+    machine: str
+    blocks: int  # how many at most, with a group counted as one
+
+
+Event = model.Added[T] | model.Finished[T] | model.Stopped | Joined | Left[T] | GaveBack[T]
+Command = Deal[T] | TakeBack | model.Requeued[T] | model.Settled[T]
 
 
 @dataclass(eq=False)
@@ -67,14 +108,14 @@ class Dealer(Generic[T]):
         self._slots = self._load = self._queued = self._dealt = self._unsettled = 0
         self._cost = 0.0  # of all that the machines hold
         self._changes = 0  # a machine is recalled from only once after each, or units could go round for ever
-        self._commands: list[model.Command[T]] = []
+        self._commands: list[Command[T]] = []
         self.stopped = False
 
     @property
     def done(self) -> bool:
         return not self._dealt and (self.stopped or not self._unsettled)
 
-    def handle(self, event: model.Event[T]) -> list[model.Command[T]]:
+    def handle(self, event: Event[T]) -> list[Command[T]]:
         self._commands = []
         if isinstance(event, model.Finished):
             machine = self._finish(event)
@@ -82,10 +123,11 @@ class Dealer(Generic[T]):
                 self._top_up(machine, fairly=False)
         else:
             self._apply(event)
-            machines = sorted(self._machines.values(), key=lambda each: each.fullness)
-            for fairly in () if self.stopped else (True, False):
-                for machine in filter(self._needs_more, machines):
-                    self._top_up(machine, fairly)
+            if not self.stopped:
+                machines = sorted(self._machines.values(), key=lambda each: each.fullness)
+                for fairly in (True, False):
+                    for machine in filter(self._needs_more, machines):
+                        self._top_up(machine, fairly)
         if self.stopped:
             self._give_up()
         else:
@@ -116,32 +158,32 @@ class Dealer(Generic[T]):
             self._settle(unit, result)
         return machine
 
-    def _apply(self, event: model.Event[T]) -> None:
+    def _apply(self, event: Event[T]) -> None:
         match event:
             case model.Added():
                 self._unsettled += len(event.units)
                 for unit in event.units:
                     self._enqueue(unit)
-            case model.Joined():
+            case Joined():
                 machine = self._machines[event.machine] = _Machine(event.machine, event.slots)
                 self._low[machine] = None
                 self._slots += event.slots
                 self._expected = max(self._expected - 1, 0)
                 self._changes += 1
-            case model.Returned():
-                machine = self._machines[event.lease.pool]
+            case GaveBack():
+                machine = self._machines[event.machine]
                 machine.recalled_for = None
                 for unit in event.units:
                     self._let_go(machine, unit)
                     self._enqueue(unit)
-            case model.Left() if event.machine in self._machines:
+            case Left() if event.machine in self._machines:
                 self._forget(self._machines.pop(event.machine), event)
-            case model.Left():
+            case Left():
                 self._expected = max(self._expected - 1, 0)
             case model.Stopped():
                 self.stopped = True
 
-    def _forget(self, machine: _Machine[T], event: model.Left[T]) -> None:
+    def _forget(self, machine: _Machine[T], event: Left[T]) -> None:
         self._suspects += event.suspects
         apart = {unit for block in (*event.suspects, event.owes) for unit in block}
         for unit in [*machine.held, *machine.alone]:
@@ -165,7 +207,7 @@ class Dealer(Generic[T]):
         self._commands.append(model.Settled(unit, verdict))
 
     def _give_up(self) -> None:
-        """A failure whose retry is prevented stands."""
+        """After a stop, settles as failed every unit that was waiting for a retry."""
         for units in (*self._retries.values(), *self._suspects):
             for unit in units:
                 if unit.failures:
@@ -206,26 +248,27 @@ class Dealer(Generic[T]):
         if alone:
             machine.alone |= dict.fromkeys(units)
         self._dealt += len(units)
-        quiet = alone and not machine.has_suspect
-        self._commands.append(model.Start(Lease(machine.name, 0, units, NOTHING, alone, quiet)))
+        self._commands.append(Deal(machine.name, units))
 
     # Dealing
 
     def _share(self, machine: _Machine[T]) -> float:
-        """Of all slots, those that are on their way included."""
+        """The machine's fraction of all slots, counting those of machines that have yet to join."""
         return machine.slots / (self._slots * (1 + self._expected / len(self._machines)))
 
     def _cost_to_hold(self, machine: _Machine[T]) -> float:
         if len(self._machines) == 1 and not self._expected:
             return math.inf
-        return max((self._queue.cost + self._cost) * self._share(machine) / 2, _IN_HAND * machine.slots)
+        return max(
+            (self._queue.cost + self._cost) * self._share(machine) / 2, _PREFETCH_SECONDS * machine.slots
+        )
 
     def _needs_more(self, machine: _Machine[T]) -> bool:
         low = machine.load < 2 * machine.slots or machine.cost < self._cost_to_hold(machine) / 2
         return low and not machine.has_suspect
 
     def _top_up(self, machine: _Machine[T], fairly: bool) -> None:
-        """`fairly` leaves the other machines their part of a short queue."""
+        """Deals the machine more units. With `fairly`, the other machines are left their part of a short queue."""
         most_cost = self._cost_to_hold(machine)
         most_load = (self._load + self._queued) * self._share(machine)
         # Long units must not wait behind each other here while other machines are about to join.
@@ -253,8 +296,10 @@ class Dealer(Generic[T]):
                 self._start(machine, self._retries.pop(name), alone=True)
 
     def _deal_suspects(self) -> None:
-        for machine in self._low if self._suspects else ():
-            if self._suspects and not (machine.held or machine.alone or machine.recalled_for):
+        for machine in self._low:
+            if not self._suspects:
+                return
+            if not (machine.held or machine.alone or machine.recalled_for):
                 machine.has_suspect = True
                 self._start(machine, list(self._suspects.popleft()), alone=True)
 
@@ -272,21 +317,20 @@ class Dealer(Generic[T]):
         pending = iter(givers)
         for taker in takers:
             for giver in pending:
-                if units := _surplus(giver, taker):
+                if count := _surplus(giver, taker):
                     giver.recalled_for, giver.recalled_at = taker, self._changes
-                    lease = Lease(giver.name, 0, units, NOTHING, exclusive=False)
-                    self._commands.append(model.Recall(lease, everything=False))
+                    self._commands.append(TakeBack(giver.name, count))
                     break
 
 
-def _surplus(giver: _Machine[T], taker: _Machine[T]) -> list[Unit[T]]:
-    """As many units as would level the two. The giver chooses which: only it knows what it has started."""
-    units: list[Unit[T]] = []
+def _surplus(giver: _Machine[T], taker: _Machine[T]) -> int:
+    """How many units, with a group counted as one, would have to move to level the two machines."""
+    count = 0
     left, taken = giver.load, taker.load
     for block in blocks(reversed(giver.held)):
         left -= giver.width(block[0])
         if not left or (taken and left / giver.slots < (taken + taker.width(block[0])) / taker.slots):
             break
         taken += taker.width(block[0])
-        units += block
-    return units
+        count += 1
+    return count

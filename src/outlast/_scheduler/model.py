@@ -86,7 +86,7 @@ class Unit(Generic[T]):
 
 @dataclass(eq=False, slots=True)
 class Lease(Generic[T]):
-    """Leave to run `units` in order in one slot, while holding `holds`."""
+    """Permission to run `units` in order in one slot, while holding the resources in `holds`."""
 
     pool: str
     slot: int
@@ -162,36 +162,7 @@ class Withdrawn:
     blocks: int  # how many at most, with a group counted as one
 
 
-# Only for a dealer.
-
-
-@dataclass(slots=True)
-class Joined:
-    machine: str
-    slots: int
-
-
-@dataclass(slots=True)
-class Left(Generic[T]):
-    """A machine has gone, or will never come. What it held is dealt again, unless it still `owes` a `Finished`."""
-
-    machine: str
-    suspects: Sequence[Sequence[Unit[T]]] = ()  # each of these is to have a machine to itself
-    owes: Sequence[Unit[T]] = ()
-
-
-Event = (
-    Added[T]
-    | Adopted[T]
-    | Finished[T]
-    | Returned[T]
-    | Released[T]
-    | Strained
-    | Stopped
-    | Withdrawn
-    | Joined
-    | Left[T]
-)
+Event = Added[T] | Adopted[T] | Finished[T] | Returned[T] | Released[T] | Strained | Stopped | Withdrawn
 
 
 # Commands: what the executor is to do, or to know.
@@ -204,7 +175,7 @@ class Start(Generic[T]):
 
 @dataclass(slots=True)
 class Recall(Generic[T]):
-    """Answer with `Returned`. Unless `everything` is wanted, the group in progress stays."""
+    """Asks for a lease's unstarted units back, in a `Returned`. The group in progress stays, unless `everything`."""
 
     lease: Lease[T]
     everything: bool

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
-from outlast._scheduler.model import Command, Event, Lease, Unit
+from outlast._scheduler.model import Lease, Unit
 
 
-def describe(message: Event[Any] | Command[Any]) -> str:
+def describe(message: Any) -> str:
+    """One line on an event or a command."""
     parts = (f"{field.name}={_brief(getattr(message, field.name))}" for field in fields(message))
     return " ".join([type(message).__name__, *parts])
 

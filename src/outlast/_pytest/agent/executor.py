@@ -90,7 +90,7 @@ class DealtExecutor:
                     yield Added([self._take(place, order.failures.get(place, 0)) for place in order.places])
                 case m.GiveBack():
                     self._to_give_back = order.blocks
-                case m.Weighed():
+                case m.FailureAcknowledged():
                     self._unweighed -= 1
                 case Stop() | m.Failures():
                     self._obey(order)

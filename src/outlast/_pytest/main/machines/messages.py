@@ -69,8 +69,8 @@ class Failures(NamedTuple):
     total: int
 
 
-class Weighed(NamedTuple):
-    """All that follows from a failure has been said. Only where failures can stop the run."""
+class FailureAcknowledged(NamedTuple):
+    """The main process has acted on a failure. Where failures can stop the run, an agent waits for this."""
 
 
 class WorkerConfigured(NamedTuple):

@@ -13,15 +13,12 @@ from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.main import events as ev
 from outlast._pytest.main.context import Context
 from outlast._pytest.main.machines import messages as m
-from outlast._pytest.main.machines.executor import PATIENCE, RemoteExecutor
+from outlast._pytest.main.machines.controller import PATIENCE, RemoteController
 from outlast._pytest.main.machines.launch import Launched, flags_for
 from outlast._pytest.main.machines.pool import MachinePool, MachineProxy, News, State
 from outlast._pytest.main.model import Attempt, Finding, Test
 from outlast._pytest.main.schedule import plan
-from outlast._pytest.main.schedule.controller import Controller
-from outlast._scheduler.dealer import Dealer
 from outlast._scheduler.model import Unit
-from outlast._system import debug_log
 from outlast._system.quantities import counted
 
 # For a machine that is still collecting when the work is done. It may have found tests that nobody has run.
@@ -79,16 +76,8 @@ class RemoteMachines:
                 self._pool.send(machine, m.Failures(count))
 
     def run(self, units: Sequence[Unit[Test]], emit: Callable[[object], None]) -> None:
-        settings, log = self._context.settings, debug_log.logger("dealer")
-        dealer: Dealer[Test] = Dealer(
-            len(self._pool.machines),
-            retry_at_once=settings.retry_at_once,
-            retries_in_all=settings.limits.retries_in_all,
-            log=log.debug if log else None,
-        )
-        places = self._launched.language.places
-        executor = RemoteExecutor(self._pool, places, lambda: dealer.done, settings)
-        Controller(executor, dealer, emit, self._context.must_stop).run(units)
+        context, places = self._context, self._launched.language.places
+        RemoteController(self._pool, places, context.settings, emit, context.must_stop).run(units)
 
     def _listen(self, wanted: Callable[[], object]) -> Iterator[tuple[MachineProxy, News]]:
         """While something is `wanted` of the machines, once no tests are dealt any more."""

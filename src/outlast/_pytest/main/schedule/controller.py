@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
 from outlast._pytest.main.events import AttemptEnded, TestSettled, Tick
 from outlast._pytest.main.model import Attempt, Test
@@ -12,37 +12,51 @@ from outlast._scheduler.model import Outcome, Pool, Unit
 from outlast._scheduler.scheduler import Scheduler, Stalled
 from outlast._system import debug_log
 
-if TYPE_CHECKING:
-    from outlast._scheduler.dealer import Dealer
+C = TypeVar("C")
 
-_FOR_THE_SCHEDULER = (model.Returned, model.Released, model.Withdrawn, model.Joined, model.Left)
+
+def finish_attempt(
+    attempt: Attempt,
+    unit: Unit[Test],
+    handle: Callable[[model.Finished[Test]], list[C]],
+    emit: Callable[[object], None],
+) -> list[C]:
+    """Tells a scheduler or a dealer that an attempt has ended, and the run whether it was the test's last.
+
+    Returns the commands that follow from it.
+    """
+    attempt.number, outcome = unit.failures + 1, attempt.outcome
+    if outcome is Outcome.PASSED and unit.failures and attempt.skipped:
+        outcome = Outcome.FAILED  # a retry that skips does not clear the failure
+    retryable = attempt.details is None or attempt.details.retryable
+    commands = handle(model.Finished(unit, outcome, retryable))
+    final = outcome is Outcome.PASSED or not (
+        outcome is Outcome.CANCELLED or any(isinstance(command, model.Requeued) for command in commands)
+    )
+    emit(AttemptEnded(attempt, final))
+    return commands
 
 
 class Controller:
     def __init__(
         self,
         executor: Executor,
-        pool: "Pool | Dealer[Test]",
+        pool: Pool,
         emit: Callable[[object], None],
         must_stop: Callable[[], Stop],
-        memory_is_short: Callable[[], bool] = bool,
+        memory_is_short: Callable[[], bool] | None = None,
         retry_at_once: bool = False,
         retries_in_all: float = math.inf,
     ) -> None:
-        """`pool` is this machine's slots, or a dealer that has other machines' and its own rules for retries."""
         self._executor, self._emit = executor, emit
         self._must_stop, self._memory_is_short = must_stop, memory_is_short
-        self._scheduler: Scheduler[Test] | Dealer[Test]
-        if isinstance(pool, Pool):
-            log = debug_log.logger("scheduler")
-            self._scheduler = Scheduler(
-                {"": pool},
-                retry_at_once=retry_at_once,
-                retries_in_all=retries_in_all,
-                log=log.debug if log else None,
-            )
-        else:
-            self._scheduler = pool
+        log = debug_log.logger("scheduler")
+        self._scheduler: Scheduler[Test] = Scheduler(
+            {"": pool},
+            retry_at_once=retry_at_once,
+            retries_in_all=retries_in_all,
+            log=log.debug if log else None,
+        )
         self._units: dict[Test, Unit[Test]] = {}
         self._stop = Stop.NONE
         self._strained = False
@@ -55,8 +69,9 @@ class Controller:
         while self._executor.busy:
             for event in self._executor.poll():
                 if isinstance(event, Attempt):
-                    self._finish(event)
-                elif isinstance(event, _FOR_THE_SCHEDULER):
+                    unit = self._units[event.test]
+                    self._carry_out(finish_attempt(event, unit, self._scheduler.handle, self._emit))
+                elif isinstance(event, (model.Returned, model.Released, model.Withdrawn)):
                     self._tell(event)
                 elif isinstance(event, model.Added):
                     self._add(event.units)
@@ -73,19 +88,6 @@ class Controller:
         self._units.update((unit.payload, unit) for unit in units)
         self._tell(model.Added(units))
 
-    def _finish(self, attempt: Attempt) -> None:
-        unit, outcome = self._units[attempt.test], attempt.outcome
-        attempt.number = unit.failures + 1
-        if outcome is Outcome.PASSED and unit.failures and attempt.skipped:
-            outcome = Outcome.FAILED
-        retryable = attempt.details is None or attempt.details.retryable
-        commands = self._scheduler.handle(model.Finished(unit, outcome, retryable))
-        final = outcome is Outcome.PASSED or not (
-            outcome is Outcome.CANCELLED or any(isinstance(command, model.Requeued) for command in commands)
-        )
-        self._emit(AttemptEnded(attempt, final))
-        self._carry_out(commands)
-
     def _check_stop(self) -> None:
         if (how := self._must_stop()) > self._stop:
             self._stop = how
@@ -93,7 +95,7 @@ class Controller:
             self._tell(model.Stopped())
 
     def _check_memory(self) -> None:
-        if self._memory_is_short() != self._strained:
+        if self._memory_is_short and self._memory_is_short() != self._strained:
             self._strained = not self._strained
             self._tell(model.Strained(self._strained))
 

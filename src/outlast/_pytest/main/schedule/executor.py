@@ -6,7 +6,7 @@ from typing import Protocol
 
 from outlast._pytest.main.events import Running, WorkerEvent
 from outlast._pytest.main.model import Attempt, Test
-from outlast._scheduler.model import Added, Joined, Lease, Left, Released, Returned, Withdrawn
+from outlast._scheduler.model import Added, Lease, Released, Returned, Withdrawn
 
 
 class Stop(IntEnum):
@@ -18,13 +18,12 @@ class Stop(IntEnum):
     KILL = 3
 
 
-# Across machines, tests come to an agent's executor and go, and so do machines to the main process's.
-_Changes = Added[Test] | Withdrawn | Joined | Left[Test]
-ExecutorEvent = Attempt | Returned[Test] | Released[Test] | WorkerEvent | _Changes
+# `Added` and `Withdrawn` are an agent's, whose tests come and go as the main process deals them.
+ExecutorEvent = Attempt | Returned[Test] | Released[Test] | WorkerEvent | Added[Test] | Withdrawn
 
 
 class Executor(Protocol):
-    """Each test of a lease comes back exactly once: as an `Attempt`, or in `Returned`, `Released` or `Left`."""
+    """Each test of a lease comes back exactly once: as an `Attempt`, or in `Returned` or `Released`."""
 
     def start(self, lease: Lease[Test]) -> None: ...
 
