@@ -6,7 +6,6 @@ import os
 import re
 import zlib
 
-import msgspec
 import pytest
 
 from campaign.support import blocks
@@ -104,15 +103,17 @@ def test_frames_from_an_agent():
 
 
 def test_messages_from_an_ssh_host():
-    codec = Language().codec
     said = [
-        messages.Wrote("1", ["a"], b"data"),
+        messages.Wrote("1", "output", b"data", "a"),
         messages.Finished("1", Ending("failed", "why", 1.5, None, 3)),
     ]
-    for payload in damaged(*(codec.encode(each.plain()) for each in said)):
-        with contextlib.suppress(wire.Garbled, ValueError):
-            message = msgspec.convert(codec.decode(payload), messages.FromAgent)
-            assert isinstance(message.token, str)
+    for payload in damaged(*map(messages.CODEC.encode, said)):
+        with contextlib.suppress(wire.Garbled):
+            match messages.CODEC.decode(payload):
+                case messages.Wrote(token, kind, data, path):
+                    assert (token + path + kind).encode(errors="replace") + data
+                case messages.Finished(_, ending):
+                    assert ending.outcome == "failed" and isinstance(ending.seconds, int | float | None)
 
 
 def test_slurms_replies_and_result_records(tmp_path):

@@ -1,7 +1,6 @@
 """The caller's end: starting agents, and hearing from them."""
 
 import contextlib
-import json
 import socket
 import subprocess
 import sys
@@ -10,9 +9,20 @@ from typing import Any, NamedTuple
 
 from outlast._remote import wire
 from outlast._remote.data import Codec
-from outlast._remote.relay import Subject, frame, unframe
 from outlast._system import framing
 from outlast._system.unpatched import readable, real
+
+# The caller and the relay exchange pairs of a machine's number and one of these. An agent's own messages pass
+# through as bytes.
+
+
+class Start(NamedTuple):
+    command: Sequence[str]
+    agent: dict[str, object]  # the arguments of `Supervisor._start`
+
+
+class End(NamedTuple):
+    pass
 
 
 class Answered(NamedTuple):
@@ -61,7 +71,7 @@ class Agents:
         self.pid = self._relay.pid
 
     def fileno(self) -> int:
-        """Readable when there is something to `receive`."""
+        """A descriptor that is readable when there is something to `receive`."""
         return self._socket.fileno()
 
     def start(
@@ -72,50 +82,48 @@ class Agents:
         folder: str,
         environment: Mapping[str, str],
     ) -> None:
-        """`command` is an engine's. The agent is Python with `arguments`, and is to make a `Connection`."""
-        agent = {"arguments": arguments, "folder": folder, "environment": environment}
+        """Starts an agent through an engine's `command`. It is Python with `arguments`, and makes a `Connection`."""
+        agent: dict[str, object] = {
+            "arguments": arguments,
+            "folder": folder,
+            "environment": dict(environment),
+        }
         self._live.add(machine)
-        self._write(frame(Subject.START, machine, wire.to_json([command, agent])))
+        self._tell_relay(machine, Start(command, agent))
 
     def send(self, machine: int, message: object) -> None:
-        """It need not have answered yet. What is sent to one that has ended is dropped."""
-        self._write(frame(Subject.MESSAGE, machine, self._codec.encode(message)))
+        """Sends to an agent, which need not have answered yet. What is sent to one that has ended is dropped."""
+        self._tell_relay(machine, self._codec.encode(message))
 
     def end(self, machine: int) -> None:
-        """Nothing more is heard of it."""
+        """Ends a machine's agent and engine. Nothing more is heard of it."""
         self._live.discard(machine)
-        self._write(frame(Subject.END, machine))
+        self._tell_relay(machine, End())
 
-    def _write(self, data: bytes) -> None:
+    def _tell_relay(self, machine: int, message: Start | End | bytes) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` finds out too
-            self._socket.sendall(data)
+            self._socket.sendall(framing.pack((machine, message)))
 
     def receive(self, seconds: float) -> Iterator[tuple[int, Answered | Received | Printed | Ended]]:
-        """Wait that long at most, and yield what has come."""
+        """Waits for `seconds` at most, and yields what has come, each with its machine."""
         if not readable([self._socket.fileno()], seconds):
             return
         if (data := wire.read(self._socket.fileno())) is None:
             self.relay_died = True
             while self._live:
                 yield self._live.pop(), Ended(False, "outlast's relay process has died")
-        for subject, machine, payload in map(unframe, self._frames.feed(data or b"")):
-            if machine in self._live:
-                yield machine, self._event(subject, machine, payload)
-
-    def _event(
-        self, subject: Subject, machine: int, data: bytearray
-    ) -> Answered | Received | Printed | Ended:
-        if subject is Subject.MESSAGE:
-            try:
-                return Received(self._codec.decode(data))
-            except wire.Garbled as error:
-                self.end(machine)
-                return Ended(False, str(error))
-        if subject is Subject.END:
-            self._live.remove(machine)
-            return Ended(*json.loads(data))
-        text = json.loads(data)
-        return Answered(text) if subject is Subject.HELLO else Printed(text, subject is Subject.REMARK)
+        for machine, event in self._frames.unpack(data or b""):
+            if machine not in self._live:
+                continue
+            if isinstance(event, bytes):
+                try:
+                    event = Received(self._codec.decode(event))
+                except wire.Garbled as error:
+                    self.end(machine)
+                    event = Ended(False, str(error))
+            elif isinstance(event, Ended):
+                self._live.remove(machine)
+            yield machine, event
 
     def close(self, wait: bool = True) -> None:
         """End every agent and engine, which takes five seconds at most. Without `wait`, the caller reaps `pid`."""

@@ -7,13 +7,14 @@ import decimal
 import json
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
-from typing import Any, NamedTuple
+from types import NoneType, UnionType
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from outlast._remote.wire import Garbled
 
 _TAG = "$"
 _DEEPEST = 100
-_SCALARS: dict[type, type | tuple[type, ...]] = {int: int, float: (int, float), str: str}
+_SCALARS = (int, float, str, bytes, NoneType)
 _AS_THEY_ARE = frozenset((str, float, bool, type(None)))
 
 
@@ -47,17 +48,29 @@ _FORMS: dict[type, Form] = {
 }
 
 
+def _check_of(annotation: Any) -> Callable[[object], bool] | None:
+    """A test of a field's value, if its type is a scalar, a literal or a dataclass, or one of those or None."""
+    if get_origin(annotation) is Literal:
+        return get_args(annotation).__contains__
+    kinds = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
+    if not all(kind in _SCALARS or dataclasses.is_dataclass(kind) for kind in kinds):
+        return None
+    allowed = (*kinds, int) if float in kinds else kinds
+    return lambda value: isinstance(value, allowed)
+
+
 def _form_of(record: type) -> Form:
     if issubclass(record, Enum):
         return Form(lambda member: member.value, record)
-    fields = enumerate(record.__annotations__.values())
-    scalars = [
-        (place, _SCALARS[kind]) for place, kind in fields if isinstance(kind, type) and kind in _SCALARS
+    checks = [
+        (place, check)
+        for place, kind in enumerate(record.__annotations__.values())
+        if (check := _check_of(kind))
     ]
 
     def rebuild(parts: list[Any]) -> object:
-        for place, kind in scalars:
-            if not isinstance(parts[place], kind):
+        for place, check in checks:
+            if not check(parts[place]):
                 raise TypeError(f"field {place} of {record.__name__}")
         return record(*parts)
 
@@ -69,7 +82,7 @@ def _form_of(record: type) -> Form:
 
 class Codec:
     def __init__(self, records: Iterable[type] = (), forms: Mapping[type, Form] | None = None) -> None:
-        """`records` are named tuples, dataclasses and enums. A value of no known type travels as its text."""
+        """`records` are the named tuples, dataclasses and enums that may travel. Other types travel as text."""
         self._forms = _FORMS | {record: _form_of(record) for record in records} | dict(forms or {})
         self._readers = {kind.__name__: form.from_data for kind, form in self._forms.items()}
         if len(self._readers) < len(self._forms):
@@ -77,7 +90,7 @@ class Codec:
         self._decoder = json.JSONDecoder(object_hook=self._rebuild)
 
     def encode(self, message: object) -> bytes:
-        """ASCII, on one line."""
+        """The message as one line of ASCII."""
         return json.dumps(self._plain(message, ()), separators=(",", ":"), check_circular=False).encode()
 
     def decode(self, data: bytes | bytearray) -> Any:

@@ -12,13 +12,13 @@ import resource
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
-from enum import IntEnum
+from collections.abc import Callable, Sequence
 
 import psutil
 
 import outlast
 from outlast._remote import heartbeat, wire
+from outlast._remote.client import Answered, End, Ended, Printed, Start
 from outlast._remote.wire import Kind
 from outlast._system import framing, processes
 from outlast._system.group_guard import GroupGuard
@@ -29,30 +29,11 @@ _GRACE = 1.0
 _KEPT = 4000  # characters of what an engine says
 
 
-class Subject(IntEnum):
-    """The first byte of a frame between the caller and the relay. Four more give the machine's number."""
-
-    START = 0  # to the relay: [command, the agent]
-    END = 1  # to the relay; and from it, [whether all went well, why it ended]
-    MESSAGE = 2
-    HELLO = 3  # from the relay: the machine's own name
-    OUTPUT = 4  # from the relay: what the agent has printed
-    REMARK = 5  # from the relay: what the engine has printed
-
-
-def frame(subject: Subject, machine: int, payload: bytes = b"") -> bytes:
-    return framing.frame(bytes([subject]) + machine.to_bytes(4) + payload)
-
-
-def unframe(body: bytearray) -> tuple[Subject, int, bytearray]:
-    return Subject(body[0]), int.from_bytes(body[1:5]), body[5:]
-
-
 class Link:
     """One engine, and the stream through it."""
 
     def __init__(
-        self, command: list[str], agent: bytes, tell: Callable[[Subject, bytes], None], loop: heartbeat.Loop
+        self, command: Sequence[str], agent: bytes, tell: Callable[[object], None], loop: heartbeat.Loop
     ) -> None:
         self._engine = subprocess.Popen(
             command,
@@ -104,9 +85,9 @@ class Link:
             return
         self.heard = self._loop.now
         if kind is Kind.MESSAGE:
-            self._tell(Subject.MESSAGE, payload)
+            self._tell(payload)
         elif kind is Kind.OUTPUT:
-            self._tell(Subject.OUTPUT, wire.to_json(str(json.loads(payload))))
+            self._tell(Printed(str(json.loads(payload)), by_engine=False))
         elif kind is Kind.EXIT:
             well, how = json.loads(payload)
             self.end(str(how), well is True)
@@ -118,30 +99,30 @@ class Link:
                     f"it has outlast {version!s:.50}, not {outlast.__version__}; install the same on each"
                 )
             else:
-                self._tell(Subject.HELLO, wire.to_json(str(name)))
+                self._tell(Answered(str(name)))
 
     def _note(self, data: bytes) -> None:
         text = data[-_KEPT:].decode(errors="replace")
         self._remarks = (self._remarks + text)[-_KEPT:]
         if not self.greeted and text.strip():
-            self._tell(Subject.REMARK, wire.to_json(text))
+            self._tell(Printed(text, by_engine=True))
 
     def end(self, why: str, well: bool = False, wait: float = _TIME_TO_LEAVE) -> None:
         if not self._told_of_end:
             self._told_of_end = True
             self._note(wire.read(self._stderr.fileno()) or b"")
-            self._tell(Subject.END, wire.to_json([well, f"{why}\n{self._remarks}".strip()]))
+            self._tell(Ended(well, f"{why}\n{self._remarks}".strip()))
         self._let_go(wait if self.greeted else 0)
 
     def _let_go(self, wait: float) -> None:
-        """The end of its input tells the supervisor to go, and the engine then follows."""
+        """Closes the engine's input, which tells the supervisor to go. The engine has `wait` seconds to follow."""
         if self.leave_by is None:
             self.leave_by = self._loop.now + wait
             self.writer.unsent.clear()
             self._stdin.close()
 
     def watch(self, lost_after: float) -> bool:
-        """Returns whether the engine has gone."""
+        """Keeps the heartbeat, and ends an engine that is overdue. Returns whether the engine has gone."""
         now = self._loop.now
         if self.greeted and self.leave_by is None:
             if now - self.heard > lost_after:
@@ -197,7 +178,7 @@ class Relay:
             outboxes = [self._caller, *(link.writer for link in links if link.greeted)]
             leaving = any(link.leave_by is not None for link in links)
             pause = 0.005 if leaving else min(heartbeat.interval(self._lost_after), 0.25)
-            ready = loop.wait([*readers, *[0] * (not self._closing)], outboxes, pause)
+            ready = loop.wait(readers if self._closing else [*readers, 0], outboxes, pause)
             for descriptor in ready & readers.keys():
                 readers[descriptor].hear(descriptor)
             if 0 in ready and not self._closing:
@@ -214,24 +195,24 @@ class Relay:
     def _hear_caller(self) -> None:
         if (data := wire.read(0)) is None:
             self._close()
-        for subject, machine, payload in map(unframe, self._frames.feed(data or b"")):
-            if subject is Subject.START:
-                self._start(machine, *json.loads(payload))
+        for machine, order in self._frames.unpack(data or b""):
+            if isinstance(order, Start):
+                self._start(machine, order)
             elif (link := self._links.get(machine)) and link.leave_by is None:
-                if subject is Subject.END:
+                if isinstance(order, End):
                     link.end("it was let go")
                 else:
-                    link.writer.send(Kind.MESSAGE, payload)
+                    link.writer.send(Kind.MESSAGE, order)
 
-    def _start(self, machine: int, command: list[str], agent: dict[str, object]) -> None:
-        def tell(subject: Subject, payload: bytes) -> None:
-            self._caller.unsent += frame(subject, machine, payload)
+    def _start(self, machine: int, order: Start) -> None:
+        def tell(news: object) -> None:
+            self._caller.unsent += framing.pack((machine, news))
 
-        start = wire.to_json(agent | {"lost_after": self._lost_after})
+        agent = wire.to_json(order.agent | {"lost_after": self._lost_after})
         try:
-            self._links[machine] = Link(command, start, tell, self._loop)
+            self._links[machine] = Link(order.command, agent, tell, self._loop)
         except OSError as error:
-            tell(Subject.END, wire.to_json([False, f"cannot run {command[0]}: {error.strerror}"]))
+            tell(Ended(False, f"cannot run {order.command[0]}: {error.strerror}"))
 
     def _close(self) -> None:
         self._closing = True

@@ -1,12 +1,21 @@
-"""Messages on a byte stream: each is its length, then its body. What a body means is up to the two ends."""
+"""Messages on a byte stream: each is its length, then its body.
 
+Between outlast's processes on one machine a body is a pickle. Between machines it is JSON, from `_remote/data.py`.
+"""
+
+import pickle
 from collections.abc import Iterator
+from typing import Any
 
 HEADER = 8
 
 
 def frame(body: bytes) -> bytes:
     return len(body).to_bytes(HEADER) + body
+
+
+def pack(message: object) -> bytes:
+    return frame(pickle.dumps(message))
 
 
 def body_size(header: bytes | bytearray) -> int:
@@ -26,3 +35,7 @@ class FrameReader:
             body = buffer[HEADER:end]
             del buffer[:end]
             yield body
+
+    def unpack(self, data: bytes) -> Iterator[Any]:
+        """Like `feed`, for a stream that `pack` wrote."""
+        return map(pickle.loads, self.feed(data))

@@ -154,11 +154,13 @@ def test_mistakes_are_refused(project, hosts, job, more, said):
     assert said in project.sweep(2).out
 
 
-@pytest.mark.parametrize("name", [[], [".."], ["a", "..", "..", "b"], ["/b"], [""], ["a\0"]])
+@pytest.mark.parametrize("name", ["", "..", "a/../../b", "/b", "a/", "a\0"])
 def test_a_host_writes_nothing_outside_the_attempts_folder(tmp_path, name):
     async def store():
         env = {"OUTLAST_OUTPUT": str(tmp_path / "out")}
-        Job(Command("1", [], env, ".", tmp_path / "log", None), print).store(messages.Wrote("1", name, b"x"))
+        Job(Command("1", [], env, ".", tmp_path / "log", None), print).store(
+            messages.Wrote("1", "output", b"x", name)
+        )
 
     with pytest.raises(ValueError):
         asyncio.run(store())

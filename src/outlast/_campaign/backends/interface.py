@@ -86,7 +86,7 @@ class Output:
     stderr: str
 
 
-class Host(Protocol):
+class BackendServices(Protocol):
     """What the runner does for a back end."""
 
     warn: Callable[[str], None]
@@ -112,7 +112,7 @@ class StillQueued(Exception):
 class Backend(Protocol):
     """Any exception but `StillQueued` stops the sweep with exit 4."""
 
-    def __init__(self, host: Host) -> None: ...
+    def __init__(self, services: BackendServices) -> None: ...
 
     def missing(self) -> str | None:
         """Why this machine cannot use the scheduler at all, if so. Asked before anything runs."""

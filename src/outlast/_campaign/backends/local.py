@@ -8,6 +8,7 @@ from pathlib import Path
 
 from outlast._campaign.backends.interface import Command, Ending, Progress, Usage
 from outlast._campaign.backends.supervisors import SupervisorDied, Supervisors
+from outlast._campaign.supervisor.requests import Run
 from outlast._system.quantities import format_duration
 
 _GOVERNOR = Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
@@ -21,26 +22,39 @@ class LocalBackend:
         return None
 
     async def run(self, command: Command, report: Callable[[Progress], None]) -> Ending:
-        logs = str(command.log), str(command.setup_log) if command.setup or command.teardown else None
-        scripts = command.setup, command.argv, command.teardown
-        system, machine = os.uname(), (_cpu_model(), _governor())
-        cap = command.cap and tuple(command.cap)
-        load = round(os.getloadavg()[0], 2)
+        request = Run(
+            setup=command.setup,
+            argv=command.argv,
+            teardown=command.teardown,
+            env=dict(command.env),
+            workdir=command.workdir,
+            log=str(command.log),
+            setup_log=str(command.setup_log),
+            timeout=command.timeout,
+            cap=command.cap,
+        )
+        system, governor, load = os.uname(), _text(_GOVERNOR).strip(), round(os.getloadavg()[0], 2)
         try:
-            reply = await self._supervisors.run(
-                command.token, *scripts, command.env, command.workdir, *logs, command.timeout, cap
-            )
+            ran = await self._supervisors.run(command.token, request)
         except SupervisorDied:
             return Ending("lost", "the process that watched it was killed")
-        if reply is None:
+        if ran is None:
             return Ending("cancelled")
-        part, (outcome, reason, status, seconds, *used), survivors = reply
-        for survivor in survivors:
+        for survivor in ran.survivors:
             self._supervisors.warn(f"could not end {survivor}")
-        if outcome == "timeout":
+        ended, reason = ran.ended, ran.ended.reason
+        if ended.outcome == "timeout":
             reason = f"timeout after {format_duration(command.timeout or 0)}"
-        usage = Usage(system.nodename, *machine, system.release, load, *used)
-        return Ending(outcome, reason, seconds, usage, status).of_part(part)
+        usage = Usage(
+            host=system.nodename,
+            cpu=_cpu_model(),
+            governor=governor,
+            kernel=system.release,
+            load=load,
+            cpu_seconds=ended.cpu_seconds,
+            peak_bytes=ended.peak_bytes,
+        )
+        return Ending(ended.outcome, reason, ended.seconds, usage, ended.status).of_part(ran.part)
 
     def cancel(self, token: str) -> None:
         self._supervisors.cancel(token)
@@ -51,13 +65,9 @@ class LocalBackend:
 
 @functools.cache
 def _cpu_model() -> str:
-    """Arm and POWER have no `model name`. Slurm's wrapper reads the same lines."""
+    """The CPU's name, from the same lines that Slurm's wrapper reads. Arm and POWER have no `model name`."""
     found = re.search(r"^(?:model name|CPU part|cpu)\t+: (.*)", _text(Path("/proc/cpuinfo")), re.MULTILINE)
     return " ".join(found[1].split()) if found else ""
-
-
-def _governor() -> str:
-    return _text(_GOVERNOR).strip()
 
 
 def _text(path: Path) -> str:

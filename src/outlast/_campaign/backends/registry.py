@@ -10,7 +10,7 @@ from outlast._campaign.config.spec import SCHEDULERS, Partition
 
 class Backends:
     def __init__(self, partitions: Mapping[str, Partition], supervisors: Supervisors) -> None:
-        self.supervisors = supervisors  # every back end's host
+        self.supervisors = supervisors  # the `BackendServices` of every back end
         self._partitions = partitions
         self._loaded: dict[str, Backend] = {}
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import marshal
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -11,12 +11,13 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import psutil
 
 from outlast._campaign.backends.interface import Output
 from outlast._campaign.supervisor import main as supervisor
+from outlast._campaign.supervisor.requests import Call, Cancel, Capture, Ran, Run
 from outlast._system import framing, processes
 from outlast._system.errors import CampaignError
 from outlast._system.group_guard import signal_on_close
@@ -59,8 +60,8 @@ class Supervisors:
         processes.adopt_orphans()
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
-    async def run(self, token: str, *arguments: Any) -> Any:
-        """See `Supervisor.run`. None if it was cancelled before it started."""
+    async def run(self, token: str, request: Run) -> Ran | None:
+        """Runs an attempt's commands. Returns None if it was cancelled before they started."""
         self._busy[token] = None
         child = await self._take(commands=True)
         if token not in self._busy:
@@ -68,28 +69,28 @@ class Supervisors:
             return None
         self._busy[token] = child
         try:
-            return await self._ask(child, ("run", *arguments))
+            return cast(Ran, await self._ask(child, request))
         finally:
             self._busy.pop(token, None)
 
     def cancel(self, token: str) -> None:
         if child := self._busy.pop(token, None):
-            child.writer.write(supervisor.pack(supervisor.CANCEL))
+            child.writer.write(framing.pack(Cancel()))
 
     async def capture(self, argv: Sequence[str], *, env: Mapping[str, str], timeout: float | None) -> Output:
         try:
-            request = ("capture", list(argv), dict(env), self.home, timeout)
+            request = Capture(argv, dict(env), self.home, timeout)
             return Output(*await self._ask(await self._take(), request))
         except SupervisorDied:
             return Output(None, "", f"{argv[0]} was killed")
 
     async def call(self, function: Callable[..., R], *arguments: Any) -> R:
         """Do slow work where it neither holds up the loop nor outlasts a stop. It may be done twice."""
-        request = ("call", function.__module__, function.__name__, arguments)
+        request = Call(function, arguments)
         async with self._calls:
             for _ in range(_ATTEMPTS_AT_A_CALL):
                 with contextlib.suppress(SupervisorDied):
-                    return await self._ask(await self._take(), request)  # type: ignore[no-any-return]
+                    return cast(R, await self._ask(await self._take(), request))
         raise CampaignError(f"outlast's helper processes keep dying in {function.__name__}({arguments[0]})")
 
     def start_helper(self, start: Callable[[int], int]) -> None:
@@ -127,11 +128,11 @@ class Supervisors:
             signal_on_close(theirs.fileno(), pid, signal.SIGCONT)  # until it has asked for that itself
         return _Child(pid, *await asyncio.open_unix_connection(sock=ours), reaped)
 
-    async def _ask(self, child: _Child, request: tuple[Any, ...]) -> Any:
+    async def _ask(self, child: _Child, request: Run | Capture | Call) -> Any:
         try:
-            child.writer.write(supervisor.pack(request))
+            child.writer.write(framing.pack(request))
             size = framing.body_size(await child.reader.readexactly(framing.HEADER))
-            error, result = marshal.loads(await child.reader.readexactly(size))
+            reply = pickle.loads(await child.reader.readexactly(size))
         except (asyncio.IncompleteReadError, ConnectionError):
             child.writer.close()
             await child.reaped.wait()
@@ -142,10 +143,10 @@ class Supervisors:
             if child.pid in self._alive:
                 os.kill(child.pid, signal.SIGTERM)
             raise
-        self._idle[request[0] == "run"].append(child)
-        if error:
-            raise OSError(*error)
-        return result
+        self._idle[isinstance(request, Run)].append(child)
+        if isinstance(reply, OSError):
+            raise reply
+        return reply
 
     def _leaked(self) -> list[psutil.Process]:
         with self._spawning:
@@ -153,7 +154,7 @@ class Supervisors:
         return list(filter(processes.is_alive, processes.with_descendants(orphans)))
 
     def _reap(self) -> bool:
-        """Returns whether any child is left."""
+        """Collects the children that have ended. Returns whether any child is left."""
         codes, children_left = reap(continue_stopped=True)  # a stopped supervisor would enforce no timeout
         for pid in codes.keys() & self._alive.keys():
             self._alive.pop(pid).set()

@@ -3,14 +3,13 @@
 It is a child subreaper, so whatever a command starts stays below it, however that detaches. It enforces the
 timeout itself, and ends everything when its socket closes, which even SIGKILL of the runner does.
 
-Requests and replies are marshalled tuples. This file imports little: there is one supervisor for each slot.
+This file imports little: there is one supervisor for each slot.
 """
 
 import contextlib
 import fcntl
-import importlib
-import marshal
 import os
+import pickle
 import resource
 import select
 import signal
@@ -23,21 +22,14 @@ import psutil
 
 from outlast._campaign.logs import Cap
 from outlast._campaign.supervisor.output import Log
+from outlast._campaign.supervisor.requests import Call, Capture, Ended, Ran, Run
 from outlast._system import framing, processes
 from outlast._system.group_guard import GroupGuard
 from outlast._system.reaper import Reaper, reap
 
-# The outcome, the reason for a failure, the exit status, seconds, seconds of CPU, and bytes of memory at the peak.
-Ended = tuple[str, str | None, int | None, float | None, float | None, int | None]
-
 MARK = "OUTLAST_OUTPUT"  # each attempt has a value of its own
-CANCEL = ("cancel",)
 
 _LONGEST_WAIT = 86400.0  # `select` refuses absurd timeouts
-
-
-def pack(message: Any) -> bytes:
-    return framing.frame(marshal.dumps(message))
 
 
 class Supervisor:
@@ -67,13 +59,18 @@ class Supervisor:
     def serve(self) -> NoReturn:
         try:
             while True:
-                kind, *arguments = self._receive()
-                if (kind,) == CANCEL:  # it crossed the reply
-                    continue
                 try:
-                    reply = pack((None, getattr(self, kind)(*arguments)))
+                    match request := self._receive():
+                        case Run():
+                            reply = framing.pack(self._run(request))
+                        case Capture():
+                            reply = framing.pack(self._capture(request))
+                        case Call():
+                            reply = framing.pack(request.function(*request.arguments))
+                        case _:  # a `Cancel` that crossed the reply
+                            continue
                 except OSError as error:
-                    reply = pack(((error.errno, error.strerror, str(error.filename)), None))
+                    reply = framing.pack(OSError(error.errno, error.strerror, str(error.filename)))
                 with contextlib.suppress(ConnectionError):
                     while reply:
                         reply = reply[os.write(self._socket, reply) :]
@@ -83,57 +80,41 @@ class Supervisor:
 
     # Requests
 
-    def run(
-        self,
-        setup: Sequence[str],
-        argv: Sequence[str],
-        teardown: Sequence[str],
-        env: dict[str, str],
-        workdir: str,
-        log: str,
-        setup_log: str | None,
-        timeout: float | None,
-        cap: tuple[int, Sequence[str], Sequence[str]] | None,
-    ) -> tuple[str, Ended, list[str]]:
-        """Returns `setup` or `teardown` if that is what failed, how it ended, and what would not die."""
-        self._mark = None if self._reaper.adopts else env.get(MARK)
-        place = self._environment | env, workdir, timeout
+    def _run(self, run: Run) -> Ran:
+        self._mark = None if self._reaper.adopts else run.env.get(MARK)
         with contextlib.ExitStack() as opened:
-            output = aside = self._open(opened, log, cap and Cap(*cap))
-            if setup_log:
-                aside = self._open(opened, setup_log, cap and Cap(cap[0]))
-            part, ended = "setup", self._command(setup, aside, *place) if setup else None
-            if ended is None or ended[0] == "passed":
-                part, ended = "", self._command(argv, output, *place)
-            if teardown and ended[0] != "cancelled":
-                if ended[0] == "timeout":
+            output = setup_output = self._open(opened, run.log, run.cap)
+            if run.setup or run.teardown:
+                setup_output = self._open(opened, run.setup_log, run.cap and Cap(run.cap.size))
+            part, ended = "setup", Ended("passed")
+            if run.setup:
+                ended = self._command(run, run.setup, setup_output)
+            if ended.outcome == "passed":
+                part, ended = "", self._command(run, run.argv, output)
+            if run.teardown and ended.outcome != "cancelled":
+                if ended.outcome == "timeout":
                     self._end_the_rest()
-                after = self._command(teardown, aside, *place)
-                if ended[0] == "passed" and after[0] != "passed":
+                after = self._command(run, run.teardown, setup_output)
+                if ended.outcome == "passed" and after.outcome != "passed":
                     part, ended = "teardown", after
-            return part, ended, self._end_the_rest()
+            return Ran(part, ended, self._end_the_rest())
 
-    def capture(
-        self, argv: Sequence[str], env: dict[str, str], workdir: str, timeout: float | None
-    ) -> tuple[int | None, str, str]:
+    def _capture(self, capture: Capture) -> tuple[int | None, str, str]:
         import tempfile
 
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             try:
-                os.chdir(workdir)
+                os.chdir(capture.workdir)
                 start = time.monotonic()
-                pid = self._start(argv, env=env, stdout=stdout, stderr=stderr)
+                pid = self._start(capture.argv, env=capture.env, stdout=stdout, stderr=stderr)
             except OSError as error:
                 return 127, "", f"{error.filename}: {error.strerror}"
-            _, code, _, _ = self._wait(pid, start, timeout)
+            status = self._wait(pid, start, capture.timeout).status
             self._end_the_rest()
             stdout.seek(0)
             stderr.seek(0)
             said = stdout.read().decode(errors="replace"), stderr.read().decode(errors="replace")
-        return None if code is None or code < 0 else code, *said
-
-    def call(self, module: str, function: str, arguments: Sequence[Any]) -> Any:
-        return getattr(importlib.import_module(module), function)(*arguments)
+        return None if status is None or status < 0 else status, *said
 
     # Waiting
 
@@ -143,20 +124,14 @@ class Supervisor:
         opened.callback(self._logs.remove, log)
         return log.sink
 
-    def _command(
-        self, argv: Sequence[str], output: int, env: dict[str, str], workdir: str, timeout: float | None
-    ) -> Ended:
+    def _command(self, run: Run, argv: Sequence[str], output: int) -> Ended:
         try:
-            os.chdir(workdir)
+            os.chdir(run.workdir)
             start = time.monotonic()
-            pid = self._start(argv, env=env, stdout=output, stderr=output)
+            pid = self._start(argv, env=self._environment | run.env, stdout=output, stderr=output)
         except OSError as error:
-            return "failed", f"could not start: {error.filename}: {error.strerror}", None, None, None, None
-        outcome, code, seconds, used = self._wait(pid, start, timeout)
-        reason = f"{'killed by ' * (code < 0)}{processes.describe_exit(code)}" if code else None
-        if used is None:
-            return outcome, reason, code, seconds, None, None
-        return outcome, reason, code, seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024
+            return Ended("failed", f"could not start: {error.filename}: {error.strerror}")
+        return self._wait(pid, start, run.timeout)
 
     def _start(self, argv: Sequence[str], **popen: Any) -> int:
         self._is_starting = True
@@ -170,10 +145,8 @@ class Supervisor:
             if self._must_leave:
                 self._leave()
 
-    def _wait(
-        self, pid: int, start: float, timeout: float | None
-    ) -> tuple[str, int | None, float, resource.struct_rusage | None]:
-        """`start` is from before the spawn: on a busy machine the command may be over when that returns."""
+    def _wait(self, pid: int, start: float, timeout: float | None) -> Ended:
+        """Waits for a program. `start` is from before its spawn, since on a busy machine it may be over after that."""
         while True:
             left = min(start + timeout - time.monotonic(), _LONGEST_WAIT) if timeout else None
             silent = {log.fileno(): log for log in self._logs if not log.is_followed}
@@ -186,18 +159,17 @@ class Supervisor:
             # Not through the reaper, which keeps only exit statuses.
             while (child := os.wait4(-1, os.WNOHANG))[0]:
                 if child[0] == pid:
-                    code = os.waitstatus_to_exitcode(child[1])
-                    return "failed" if code else "passed", code, time.monotonic() - start, child[2]
+                    return _ended(os.waitstatus_to_exitcode(child[1]), time.monotonic() - start, child[2])
             for descriptor in silent.keys() & ready:
                 silent[descriptor].follow()
             if self._socket in ready:
                 self._receive()
-                return "cancelled", None, seconds, None
+                return Ended("cancelled", seconds=seconds)
             if timeout and seconds >= timeout:
-                return "timeout", None, seconds, None
+                return Ended("timeout", seconds=seconds)
 
     def _receive(self) -> Any:
-        return marshal.loads(self._read(framing.body_size(self._read(framing.HEADER))))
+        return pickle.loads(self._read(framing.body_size(self._read(framing.HEADER))))
 
     def _read(self, size: int) -> bytes:
         data = b""
@@ -213,7 +185,7 @@ class Supervisor:
             self._leave_when_guarded()
 
     def _leave_when_guarded(self, *_: object) -> None:
-        """Leaving may take seconds, and a SIGKILL meanwhile would orphan a command that has no guard yet."""
+        """Leaves, but not while a command is starting: a SIGKILL meanwhile would orphan one that has no guard yet."""
         self._must_leave = True
         if not self._is_starting:
             self._leave()
@@ -226,10 +198,11 @@ class Supervisor:
             os._exit(0)
 
     def _end_the_rest(self) -> list[str]:
-        """Returns the processes that would not die."""
+        """Ends whatever the commands have left running. Returns the processes that would not die."""
         survivors: list[psutil.Process] = []
-        for log in self._logs if self._mark or reap().children_left else ():
-            log.follow()
+        if self._mark or reap().children_left:
+            for log in self._logs:
+                log.follow()
         if mark := self._mark:
             survivors = processes.end(lambda: processes.marked(MARK, [mark]))
         # A listing can miss a process that forks and exits meanwhile, but the kernel knows if children are left.
@@ -237,9 +210,22 @@ class Supervisor:
             if survivors or not reap().children_left:
                 break
             survivors = processes.end_descendants(grace)
-        for guard in () if self._reaper.adopts else self._guards:
-            guard.signal_now()
+        if not self._reaper.adopts:
+            for guard in self._guards:
+                guard.signal_now()
         return [processes.describe(process) for process in survivors]
+
+
+def _ended(status: int, seconds: float, used: resource.struct_rusage) -> Ended:
+    reason = processes.describe_exit(status) if status else None
+    return Ended(
+        outcome="failed" if status else "passed",
+        reason=f"killed by {reason}" if status < 0 else reason,
+        status=status,
+        seconds=seconds,
+        cpu_seconds=used.ru_utime + used.ru_stime,
+        peak_bytes=used.ru_maxrss * 1024,
+    )
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from outlast._campaign.backends.interface import Command, Ending, Host, Progress, QueueBackend
+from outlast._campaign.backends.interface import BackendServices, Command, Ending, Progress, QueueBackend
 from outlast._campaign.backends.slurm import dialect
 from outlast._campaign.backends.slurm.cluster import Cluster, Pace
 from outlast._campaign.backends.slurm.job import Job
@@ -15,8 +15,8 @@ _GRACE = "OUTLAST_SLURM_GRACE"
 
 
 class SlurmBackend(QueueBackend):
-    def __init__(self, host: Host, pace: Pace | None = None) -> None:
-        self._host = host
+    def __init__(self, services: BackendServices, pace: Pace | None = None) -> None:
+        self._services = services
         self._pace = pace
         self._clusters: dict[str | None, Cluster] = {}
         self._jobs: dict[str, Job] = {}
@@ -55,7 +55,7 @@ class SlurmBackend(QueueBackend):
 
     def _cluster(self, name: str | None) -> Cluster:
         if name not in self._clusters:
-            self._clusters[name] = Cluster(self._host, name, self._pace or _users_pace())
+            self._clusters[name] = Cluster(self._services, name, self._pace or _users_pace())
         return self._clusters[name]
 
     async def _finish(self, token: str, job: Job) -> Ending:

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from outlast._campaign.backends.interface import Host, Output
+from outlast._campaign.backends.interface import BackendServices, Output
 from outlast._campaign.backends.slurm import dialect
 from outlast._campaign.backends.slurm.dialect import Row
 from outlast._campaign.backends.slurm.files import WRAPPER, Files
@@ -41,10 +41,10 @@ class Pace:
 
 
 class Cluster:
-    def __init__(self, host: Host, name: str | None, pace: Pace) -> None:
+    def __init__(self, services: BackendServices, name: str | None, pace: Pace) -> None:
         self.name = name
         self.pace = pace
-        self._host = host
+        self._services = services
         self._where = [f"--clusters={name}"] if name else []
         self._environment = dialect.scrubbed(os.environ)
         self._warned: set[str] = set()
@@ -76,7 +76,7 @@ class Cluster:
     def warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
-            self._host.warn(message)
+            self._services.warn(message)
 
     async def submit(self, options: Sequence[str], files: Files) -> Output:
         return await self._call(["sbatch", *options, str(WRAPPER), str(files.base)])
@@ -193,7 +193,7 @@ class Cluster:
 
     async def _call(self, argv: Sequence[str]) -> Output:
         patience = self._patience.get(argv[0], self.pace.answer)
-        output = await self._host.capture(argv, env=self._environment, timeout=patience)
+        output = await self._services.capture(argv, env=self._environment, timeout=patience)
         if output.status is None:
             # Some sites' controllers are just that slow, and would otherwise never be heard.
             self._patience[argv[0]] = min(2 * patience, 8 * self.pace.answer)

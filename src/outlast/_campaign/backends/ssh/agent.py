@@ -8,9 +8,6 @@ import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from outlast._campaign.backends.interface import Command, Ending
 from outlast._campaign.backends.local import LocalBackend
@@ -19,7 +16,6 @@ from outlast._campaign.backends.supervisors import Supervisors
 from outlast._campaign.supervisor.removal import remove
 from outlast._campaign.waiting import Loop, at_most
 from outlast._remote.connection import Closed, Connection
-from outlast._remote.data import Codec
 
 _PIECE = 1 << 19
 _LOOK = 0.1  # seconds between looks at a running command's logs, and at most between heartbeats
@@ -28,7 +24,7 @@ _PATIENCE = 300  # looks, for a network file system to show a new folder
 
 class Agent:
     def __init__(self, connection: Connection, no_lock: int) -> None:
-        self._connection = connection
+        self._connection, self._send = connection, connection.send
         self.supervisors = Supervisors(".", no_lock, lambda text: self._send(messages.Said(text)))
         self._local = LocalBackend(self.supervisors)
         self._cancelled: set[str] = set()
@@ -40,51 +36,49 @@ class Agent:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 readable.clear()
-                for data in self._connection.receive(0):
-                    message = msgspec.convert(data, messages.ToAgent)
+                for message in self._connection.receive(0):
                     if isinstance(message, messages.Start):
                         tasks.create_task(self._serve(message, temporary / message.token))
                     else:
                         self._cancelled.add(message.token)
                 await at_most(_LOOK, readable)
 
-    def _send(self, message: messages.Message) -> None:
-        self._connection.send(message.plain())
-
     async def _serve(self, start: messages.Start, own: Path) -> None:
         if start.shared:
             await _await_folder(Path(start.env["OUTLAST_OUTPUT"]))
         command, sent = _command(start, own), Counter[Path]()
-        logs = {"log": command.log, "setup_log": command.setup_log}
+        logs = {
+            command.log: messages.Wrote(start.token, "log", b""),
+            command.setup_log: messages.Wrote(start.token, "setup_log", b""),
+        }
         running = asyncio.create_task(self._local.run(command, lambda _: None))
         over = False
         while not over:
             over = bool((await asyncio.wait([running], timeout=_LOOK))[0])
             if start.token in self._cancelled:
                 self._local.cancel(start.token)
-            for name, path in logs.items():
+            for path, piece in logs.items():
                 with contextlib.suppress(FileNotFoundError):
-                    sent[path] = await self._send_file(start.token, name, path, sent[path])
+                    sent[path] = await self._send_file(piece, path, sent[path])
         ending, output = running.result(), Path(command.env["OUTLAST_OUTPUT"])
         try:
-            for path in filter(Path.is_file, output.rglob("*")) if ending.outcome != "cancelled" else ():
-                parts = [*path.relative_to(output).parts]
-                self._send(messages.Wrote(start.token, parts, b""))  # it may be empty
-                await self._send_file(start.token, parts, path, 0)
+            if ending.outcome != "cancelled":
+                for path in filter(Path.is_file, output.rglob("*")):
+                    piece = messages.Wrote(start.token, "output", b"", str(path.relative_to(output)))
+                    self._send(piece)  # the file may be empty
+                    await self._send_file(piece, path, 0)
         except OSError as error:
             ending = Ending("failed", f"cannot read {error.filename}: {error.strerror}", None, ending.usage)
         self._send(messages.Finished(start.token, ending))
         with contextlib.suppress(OSError):  # the whole folder goes at the end
             await self.supervisors.call(remove, str(own))
 
-    async def _send_file(self, token: str, name: Any, path: Path, start: int) -> int:
-        """As much as it holds now, so that a command that never stops writing can still be cancelled."""
+    async def _send_file(self, piece: messages.Wrote, path: Path, start: int) -> int:
+        """Sends a file from `start` to its present end, which it returns. The command may never stop writing."""
         with path.open("rb") as file:
             end = file.seek(0, os.SEEK_END)
             for place in range(start, end, _PIECE):
-                self._send(
-                    messages.Wrote(token, name, os.pread(file.fileno(), min(_PIECE, end - place), place))
-                )
+                self._send(piece._replace(data=os.pread(file.fileno(), min(_PIECE, end - place), place)))
                 await asyncio.sleep(0)
         return end
 
@@ -101,8 +95,10 @@ async def _await_folder(folder: Path) -> None:
 
 
 def _command(start: messages.Start, own: Path) -> Command:
-    """With folders of this host's own in the place of the runner's, also where `env` or `workdir` names them."""
-    names = ["OUTLAST_TMP", "OUTLAST_OUTPUT", *["OUTLAST_STAGE"] * (not start.shared)]
+    """The command, with this host's folders in the place of the runner's, also where `env` or `workdir` names them."""
+    names = ["OUTLAST_TMP", "OUTLAST_OUTPUT"]
+    if not start.shared:
+        names.append("OUTLAST_STAGE")
     for name in names:
         (own / name).mkdir(parents=True)
 
@@ -142,7 +138,7 @@ async def _main(connection: Connection) -> None:
 def main() -> None:
     try:
         with asyncio.Runner(loop_factory=Loop) as runner:
-            runner.run(_main(Connection(Codec())))
+            runner.run(_main(Connection(messages.CODEC)))
     except* (Closed, asyncio.CancelledError):
         pass
     except* OSError as errors:

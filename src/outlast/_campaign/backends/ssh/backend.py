@@ -3,13 +3,13 @@
 import shutil
 from collections.abc import Callable
 
-from outlast._campaign.backends.interface import Command, Ending, Host, Progress
+from outlast._campaign.backends.interface import BackendServices, Command, Ending, Progress
 from outlast._campaign.backends.ssh.hosts import Hosts
 
 
 class SshBackend:
-    def __init__(self, host: Host) -> None:
-        self._runner = host
+    def __init__(self, services: BackendServices) -> None:
+        self._services = services
         self._partitions: dict[int, Hosts] = {}  # by the `id` of each
 
     def missing(self) -> str | None:
@@ -17,7 +17,7 @@ class SshBackend:
 
     async def run(self, command: Command, report: Callable[[Progress], None]) -> Ending:
         if (key := id(command.partition)) not in self._partitions:
-            self._partitions[key] = Hosts(command.partition, self._runner)
+            self._partitions[key] = Hosts(command.partition, self._services)
         return await self._partitions[key].run(command, report)
 
     def cancel(self, token: str) -> None:

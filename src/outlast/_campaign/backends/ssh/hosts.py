@@ -8,14 +8,11 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import msgspec
-
-from outlast._campaign.backends.interface import Command, Ending, Host, Progress
+from outlast._campaign.backends.interface import BackendServices, Command, Ending, Progress
 from outlast._campaign.backends.ssh import messages
 from outlast._campaign.backends.ssh.job import Job
 from outlast._campaign.config.spec import Partition
 from outlast._remote import client, engines, supervisor
-from outlast._remote.data import Codec
 from outlast._system import processes
 from outlast._system.errors import Unreachable
 
@@ -47,8 +44,8 @@ class _Machine:
 class Hosts:
     """Commands start in the order in which they came, so that none that wants a whole host starves."""
 
-    def __init__(self, partition: Partition, runner: Host) -> None:
-        self._partition, self._runner, self._loop = partition, runner, asyncio.get_running_loop()
+    def __init__(self, partition: Partition, services: BackendServices) -> None:
+        self._partition, self._services, self._loop = partition, services, asyncio.get_running_loop()
         self._machines = [
             _Machine(engines.ssh(shlex.split(host), partition.python or sys.executable), slots)
             for host, slots in partition.host_slots.items()
@@ -99,24 +96,24 @@ class Hosts:
             machine.jobs[slot] = job
             job.report(Progress(None, None))
             job.store(messages.Wrote(job.command.token, "log", b""))
-            self._send(machine, job.order(self._runner.home, machine.engine.name, slot))
+            self._send(machine, job.order(self._services.home, machine.engine.name, slot))
 
     # Connections
 
     def _start_relay(self, lock: int) -> int:
         lost_after = self._partition.lost_after or _LOST_AFTER
-        self._agents = client.Agents(Codec(), lost_after, len(self._machines), [lock])
+        self._agents = client.Agents(messages.CODEC, lost_after, len(self._machines), [lock])
         self._loop.add_reader(self._agents.fileno(), self._receive)
         return self._agents.pid
 
     def _connect(self, machine: _Machine) -> None:
         if self._agents is None:
-            self._runner.start_helper(self._start_relay)
+            self._services.start_helper(self._start_relay)
         assert self._agents
         number = machine.number = next(self._numbers)
         machine.printed = ""
         self._agents.start(
-            number, machine.engine.command, _AGENT, self._partition.folder or self._runner.home, {}
+            number, machine.engine.command, _AGENT, self._partition.folder or self._services.home, {}
         )
 
         def give_up() -> None:
@@ -125,9 +122,9 @@ class Hosts:
 
         self._loop.call_later(_TIME_TO_ANSWER, give_up)
 
-    def _send(self, machine: _Machine, message: messages.Message) -> None:
+    def _send(self, machine: _Machine, message: messages.Start | messages.Cancel) -> None:
         if self._agents and machine.number is not None:
-            self._agents.send(machine.number, message.plain())
+            self._agents.send(machine.number, message)
 
     def _receive(self) -> None:
         assert self._agents
@@ -139,20 +136,22 @@ class Hosts:
                 self._lose(machine, f"{event.why}\n{machine.printed}")
             elif isinstance(event, client.Received):
                 try:
-                    self._take(machine, msgspec.convert(event.message, messages.FromAgent))
+                    self._take(machine, event.message)
                 except ValueError as error:
                     self._lose(machine, f"it sent something that is no message ({error})")
         if self._agents.relay_died:
             self.close()
         self._deal()
 
-    def _take(self, machine: _Machine, message: messages.FromAgent) -> None:
+    def _take(self, machine: _Machine, message: object) -> None:
         if isinstance(message, messages.Ready):
             machine.ready = True
             return
         if isinstance(message, messages.Said):
-            self._runner.warn(f"{machine.engine.name}: {message.warning}")
+            self._services.warn(f"{machine.engine.name}: {message.warning}")
             return
+        if not isinstance(message, messages.Wrote | messages.Finished):
+            raise ValueError(f"{message!r:.200}")
         for slot, job in list(machine.jobs.items()):
             if job.command.token != message.token:
                 continue
@@ -169,7 +168,7 @@ class Hosts:
             self._agents.end(machine.number)
         name, why = machine.engine.name, "; ".join(filter(None, map(str.strip, why.splitlines())))[-600:]
         if not machine.trouble:
-            self._runner.warn(f"host {name} is down, and will be tried again: {why}")
+            self._services.warn(f"host {name} is down, and will be tried again: {why}")
         if machine.jobs and messages.UNSHARED not in why:
             self._last_up = self._loop.time()
         for job in machine.jobs.values():

@@ -23,17 +23,25 @@ class Job:
         if not shared and workdir.is_relative_to(home) and not workdir.is_relative_to(state):
             workdir = workdir.relative_to(home)
         env = {**command.env, "OUTLAST_HOST": host, "OUTLAST_SLOT": str(slot)}
-        scripts = [*command.setup], [*command.argv], [*command.teardown]
-        return messages.Start(command.token, *scripts, env, str(workdir), command.timeout, shared)
+        return messages.Start(
+            token=command.token,
+            setup=list(command.setup),
+            argv=list(command.argv),
+            teardown=list(command.teardown),
+            env=env,
+            workdir=str(workdir),
+            timeout=command.timeout,
+            shared=shared,
+        )
 
     def store(self, piece: messages.Wrote) -> None:
-        """Raises `ValueError` for a name that would lead out of the attempt's folder."""
-        if isinstance(piece.file, str):
-            path = self.command.log if piece.file == "log" else self.command.setup_log
-        elif piece.file and all(part not in ("", ".", "..") and "/" not in part for part in piece.file):
-            path = Path(self.command.env["OUTLAST_OUTPUT"], *piece.file)
+        """Appends a piece to its file. Raises `ValueError` for a path that would lead out of the attempt's folder."""
+        if piece.kind != "output":
+            path = self.command.log if piece.kind == "log" else self.command.setup_log
+        elif {"", ".", ".."}.isdisjoint(piece.path.split("/")):
+            path = Path(self.command.env["OUTLAST_OUTPUT"], piece.path)
         else:
-            raise ValueError(f"{piece.file!r:.200} is no file's name")
+            raise ValueError(f"{piece.path!r:.200} is no file's name")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("ab") as file:

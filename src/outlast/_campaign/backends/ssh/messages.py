@@ -1,21 +1,14 @@
 """What the runner and an agent tell each other."""
 
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
-import msgspec
-from msgspec import Struct
-
-from outlast._campaign.backends.interface import Ending
+from outlast._campaign.backends.interface import Ending, Usage
+from outlast._remote.data import Codec
 
 UNSHARED = "if it shares no file system, give the partition a `folder`"
 
 
-class Message(Struct, tag=True):
-    def plain(self) -> Any:
-        return msgspec.to_builtins(self, builtin_types=(bytes,))
-
-
-class Start(Message):
+class Start(NamedTuple):
     token: str
     setup: list[str]
     argv: list[str]
@@ -26,32 +19,32 @@ class Start(Message):
     shared: bool  # the host must see the scratch folder, or else it makes one for this command
 
 
-class Cancel(Message):
+class Cancel(NamedTuple):
     token: str
 
 
-class Ready(Message):
+class Ready(NamedTuple):
     pass
 
 
-class Wrote(Message):
+class Wrote(NamedTuple):
     """The next piece of a file."""
 
     token: str
-    file: Literal["log", "setup_log"] | list[str]  # or the parts of a path below $OUTLAST_OUTPUT
+    kind: Literal["log", "setup_log", "output"]
     data: bytes
+    path: str = ""  # of an output file, below $OUTLAST_OUTPUT
 
 
-class Finished(Message):
-    """After the last piece of the last file."""
+class Finished(NamedTuple):
+    """A command has ended, and the last piece of its last file has been sent."""
 
     token: str
     ending: Ending
 
 
-class Said(Message):
+class Said(NamedTuple):
     warning: str
 
 
-ToAgent = Start | Cancel
-FromAgent = Ready | Wrote | Finished | Said
+CODEC = Codec([Start, Cancel, Ready, Wrote, Finished, Said, Ending, Usage])

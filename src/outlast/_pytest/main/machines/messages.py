@@ -1,9 +1,8 @@
 """What the main process and an agent say to each other, besides the run's own events."""
 
-import json
 import zlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from outlast._ledger.history import Known
 from outlast._pytest.ipc import messages, pickling
@@ -17,7 +16,7 @@ from outlast._scheduler.model import Outcome
 
 
 class Invocation(NamedTuple):
-    """What it needs to collect as the main process does. Paths are as they are on its machine."""
+    """What an agent needs to collect as the main process does. Paths are as they are on its machine."""
 
     number: int  # of its machine, from 0
     machines: int
@@ -43,15 +42,19 @@ class Suite(NamedTuple):
     known: dict[str, Known]
 
     def pack(self) -> "PackedSuite":
-        return PackedSuite(zlib.compress(json.dumps(self).encode(), 1))
+        return PackedSuite(zlib.compress(_SUITE_CODEC.encode(self), 1))
 
 
 class PackedSuite(NamedTuple):
+    """A suite that is encoded and compressed once, however many machines it goes to."""
+
     data: bytes
 
     def unpack(self) -> Suite:
-        *rest, known = json.loads(zlib.decompress(self.data))
-        return Suite._make([*rest, {key: Known(*each) for key, each in known.items()}])
+        return cast(Suite, _SUITE_CODEC.decode(zlib.decompress(self.data)))
+
+
+_SUITE_CODEC = Codec([Suite, Known])
 
 
 class Deal(NamedTuple):
@@ -60,7 +63,7 @@ class Deal(NamedTuple):
 
 
 class GiveBack(NamedTuple):
-    """Answered with `GivenBack`."""
+    """Asks for unstarted tests back, and is answered with `GivenBack`."""
 
     blocks: int  # tests, with a group counted as one
 
@@ -112,7 +115,7 @@ class InFlight(NamedTuple):
 
 
 class ConfigureWorker(NamedTuple):
-    """Answered with `WorkerConfigured`."""
+    """Asks the main process's plugins to configure a new worker, and is answered with `WorkerConfigured`."""
 
     number: int
     slot: int
@@ -133,7 +136,7 @@ class Explained(NamedTuple):
 
 
 class Finished(NamedTuple):
-    """Its workers have gone, and all that they had to say is said."""
+    """The agent's workers have gone, and all their messages have been passed on."""
 
 
 _RECORDS = [
@@ -178,5 +181,5 @@ class Language:
 
 
 def in_the_run(local: int, machine: int, machines: int) -> int:
-    """A machine's slots and workers have every n-th number, so that none has to know how many the others take."""
+    """The run's number for a machine's slot or worker. Each machine has every n-th, whatever the others take."""
     return local * machines + machine
