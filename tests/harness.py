@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
 
 SCRIPTS = Path(sys.executable).parent
 REPOSITORY = Path(__file__).parent.parent
@@ -25,6 +26,11 @@ class Ran:
 
     def __repr__(self):
         return f"Ran(code={self.code})\n{self.out[-5000:]}"
+
+
+def skip_unless_in_ci(reason):
+    """For a test that needs something of the kernel. CI sets REQUIRE_KERNEL, so it cannot skip there unnoticed."""
+    (pytest.fail if os.environ.get("REQUIRE_KERNEL") == "1" else pytest.skip)(reason)
 
 
 def wait_until(condition, seconds=PATIENCE):

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from campaign.conftest import project  # noqa: F401
-from harness import SCRIPTS, wait_until
+from harness import SCRIPTS, skip_unless_in_ci, wait_until
 from pytest_plugin.conftest import suite  # noqa: F401
 from pytest_plugin.machines import send
 from pytest_plugin.support import ONE, STARTS
@@ -50,7 +50,7 @@ def without_subreaper(project):
     program = project.root / "no-subreaper"
     subprocess.run(["gcc", "-o", program, project.write("filter.c", NO_SUBREAPER)], check=True)
     if project.run(program, "true").code == 77:
-        pytest.skip("the kernel has no seccomp filters")
+        skip_unless_in_ci("the kernel has no seccomp filters")
     return program
 
 
@@ -62,7 +62,9 @@ def kill_with_its_children(process):
 
 
 def commands(project):
-    return sorted(" ".join(each.cmdline()) for each in project.leftovers())
+    return sorted(
+        filter(None, (" ".join(each.as_dict(["cmdline"])["cmdline"] or []) for each in project.leftovers()))
+    )
 
 
 def test_the_kernel_ends_a_command_and_the_next_sweep_what_has_detached(project):

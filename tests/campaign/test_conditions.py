@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from campaign.support import FOLLOWING, HOLD, CampaignProject, Repository, outcomes
+from harness import skip_unless_in_ci
 
 CROWD = f"[jobs.a]\nmatrix.n = {list(range(64))}\nexpect = 'done'\nrun = 'echo >> up; {{}}; echo done'"
 
@@ -96,7 +97,7 @@ def test_a_user_who_is_not_root(project):
     # In a user namespace root's files are still its own, this installation too, but permissions apply.
     user = [] if os.geteuid() else ["unshare", "--map-user=1000", "--map-group=1000"]
     if project.run("env", *user, "true").code:
-        pytest.skip("cannot give up being root")
+        skip_unless_in_ci("cannot give up being root")
 
     def outlast(code, command):
         ran = project.run(*user, "outlast", command)
@@ -128,7 +129,7 @@ def test_a_full_disk_stops_the_sweep_and_costs_nothing(project, then):
     private = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
     mount = "mkdir -p disk; mount -t tmpfs -o size=2m small disk"
     if not shutil.which("unshare") or project.run(*private, mount).code:
-        pytest.skip("cannot mount a small file system")
+        skip_unless_in_ci("cannot mount a small file system")
     script = f"""{mount}
         outlast run --state disk/state > first 2>&1 || echo $? >> codes
         outlast status --json --state disk/state > status

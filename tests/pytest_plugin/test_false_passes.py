@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from harness import skip_unless_in_ci
 from pytest_plugin.support import ONE, STARTS, THREAD, TWO, totals
 
 
@@ -41,9 +42,9 @@ def test_leak_sanitizer_fails_the_worker_that_leaks_and_no_other(suite):
     suite.env.update(LD_PRELOAD=runtime, PYTHONMALLOC="malloc", LSAN_OPTIONS="symbolize=0")
     alone = suite.run(sys.executable, "-c", "")
     if "ptrace" in alone.out:
-        pytest.skip("LeakSanitizer cannot stop threads here")
+        skip_unless_in_ci("LeakSanitizer cannot stop threads here")
     if "detected memory leaks" in alone.out:
-        pytest.skip("this Python leaks by itself, so no worker is clean")
+        skip_unless_in_ci("this Python leaks by itself, so no worker is clean")
     suite.tests("import ctypes\ndef test_clean(): pass\ndef test_leaks(): ctypes.CDLL('./leaky.so').leak()")
     ran = suite.pytest(ONE, "--outlast-recycle=always")
     assert (

@@ -141,7 +141,9 @@ def _parse(events: Iterable[tuple[str, Element]], keep_elements: bool) -> JUnitF
             _mark_retries(element, by_suite.pop(element, []))
         elif tag in _FAILURES and above[-1].tag in SUITES:
             name = above[-1].get("name") or "the suite"
-            cases.append(Case(element, "", "", name, "failed", 0.0, _message(element)))
+            cases.append(
+                Case(element, "", "", name, outcome="failed", seconds=0.0, message=_message(element))
+            )
             last_item = None
         elif tag == "testcase":
             case = _case(element, above[-1].get("name", ""))

@@ -58,7 +58,7 @@ def open_ledger(
 
 
 def is_damage(error: sqlite3.Error) -> bool:
-    """As opposed to trouble around the file: a full disk, a lock, a lack of permission."""
+    """Whether the file itself is bad, as opposed to a full disk, a lock or a lack of permission."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 

@@ -166,7 +166,7 @@ class AttemptRow(NamedTuple):
 
 
 class History:
-    """Several runs may write one file at once: each write is one short transaction."""
+    """pytest's ledger. Several runs may write one file at once, since each write is one short transaction."""
 
     def __init__(self, folder: Path, *, write: bool, patience: float = 30) -> None:
         self.connection = open_ledger(folder / FILE_NAME, FORMAT, write=write, patience=patience)

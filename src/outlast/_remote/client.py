@@ -48,7 +48,7 @@ class Ended(NamedTuple):
 
 
 class Agents:
-    """Machines go by numbers that the caller chooses. Nothing that was started here outlives the caller."""
+    """Starts agents on machines, which go by numbers that the caller chooses. None outlives the caller."""
 
     def __init__(self, codec: Codec, lost_after: float, most: int, keep_open: Sequence[int] = ()) -> None:
         """A machine is lost once it has been silent for `lost_after` seconds. `most` will run at once.

@@ -40,7 +40,7 @@ class Connection:
         self._write(Says.MESSAGE, self._codec.encode(message))
 
     def receive(self, seconds: float) -> list[Any]:
-        """Wait that long at most. An agent that has called this must call it often, or be `busy`, or it is lost."""
+        """Waits for messages for `seconds` at most. From then on the agent must call this often, or call `busy`."""
         if real.monotonic() - self._beaten >= self._interval:
             self._beaten = real.monotonic()
             self._write(Says.ALIVE)
@@ -54,7 +54,7 @@ class Connection:
         return list(map(self._codec.decode, self._frames.feed(data)))
 
     def busy(self) -> None:
-        """Until the next `receive`, the agent may take any time."""
+        """Tells the supervisor that the agent may take any time until its next `receive`."""
         self._beaten = -self._interval
         self._write(Says.BUSY)
 

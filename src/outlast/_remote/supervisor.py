@@ -58,7 +58,7 @@ class Supervisor:
         return int(not well)
 
     def _serve(self) -> int:
-        """Until the agent ends. Returns its exit status."""
+        """Passes messages both ways until the agent ends, and returns its exit status."""
         loop = self._loop
         while True:
             listening = self._from_agent if len(self._relay.unsent) < heartbeat.MOST_UNSENT else []
@@ -86,7 +86,7 @@ class Supervisor:
 
     def _hear_relay(self) -> None:
         if (data := wire.read(0)) is None:
-            hint = "; the prefix must pass it on, as `docker exec -i` does" * (self._pid is None)
+            hint = "; the prefix must pass it on, as `docker exec -i` does" if self._pid is None else ""
             raise ConnectionError(f"its standard input was closed{hint}")
         self._heard = self._loop.now
         for kind, payload in self._reader.feed(data):

@@ -102,7 +102,7 @@ class Reader:
 
 
 def read(descriptor: int) -> bytes | None:
-    """What is there now, or None at the end."""
+    """Reads what a descriptor holds now, which may be nothing. Returns None at its end."""
     try:
         return os.read(descriptor, 1 << 20) or None
     except BlockingIOError:

@@ -19,7 +19,7 @@ def coloured(text: str) -> Markup:
 
 
 def coloured_lines(lines: Iterable[str]) -> Iterator[str]:
-    """A colour lasts from one line to the next."""
+    """Each line as HTML. A colour lasts from one line to the next."""
     decoder, room = AnsiDecoder(), _MOST
     for line in lines:
         if room <= 0 or not ("\x1b" in line or decoder.style):
@@ -36,6 +36,7 @@ def coloured_lines(lines: Iterable[str]) -> Iterator[str]:
 
 @functools.lru_cache(1000)
 def _classes(style: Style) -> str:
-    """The style sheet has a readable tone of each of the eight colours, for a light page and for a dark one."""
+    """The CSS classes for a style. The style sheet has each of the eight colours in a light and a dark tone."""
     number = style.color and style.color.downgrade(ColorSystem.STANDARD).number
-    return " ".join([*([] if number is None else [f"c{number % 8}"]), *["bold"] * bool(style.bold)])
+    colour = "" if number is None else f"c{number % 8}"
+    return f"{colour} bold".strip() if style.bold else colour

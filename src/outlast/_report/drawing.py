@@ -61,7 +61,7 @@ def draw(chart: Chart) -> str:
 
 
 def _switches(count: int) -> str:
-    """No script reaches into an image, but an address that ends in `#hide-02` hides the first and third series."""
+    """Makes an SVG hide series by its address, as `#hide-02` does the first and third. No script can reach in."""
     digits = "".join(map(str, range(count)))
     choices = (each for size in range(1, count) for each in itertools.combinations(digits, size))
     rules = "".join(f'[id*="{each}"]:target~* [id^="series{each}-"]{{display:none}}' for each in digits)
@@ -100,7 +100,7 @@ def _plot(axes: Axes, chart: Chart, index: int, series: Series) -> None:
 
 
 def _scale_x(axes: Axes, chart: Chart) -> float:
-    """Returns the room that its labels need."""
+    """Sets the x axis's scale and ticks, and returns the room that its labels need."""
     room = 38.0
     places = [point.x for point in chart.points]
     least, most = min(places), max(places)
@@ -127,7 +127,7 @@ def _scale_x(axes: Axes, chart: Chart) -> float:
 
 
 def _scale_y(axes: Axes, chart: Chart) -> float:
-    """Returns the room that its labels need."""
+    """Sets the y axis's scale and ticks, and returns the room that its labels need."""
     lower, upper = chart.bounds
     shown = [*chart.values, *chart.reach]
     shown += [each for each in (chart.reference, lower, upper) if each is not None and abs(each) < 1e300]
@@ -140,7 +140,7 @@ def _scale_y(axes: Axes, chart: Chart) -> float:
     else:
         # Cells are compared by size, from zero. Over time it is the change that matters.
         from_zero = chart.scale != "time" and least >= 0
-        margin = max((most - least * (not from_zero)) * 0.08, abs(most) * 0.01) or 1
+        margin = max((most if from_zero else most - least) * 0.08, abs(most) * 0.01) or 1
         bottom, top = 0 if from_zero else least - margin, most + margin
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     axes.set_ylim(bottom, top)
@@ -156,7 +156,7 @@ def _scale_y(axes: Axes, chart: Chart) -> float:
 
 
 def _label(text: str, most: int) -> str:
-    """Cut in the middle, since names along an axis often begin alike."""
+    """A tick's label. A long one is cut in the middle, since names along an axis often begin alike."""
     text = visible(" ".join(text.split()))
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"
 

@@ -12,7 +12,7 @@ PARTIAL = ".outlast-"  # then 16 hexadecimal digits
 
 
 def write_output(output: Path, pieces: Iterable[bytes]) -> None:
-    """To a path that the user named, which may be a link or a device."""
+    """Writes to a path that the user named, which may be a link or a device."""
     with writing(output):
         # /dev/stdout must not be replaced, nor emptied if the shell has opened it with >>.
         if output.exists() and (not output.is_file() or str(output.parent) in ("/dev", "/dev/fd")):
@@ -37,7 +37,7 @@ def replace(target: Path, pieces: Iterable[bytes]) -> None:
 
 @contextlib.contextmanager
 def writing(output: Path) -> Iterator[None]:
-    """Tells a path that was a mistake from a machine that failed."""
+    """Turns an `OSError` into `BadInput` if the path was a mistake, and into `CampaignError` otherwise."""
     try:
         yield
     except (IsADirectoryError, PermissionError) as error:

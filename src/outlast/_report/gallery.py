@@ -22,12 +22,15 @@ class Gallery:
         self._names: Counter[str] = Counter()
 
     def add(self, charts: list[Chart], owner: str) -> list[Figure]:
-        """As many of them as there is room for. Their files exist after `draw`."""
+        """Adds as many of the charts as there is room for. Their files exist after `draw`."""
         figures = []
         for chart in charts[: self.room]:
             words = re.findall("[a-z0-9]+", f"{owner} {chart.title} {chart.subtitle}".lower())
             self._names[name := "-".join(words)[:100]] += 1
-            self._site.keep(file := f"charts/{name}{f'_{self._names[name]}' * (self._names[name] > 1)}.svg")
+            file = (
+                f"charts/{name}.svg" if self._names[name] == 1 else f"charts/{name}_{self._names[name]}.svg"
+            )
+            self._site.keep(file)
             # So that a soak draws only those that have changed.
             stamp = hashlib.blake2b(ascii((__version__, chart)).encode(), digest_size=10).hexdigest()
             if not self._site.has(file, stamp):

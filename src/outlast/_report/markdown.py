@@ -16,7 +16,7 @@ def heading(title: str, counts: Mapping[str, int]) -> Iterator[str]:
 
 
 def listing(title: str, rows: Sequence[Sequence[str]], total: int = 0) -> Iterator[str]:
-    """Every field may hold users' text. `total` is for rows that have been cut short already."""
+    """A heading and a list, whose fields may hold users' text. `total` counts rows that were cut already."""
     if rows:
         yield f"### {title}\n"
         yield from (f"- {' '.join(code(field) for field in row if field)}" for row in rows[:MOST_ROWS])
@@ -25,7 +25,7 @@ def listing(title: str, rows: Sequence[Sequence[str]], total: int = 0) -> Iterat
 
 
 def folded(summary: str, text: str) -> str:
-    """The end of a log or a traceback."""
+    """The end of a log or a traceback, in a block that the reader can unfold."""
     text = visible("\n".join(without_colours(text).splitlines()[-_LINES:]))[-4000:]
     fence = "`" * max([3, *(len(each) + 1 for each in re.findall("`+", text))])
     return f"<details><summary>{summary}</summary>\n\n{fence}\n{text}\n{fence}\n\n</details>\n"

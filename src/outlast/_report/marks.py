@@ -41,7 +41,7 @@ MARKS["not run"] = MARKS["pending"]._replace(words="not run")
 
 
 def outcome_mark(outcome: str, rung: int, rungs: int) -> Mark:
-    """On a ladder, a rung after the first is part of the sign."""
+    """The mark for an attempt's outcome. On a ladder, a rung after the first is part of the sign."""
     mark = MARKS[outcome]
     style = "late" if outcome == "passed" and rung > 1 else mark.style
     return Mark(style, f"{mark.sign}{rung}" if rung > 1 else mark.sign, on_rung(outcome, rung, rungs))

@@ -11,7 +11,7 @@ _Item = TypeVar("_Item")
 
 
 def for_each(items: Sequence[_Item], write: Callable[[_Item], None], processes: int) -> None:
-    """Only what `write` does to files is sure to last, and it may be called twice for an item."""
+    """Calls `write` for each item, perhaps twice or in a fork, so only what it does to files is sure to last."""
     processes = min(processes, len(items))
     left = [items[start::processes] for start in range(processes)]
     parent, children = os.getpid(), {}

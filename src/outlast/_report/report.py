@@ -73,7 +73,7 @@ def report_campaign(campaign: Campaign, outputs: Outputs, *, state_given: bool) 
     folder = campaign.folder
     # A mistyped folder would otherwise make a report in which nothing has failed.
     if state_given and not folder.ledger.exists():
-        hint = "; for its pytest ledger, leave FILE out" * (folder.root / FILE_NAME).exists()
+        hint = "; for its pytest ledger, leave FILE out" if (folder.root / FILE_NAME).exists() else ""
         raise BadInput(f"--state: {folder.root} holds no campaign's ledger{hint}")
     outputs.check(campaign.file, folder.ledger)
     results = Results(campaign)
@@ -83,7 +83,7 @@ def report_campaign(campaign: Campaign, outputs: Outputs, *, state_given: bool) 
 
 
 def read_runs(folders: Sequence[Path]) -> Runs:
-    """With no folder, from pytest's cache."""
+    """Reads the pytest ledgers in these folders or, given none, the one in pytest's cache."""
     for folder in folders or [_IN_PYTESTS_CACHE]:
         if not (folder / FILE_NAME).exists():
             raise BadInput(f"{folder} holds no ledger of `pytest --outlast`; --state names its folder")

@@ -32,7 +32,7 @@ _ABANDONED = 3600  # seconds; a younger partial file may be another report's, st
 
 
 class Site:
-    """Write a page after those that it links to, and the index last."""
+    """The folder of an HTML report. A page is to be written after those that it links to, and the index last."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -51,7 +51,7 @@ class Site:
         )
 
     def write(self, name: str, content: str, stamp: str = "") -> None:
-        """`stamp` stands for what the file was made from, so that `has` can spare making it again."""
+        """Writes a file. `stamp` stands for what it was made from, so that `has` can spare making it again."""
         data = _signature(name, stamp) + b"\n" + text.visible(content).encode()
         path = self._root / name
         with writing(path):
@@ -63,7 +63,7 @@ class Site:
         self._kept.add(name)
 
     def keep(self, name: str) -> None:
-        """For a file of this report that an earlier one, or another process, writes."""
+        """Keeps a file that an earlier report wrote, or another process writes, from being removed as stale."""
         self._kept.add(name)
 
     def has(self, name: str, stamp: str = "") -> bool:
@@ -78,8 +78,8 @@ class Site:
             return False
 
     def remove_stale(self) -> None:
-        for folder in (self._root / name for name in ("", *_FOLDERS)):
-            for path in list(folder.iterdir()) if folder.is_dir() else ():
+        for folder in filter(Path.is_dir, (self._root / name for name in ("", *_FOLDERS))):
+            for path in list(folder.iterdir()):
                 name = path.name if folder == self._root else f"{folder.name}/{path.name}"
                 if name not in self._kept:
                     with writing(path), contextlib.suppress(FileNotFoundError):
@@ -101,7 +101,7 @@ class Site:
 def _signature(name: str, stamp: str = "") -> bytes:
     comment = _COMMENTS[name[name.rindex(".") :]]
     words = f"outlast report wrote {name}, and will replace or remove it"
-    return (comment.format(words) + comment.format(stamp) * bool(stamp)).encode(errors="replace")
+    return "".join(comment.format(each) for each in (words, stamp) if each).encode(errors="replace")
 
 
 def _is_abandoned(path: Path) -> bool:

@@ -10,7 +10,7 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def visible(text: str, keep: str = "") -> str:
-    """With control characters spelled out as Python does, line feeds and tabs aside."""
+    """The text with its control characters, other than line feeds and tabs, spelled out as Python does."""
     return _UNFIT.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
@@ -23,12 +23,12 @@ def shortened(text: str, most: int) -> str:
 
 
 def moment(seconds: float) -> str:
-    """In UTC, since a report is read far from where it was written."""
+    """A date and time in UTC, since a report is read far from where it was written."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(seconds))
 
 
 def end_of_log(path: str, lines: int, colours: bool = False) -> str | None:
-    """At most so many lines of ordinary length, however large the log. None if it cannot be read."""
+    """The last lines of a log, without reading the rest. None if it cannot be read."""
     most = 160 * lines
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a `Path` would double the cost)
@@ -38,4 +38,5 @@ def end_of_log(path: str, lines: int, colours: bool = False) -> str | None:
         return None
     text = data.decode(errors="replace")
     found = (text if colours else without_colours(text)).rstrip().splitlines()
-    return "…" * (start > 0 or len(found) > lines) + "\n".join(found[-lines:])
+    end = "\n".join(found[-lines:])
+    return f"…{end}" if start > 0 or len(found) > lines else end

@@ -6,7 +6,7 @@ from typing import Any
 from outlast._scheduler.model import Again, Breaker, Outcome, Unit, Verdict
 
 
-def weigh(unit: Unit[Any], outcome: Outcome, retryable: bool, last: bool) -> Verdict | Again:
+def count_attempt(unit: Unit[Any], outcome: Outcome, retryable: bool, last: bool) -> Verdict | Again:
     """Count the attempt against `unit`, and say what follows."""
     if outcome is Outcome.PASSED:
         return Verdict.PASSED
@@ -28,7 +28,7 @@ class Breakers:
         self._tripped: set[Hashable] = set()
 
     def holds(self, unit: Unit[Any]) -> bool:
-        """A unit already on its way down a ladder is left to finish."""
+        """Whether a tripped breaker holds the unit back. One that is on its way down a ladder is left to finish."""
         return unit.breaker is not None and unit.rung == 1 and unit.breaker.key in self._tripped
 
     def passed(self, breaker: Breaker) -> None:
@@ -36,7 +36,7 @@ class Breakers:
             self._streaks.pop(breaker.key, None)
 
     def failed(self, breaker: Breaker) -> bool:
-        """Whether this failure trips the breaker."""
+        """Counts a failure, and returns whether it trips the breaker."""
         streak = self._streaks.setdefault(breaker.key, set())
         streak.add(breaker.member)
         if len(streak) < breaker.after or breaker.key in self._tripped:

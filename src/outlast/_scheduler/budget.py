@@ -85,7 +85,7 @@ class Budget:
         return self._whole.fits(share) and bool(self._devices_with_room(share))
 
     def reserve(self, share: Mapping[str, float]) -> None:
-        """The choice of device ignores what is held, so the first to wait keeps one until that has drained."""
+        """Reserves `share` on one device. The choice ignores what is held, so it stays until that has drained."""
         self._whole.reserve(share)
         devices = self._devices.values()
         min(devices, key=lambda each: (each.excess(share), sum(each.reserved.values()))).reserve(share)

@@ -17,10 +17,9 @@ from dataclasses import dataclass, field
 from typing import Generic
 
 from outlast._scheduler import model
-from outlast._scheduler.attempts import weigh
+from outlast._scheduler.attempts import count_attempt
 from outlast._scheduler.lanes import Lane, blocks
-from outlast._scheduler.model import NOTHING, Again, T, Unit, Verdict
-from outlast._scheduler.trace import describe
+from outlast._scheduler.model import NOTHING, Again, T, Unit, Verdict, describe
 
 _PREFETCH_SECONDS = 0.5  # of work for each slot: several times a slow round trip
 
@@ -149,7 +148,7 @@ class Dealer(Generic[T]):
         if machine := self._machines.get(unit.pool):
             machine.finished_any = True
             self._let_go(machine, unit)
-        result = weigh(unit, event.outcome, event.retryable and self._retries_left > 0, event.last)
+        result = count_attempt(unit, event.outcome, event.retryable and self._retries_left > 0, event.last)
         if isinstance(result, Again):
             self._retries_left -= 1
             self._commands.append(model.Requeued(unit, result))

@@ -15,7 +15,7 @@ _LOOK_AHEAD = 100
 
 
 def blocks(units: Iterable[Unit[T]]) -> Iterator[list[Unit[T]]]:
-    """Each unit alone, but the neighbours of one group together."""
+    """Splits units into blocks: the neighbours of one group together, and every other unit alone."""
     block: list[Unit[T]] = []
     for unit in units:
         if block and (unit.group is None or unit.group != block[0].group):
@@ -65,7 +65,7 @@ class Lane(Generic[T]):
             self._groups[unit.group] = (size + change, cost + change * unit.cost)
 
     def pop_neighbours(self, cost: float, most: int) -> list[Unit[T]]:
-        """The head and the units that follow it directly, up to `cost` and `most`, and to its group's end."""
+        """Takes the head and the units right behind it, up to `cost` and `most`, but never part of a group."""
         units = [self.pop()]
         spent = units[0].cost
         while self._heap and (unit := self.head).rank == units[-1].rank + 1:
@@ -100,7 +100,7 @@ class Lanes(Generic[T]):
 
     @contextlib.contextmanager
     def changing(self, lane: Lane[T]) -> Iterator[None]:
-        """Around whatever gives a lane another head."""
+        """Keeps the lanes in order while the block gives this lane another head."""
         waiting = self._waiting[lane.pool]
         if lane:
             del waiting[waiting.index(lane, bisect.bisect_left(waiting, lane.head.rank, key=_head_rank))]

@@ -1,10 +1,10 @@
 """The scheduler's nouns: units, pools and leases, and the events and commands that speak of them."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from types import MappingProxyType
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -201,3 +201,22 @@ class Tripped:
 
 
 Command = Start[T] | Recall[T] | Requeued[T] | Settled[T] | Tripped
+
+
+def describe(message: Any) -> str:
+    """One line on an event or a command, for the debug log."""
+    parts = (f"{each.name}={_brief(getattr(message, each.name))}" for each in fields(message))
+    return " ".join([type(message).__name__, *parts])
+
+
+def _brief(value: object) -> str:
+    match value:
+        case Unit():
+            return str(value.payload)
+        case Lease():
+            terms = "quiet" if value.quiet else "exclusive" if value.exclusive else dict(value.holds)
+            return f"({value.pool} slot {value.slot}: {_brief(value.units)} {terms})".replace("( ", "(")
+        case Sequence() if not isinstance(value, str):
+            more = f" and {len(value) - 1} more" if len(value) > 1 else ""
+            return f"[{_brief(value[0])}{more}]" if value else "[]"
+    return str(value)

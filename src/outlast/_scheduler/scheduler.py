@@ -12,11 +12,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic
 
 from outlast._scheduler import model
-from outlast._scheduler.attempts import Breakers, weigh
+from outlast._scheduler.attempts import Breakers, count_attempt
 from outlast._scheduler.budget import Budget
 from outlast._scheduler.lanes import Lane, Lanes, blocks
-from outlast._scheduler.model import NOTHING, Again, Lease, Outcome, Pool, Recall, T, Unit, Verdict
-from outlast._scheduler.trace import describe
+from outlast._scheduler.model import NOTHING, Again, Lease, Outcome, Pool, Recall, T, Unit, Verdict, describe
 
 
 class Stalled(Exception):
@@ -51,7 +50,7 @@ class Scheduler(Generic[T]):
 
     @property
     def done(self) -> bool:
-        """Nothing runs and nothing more will. After a stop, units that never started stay unsettled."""
+        """Whether nothing runs and nothing more will. After a stop, units that never started stay unsettled."""
         return not self._leases and not self._leased and (self.stopped or not self._unsettled)
 
     def handle(self, event: model.Event[T]) -> list[model.Command[T]]:
@@ -119,7 +118,7 @@ class Scheduler(Generic[T]):
     # Applying events
 
     def _finish(self, event: model.Finished[T]) -> bool:
-        """Returns whether this could let anything start."""
+        """Applies an attempt's result, and returns whether that could let anything start."""
         unit, outcome = event.unit, event.outcome
         lease, unit._lease = unit._lease, None
         if lease is None:
@@ -127,7 +126,7 @@ class Scheduler(Generic[T]):
         lease._unfinished -= 1
         self._leased -= 1
         failures = unit.failures
-        result = weigh(unit, outcome, event.retryable and self._retries_left > 0, event.last)
+        result = count_attempt(unit, outcome, event.retryable and self._retries_left > 0, event.last)
         if unit.breaker and outcome is Outcome.PASSED:
             self._breakers.passed(unit.breaker)
         elif unit.breaker and unit.failures > failures and self._breakers.failed(unit.breaker):
@@ -232,7 +231,9 @@ class Scheduler(Generic[T]):
             budget.forget_reservations()
         slot = budget.take(holds)
         device = budget.pool.device_of(slot) if holds.keys().isdisjoint(budget.pool.budget) else None
-        lease = Lease(units[0].pool, slot, units, holds, exclusive, quiet, device, len(units))
+        lease = Lease(
+            units[0].pool, slot, units, holds, exclusive, quiet=quiet, device=device, _unfinished=len(units)
+        )
         for unit in units:
             unit._lease = lease
         self._leased += len(units)

@@ -11,7 +11,7 @@ _root.manager = logging.Manager(_root)  # type: ignore[arg-type]
 
 
 def start(path: Path) -> Callable[[], None]:
-    """Returns what stops it."""
+    """Starts writing the debug log, and returns a function that stops it."""
     file = path.open("w", encoding="utf-8", errors="backslashreplace")
     handler = logging.StreamHandler(file)
     handler.setFormatter(logging.Formatter("%(asctime)s [%(process)d] %(name)s: %(message)s"))
@@ -28,5 +28,5 @@ def start(path: Path) -> Callable[[], None]:
 
 
 def logger(name: str) -> logging.Logger | None:
-    """None while there is no debug log, so that nobody spends time on a message."""
+    """A logger, or None while there is no debug log, so that nobody spends time on a message."""
     return _root.manager.getLogger(name) if _root.handlers else None

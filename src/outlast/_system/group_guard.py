@@ -11,7 +11,7 @@ import signal
 
 
 def signal_on_close(descriptor: int, group: int, number: int) -> None:
-    """Of the other end. Input sends the signal too."""
+    """Has the kernel signal `group` when the descriptor's other end closes, or writes to it."""
     with contextlib.suppress(OSError, AttributeError):  # another system, or a sandbox, may lack it
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, number)
         fcntl.fcntl(descriptor, fcntl.F_SETOWN, -group)
@@ -19,7 +19,7 @@ def signal_on_close(descriptor: int, group: int, number: int) -> None:
 
 
 class GroupGuard:
-    """Both ends are held here, so whichever closes first does it, and the group inherits nothing."""
+    """Signals a group when this process dies. It holds both ends of a pipe, so the group inherits nothing."""
 
     def __init__(self, number: int = signal.SIGKILL) -> None:
         self._ends, self._number = os.pipe(), number

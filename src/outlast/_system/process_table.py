@@ -70,7 +70,7 @@ def _private(pid: int) -> int:
 
 
 def _read(path: str) -> bytes:
-    """Nothing, if the process has gone."""
+    """The start of a file in /proc, or nothing if its process has gone."""
     try:
         file = real.open(path, os.O_RDONLY)
         try:

@@ -29,7 +29,7 @@ def start_session(argv: Sequence[str], **popen: Any) -> int:
 
 @contextlib.contextmanager
 def blocking(signals: Iterable[int]) -> Iterator[set[Any]]:
-    """A child started meanwhile begins with these signals blocked. Yields the mask from before."""
+    """Blocks signals, so that a child started meanwhile begins with them blocked. Yields the earlier mask."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     try:
         yield mask
@@ -51,7 +51,7 @@ def signal_on_parent_death(number: int) -> None:
 
 
 def exit_with_us(number: int = signal.SIGKILL) -> Callable[[], None]:
-    """For a child to call first. It then gets that signal when this process dies, and exits if it has already."""
+    """Returns a function for a child to call first, after which it gets this signal when its parent dies."""
     parent = os.getpid()
 
     def in_child() -> None:
@@ -75,7 +75,7 @@ def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
 
 
 def own_descendants() -> list[psutil.Process]:
-    """Spares the common case, no children at all, a walk over every process of the machine."""
+    """The live processes below this one. With no children at all, it does not walk the machine's processes."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
@@ -86,12 +86,12 @@ def own_descendants() -> list[psutil.Process]:
 
 
 def marked(variable: str, values: Container[str]) -> list[psutil.Process]:
-    """Those that have inherited a value which only our own children were given, wherever they are by now."""
+    """The processes whose environment has one of these values, which only our own children were given."""
     return matching(lambda process: process.environ().get(variable, "") in values)
 
 
 def matching(is_ours: Callable[[psutil.Process], bool]) -> list[psutil.Process]:
-    """With all below them, but never this process or those that started it."""
+    """The live processes that `is_ours` accepts and all below them, but never this one or its ancestors."""
     found, spared = [], {psutil.Process(), *psutil.Process().parents()}
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
@@ -118,7 +118,7 @@ def send(processes: Iterable[psutil.Process], number: int) -> None:
 
 
 class Termination:
-    """SIGTERM for what `find` returns and, after `grace`, SIGKILL until it returns nothing. Never blocks."""
+    """Sends SIGTERM to what `find` returns and, after `grace`, SIGKILL until it returns nothing. Never blocks."""
 
     def __init__(self, find: Callable[[], list[psutil.Process]], grace: float, patience: float = 1) -> None:
         """`patience` is how long to wait for SIGKILL to work."""
@@ -134,7 +134,7 @@ class Termination:
 
     @property
     def given_up(self) -> bool:
-        """What is still `alive` then belongs to another user, or is stuck in a driver."""
+        """Whether SIGKILL has had its time. What is still `alive` is another user's, or is stuck in a driver."""
         return time.monotonic() > self._kill_at + self._patience
 
     def poll(self) -> bool:
@@ -169,7 +169,7 @@ def describe(process: psutil.Process) -> str:
 
 
 def describe_exit(code: int) -> str:
-    """`code` is as in `subprocess`: negative for a signal."""
+    """An exit status in words. As in `subprocess`, a negative one is a signal."""
     if code >= 0:
         return f"exit status {code}"
     try:

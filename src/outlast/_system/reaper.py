@@ -15,10 +15,10 @@ class Reaped(NamedTuple):
 
 
 def reap(continue_stopped: bool = False) -> Reaped:
-    """Every child that has ended. Does not wait."""
-    codes = {}
+    """Collects every child that has ended, without waiting."""
+    codes, flags = {}, os.WNOHANG | os.WUNTRACED if continue_stopped else os.WNOHANG
     try:
-        while (changed := real.waitpid(-1, os.WNOHANG | os.WUNTRACED * continue_stopped))[0]:
+        while (changed := real.waitpid(-1, flags))[0]:
             pid, status = changed
             if os.WIFSTOPPED(status):
                 os.kill(pid, signal.SIGCONT)

@@ -11,7 +11,7 @@ _READABLE = select.POLLIN
 
 
 class real:
-    """Attributes of a class, since pyfakefs and freezegun also search every module's globals."""
+    """The original functions. They are in a class, since pyfakefs and freezegun search every module's globals."""
 
     open, close, dup, dup2, FileIO = os.open, os.close, os.dup, os.dup2, io.FileIO
     read, pread, write, lseek, fstat, ftruncate = (

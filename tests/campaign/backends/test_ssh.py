@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from campaign.support import HOLD, blocks, most_at_once, outcomes
-from harness import SCRIPTS, wait_until
+from harness import SCRIPTS, skip_unless_in_ci, wait_until
 from outlast._campaign.backends.interface import Command
 from outlast._campaign.backends.ssh import messages
 from outlast._campaign.backends.ssh.job import Job
@@ -130,7 +130,7 @@ def test_hosts_that_have_never_worked_end_the_sweep_with_their_own_words(project
 
 def test_a_host_that_does_not_see_the_state_folder_is_not_used(project, sshd, tmp_path):
     if project.run("unshare", "-rm", "true").code:
-        pytest.skip("needs a mount namespace")
+        skip_unless_in_ci("needs a mount namespace")
     hide = f'mount -t tmpfs none "{tmp_path}/hidden"; exec "$0" "$@"'
     python = project.write("python", f"#!/bin/sh\nexec unshare -rm sh -ec '{hide}' {SCRIPTS}/python \"$@\"")
     python.chmod(0o755)

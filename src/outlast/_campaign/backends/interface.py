@@ -35,7 +35,7 @@ class Command:
 
     @property
     def setup_log(self) -> Path:
-        """Takes the output of both, which no pattern is to see."""
+        """The log of `setup` and `teardown`, which is kept apart so that no pattern sees it."""
         return self.log.with_suffix(SETUP_SUFFIX)
 
 
@@ -71,7 +71,7 @@ class Ending:
     status: int | None = field(default=None, compare=False)  # the exit status of a command that failed
 
     def of_part(self, part: str) -> "Ending":
-        """Where it was `setup` or `teardown` that ended so. Their timeouts lead to no other rung."""
+        """This ending, if it was `setup` or `teardown` that ended so. Their timeouts lead to no other rung."""
         if not part or self.outcome not in ("failed", "timeout"):
             return self
         return Ending("failed", f"{part}: {self.reason}", None, self.usage)

@@ -20,7 +20,7 @@ _SUPERVISORS_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIG
 
 
 class Log:
-    """Commands write to `sink`. After `close` the file is whole, or that raises why it is not."""
+    """A log that commands write through `sink`. After `close` the file is whole, or that raises why it is not."""
 
     def __init__(self, path: str, cap: logs.Cap | None) -> None:
         self._path, self._cap = path, cap
@@ -31,7 +31,7 @@ class Log:
         self._error: OSError | None = None
 
     def fileno(self) -> int:
-        """Readable once there is output to `follow`."""
+        """A descriptor that is readable once there is output to `follow`."""
         return self._source
 
     @property
@@ -39,7 +39,7 @@ class Log:
         return self._copier is not None
 
     def follow(self) -> None:
-        """In a thread, so that a slow disk holds up no timeout, and last words are heard as a command is ended.
+        """Copies the output in a thread, so that a slow disk holds up no timeout, and last words are not lost.
 
         A command that has ended before this is called needs none, which is a fifth of what a trivial one costs.
         """
@@ -73,7 +73,7 @@ class Log:
 
 
 def _copy(source: int, left: int | None, log: BinaryIO, cap: logs.Cap | None) -> bool:
-    """Until the output has ended, or the log has grown enough to be worth cutting. Returns whether it has ended."""
+    """Copies output until it ends, or the log has grown enough to be worth cutting. Returns whether it ended."""
     with log:
         room = max(cap.size, _LARGEST_PIPE, log.tell()) * (1 if log.tell() else 2) if cap else math.inf
         while room > 0:

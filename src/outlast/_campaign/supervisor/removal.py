@@ -8,7 +8,7 @@ import stat
 
 
 def remove(path: str) -> None:
-    """Also a folder that a build has left read-only, as Go and Nix do. Links are never followed."""
+    """Removes a folder, even one that a build left read-only, as Go and Nix do. Links are never followed."""
     if os.path.islink(path) or os.path.isfile(path):
         os.unlink(path)
         return

@@ -23,7 +23,7 @@ class Concern(NamedTuple):
 
 
 def concerns(results: Results, history: History) -> list[Concern]:
-    """Blocked cells are counted with the cell that blocks them, which is the one to mend."""
+    """The cells that need attention. A blocked cell is counted with the one that blocks it."""
     statuses = (record.status for record in results.records)
     blocks = Counter(status.blocker for status in statuses if status.state is State.BLOCKED)
     found = [_concern(record, history, blocks[record.cell]) for record in results.records]
@@ -37,10 +37,10 @@ def _rank(mark: Mark) -> int:
 def _concern(record: Record, history: History, blocks: int) -> Concern | None:
     state, entries = record.status.state, history.entries[record]
     if state in (State.FAILED, State.SPENT) or blocks:
-        return Concern(record, record.mark, record.note, history.turn(record), blocks)
+        return Concern(record, record.mark, record.note, history.last_pass_and_first_failure(record), blocks)
     if state is not State.PASSED:
         # In a soak, a broken cell is running again much of the time.
-        turn = history.turn(record)
+        turn = history.last_pass_and_first_failure(record)
         if state is State.RUNNING and turn:
             last = next(entry for entry in reversed(entries) if entry.failed)
             return Concern(record, record.mark, f"last time: {last.attempt.reason or last.mark.words}", turn)

@@ -36,15 +36,16 @@ def rows(history: History) -> list[Row]:
         tested.update(each.hash for each in found)
         notes = {True: "tested only by a bisection", False: "never tested"}
         shown = [Row(each, None, notes[each.hash in tried]) for each in found[:_MOST_UNTESTED]]
-        return shown + [Row(None, more=len(found) - _MOST_UNTESTED)] * (len(found) > _MOST_UNTESTED)
+        if len(found) > _MOST_UNTESTED:
+            shown.append(Row(None, more=len(found) - _MOST_UNTESTED))
+        return shown
 
     listed = (
         untested([commits.tip, *commits.between(periods[-1].name, commits.tip.hash)]) if commits.tip else []
     )
     for index in range(len(periods))[::-1][:_MOST_TESTED]:
         name = periods[index].name
-        listed.append(
-            Row(commits[name], marks[periods[index]], "not on the branch" * (name in history.dropped))
-        )
+        note = "not on the branch" if name in history.dropped else ""
+        listed.append(Row(commits[name], marks[periods[index]], note))
         listed += untested(commits.between(periods[index - 1].name, name)) if index else []
     return listed

@@ -42,7 +42,7 @@ class Commits:
         return set(self._git("rev-list", revisions=[*commits, f"^{self.tip.hash}"])) if self.tip else set()
 
     def _between(self, old: str, new: str) -> list[Commit]:
-        """Those that `new` brings, less itself, the newest first."""
+        """The commits after `old` and before `new`, the newest first."""
         found = self._log(f"-{_MOST_BETWEEN}", "--topo-order", revisions=[new, f"^{old}"])
         return [each for each in found if each.hash != new] if old in self._known else []
 
@@ -60,12 +60,8 @@ class Commits:
     def _git(self, name: str, *arguments: str, revisions: Collection[str] = ()) -> list[str]:
         if self._clone is None or not self._clone.exists():
             return []
-        argv = [
-            *git.command(self._clone),
-            name,
-            *["--ignore-missing", "--stdin"] * bool(revisions),
-            *arguments,
-        ]
+        from_stdin = ["--ignore-missing", "--stdin"] if revisions else []
+        argv = [*git.command(self._clone), name, *from_stdin, *arguments]
         try:
             given = "".join(f"{each}\n" for each in revisions).encode()
             done = subprocess.run(argv, input=given, env=git.environment(), capture_output=True, check=True)

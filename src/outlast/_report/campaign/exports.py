@@ -33,12 +33,14 @@ def junit(results: Results, path: Path) -> None:
 
 
 def _cases(results: Results, record: Record) -> Iterator[Case]:
-    """The cell's own, and one for each of its tests. A listed cell that is one test needs no second."""
+    """A testcase for the cell, and one for each of its tests unless it is a listed cell with only one."""
     yield _case(results, record)
     tests = record.tests.get(record.deciding.id, []) if record.deciding else []
-    for title, test in titled(tests) if len(tests) > 1 or not record.cell.lister else ():
+    if record.cell.lister and len(tests) == 1:
+        return
+    for title, test in titled(tests):
         tag: Literal["failure", "skipped"] = "failure" if test.outcome == "failed" else "skipped"
-        verdicts = [Verdict(tag, test.message or test.outcome)] * (test.outcome != "passed")
+        verdicts = [] if test.outcome == "passed" else [Verdict(tag, test.message or test.outcome)]
         yield Case(record.cell.id, title, test.seconds, verdicts)
 
 

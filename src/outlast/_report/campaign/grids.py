@@ -1,7 +1,8 @@
 """A job's cells laid out in rows and columns: by their axes, and over time."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from outlast._report.campaign.history import Entry, History
@@ -12,6 +13,7 @@ from outlast._report.marks import Mark
 MOST_PERIODS = 120
 
 _ROOMY = 12  # columns, up to which a tile has words
+_MOST_CHOICES = 100  # values of an axis, in a filter
 _MOST_COLUMNS = 128
 _MOST_GAPS = 4  # for each cell; `include` can make a matrix that is nearly all gaps
 
@@ -45,7 +47,7 @@ def grouped(records: Iterable[Record], axes: Sequence[str]) -> list[list[Record]
 
 
 def in_order(records: Sequence[Record], axes: Axes) -> list[Record]:
-    """Cells that share values come together, those of `include` too."""
+    """The records, sorted so that cells with the same values are together, even those from `include`."""
     places = {axis: {text: place for place, text in enumerate(texts)} for axis, texts in axes.items()}
 
     def place(record: Record) -> list[int]:
@@ -73,7 +75,8 @@ def matrix(records: Sequence[Record]) -> Matrix:
     for across in sorted(varying, key=lambda axis: len(axes[axis]) > _ROOMY):
         down = [axis for axis in axes if axis != across]
         columns: list[str | None] = [*axes[across]]
-        columns += [None] * any(across not in record.cell.params for record in records)
+        if any(across not in record.cell.params for record in records):
+            columns.append(None)
         groups = grouped(records, down)
         if len(groups) * len(columns) <= (1 + _MOST_GAPS) * len(records) and (down or len(columns) <= _ROOMY):
             rows = []
@@ -99,12 +102,12 @@ class Timetable(NamedTuple):
 
     @property
     def tables(self) -> list[list[tuple[str, list[Strip]]]]:
-        """The groups of a short history stand side by side."""
+        """The table's groups of rows, side by side if the history is short."""
         return [[group] for group in self.groups] if len(self.periods) <= _ROOMY else [self.groups]
 
 
 def timetable(records: Sequence[Record], history: History, most_marks: int) -> Timetable | None:
-    """If not all cells fit, those that have had trouble are shown. None if there is no history to speak of."""
+    """The cells' results over time, or None without a history. If not all fit, those with trouble are shown."""
     every = history.periods(records)
     if not every or (len(every) == 1 and every[0].kind != "commit"):
         return None
@@ -131,3 +134,24 @@ def timetable(records: Sequence[Record], history: History, most_marks: int) -> T
         groups.append((label_of(group[0], shared), strips))
     marks = sorted(legend, key=lambda mark: (not mark.words.startswith("passed"), mark.words))
     return Timetable(periods, groups, marks, len(every) - len(periods), len(records) - len(chosen))
+
+
+class Tags:
+    """The words by which a page's script filters cells: one for a cell's state, and one for each of its values."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        axes = axes_of(records).items()
+        numbers = itertools.count()
+        self.choices = {
+            axis: {text: f"v{next(numbers)}" for text in texts}
+            for axis, texts in axes
+            if 1 < len(texts) <= _MOST_CHOICES
+        }
+
+    def of(self, record: Record) -> str:
+        params, choices = record.cell.params, self.choices
+        own = [choices[axis].get(value.text, "") for axis, value in params.items() if axis in choices]
+        return " ".join([record.status.state, *own])
+
+    def of_any(self, cells: Iterable[str], by_id: Mapping[str, Record]) -> str:
+        return " ".join(dict.fromkeys(tag for cell in cells for tag in self.of(by_id[cell]).split()))

@@ -19,11 +19,11 @@ class Entry(NamedTuple):
     period: Period
     mark: Mark
     attempt: Attempt  # the one that says most
-    passes: list[Attempt]  # of the last definition that it had then
-    failures: int
-    complete: bool  # at some point it had all its repeats
     stale: bool
-    samples: list[Attempt]  # its passes or, if a bound failed it, that set of repeats
+    passes: Sequence[Attempt] = ()  # of the last definition that it had then
+    failures: int = 0
+    complete: bool = False  # at some point it had all its repeats
+    samples: Sequence[Attempt] = ()  # its passes or, if a bound failed it, that set of repeats
     need: Record | None = None  # whose failure kept it from running, and whose attempt this is
 
     @property
@@ -59,17 +59,19 @@ class History:
         return [period for period in self._periods.all if period.kind == "commit"]
 
     def periods(self, records: Sequence[Record]) -> list[Period]:
-        """Those in which any of these cells ran."""
+        """The periods in which any of these cells ran, the oldest first."""
         found = {entry.period for record in records for entry in self.entries[record]}
         return sorted(found, key=lambda period: period.index)
 
-    def turn(self, record: Record) -> tuple[Entry | None, Entry] | None:
-        """Of a cell whose last result is a failure: its last pass if it had one, and the failure after that."""
+    def last_pass_and_first_failure(self, record: Record) -> tuple[Entry | None, Entry] | None:
+        """For a cell whose last result is a failure, its last pass if it had one, and the failure after that."""
         entries = self.entries[record]
-        if not (found := _turn(entries)) or entries[-1].period.name in self.dropped:
+        if not (found := _last_pass_and_first_failure(entries)) or entries[-1].period.name in self.dropped:
             return found
         # A reset to a commit at which all had passed leaves no attempt, but what it dropped is not to blame.
-        kept = _turn([entry for entry in entries if entry.period.name not in self.dropped])
+        kept = _last_pass_and_first_failure(
+            [entry for entry in entries if entry.period.name not in self.dropped]
+        )
         return found if kept is None or (kept[1] is found[1] and kept[0] is None) else kept
 
     def first_bad(
@@ -77,7 +79,9 @@ class History:
     ) -> str | None:
         """The commit between these to which a bisection traced the trouble, whatever ends it was given."""
         leads_to = self.results.commits.leads_to
-        for row in reversed(record.bisections) if bad.period.kind == "commit" else ():
+        if bad.period.kind != "commit":
+            return None
+        for row in reversed(record.bisections):
             if (row.outcome, row.metric) == ("found", metric) and (
                 row.bad == bad.attempt.revision
                 or (
@@ -89,7 +93,7 @@ class History:
         return None
 
     def untested(self, good: Entry | None, bad: Entry) -> list[Commit]:
-        """Those between two of a cell's results."""
+        """The commits between two of a cell's results."""
         comparable = (
             good and good.period.kind == bad.period.kind == "commit" and good.period.name != bad.period.name
         )
@@ -106,7 +110,8 @@ class History:
         standing = next((each for each in reversed(entries) if each.period.key == revision), None)
         if standing and standing is not entries[-1]:
             period = self._periods.of_revision(revision, entries[-1].period)
-            entries += [standing._replace(period=period)] * (period is not standing.period)
+            if period is not standing.period:
+                entries.append(standing._replace(period=period))
         return entries
 
     def _add_broken_needs(self) -> None:
@@ -142,30 +147,39 @@ class History:
         # The ledger does not say how many repeats were wanted then.
         complete = any(stale or each.repeat >= cell.spec.passes_wanted for each in passes)
         if last.outcome == "skipped":
-            return Entry(period, MARKS["skipped"], last, [], len(failures), False, stale, [])
+            return Entry(period, MARKS["skipped"], last, stale, failures=len(failures))
         if failures and not since:
-            telling = failures[-1]
-            mark = attempt_mark(cell, telling)
-            if telling.stage == Stage.BUILD and telling.outcome != "lost":
+            decisive = failures[-1]
+            mark = attempt_mark(cell, decisive)
+            if decisive.stage == Stage.BUILD and decisive.outcome != "lost":
                 mark = MARKS["unbuilt"]
         elif not complete:
-            telling, mark = last, MARKS["running" if last.outcome == "running" else "unfinished"]
+            decisive, mark = last, MARKS["running" if last.outcome == "running" else "unfinished"]
         elif stale:
-            telling, mark = passes[-1], MARKS["stale"]
+            decisive, mark = passes[-1], MARKS["stale"]
         elif failures:
-            telling, mark = passes[-1], MARKS["flaky"]
+            decisive, mark = passes[-1], MARKS["flaky"]
         else:
-            telling = max(reversed(passes), key=lambda each: each.rung)
-            mark = attempt_mark(cell, telling)
-        samples = [each for each in passes if each.id > broken] if complete and not telling.final else []
-        if telling.final and telling.fault == Fault.BOUNDS:
+            decisive = max(reversed(passes), key=lambda each: each.rung)
+            mark = attempt_mark(cell, decisive)
+        samples = [each for each in passes if each.id > broken] if complete and not decisive.final else []
+        if decisive.final and decisive.fault == Fault.BOUNDS:
             samples = list(
-                {each.repeat: each for each in own if each.is_sample and each.id <= telling.id}.values()
+                {each.repeat: each for each in own if each.is_sample and each.id <= decisive.id}.values()
             )
-        return Entry(period, mark, telling, passes, len(failures), complete, stale, samples)
+        return Entry(
+            period,
+            mark,
+            decisive,
+            stale,
+            passes=passes,
+            failures=len(failures),
+            complete=complete,
+            samples=samples,
+        )
 
 
-def _turn(entries: list[Entry]) -> tuple[Entry | None, Entry] | None:
+def _last_pass_and_first_failure(entries: list[Entry]) -> tuple[Entry | None, Entry] | None:
     first = None
     for entry in reversed(entries):
         if entry.passed:
@@ -179,8 +193,10 @@ def _turn(entries: list[Entry]) -> tuple[Entry | None, Entry] | None:
 
 def _of_dependant(entry: Entry, need: Record) -> Entry:
     mark = MARKS["unbuilt" if entry.attempt.stage == Stage.BUILD else "blocked"]
-    return Entry(entry.period, mark, entry.attempt, [], 0, False, entry.stale, [], entry.need or need)
+    return Entry(entry.period, mark, entry.attempt, entry.stale, need=entry.need or need)
 
 
 def attempt_mark(cell: Cell, attempt: Attempt) -> Mark:
-    return outcome_mark(attempt.outcome, attempt.rung, len(cell.spec.ladder) * (attempt.stage == Stage.RUN))
+    return outcome_mark(
+        attempt.outcome, attempt.rung, len(cell.spec.ladder) if attempt.stage == Stage.RUN else 0
+    )

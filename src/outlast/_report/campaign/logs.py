@@ -18,7 +18,7 @@ from outlast._report.text import shortened, without_colours
 _MOST_PAGES, _MOST_WITH_PASSES = 3000, 1000
 _MOST_BYTES = 100_000_000  # of all the logs that have pages
 _LONGEST = 10_000_000  # characters on a page, of which half are from the log's start
-_MOST_TELLING = 8
+_MOST_FAILURE_LINES = 8
 _AFTER = 2  # lines that are shown after one that tells, since a panic's reason often follows it
 # In the order of how much they say, and in lower case.
 _TROUBLE = (
@@ -38,7 +38,7 @@ class Line(NamedTuple):
 def with_pages(
     results: Results, shown: Iterable[tuple[Record, Attempt]]
 ) -> dict[int, tuple[Record, Attempt]]:
-    """As many as there is room for: failures that stand, then the other failures, then passes; the newest first."""
+    """The attempts whose logs get a page, while there is room: standing failures, other failures, then passes."""
 
     def rank(each: tuple[Record, Attempt]) -> tuple[bool, bool, int]:
         record, attempt = each
@@ -63,8 +63,8 @@ def stamp(results: Results, attempt: Attempt) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def telling(path: str, record: Record, attempt: Attempt) -> list[Line]:
-    """Those that a pattern of the job failed it by or, failing that, those that speak of trouble."""
+def failure_lines(path: str, record: Record, attempt: Attempt) -> list[Line]:
+    """The lines of a log that failed the attempt by one of the job's patterns, or else that mention an error."""
     job = record.cell.spec
     if attempt.fault == Fault.BOUNDS:
         patterns = [each.pattern for each in job.metrics.values() if each.pattern and each.bounded]
@@ -79,7 +79,7 @@ def telling(path: str, record: Record, attempt: Attempt) -> list[Line]:
             if kind and (attempt.fault or not _TROUBLE[kind - 1].search(without_colours(lowered))):
                 continue
             for index, line in enumerate(batch if kind or own else ()):
-                if len(lines) >= _MOST_TELLING * (1 + _AFTER) and attempt.fault != Fault.BOUNDS:
+                if len(lines) >= _MOST_FAILURE_LINES * (1 + _AFTER) and attempt.fault != Fault.BOUNDS:
                     break
                 if (
                     _TROUBLE[kind - 1].search(without_colours(line).lower())
@@ -93,7 +93,7 @@ def telling(path: str, record: Record, attempt: Attempt) -> list[Line]:
         start += len(batch)
     best = list(next(filter(None, found), {}).values())
     # The last match counts.
-    return best[-_MOST_TELLING * (1 + _AFTER) :] if attempt.fault == Fault.BOUNDS else best
+    return best[-_MOST_FAILURE_LINES * (1 + _AFTER) :] if attempt.fault == Fault.BOUNDS else best
 
 
 def whole(path: str, marked: Iterable[Line]) -> Markup:
@@ -111,7 +111,8 @@ def whole(path: str, marked: Iterable[Line]) -> Markup:
         while tail < 0 and len(end) > 1:
             tail += len((gone := end.popleft())[1]) + 1
             middle = middle or [(0, "[this page leaves lines out here; `outlast logs` has them all]")]
-            middle += [gone] * (gone[0] in numbers)
+            if gone[0] in numbers:
+                middle.append(gone)
     kept += [*middle, *end]
     rendered = zip(kept, coloured_lines(text for _, text in kept), strict=True)
     return Markup(

@@ -18,10 +18,10 @@ from outlast._ledger.campaign.rows import Attempt, Stage, commits_of
 from outlast._report.campaign import branch, grids, logs, plots
 from outlast._report.campaign.attention import concerns
 from outlast._report.campaign.changes import Change, changes
+from outlast._report.campaign.grids import Tags
 from outlast._report.campaign.history import History, attempt_mark
 from outlast._report.campaign.periods import Period
 from outlast._report.campaign.results import NOISY, Record, Results
-from outlast._report.campaign.tags import Tags
 from outlast._report.campaign.tests import test_table
 from outlast._report.charts import Chart, Figure, on_one_scale
 from outlast._report.gallery import Gallery
@@ -88,7 +88,7 @@ class AttemptView(NamedTuple):
     setup_log: str | None
     log_name: str
     page: str | None  # of its whole log
-    telling: list[logs.Line]
+    failure_lines: list[logs.Line]
 
 
 def write(results: Results, site: Site) -> None:
@@ -164,7 +164,7 @@ class _Pages:
         job.more_charts |= len(job.figures) < len(charts)
 
     def _chart_cells(self) -> None:
-        """Those that need attention have first call on the charts that are left."""
+        """Gives the remaining charts to single cells, starting with those that need attention."""
         troubled = [
             *(each.record for each in self._changes[:_MOST_CHANGES]),
             *(each.record for each in self._concerns),
@@ -223,12 +223,16 @@ class _Pages:
         )
 
     def _excerpt(self, attempt: Attempt) -> list[logs.Line]:
-        return logs.telling(self._results.campaign.folder.log(attempt.id), *self._logs[attempt.id])[:3]
+        return logs.failure_lines(self._results.campaign.folder.log(attempt.id), *self._logs[attempt.id])[:3]
 
     def _attempts_of(self, record: Record) -> list[Attempt]:
-        """The newest, and those that something links to."""
+        """The attempts that a cell's page shows: the newest, and those that something links to."""
         entries = self._history.entries[record][-grids.MOST_PERIODS :]
-        linked = {entry.attempt.id for entry in (*entries, *(self._history.turn(record) or ())) if entry}
+        linked = {
+            entry.attempt.id
+            for entry in (*entries, *(self._history.last_pass_and_first_failure(record) or ()))
+            if entry
+        }
         newest_first = enumerate(reversed(record.attempts))
         return [attempt for age, attempt in newest_first if age < MOST_ATTEMPTS or attempt.id in linked]
 
@@ -245,7 +249,7 @@ class _Pages:
             record=record,
             tests=test_table(record),
             metrics=metric_names([record.status]),
-            turn=self._history.turn(record),
+            turn=self._history.last_pass_and_first_failure(record),
             changes=self._changes_of[record],
             timetable=timetable,
             figures=self._cell_figures.get(record, []),
@@ -264,33 +268,44 @@ class _Pages:
         checked = attempt.stage == Stage.RUN and attempt.outcome == "failed" and not attempt.fault
         path = folder.log(attempt.id)
         has_page = attempt.id in self._logs
-        telling = (
-            logs.telling(path, record, attempt)
+        failure_lines = (
+            logs.failure_lines(path, record, attempt)
             if has_page and attempt.outcome in ("failed", "timeout", "lost")
             else []
         )
         stamp = (
-            digest(ascii((__version__, record.cell.id, logs.stamp(results, attempt), mark, telling)))
+            digest(ascii((__version__, record.cell.id, logs.stamp(results, attempt), mark, failure_lines)))
             if has_page
             else ""
         )
         if has_page and not self._site.has(_log_page(attempt.id), stamp):
-            values = {"record": record, "attempt": attempt, "mark": mark, "text": logs.whole(path, telling)}
+            values = {
+                "record": record,
+                "attempt": attempt,
+                "mark": mark,
+                "text": logs.whole(path, failure_lines),
+            }
             self._site.page(_log_page(attempt.id), "log.html", self._common | values, stamp)
         return AttemptView(
-            attempt,
-            MARKS["stale"]._replace(words=mark.words) if stale and passed else mark,
-            stale,
-            [
+            attempt=attempt,
+            mark=MARKS["stale"]._replace(words=mark.words) if stale and passed else mark,
+            stale=stale,
+            values=[
                 (name, value, results.unit_of(record.cell, attempt, name))
                 for name, value in attempt.values.items()
             ],
-            end_of_log(path, _LINES_OF_PASS if passed else _LINES_OF_FAILURE, colours=True),
-            end_of_log(folder.check_log(attempt.id), _LINES_OF_FAILURE, colours=True) if checked else None,
-            end_of_log(folder.setup_log(attempt.id), _LINES_OF_FAILURE, colours=True) if checked else None,
-            path.removeprefix(f"{folder.root}/"),  # a published page should not name this machine's folders
-            _log_page(attempt.id) if has_page else None,
-            telling,
+            log=end_of_log(path, _LINES_OF_PASS if passed else _LINES_OF_FAILURE, colours=True),
+            check_log=end_of_log(folder.check_log(attempt.id), _LINES_OF_FAILURE, colours=True)
+            if checked
+            else None,
+            setup_log=end_of_log(folder.setup_log(attempt.id), _LINES_OF_FAILURE, colours=True)
+            if checked
+            else None,
+            log_name=path.removeprefix(
+                f"{folder.root}/"
+            ),  # a published page should not name this machine's folders
+            page=_log_page(attempt.id) if has_page else None,
+            failure_lines=failure_lines,
         )
 
 

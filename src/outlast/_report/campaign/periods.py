@@ -20,7 +20,7 @@ class Period:
 
 
 class Periods:
-    """A commit that the branch has gone back to has a second column, so that they read in the order of events."""
+    """The columns of a history, in the order of events. A commit that the branch went back to has two."""
 
     def __init__(self, results: Results) -> None:
         self._results = results
@@ -49,7 +49,7 @@ class Periods:
         self._place_chosen_commits()
 
     def of_revision(self, revision: str, after: Period) -> Period:
-        """For a result that stands again, since the branch has gone back to where it was made."""
+        """The period for a result that stands again, since the branch has gone back to its commit."""
         period = self.latest["commit", revision]
         return (
             period
@@ -61,7 +61,7 @@ class Periods:
         return any(each in self._followed for each in self.all[period.index + 1 :])
 
     def _place_chosen_commits(self) -> None:
-        """`run --at` goes back in time, so its commits stand before the first that descends from them."""
+        """Moves each commit of `run --at` before the first commit that descends from it."""
         chosen = [each for each in self.all if each.kind == "commit" and each not in self._followed]
         names = {each.name for each in self.all if each.kind == "commit"}
         for period in chosen[-_MOST_PLACED:]:

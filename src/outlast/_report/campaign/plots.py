@@ -20,7 +20,7 @@ _LOGARITHMIC = 16  # times from the least value of an axis to the most
 
 
 def across(records: Sequence[Record], name: str) -> Iterator[Chart]:
-    """Along the axis that the job chooses, or else the numeric one that has the most values, if there is one."""
+    """Charts of the metrics along the axis that the job chooses, or else its longest numeric axis."""
     axes = _varying(records)
     if not axes:
         return
@@ -101,21 +101,32 @@ def _point(x: float, samples: Sequence[float], stale: bool = False) -> Point:
 
 
 def _blank(records: Sequence[Record], name: str, along: str, scale: str, ticks: Ticks) -> Chart:
-    """What all the panels of one metric share."""
+    """A chart with no series yet, holding what all the panels of one metric share."""
     metric = records[0].cell.spec.metric(name)
     assert metric
     title, unit = f"{name} by {along}", metric.unit or name
-    return Chart(title, "", along, unit, scale, ticks, [], metric.reference, metric.bounds)
+    return Chart(
+        title=title,
+        subtitle="",
+        x_label=along,
+        y_label=unit,
+        scale=scale,
+        ticks=ticks,
+        series=[],
+        reference=metric.reference,
+        bounds=metric.bounds,
+    )
 
 
 def _panels(records: Sequence[Record], axes: Axes) -> Iterator[tuple[str, list[tuple[str, list[Record]]]]]:
-    """The rivals share a chart, with as many other axes as can be told apart. The rest make further charts."""
+    """Splits cells into charts. Rivals share one, with as many other axes as can be told apart."""
     chosen = [axis for axis in listed(records[0].cell.spec.chart.series) if axis in axes]
     own = chosen or [
         axis for axis in [rival_axis([record.cell for record in records])] if axis in axes and axis
     ]
-    for axis in reversed(axes) if not chosen else ():
-        if axis not in own and (not own or math.prod(len(axes[each]) for each in [*own, axis]) <= len(SIGNS)):
+    for axis in reversed(axes):
+        fits = not own or math.prod(len(axes[each]) for each in [*own, axis]) <= len(SIGNS)
+        if not chosen and axis not in own and fits:
             own.append(axis)
     names = sorted(axes, key=own.__contains__)
     split = len(names) - len(own)
@@ -126,7 +137,7 @@ def _panels(records: Sequence[Record], axes: Axes) -> Iterator[tuple[str, list[t
 
 
 def _varying(records: Sequence[Record]) -> Axes:
-    """An axis that only some cells have tells them apart too."""
+    """The axes that tell these cells apart, including one that only some of them have."""
     return {
         axis: values
         for axis, values in axes_of(records).items()
@@ -135,7 +146,7 @@ def _varying(records: Sequence[Record]) -> Axes:
 
 
 def _numbers(records: Sequence[Record], axis: str) -> dict[str, float] | None:
-    """None for names, and for versions such as 3.9 and 3.10, which only look like numbers."""
+    """An axis's values as numbers, or None if they are names, or versions such as 3.9 and 3.10."""
     values = {value.text: value.plain for record in records if (value := record.cell.params.get(axis))}
     places = {}
     for text, plain in values.items():

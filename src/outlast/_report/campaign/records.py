@@ -29,7 +29,7 @@ def read(file: str | os.PathLike[str], state: str | os.PathLike[str] | None) -> 
         if state is not None and not campaign.folder.ledger.exists():
             raise BadInput(f"{campaign.folder.root} holds no campaign's ledger")
         with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
-            return _telling_first(_rows(Status(campaign, ledger)))
+            return _filled_rows_first(_rows(Status(campaign, ledger)))
     except (BadInput, LedgerError) as error:
         raise ValueError(str(error)) from None
 
@@ -82,7 +82,7 @@ def _is_repeat(attempt: Attempt) -> bool:
 
 
 def _axes(cells: Iterable[Cell]) -> dict[str, type]:
-    """One type for each axis: that of its values or, where that would lose something, text."""
+    """Chooses one type for each axis: that of its values, or text where that would lose something."""
     plains: dict[str, dict[str, Any]] = {}
     for cell in cells:
         for axis, value in cell.params.items():
@@ -102,19 +102,17 @@ def _typed(cell: Cell, axis: str, kind: type) -> Any:
 
 
 def _add(row: Row, fields: Row, prefix: str) -> None:
-    """The user's names come first, as in the CSV."""
+    """Adds fields to a row. One whose name the user has taken gets `prefix`, as in the CSV."""
     for name, value in fields.items():
         while name in row:
             name = prefix + name
         row[name] = value
 
 
-def _telling_first(rows: Sequence[Row]) -> list[Row]:
-    """Polars refuses a column whose first rows are all empty, so a row that fills such a column moves up."""
-    firsts = {
-        next((index for index, row in enumerate(rows) if row[name] is not None), 0)
-        for name in (rows[0] if rows else ())
-    }
+def _filled_rows_first(rows: Sequence[Row]) -> list[Row]:
+    """Moves up a row for each column that starts empty, since Polars refuses such a column."""
+    columns = rows[0] if rows else {}
+    firsts = {next((index for index, row in enumerate(rows) if row[name] is not None), 0) for name in columns}
     if max(firsts, default=0) < _SEEN_BY_POLARS:
         return list(rows)
     return [rows[index] for index in sorted(firsts)] + [

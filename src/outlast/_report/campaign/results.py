@@ -45,7 +45,7 @@ class Record:
 
     @cached_property
     def mark(self) -> Mark:
-        """Of its state."""
+        """The mark that shows the cell's state."""
         state, stored = self.status.state, self.status.stored
         if state is State.PASSED and self.behind:
             return Mark("behind", "(✓)", "passed on an older commit")
@@ -75,7 +75,7 @@ class Record:
 
     @cached_property
     def metrics(self) -> dict[str, Measure]:
-        """None of a cell that lacks repeats: half of them would look like a result."""
+        """The cell's metrics, or none while it lacks repeats, since half of them would look like a result."""
         return self.status.metrics if self.status.is_whole else {}
 
     @property
@@ -141,7 +141,7 @@ class Results:
             self.by_id[bisection.cell].bisections.append(bisection)
 
     def unit_of(self, cell: Cell, attempt: Attempt, name: str) -> str:
-        """Today's, if the attempt ran today's commands; otherwise that of its day."""
+        """A metric's unit: today's if the attempt ran today's commands, and otherwise that of its day."""
         if self.is_current(cell, attempt):
             return cell.spec.unit(name)
         metrics = self.definitions[attempt.definition].get("metrics", {})
@@ -163,7 +163,7 @@ def _latest_tests(status: Status, own: CellStatus) -> dict[int, list[TestCase]]:
 
 
 def _newest_revision(attempts: list[Attempt], status: Status, commits: Commits) -> str:
-    """Of those that some cell is at, since a branch can go back to a commit that it had left."""
+    """The newest revision that some cell is at. A branch can go back to a commit that it had left."""
     in_use = {each.stored.revision for each in status.cells}
     seen = dict.fromkeys(each.revision for each in attempts if not each.trial and each.revision in in_use)
     at_tip = [each for each in seen if commits.tip and commit_of(each) == commits.tip.hash]

@@ -29,7 +29,7 @@ def lines(results: Results) -> Iterator[str]:
             yield f"Blocks {counted(concern.blocks, 'cell')}.\n"
         if attempt and attempt.final:
             path = results.campaign.folder.log(attempt.id)
-            telling = "\n".join(line.text for line in logs.telling(path, record, attempt))
+            telling = "\n".join(line.text for line in logs.failure_lines(path, record, attempt))
             if text := telling or end_of_log(path, 25):
                 yield markdown.folded("From its log", text)
     if len(found) > markdown.MOST_ROWS:
@@ -59,5 +59,5 @@ def _since(
         return bad.period.label
     culprit = history.first_bad(record, good, bad, metric)
     commit, untested = history.results.commits[culprit or bad.period.name], history.untested(good, bad)
-    doubt = f", or one of the {len(untested)} untested commits before it" * bool(untested)
+    doubt = f", or one of the {len(untested)} untested commits before it" if untested else ""
     return f"{commit.hash[:7]} {commit.subject}".rstrip() + (", by bisection" if culprit else doubt)

@@ -26,7 +26,7 @@ class TestTable(NamedTuple):
 
 
 def titled(cases: Sequence[TestCase]) -> Iterator[tuple[str, TestCase]]:
-    """Tests that share a name are numbered, or a CI server would show only one of them."""
+    """Gives each test a title. Equal names are numbered, or a CI server would show only one of them."""
     seen: Counter[str] = Counter()
     for case in cases:
         seen[case.title] += 1
@@ -34,7 +34,7 @@ def titled(cases: Sequence[TestCase]) -> Iterator[tuple[str, TestCase]]:
 
 
 def test_table(record: Record) -> TestTable | None:
-    """Those that are failing come first, then those that have failed."""
+    """A cell's tests over its latest runs. The failing ones come first, then those that have failed."""
     if not (runs := [attempt for attempt in record.attempts if attempt.id in record.tests]):
         return None
     by_run = [dict(titled(record.tests[run.id])) for run in runs]

@@ -21,7 +21,7 @@ class Verdicts(NamedTuple):
 
 
 def rival_axis(cells: Sequence[Cell]) -> str | None:
-    """The first that the job has chosen for its series, or else its first whose values are names."""
+    """The axis whose values are compared: the job's first series axis, or else its first axis of names."""
     chart = cells[0].spec.chart
     values: dict[str, dict[str, object]] = {}
     for cell in cells:

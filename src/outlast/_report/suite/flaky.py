@@ -44,7 +44,7 @@ def as_json(runs: Runs) -> str:
 
 
 def sections(trends: Trends) -> dict[str, list[tuple[str, str]]]:
-    """Each line is a test, and what there is to say of it."""
+    """The listing's sections by title. Each row is a test, and what there is to say of it."""
     return {
         "Flaky": [
             (
@@ -68,7 +68,7 @@ def sections(trends: Trends) -> dict[str, list[tuple[str, str]]]:
         "Quarantined": [
             (
                 past.test,
-                f"{'steady: ' * past.is_steady}has passed {counted(past.streak or 0, 'run')} in a row",
+                f"{'steady: ' if past.is_steady else ''}has passed {counted(past.streak or 0, 'run')} in a row",
             )
             for past in sorted(trends.quarantined, key=lambda past: -(past.streak or 0))
         ],
@@ -81,5 +81,6 @@ def as_text(runs: Runs) -> Iterator[str]:
         if rows:
             yield title
             yield from (printable(f"  {test}  {words}") for test, words in rows[:_MOST])
-            yield from [f"  and {len(rows) - _MOST:,} more, which --json lists"] * (len(rows) > _MOST)
+        if len(rows) > _MOST:
+            yield f"  and {len(rows) - _MOST:,} more, which --json lists"
     yield f"{counted(len(trends.flaky), 'flaky test')} in {counted(len(runs.all), 'run')}"

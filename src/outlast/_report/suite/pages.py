@@ -69,7 +69,7 @@ def write(runs: Runs, site: Site) -> None:
 
 
 def _write_list(runs: Runs, pages: dict[str, str], site: Site) -> None:
-    """As a script, since a page that is opened from a file may fetch nothing else."""
+    """Writes the list of all tests as a script, since a page opened from a file may fetch nothing else."""
     rows = [
         [visible(shortened(test, 300)), result.state, round(result.last.seconds, 3), pages.get(test, "")]
         for run in runs.latest
@@ -79,7 +79,7 @@ def _write_list(runs: Runs, pages: dict[str, str], site: Site) -> None:
 
 
 def _ranked(pasts: Iterable[Past], measure: Measure, least: float) -> list[Ranked]:
-    """By each test's latest measurement: the last run may have been of only a few."""
+    """The tests with the largest measure, by each one's latest value: the last run may have had only a few."""
     found = []
     for past in pasts:
         known = [(run, value) for run, result in past.results if (value := measure(result.last)) is not None]

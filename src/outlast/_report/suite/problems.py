@@ -30,7 +30,7 @@ class Problem(NamedTuple):
 
 
 def problems(failures: Iterable[Standing]) -> list[Problem]:
-    """Those with something new come first, and then the largest."""
+    """Groups failures by cause. Groups with a new failure come first, and then the largest."""
     groups: dict[Hashable, list[Standing]] = defaultdict(list)
     for failure in failures:
         groups[failure.result.state, _cause(failure)].append(failure)
@@ -42,7 +42,7 @@ def _text(failure: Standing) -> Failure | None:
 
 
 def _cause(failure: Standing) -> Hashable:
-    """Two assertions that read alike may have nothing to do with each other, so those go by their line."""
+    """A key that is equal for failures of one cause. Assertions may read alike by chance, so they go by line."""
     reason, text = failure.result.reason, _text(failure)
     if _ASSERTION.match(reason):
         return (text and text.place) or reason

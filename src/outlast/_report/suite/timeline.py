@@ -28,7 +28,7 @@ class Bar:
 
     @property
     def is_named(self) -> bool:
-        """There is room in it for some of its test's name."""
+        """Whether the bar has room for some of its test's name."""
         return self.count == 1 and self.end - self.start >= _ROOM_FOR_A_NAME
 
 

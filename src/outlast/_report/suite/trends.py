@@ -31,7 +31,7 @@ class Past:
 
     @cached_property
     def is_flaky(self) -> bool:
-        """Without retries, one recovery may be a fix. A second is unlikely to be."""
+        """Whether it has passed on a retry, or recovered more than once. A single recovery may be a fix."""
         recoveries = sum(
             before.state in FAILED_AT_FIRST and after.state == "passed"
             for own in self.by_ledger()
@@ -45,13 +45,13 @@ class Past:
 
     @property
     def causes(self) -> list[Cause]:
-        """The newest first."""
+        """The distinct causes that diagnoses have found, the newest first."""
         found = (run.causes[self.test] for run, _ in reversed(self.failures) if self.test in run.causes)
         return list({cause[:2]: cause for cause in found}.values())
 
     @property
     def streak(self) -> int | None:
-        """If it is quarantined, its least on any machine."""
+        """The runs in a row that a quarantined test has passed, on the machine where that is fewest."""
         streaks = (own[-1][1].last.streak for own in self.by_ledger())
         return min((each for each in streaks if each is not None), default=None)
 

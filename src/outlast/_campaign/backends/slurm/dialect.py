@@ -56,7 +56,7 @@ class Row:
 
 
 def scrubbed(environment: Mapping[str, str]) -> dict[str, str]:
-    """Without the variables that would hide our jobs, or make them part of an enclosing allocation."""
+    """The environment without the variables that would hide our jobs, or tie them to an enclosing allocation."""
     return {
         name: value for name, value in environment.items() if name in _KEPT or not name.startswith(_FOREIGN)
     }
@@ -103,7 +103,7 @@ def backstop_minutes(timeout: float) -> int:
 
 
 def sbatch_options(command: Command) -> list[str]:
-    """Of two that conflict the later wins, so the user's come after our defaults and before our needs."""
+    """sbatch's options for a command. The later of two wins, so the user's come between our defaults and needs."""
     parts = 1 + bool(command.setup) + bool(command.teardown)
     return [
         *([f"--time={backstop_minutes(parts * command.timeout)}"] if command.timeout else []),
@@ -119,7 +119,7 @@ def sbatch_options(command: Command) -> list[str]:
 
 
 def submitted_id(output: Output) -> str | None:
-    """Sites wrap sbatch in scripts that print banners, so the id may be on any line."""
+    """The id of the job that sbatch made. Sites wrap it in scripts that print banners, so any line may have it."""
     ids = _SUBMITTED.findall(output.stdout)
     return ids[-1] if ids and output.status == 0 else None
 

@@ -43,7 +43,7 @@ class Files:
         self._result = Path(f"{self.base}.result")
 
     def write_orders(self) -> None:
-        """Not part of the batch script, in which sbatch would obey directives and refuse carriage returns."""
+        """Writes the commands for the wrapper. In the batch script itself, sbatch would obey directives in them."""
         command = self._command
         parts = {"setup": command.setup, "run": command.argv, "teardown": command.teardown}
         settings = {
@@ -67,7 +67,7 @@ class Files:
         partial.replace(self._orders)
 
     def revoke(self) -> None:
-        """From now on a job that starts runs nothing."""
+        """Removes the commands, so that a job which starts from now on runs nothing."""
         with contextlib.suppress(OSError):
             self._orders.unlink()
 
@@ -101,7 +101,7 @@ class Files:
 
 
 def _timer(timeout: float | None) -> dict[str, str]:
-    """A suspension counts for at most one step: a twentieth of the timeout, and at most ten seconds."""
+    """Splits a timeout into steps of sleep. A suspension counts for one at most: a twentieth, or ten seconds."""
     if not timeout:
         return {"steps": "", "step": ""}
     steps = min(math.ceil(timeout / min(max(timeout / 20, 0.1), 10)), 10**9)

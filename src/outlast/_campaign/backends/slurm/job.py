@@ -18,7 +18,7 @@ _NO_REASON = "just submitted"
 
 
 class Job:
-    """A job is known by its name. Its id is only for show and for scancel, as Slurm reuses ids."""
+    """One job, which is known by its name. Its id is only for show and for scancel, as Slurm reuses ids."""
 
     def __init__(self, cluster: Cluster, command: Command, report: Callable[[Progress], None]) -> None:
         self._cluster = cluster
@@ -41,7 +41,7 @@ class Job:
         self._final: Row | None = None
 
     def assume_submitted(self, job_id: str | None, since: float) -> None:
-        """A dead runner may have submitted this command, from `since` on; it did if there is an id."""
+        """Notes that a dead runner may have submitted this command, from `since` on. It did if there is an id."""
         self._may_exist = True
         self._id = job_id
         self._pending_since = time.monotonic() - max(0.0, time.time() - since)
@@ -87,7 +87,7 @@ class Job:
                 within = min(waited / 2, self._pace.grace / 6)
 
     async def _submit(self) -> Ending | None:
-        """Returns an ending, in Slurm's words, if it does not take the job."""
+        """Submits the job. Returns an ending, in Slurm's words, if Slurm does not take it."""
         if objection := dialect.objection(self._command.options):
             return Ending("failed", objection)
         self._pending_since = time.monotonic()
@@ -141,7 +141,7 @@ class Job:
         return any(row.state != "FAILED" for row in rows) or any(await asyncio.to_thread(self._files.signs))
 
     def _live(self, rows: list[Row]) -> Row | None:
-        """There are several rows only if a submission that seemed lost arrived after its replacement."""
+        """The row of the job, unless it has ended. There are several only if a lost submission arrived late."""
         live = [row for row in rows if row.state not in dialect.FINAL]
         return max(live, key=lambda row: row.state in dialect.STARTED, default=None)
 

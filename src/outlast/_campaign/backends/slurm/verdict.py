@@ -11,7 +11,7 @@ from outlast._system.quantities import format_duration
 
 
 def decide(command: Command, row: Row | None, record: Record | None) -> Ending | None:
-    """`row` is in a final state, or None if Slurm has forgotten the job. None: the record is wanting."""
+    """How a job ended, or None if its record is missing. `row` is final, or None if Slurm has forgotten the job."""
     if row and row.state == "TIMEOUT":
         return Ending("timeout", f"timeout: Slurm ended job {row.job_id} at its time limit (TIMEOUT)")
     if row and row.state not in ENDED_BY_ITSELF:
@@ -41,7 +41,7 @@ def _recorded(command: Command, record: Record) -> Ending:
 
 
 def without_record(command: Command, job_id: str | None, row: Row | None) -> Ending:
-    """Never a pass, whatever Slurm says: the log may be cut short, and the sweep judges by it."""
+    """How a job that left no record ended. Never a pass, since its log may be cut short."""
     if row is None:
         job = f"job {job_id}" if job_id else "the job"
         return Ending("lost", f"Slurm no longer knows {job}, which left no result")

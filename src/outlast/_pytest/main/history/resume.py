@@ -35,7 +35,7 @@ class Resumed:
 
 
 class Resumer:
-    """A stamp is a short text that changes when its subject does."""
+    """Finds the run to resume, and makes its stamps: short texts that change whenever their subject does."""
 
     def __init__(
         self, session: pytest.Session, tests: Sequence[Test], loaded_from: float, wrapped: bool
@@ -98,7 +98,7 @@ class Resumer:
         return Resumed(notice, last.id, len(rows), workers, finished, awaiting_retry)
 
     def _attempts(self, rows: list[AttemptRow], saved: dict[int, bytes]) -> tuple[Attempts, Attempts]:
-        """Those of the tests that had finished, and those of the failures that were waiting for a retry."""
+        """The attempts of the tests that had finished, and those of the failures that were waiting for a retry."""
         by_key = {test.key: test for test in self._tests}
         attempts: Attempts = {}
         finished = {}
@@ -112,17 +112,17 @@ class Resumer:
                 times = [(0.0, start, start), (row.seconds, start, stop), (0.0, stop, stop)]
                 reports, details = (test.item.location, dict.fromkeys(test.item.keywords, 1), times), None
             outcome = Outcome.PASSED if row.outcome == "skipped" else Outcome(row.outcome)
-            where = (row.slot, row.worker, row.place)
             attempt = Attempt(
                 test,
                 outcome,
                 reports,
-                *where,
-                row.started,
-                row.seconds,
-                row.peak,
-                0,
-                details,
+                slot=row.slot,
+                worker=row.worker,
+                place=row.place,
+                started=row.started,
+                seconds=row.seconds,
+                peak=row.peak,
+                details=details,
                 number=row.number,
                 machine=row.machine,
             )

@@ -11,7 +11,7 @@ _GENEROUS, _SPARING = 30_000, 1500  # characters of one traceback, or of one att
 
 
 class Texts:
-    """Holds what has yet to be written. Once half of a run's room has gone, the rest is shared thinly."""
+    """The texts that have yet to be written. Once half of a run's allowance has gone, each is cut shorter."""
 
     def __init__(self, root: Path) -> None:
         self._root = f"{root}/" if root.name else ""  # left out of tracebacks, since reports are published
@@ -55,5 +55,5 @@ class Texts:
 
 
 def storable(text: str) -> str:
-    """SQLite refuses lone surrogates, which undecodable file names and tests' messages may hold."""
+    """The text with lone surrogates escaped. File names and messages may hold them, and SQLite refuses them."""
     return text.encode(errors="backslashreplace").decode()

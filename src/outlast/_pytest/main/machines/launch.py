@@ -71,18 +71,18 @@ def launch(session: pytest.Session, settings: Settings, collection: Collection, 
         arguments = [*interpreter.flags(), "-c", _BOOT]
         agents.start(agent, engine.command, arguments, move.folder, environment)
         invocation = Invocation(
-            number,
-            len(targets),
-            given.jobs,
-            sys.argv,
-            [move(str(word)) for word in config.invocation_params.args],
-            [move(entry) for entry in collection.path if not _is_the_interpreters(entry)],
-            str(config.rootpath),
-            collection.given_plugins.carried,
-            collection.randomness.start,
-            plugin_data,
-            nodes.configure_ahead(number).workerinput,
-            nodes.plugins_configure_them,
+            number=number,
+            machines=len(targets),
+            jobs=given.jobs,
+            argv=sys.argv,
+            arguments=[move(str(word)) for word in config.invocation_params.args],
+            path=[move(entry) for entry in collection.path if not _is_the_interpreters(entry)],
+            root=str(config.rootpath),
+            plugins=collection.given_plugins.carried,
+            random_state=collection.randomness.start,
+            plugin_data=plugin_data,
+            worker_input=nodes.configure_ahead(number).workerinput,
+            plugins_configure_workers=nodes.plugins_configure_them,
         )
         agents.send(agent, invocation)
         return agent
@@ -124,7 +124,7 @@ def _distinctly_named(targets: list[Target]) -> list[Target]:
 
 
 class _Mover:
-    """From a path in the project here to the same one on a machine. It leaves other words as they are."""
+    """Translates a path in the project to the same one on a machine. It leaves other words as they are."""
 
     def __init__(self, config: pytest.Config, there: str | None) -> None:
         current = config.invocation_params.dir
@@ -143,13 +143,13 @@ class _Mover:
 
 
 def _is_the_interpreters(entry: str) -> bool:
-    """The machine's interpreter has its own."""
+    """Whether an entry of `sys.path` belongs to this Python. The machine's Python has its own."""
     own = (Path(prefix, folder) for prefix in (sys.prefix, sys.base_prefix) for folder in ("lib", "lib64"))
     return entry.endswith(("site-packages", "dist-packages")) or any(map(Path(entry).is_relative_to, own))
 
 
 def _environment(settings: Settings, move: _Mover) -> dict[str, str]:
-    """ssh passes none on."""
+    """The variables to set for an agent, since ssh passes none on."""
     passed = {
         name: os.pathsep.join(map(move, value.split(os.pathsep)))
         for name, value in os.environ.items()
@@ -159,7 +159,7 @@ def _environment(settings: Settings, move: _Mover) -> dict[str, str]:
 
 
 def flags_for(target: Target, name: str) -> list[str]:
-    """Those that choose this machine alone."""
+    """The flags with which a run would use only this machine."""
     given = target.given
     if given.engine == "slurm":
         return ["--outlast-slurm=1", f"--outlast-srun=--nodelist={name}"]

@@ -94,7 +94,9 @@ class MachinePool:
         for number, event in self._agents.receive(_ROUND):
             machine = self._by_agent[number]
             if isinstance(event, client.Received):
-                for message in event.message if isinstance(event.message, list) else [None]:
+                # Anything but a list is reported as a message that was not asked for.
+                batch = event.message if isinstance(event.message, list) else [None]
+                for message in batch:
                     if machine.state is not State.GONE and (news := self._hear(machine, message)) is not None:
                         yield machine, news
                 continue
@@ -126,7 +128,7 @@ class MachinePool:
             self._next_word = waited + min(3 * waited, 600)
             if not self.those(State.JOINED, State.COLLECTING) and (queued := self.those(State.STARTING)):
                 remark = queued[0].printed.strip().rpartition("\n")[2]
-                self._emit(ev.Notice(f"waiting for {queued[0].name}{': ' * bool(remark)}{remark}"))
+                self._emit(ev.Notice(f"waiting for {queued[0].name}: {remark}".removesuffix(": ")))
 
     def _hear(self, machine: MachineProxy, message: Any) -> News | None:
         match message:
@@ -197,7 +199,7 @@ class MachinePool:
         return self._earlier_workers + 1 + self._slot(machine, machine.earlier_workers + number - 1)
 
     def cancel(self, machine: MachineProxy) -> None:
-        """Nothing more is heard of it, and it is ended if it has not ended."""
+        """Ends a machine's agent if it has not ended. Nothing more is heard of it."""
         machine.state = State.GONE
         self._agents.end(machine.agent)
 
@@ -213,7 +215,7 @@ class MachinePool:
 
 
 def _show(text: str) -> None:
-    """Where a worker on this machine would have printed it, as under -s."""
+    """Prints an agent's output where a worker on this machine would have printed it, as under -s."""
     flush_streams()
     with contextlib.suppress(OSError), open(1, "wb", closefd=False) as stdout:
         stdout.write(text.encode(errors="replace"))

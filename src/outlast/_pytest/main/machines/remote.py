@@ -34,7 +34,7 @@ class RemoteMachines:
         self._failures = 0
 
     def plan(self, tests: list[Test], known: Mapping[str, Known], may_reorder: bool) -> list[Unit[Test]]:
-        """Only the order. What each test needs of a machine is for that machine's agent to work out."""
+        """Puts the tests in order. What each needs of a machine is for that machine's agent to work out."""
         jobs = 1 if self._context.settings.stepwise else self.jobs
         units = plan.make_order(tests, self._context.settings, jobs, known, may_reorder)
         ordered = list(dict.fromkeys([*(unit.payload for unit in units), *self._tests]))
@@ -80,7 +80,7 @@ class RemoteMachines:
         RemoteController(self._pool, places, context.settings, emit, context.must_stop).run(units)
 
     def _listen(self, wanted: Callable[[], object]) -> Iterator[tuple[MachineProxy, News]]:
-        """While something is `wanted` of the machines, once no tests are dealt any more."""
+        """Yields the machines' news for as long as `wanted` is true. It is for after the tests have been dealt."""
         give_up_at = math.inf
         while wanted() and time.monotonic() < give_up_at:
             for machine, news in self._pool.poll():

@@ -24,7 +24,7 @@ class Suspects:
         self._in_flight: Counter[Test] = Counter()
 
     def culprit(self, held: Sequence[Unit[Test]]) -> tuple[Test, list[str]] | None:
-        """The test that has taken down the machine that held these, if one has, and the machines before."""
+        """If a lost machine held one suspect alone, returns that test and the machines lost with it before."""
         if len(held) == 1 and (test := held[0].payload) in self._alone:
             return test, self._lost[test]
         return None
@@ -32,7 +32,7 @@ class Suspects:
     def choose(
         self, machine: str, held: Sequence[Unit[Test]], in_flight: Mapping[Test, float], usual: float
     ) -> list[list[Unit[Test]]]:
-        """What is to run alone, the likeliest last, since it may take the last machine.
+        """Chooses the tests that are to run alone. The likeliest comes last, since it may take the last machine.
 
         `in_flight` says how long each had been running, and `usual` is the seconds that a test takes in this run.
         """

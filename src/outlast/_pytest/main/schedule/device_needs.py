@@ -46,7 +46,7 @@ class DevicePlan:
         self._crowded = False
 
     def set_needs(self, tests: Sequence[Test], known: Mapping[str, Known]) -> None:
-        """A worker is replaced whenever its need falls, so needs count only where they matter, and coarsely."""
+        """Gives tests their learned needs, coarsely and only if it matters: a falling need replaces a worker."""
         if not self._budgeted:
             return
         share, largest = min(self._shares.values()), max(self._vram.values())
@@ -65,7 +65,7 @@ class DevicePlan:
 
     @property
     def pool(self) -> Pool:
-        """Where no test needs more than a worker's share, a budget of device memory could hold nobody back."""
+        """The pool with its devices' budgets. Device memory has one only if some test needs more than a share."""
         others = {name: amount for name, amount in self._given.items() if name != VRAM}
         budgets = {
             device: others | ({VRAM: self._vram[device]} if self._crowded and device in self._vram else {})
@@ -74,7 +74,7 @@ class DevicePlan:
         return replace(self._pool, device_budgets=budgets)
 
     def vram_limit(self, lease: Lease[Test]) -> float:
-        """A worker that holds more between two tests is replaced. 0 is none."""
+        """The device memory beyond which the lease's worker is replaced between two tests, or 0 for no limit."""
         if (share := self._shares.get(self._pool.device_of(lease.slot))) is None:
             return 0
         need = lease.holds.get(VRAM, 0)

@@ -15,7 +15,7 @@ _OWN_REASONS = ("skip", "skipif", "xfail")
 
 
 class GroupSkips:
-    """Stands between the controller and the run's events."""
+    """Passes the controller's events on to the run, but holds back the doubtful skips of a group."""
 
     def __init__(self, events: Events, restored: Sequence[Attempt]) -> None:
         self._emit = events.emit
@@ -44,7 +44,7 @@ class GroupSkips:
                 self._held[attempt.test] = event
 
     def settle(self, tests: Sequence[Test], run: Callable[[list[Test]], list[Attempt]]) -> None:
-        """`run` runs tests in order in one new worker. It returns no attempts if the run is stopping."""
+        """Gives the held tests their results. `run` runs tests in one new worker, or none if the run is stopping."""
         held: dict[Hashable, list[Test]] = defaultdict(list)
         for test in self._held:
             held[test.group].append(test)

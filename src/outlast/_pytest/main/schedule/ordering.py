@@ -43,13 +43,10 @@ def urgent_first(blocks: list[Block], jobs: int) -> list[Block]:
             return level
         branches = [list(each) for _, each in groupby(level, lambda block: block[0].item.listchain()[depth])]
         branches.sort(key=lambda branch: max(urgencies[id(block)] for block in branch), reverse=True)
-        return [
-            block
-            for branch in branches
-            # The same item may have been collected twice.
-            for block in (
-                arrange(branch, depth + 1) if branch[0][0].item is not branch[-1][0].item else branch
-            )
-        ]
+        arranged = []
+        for branch in branches:
+            is_one_item = branch[0][0].item is branch[-1][0].item  # which may have been collected twice
+            arranged += branch if is_one_item else arrange(branch, depth + 1)
+        return arranged
 
     return arrange(blocks, 1)

@@ -58,8 +58,8 @@ def make_plan(
 def make_order(
     tests: list[Test], settings: Settings, jobs: int, known: Mapping[str, Known], may_reorder: bool
 ) -> list[Unit[Test]]:
-    for test in tests if known else ():
-        if past := known.get(test.key):
+    for test in tests:
+        if known and (past := known.get(test.key)):
             test.seconds, test.failed_last_time = max(past.seconds, UNKNOWN_SECONDS), past.failed
     # One worker keeps to the collected order, unless a test between two members would end their lease or worker.
     gather = jobs > 1 or (any(test.fresh or test.needs for test in tests) and not settings.stepwise)
@@ -72,16 +72,27 @@ def make_order(
     if not settings.recycle_given:
         _mark_open_groups(ordered)
     return [
-        Unit(test, rank, "", test.needs, test.serial, test.group, test.seconds, retries=test.retries)
+        Unit(
+            payload=test,
+            rank=rank,
+            pool="",
+            needs=test.needs,
+            exclusive=test.serial,
+            group=test.group,
+            cost=test.seconds,
+            retries=test.retries,
+        )
         for rank, test in enumerate(ordered)
     ]
 
 
 def _mark_open_groups(ordered: Sequence[Test]) -> None:
-    """With one worker, other tests may come between a group's members."""
+    """Marks each test after which some group has members to come. With one worker, groups may interleave."""
     last = {test.group: test for test in ordered if test.group is not None}
+    if not last:
+        return
     begun: set[Hashable] = set()
-    for test in ordered if last else ():
+    for test in ordered:
         if test.group is not None:
             (begun.discard if last[test.group] is test else begun.add)(test.group)
         test.group_goes_on = bool(begun)
@@ -100,7 +111,7 @@ def _learn_memory(tests: Sequence[Test], known: Mapping[str, Known], jobs: int, 
 
 
 def _blocks(tests: Sequence[Test], gather: bool) -> list[list[Test]]:
-    """Each test alone, but a group together at the place of its first member, asking for all that any needs."""
+    """Splits tests into blocks: a single test, or a whole group. Each member gets all that any of them needs."""
     blocks: list[list[Test]] = []
     groups: dict[Hashable, list[Test]] = {}
     for test in tests:
