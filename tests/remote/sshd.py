@@ -21,6 +21,13 @@ HOSTS = ("alpha", "beta")  # in its client's configuration; both lead here, and 
 
 
 class Sshd:
+    def __init__(self, *settings):
+        """`settings` are lines of sshd_config, which go before the usual ones."""
+        self._settings = "".join(f"{line}\n" for line in settings)
+
+    def log(self):
+        return (self.folder / "log").read_text()
+
     def __enter__(self):
         with contextlib.ExitStack() as undo:
             here = self.folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="sshd-")))
@@ -47,7 +54,8 @@ class Sshd:
             'eval "exec $SSH_ORIGINAL_COMMAND"\n'
         )
         (here / "sshd_config").write_text(
-            f"ListenAddress 127.0.0.1:{self.port}\nHostKey {here}/host\nAuthorizedKeysFile {here}/user.pub\n"
+            f"{self._settings}ListenAddress 127.0.0.1:{self.port}\n"
+            f"HostKey {here}/host\nAuthorizedKeysFile {here}/user.pub\n"
             f"AllowUsers {getpass.getuser()}\nAuthenticationMethods publickey\nPidFile none\nStrictModes no\n"
             f"UsePAM no\nPermitUserRC no\nDisableForwarding yes\nAcceptEnv MACHINE TEST_PROJECT\n"
             f"SetEnv HOME={here}\nForceCommand . {here}/login\n"
@@ -68,6 +76,8 @@ class Sshd:
         (here / "known_hosts").write_text(f"[127.0.0.1]:{self.port} {(here / 'host.pub').read_text()}")
         (here / "ssh_config").write_text(
             "".join(f"Host {host}\n  SetEnv MACHINE={host}\n" for host in HOSTS)
+            + "Host behind-*\n  ProxyJump alpha\nHost behind-stranger\n  PubkeyAuthentication no\n"
+            + "Host locked-out\n  ProxyJump stranger\n"
             + "Host stranger\n  PubkeyAuthentication no\n"
             + f"Host *\n  HostName 127.0.0.1\n  Port {self.port}\n  IdentityFile {here}/user\n  IdentitiesOnly yes\n"
             + f"  IdentityAgent none\n  UserKnownHostsFile {here}/known_hosts\n  SendEnv TEST_PROJECT\n"

@@ -31,8 +31,8 @@ class Caller:
         self.project, self.agents, self.events = project, Agents(Codec(), lost_after, 1), []
 
     def start(self, *prefix, folder="."):
-        command = engines.prefix(prefix, sys.executable).command
-        self.agents.start(0, command, ["-c", AGENT], str(self.project.root / folder), {"GIVEN": "yes"})
+        engine = engines.prefix(prefix, sys.executable)
+        self.agents.start(0, engine, ["-c", AGENT], str(self.project.root / folder), {"GIVEN": "yes"})
 
     def send(self, statement):
         self.agents.send(0, statement)
@@ -135,7 +135,7 @@ def test_a_killed_caller_leaves_neither_an_agent_nor_a_queued_engine(project):
         from outlast._remote import client, data, engines
         agents = client.Agents(data.Codec(), 60, 2)
         for number, prefix in enumerate([["sh", "-c", "trap '' TERM; sleep 600; true"], []]):
-            agents.start(number, engines.prefix(prefix, sys.executable).command, ["-c", {AGENT!r}], ".", {{}})
+            agents.start(number, engines.prefix(prefix, sys.executable), ["-c", {AGENT!r}], ".", {{}})
         agents.send(1, {stubborn!r})
         while not any(isinstance(event, client.Received) for _, event in agents.receive(1)): pass
         print("ready", flush=True)

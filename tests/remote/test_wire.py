@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from outlast._remote import engines
+from outlast._remote import engines, slurm
 from outlast._remote.data import Codec
 from outlast._remote.wire import Garbled, Kind, Reader, Writer
 
@@ -126,7 +126,5 @@ def test_commands_keep_the_users_words_as_words():
         *("ssh", "-T", "-p", "2", "--", "-oHost"),
         "~/'my env/$python' -P -m outlast._remote.supervisor",
     ]
-    whole, part = (engines.srun(1, False, options, "python")[0].command for options in ([], ["-c4"]))
+    whole, part = (slurm.jobs(1, options, "python")[0].command for options in ([], ["-c4"]))
     assert "--exclusive" in whole and "--exclusive" not in part
-    assert engines.allocated_nodes({"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "3"}) == 3
-    assert engines.allocated_nodes({"SLURM_NNODES": "3"}) is None

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from outlast._remote import wire
 from outlast._remote.data import Codec
+from outlast._remote.engines import Engine
 from outlast._system import framing
 from outlast._system.unpatched import readable, real
 
@@ -17,7 +18,7 @@ from outlast._system.unpatched import readable, real
 
 
 class Start(NamedTuple):
-    command: Sequence[str]
+    engine: Engine
     agent: dict[str, object]  # the arguments of `Supervisor._start`
 
 
@@ -77,19 +78,19 @@ class Agents:
     def start(
         self,
         machine: int,
-        command: Sequence[str],
+        engine: Engine,
         arguments: Sequence[str],
         folder: str,
         environment: Mapping[str, str],
     ) -> None:
-        """Starts an agent through an engine's `command`. It is Python with `arguments`, and makes a `Connection`."""
+        """Starts an agent through an engine. It is Python with `arguments`, and makes a `Connection`."""
         agent: dict[str, object] = {
             "arguments": arguments,
             "folder": folder,
             "environment": dict(environment),
         }
         self._live.add(machine)
-        self._tell_relay(machine, Start(command, agent))
+        self._tell_relay(machine, Start(engine, agent))
 
     def send(self, machine: int, message: object) -> None:
         """Sends to an agent, which need not have answered yet. What is sent to one that has ended is dropped."""

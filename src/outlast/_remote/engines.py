@@ -1,61 +1,68 @@
-"""The commands that start a supervisor on a machine."""
+"""The commands that start a supervisor on a machine, and what ssh's complaints mean. Slurm's are in `slurm.py`."""
 
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-# With any of these, the user has said how much of a node a job is to have.
-_SIZES = re.compile(r"-c.*|-s|--(cpus-per-task|cpus-per-gpu|exclusive|oversubscribe)(=.*)?")
-_PLACES = re.compile(r"-w.*|--nodelist(=.*)?")
+# What a client sees of a server that has too many logins in progress (MaxStartups), be it the host or a jump host.
+_TURNED_AWAY = re.compile(
+    r"(kex|ssh)_exchange_identification|Exceeded MaxStartups|Connection (closed|reset) by \S+ port"
+)
+_REFUSED = re.compile(r"Permission denied \(|Too many authentication failures|outlast cannot answer")
+_WILL_NOT_MEND = re.compile(
+    r"Host key verification failed|Could not resolve hostname|open failed|Connection refused"
+)
 
 
 class Engine(NamedTuple):
     name: str  # of the machine, for messages
     command: list[str]
     names_itself: bool = False  # the engine chooses the machine, so its name is known once it has answered
+    environment: Mapping[str, str | None] = {}  # changes to this process's, in which None removes a variable
+    is_ssh: bool = False
 
 
-def _supervisor(python: str) -> list[str]:
+def supervisor_command(python: str) -> list[str]:
     # No word needs quoting, so a prefix may run them as they are or hand them to a shell.
     return [python, "-P", "-m", "outlast._remote.supervisor"]
 
 
 def prefix(words: Sequence[str], python: str) -> Engine:
-    return Engine(shlex.join(words) or "this machine", [*words, *_supervisor(python)])
+    engine = Engine(shlex.join(words) or "this machine", [*words, *supervisor_command(python)])
+    return _without_prompts(engine) if words and Path(words[0]).name == "ssh" else engine
 
 
 def ssh(words: Sequence[str], python: str) -> Engine:
-    """`words` are ssh's options, if any, and then the host."""
+    """An engine for a host. `words` are ssh's options, if any, and then the host."""
     *options, host = words
     # The remote shell is to expand a leading ~, and nothing else.
-    command = re.sub(r"^'~/", "~/'", shlex.join(_supervisor(python)))
-    return Engine(host, ["ssh", "-T", *options, "--", host, command])
+    command = re.sub(r"^'~/", "~/'", shlex.join(supervisor_command(python)))
+    return _without_prompts(Engine(host, ["ssh", "-T", *options, "--", host, command]))
 
 
-def allocated_nodes(environment: Mapping[str, str]) -> int | None:
-    """The size of the Slurm allocation that this process is in, if it is in one."""
-    nodes = environment.get("SLURM_JOB_NUM_NODES") or environment.get("SLURM_NNODES") or ""
-    return int(nodes) if environment.get("SLURM_JOB_ID") and nodes.isdecimal() else None
+def was_turned_away(said: str) -> bool:
+    """Whether ssh was dropped before it tried to log in, so that it is safe and worthwhile to try again at once."""
+    return bool(_TURNED_AWAY.search(said)) and not (_REFUSED.search(said) or _WILL_NOT_MEND.search(said))
 
 
-def srun(nodes: int, in_allocation: bool, options: Sequence[str], python: str) -> list[Engine]:
-    """One srun for each node, so that each starts when it can, and is lost alone."""
-    sized = any(map(_SIZES.fullmatch, options))
-    one_task = ["--ntasks=1", "--ntasks-per-node=1"]
-    if in_allocation:
-        # The caller may itself be a step, which holds a node's CPUs and hands down its binding to them.
-        share = [*one_task, "--overlap", "--cpu-bind=none", *["--whole"] * (not sized)]
-    else:
-        # One task is the default. Asking for it beside --exclusive would give the step a single CPU.
-        share = one_task if sized else ["--exclusive"]
-    placed = in_allocation and not any(map(_PLACES.fullmatch, options))
-    ours = ["--nodes=1", "--job-name=outlast-agent", "--export=ALL", *share]
-    return [
-        Engine(
-            f"Slurm node {node + 1} of {nodes}",
-            ["srun", *ours, *[f"--relative={node}"] * placed, *options, *_supervisor(python)],
-            names_itself=True,
-        )
-        for node in range(nodes)
-    ]
+def was_refused(said: str) -> bool:
+    """Whether ssh could not log in. Each further try would count towards locking the account."""
+    return bool(_REFUSED.search(said))
+
+
+def _without_prompts(engine: Engine) -> Engine:
+    """Keeps ssh from answering a prompt with an empty password, as it does when it has no terminal.
+
+    BatchMode would not reach the ssh that connects to a jump host, but the environment does.
+    """
+    if os.environ.get("SSH_ASKPASS") and os.environ.get("SSH_ASKPASS_REQUIRE") in ("force", "prefer"):
+        return engine._replace(is_ssh=True)  # the user has a program that answers
+    environment = {
+        "SSH_ASKPASS": str(Path(__file__).with_name("askpass.sh")),
+        "SSH_ASKPASS_REQUIRE": "force",
+        "DISPLAY": os.environ.get("DISPLAY") or "none",  # which OpenSSH needs instead, before 8.4
+    }
+    return engine._replace(environment=environment, is_ssh=True)

@@ -2,22 +2,24 @@
 
 It keeps the heartbeats while the caller is busy or suspended, and it outlives a caller that is killed, to end the
 engines. Each engine has a session of its own, so Ctrl-C does not cut the lines that results come back on, and ssh
-fails where it would prompt.
+cannot prompt.
 """
 
 import contextlib
 import json
 import os
+import random
 import resource
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import psutil
 
 import outlast
-from outlast._remote import heartbeat, wire
+from outlast._remote import engines, heartbeat, wire
 from outlast._remote.client import Answered, End, Ended, Printed, Start
 from outlast._remote.wire import Kind
 from outlast._system import framing, processes
@@ -27,16 +29,25 @@ from outlast._system.quantities import format_duration
 _TIME_TO_LEAVE = 3.0  # for an engine whose input has been closed; more than a supervisor's grace
 _GRACE = 1.0
 _KEPT = 4000  # characters of what an engine says
+# By default sshd turns logins away once 10 are in progress, and all hosts may be behind one jump host.
+_LOGINS_AT_ONCE = 8
+_SLOW_LOGIN = 2.0  # seconds after which a login stops counting, so that dead hosts hold up no others
+_MOST_LOGIN_TRIES = 6
 
 
 class Link:
     """One engine, and the stream through it."""
 
     def __init__(
-        self, command: Sequence[str], agent: bytes, tell: Callable[[object], None], loop: heartbeat.Loop
+        self, engine: engines.Engine, agent: bytes, tell: Callable[[object], None], loop: heartbeat.Loop
     ) -> None:
         self._engine = subprocess.Popen(
-            command,
+            engine.command,
+            env={
+                name: value
+                for name, value in {**os.environ, **engine.environment}.items()
+                if value is not None
+            },
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -57,7 +68,7 @@ class Link:
         self.greeted = False  # nothing is written before: a login script might read it
         self.heard = self._beaten = self._seen = 0.0
         self.leave_by: float | None = None
-        self._tell, self._loop, self._program = tell, loop, command[0]
+        self._tell, self._loop, self._program = tell, loop, engine.command[0]
         self._remarks = ""
         self._told_of_end = False
         self._termination: processes.Termination | None = None
@@ -159,11 +170,23 @@ class Link:
         self._guard.close()
 
 
+@dataclass
+class _Launch:
+    """A machine that has not answered yet."""
+
+    order: Start
+    messages: list[bytes] = field(default_factory=list)  # kept, since its engine may have to start again
+    tries: int = 0
+    not_before: float = 0.0
+    started: float = 0.0
+
+
 class Relay:
     def __init__(self, lost_after: float) -> None:
         self._lost_after, self._parent = lost_after, os.getppid()
         self._loop, self._caller, self._frames = heartbeat.Loop(), wire.Outbox(0), framing.FrameReader()
         self._links: dict[int, Link] = {}
+        self._launches: dict[int, _Launch] = {}
         self._closing = False
 
     def run(self) -> None:
@@ -191,31 +214,69 @@ class Relay:
                 self._links = {
                     key: link for key, link in self._links.items() if not link.watch(self._lost_after)
                 }
+            self._start_those_due()
 
     def _hear_caller(self) -> None:
         if (data := wire.read(0)) is None:
             self._close()
         for machine, order in self._frames.unpack(data or b""):
             if isinstance(order, Start):
-                self._start(machine, order)
-            elif (link := self._links.get(machine)) and link.leave_by is None:
+                self._launches[machine] = _Launch(order)
+            elif isinstance(order, End):
+                self._launches.pop(machine, None)
+            elif machine in self._launches:
+                self._launches[machine].messages.append(order)
+            if (link := self._links.get(machine)) and link.leave_by is None:
                 if isinstance(order, End):
                     link.end("it was let go")
                 else:
                     link.writer.send(Kind.MESSAGE, order)
 
-    def _start(self, machine: int, order: Start) -> None:
+    def _start_those_due(self) -> None:
+        now, launches = self._loop.now, list(self._launches.items())
+        logins = sum(
+            launch.order.engine.is_ssh and machine in self._links and now - launch.started < _SLOW_LOGIN
+            for machine, launch in launches
+        )
+        for machine, launch in launches:
+            is_ssh = launch.order.engine.is_ssh
+            if (
+                machine not in self._links
+                and launch.not_before <= now
+                and not (is_ssh and logins >= _LOGINS_AT_ONCE)
+            ):
+                logins += is_ssh
+                self._start(machine, launch)
+
+    def _start(self, machine: int, launch: _Launch) -> None:
+        engine, agent = launch.order
+        launch.tries, launch.started = launch.tries + 1, self._loop.now
+
         def tell(news: object) -> None:
+            may_try_again = engine.is_ssh and machine in self._launches and launch.tries < _MOST_LOGIN_TRIES
+            if isinstance(news, Ended) and may_try_again and engines.was_turned_away(news.why):
+                launch.not_before = self._loop.now + random.uniform(0.1, 0.3) * 2**launch.tries
+                return
+            if isinstance(news, Answered | Ended):
+                self._launches.pop(machine, None)
             self._caller.unsent += framing.pack((machine, news))
 
-        agent = wire.to_json(order.agent | {"lost_after": self._lost_after})
         try:
-            self._links[machine] = Link(order.command, agent, tell, self._loop)
+            link = Link(engine, wire.to_json(agent | {"lost_after": self._lost_after}), tell, self._loop)
         except OSError as error:
-            tell(Ended(False, f"cannot run {order.command[0]}: {error.strerror}"))
+            tell(Ended(False, f"cannot run {engine.command[0]}: {error.strerror}"))
+            return
+        self._links[machine] = link
+        for message in launch.messages:
+            link.writer.send(Kind.MESSAGE, message)
 
     def _close(self) -> None:
         self._closing = True
+        for machine in self._launches.keys() - self._links.keys():
+            self._caller.unsent += framing.pack(
+                (machine, Ended(False, "outlast's relay process was told to stop"))
+            )
+        self._launches.clear()
         for link in self._links.values():
             link.end("outlast's relay process was told to stop")
 

@@ -1,6 +1,7 @@
 """`scheduler = "ssh"`, against a real sshd."""
 
 import asyncio
+import contextlib
 import signal
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from harness import SCRIPTS, skip_unless_in_ci, wait_until
 from outlast._campaign.backends.interface import Command
 from outlast._campaign.backends.ssh import messages
 from outlast._campaign.backends.ssh.job import Job
+from remote.fixtures import serve
 
 
 def on(project, hosts, job, more=""):
@@ -173,3 +175,20 @@ def test_the_manuals_campaign(project, sshd):
     project.write("train.sh", '#!/bin/sh\necho "$CUDA_VISIBLE_DEVICES" >> devices').chmod(0o755)
     project.sweep()
     assert len(project.lines("devices")) == 4 and set(project.lines("devices")) <= {"0", "1"}
+
+
+@pytest.mark.parametrize("host", ["stranger", "behind-stranger", "locked-out"])
+def test_no_empty_password_is_sent_and_a_host_that_wants_one_is_left_alone(project, host):
+    settings = (
+        "AuthenticationMethods any",
+        "PasswordAuthentication yes",
+        "DisableForwarding no",
+        "LogLevel VERBOSE",
+    )
+    with contextlib.contextmanager(serve)(project, *settings) as sshd:
+        # The run outlasts the first pauses after which a host that is down is tried again.
+        on(project, f'["alpha", "{host}"]', "matrix.n = [1, 2, 3, 4]\nrun = 'sleep 1'")
+        out = project.sweep().out
+        assert f"host {host} refused the login" in out and "outlast cannot answer" in out, out
+        assert "Failed password" not in sshd.log() and "Failed none" not in sshd.log()
+        assert sshd.log().count("Connection from") == (3 if host == "behind-stranger" else 2)

@@ -3,8 +3,8 @@
 `with Sandbox() as cluster:` runs one; this file as a script runs one until Ctrl-C. Any number can
 run at once. It needs root and Debian's slurmctld, slurmd, slurm-client and munge, and installs nothing.
 
-Nodes `n1` (feature `red`) and `n2` (`blue`) each claim 4 CPUs and 4000 MB. The partitions are `main` (both,
-the default), `short` (`n2`, five minutes at most) and the hidden `secret`. There is no accounting.
+Nodes `n1` (feature `red`) and `n2` (`blue`) each claim 4 CPUs, 4000 MB and 2 GPUs. The partitions are
+`main` (both, the default), `short` (`n2`, five minutes at most) and the hidden `secret`. There is no accounting.
 """
 
 import contextlib
@@ -131,6 +131,7 @@ class Sandbox:
             "SlurmdLogFile": here / "%n.log",
             "PlugStackConfig": os.devnull,
             "MailProg": shutil.which("true"),
+            "GresTypes": "gpu",
             "MpiDefault": "none",
             "ProctrackType": "proctrack/linuxproc",
             "TaskPlugin": "task/none",
@@ -147,7 +148,7 @@ class Sandbox:
             (here / node).mkdir()
             lines.append(
                 f"NodeName={node} NodeHostname={host} NodeAddr={address} Port={port} "
-                f"CPUs=4 RealMemory=4000 Features={feature}"
+                f"CPUs=4 RealMemory=4000 Gres=gpu:fake:2 Features={feature}"
             )
         lines += [
             "PartitionName=main Nodes=ALL Default=YES",
@@ -156,6 +157,10 @@ class Sandbox:
             *self._settings,
         ]
         self.conf.write_text("\n".join(lines) + "\n")
+        # Any device files will do: without cgroups, Slurm only checks that they exist, and sets variables.
+        (here / "gres.conf").write_text(
+            "Name=gpu Type=fake File=/dev/null\nName=gpu Type=fake File=/dev/zero\n"
+        )
         (here / "state").mkdir()
         # slurmd loads a cgroup plugin even when nothing uses it. Keep it off the machine's own hierarchy.
         (here / "cgroup").mkdir()

@@ -1,6 +1,8 @@
+from pathlib import Path
+
 import pytest
 
-from outlast._campaign.backends.interface import Output
+from outlast._campaign.backends.interface import Command, Output
 from outlast._campaign.backends.slurm import dialect
 from outlast._campaign.backends.slurm.dialect import Row
 from seeds import any_text, seeded
@@ -72,3 +74,35 @@ def test_the_backstop_covers_the_timeout_and_fits_round_limits(timeout, minutes)
 )
 def test_only_reasons_that_no_waiting_mends_are_hopeless(reason, hopeless):
     assert dialect.can_never_start(Row("1", "a", "PENDING", reason=reason)) == hopeless
+
+
+def test_only_a_dependency_is_hopeless_in_several_partitions():
+    reasons = [
+        "QOSMaxWallDurationPerJobLimit",
+        "AssocMaxCpuPerJobLimit",
+        "PartitionConfig",
+        "DependencyNeverSatisfied",
+    ]
+    rows = [Row("1", "a", "PENDING", reason=reason, partition="a,b") for reason in reasons]
+    assert list(map(dialect.can_never_start, rows)) == [False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("timeout", "options", "asked"),
+    [
+        (120, [], "--time=7"),
+        (120, ["-pshort"], "--time=5"),
+        (300, ["-plong,short"], "--time=5"),
+        (301, ["-pshort"], "--time=16"),
+        (301, ["-pshort,long"], "--time=16"),
+        (3600, [], "--time=90"),
+        (86400, ["-plong"], "--time=2880"),
+        (120, ["-t9"], "-t9"),
+    ],
+)
+def test_the_time_asked_for_fits_the_partition_if_the_run_does(timeout, options, asked):
+    limits = dialect.parse_sinfo("main*|1:30:00\nshort|5:00\nlong|2-00:00:00\nfree|infinite\n")
+    command = Command(
+        "t", ["run"], {}, ".", Path("log"), timeout, options=options, setup=["a"], teardown=["b"]
+    )
+    assert dialect.request(command, limits)[0] == asked

@@ -242,3 +242,10 @@ def test_an_id_that_now_belongs_to_another_job_is_left_alone(runner, cluster):
 
     assert runner.play(scenario).outcome == "cancelled"
     assert cluster.queue() == [stranger] and not runner.count("sbatch")
+
+
+def test_a_timeout_that_fits_the_partition_runs_and_a_refusal_says_what_was_asked(runner):
+    around = {"setup": ["true"], "teardown": ["true"], "options": ["--partition=short"]}
+    fits, too_long = runner.run(runner.command(timeout=300, **around), runner.command(timeout=400, **around))
+    assert (fits.outcome, too_long.outcome) == ("passed", "failed") and runner.count("sinfo") == 1
+    assert too_long.reason.endswith("(it asked for --time=20 --partition=short)")

@@ -344,3 +344,21 @@ def test_one_poll_serves_all_jobs_and_backs_off_while_nothing_changes(tmp_path):
     scene.script("squeue", squeue)
     scene.play(scenario)
     assert moments[-1] - moments[-2] > 0.25  # fifty times the quickest; a loaded machine only adds to it
+
+
+@pytest.mark.parametrize(
+    ("sibling", "outcome"), [("COMPLETED", "passed"), ("CANCELLED", "lost"), (None, "passed")]
+)
+def test_a_job_that_a_sibling_cluster_ran_is_followed_there(tmp_path, sibling, outcome):
+    scene, polls = Scene(tmp_path), itertools.count()
+
+    def squeue(argv):
+        listing = scene.listed("REVOKED").stdout
+        if next(polls) > 5:
+            scene.write_result()
+            if sibling and "--federation" in argv:
+                listing += scene.listed(sibling).stdout
+        return Output(0, listing, "")
+
+    scene.fakes["squeue"] = squeue
+    assert scene.run(scene.job)[0].outcome == outcome and scene.count("squeue") > 5

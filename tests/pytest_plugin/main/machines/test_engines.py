@@ -1,10 +1,14 @@
 """Real OpenSSH and real Slurm."""
 
+import contextlib
 import sys
+
+import pytest
 
 from harness import wait_until
 from pytest_plugin.machines import MEET, machine_of
 from pytest_plugin.support import totals
+from remote.fixtures import serve
 
 TESTS = (
     MEET
@@ -74,3 +78,47 @@ def test_slurm_inside_an_allocation_and_its_refusals(suite, cluster):
     assert ran.code == 0 and machines(suite) == {"n1", "n2"}, ran
     ran = suite.pytest("--outlast-slurm=1", "--outlast-srun=--partition=none")
     assert ran.code == 1 and "invalid partition" in suite.text_of("machines"), ran
+
+
+def test_hosts_that_a_busy_jump_host_turns_away_are_tried_again(suite):
+    suite.tests("""
+        @pytest.mark.parametrize("i", range(6))
+        def test_it(i): spy.meet("all", 6)
+    """)
+    with contextlib.contextmanager(serve)(suite, "DisableForwarding no", "MaxStartups 3") as sshd:
+        ran = suite.pytest("--outlast-jobs=1", *(f"--outlast-ssh=behind-{number}" for number in range(6)))
+        assert "past MaxStartups" in sshd.log()
+    assert ran.code == 0 and len(machines(suite)) == 6 and "could not be used" not in ran.out, ran
+
+
+BOTH = {"n1": "0,1", "n2": "0,1"}
+
+
+@pytest.mark.parametrize(
+    ("allocation", "options", "seen"),
+    [
+        ("--gpus=4", "", BOTH),
+        ("--gpus=3", "", {"n1": "0,1", "n2": "0"}),
+        ("--gpus=4 --ntasks-per-gpu=1", "", BOTH),
+        ("--ntasks-per-node=2 --cpus-per-task=2 --gpus-per-task=1", "", BOTH),
+        ("--gres=gpu:fake:2 --mem-per-gpu=100", "--exclude n1", {"n2": "0,1"}),
+        ("--gpus-per-node=2", "--nodelist=n[1-2] -xn2 --gpus=1", {"n1": "0"}),
+    ],
+)
+def test_an_agent_gets_all_that_the_allocation_has_on_its_node(suite, cluster, allocation, options, seen):
+    suite.env["SLURM_CONF"] = str(cluster.conf)
+    suite.tests(
+        MEET
+        + f"""
+    @pytest.mark.parametrize("i", range(2))
+    def test_it(i):
+        spy.log("seen", [MACHINE, os.environ["CUDA_VISIBLE_DEVICES"]])
+        spy.log("cpus", os.environ["SLURM_CPUS_ON_NODE"])
+        meet({len(seen)})
+    """
+    )
+    ours = ["-p", "outlast", "--outlast-jobs=1", "--outlast-slurm=auto", f"--outlast-srun={options}"]
+    ran = suite.run("salloc", "--nodes=2", *allocation.split(), sys.executable, "-m", "pytest", *ours)
+    assert ran.code == 0 and dict(suite.values("seen")) == seen, ran
+    if "--cpus-per-task" in allocation:
+        assert set(suite.values("cpus")) == {"4"}

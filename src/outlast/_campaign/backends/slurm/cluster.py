@@ -23,6 +23,7 @@ _Listing = dict[str, list[Row]]  # by name
 _IDS_PER_CALL = 2000
 _SUBMISSIONS_AT_ONCE = 4
 _CANCELLATIONS_AT_ONCE = 8
+_LIMITS_LAST = 600.0  # seconds for which the partitions' time limits are remembered
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +64,9 @@ class Cluster:
         self.submitting = asyncio.Semaphore(_SUBMISSIONS_AT_ONCE)
         self._cancelling = asyncio.Semaphore(_CANCELLATIONS_AT_ONCE)
         self._has_accounting = True
+        self._is_federated = False
+        self._limits: asyncio.Task[Output] | None = None
+        self._limits_asked = -math.inf
         self._accounts = _Batch(self._sacct, self._tasks)
         self._cancel = _Batch(self._scancel, self._tasks)
         self._cancel_pending = _Batch(lambda ids: self._scancel(["--state=PENDING", *ids]), self._tasks)
@@ -80,6 +84,17 @@ class Cluster:
 
     async def submit(self, options: Sequence[str], files: Files) -> Output:
         return await self._call(["sbatch", *options, str(WRAPPER), str(files.base)])
+
+    async def time_limits(self) -> dict[str, float]:
+        """The longest time that each partition allows, in minutes. It is empty if Slurm does not say."""
+        if self._limits is None or time.monotonic() - self._limits_asked > _LIMITS_LAST:
+            self._limits_asked = time.monotonic()
+            self._limits = asyncio.create_task(self._call([*dialect.SINFO, *self._where]))
+            self._tasks.track(self._limits)
+        output = await asyncio.shield(self._limits)
+        if output.status != 0:
+            self._limits = None
+        return dialect.parse_sinfo(output.stdout)
 
     async def rows(self, name: str, within: float = math.inf) -> list[Row]:
         """The jobs of this name, from a poll that begins after now. Waits out any outage.
@@ -145,7 +160,9 @@ class Cluster:
             await at_most(left if self._asking else None, self._woken)
 
     async def _squeue(self) -> _Listing | None:
-        output = await self._call([*dialect.SQUEUE, *self._where])
+        output = await self._call(
+            [*dialect.SQUEUE, *(["--federation"] if self._is_federated else self._where)]
+        )
         if output.status != 0:
             said = dialect.complaint("squeue", output)
             if self._states is None and dialect.is_misconfigured(output):
@@ -159,6 +176,10 @@ class Cluster:
         # The user's other jobs, other sweeps' among them, are no reason to poll faster.
         ours = (listed.get(dialect.job_name(files.token), []) for files in self._watched)
         states = {(row.job_id, row.state) for rows in ours for row in rows}
+        # A sibling cluster has taken a job over, and is listed only on request.
+        if not (self._is_federated or self._where) and any(state == dialect.REVOKED for _, state in states):
+            self._is_federated = True
+            return await self._squeue()
         if states != self._states:
             self._states = states
             self._pause = min(self._pause, 2 * self.pace.quickest_poll)

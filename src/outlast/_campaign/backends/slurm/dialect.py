@@ -11,11 +11,13 @@ from outlast._campaign.backends.interface import Command, Output
 _COLUMNS = "JobArrayID:|,Name:|,State:|,exit_code:|,Reason:|,Partition:"
 # Without --all, jobs in hidden partitions are left out. No ids are named, as one unknown id is an error.
 SQUEUE = ("squeue", "-h", "--me", "--all", "--states=all", "-O", _COLUMNS)
+SINFO = ("sinfo", "--noheader", "--all", "--format=%P|%l")
 SACCT = ("sacct", "--noheader", "--parsable2", "--allocations", "--format=JobIDRaw,JobName,State,ExitCode")
 
 ENDED_BY_ITSELF = frozenset({"COMPLETED", "FAILED"})
 MAY_BE_REQUEUED = frozenset({"NODE_FAIL", "PREEMPTED", "BOOT_FAIL"})
 FINAL = ENDED_BY_ITSELF | MAY_BE_REQUEUED | {"CANCELLED", "TIMEOUT", "DEADLINE", "OUT_OF_MEMORY"}
+REVOKED = "REVOKED"  # in a federation, the record that a job leaves behind when another cluster runs it
 STARTED = frozenset({"RUNNING", "COMPLETING"})
 
 _FOREIGN = ("SLURM_", "SBATCH_", "SQUEUE_", "SCANCEL_", "SACCT_", "SALLOC_", "SRUN_")
@@ -36,10 +38,10 @@ _MISCONFIGURED = re.compile(
     r"establish a configuration source|process configuration file|unrecognized option|invalid job format",
     re.IGNORECASE,
 )
-_WRONG_PARTITION = (
+_WRONG_IN_THIS_PARTITION = re.compile(
     r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|(Account|QOS)NotAllowed|MaxMemPerLimit"
+    r"|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?|QOSMin\w+"
 )
-_WRONG_ANYWHERE = r"DependencyNeverSatisfied|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?|QOSMin\w+"
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,13 +104,25 @@ def backstop_minutes(timeout: float) -> int:
     return min(math.ceil((timeout + 30) / 60), 5 * math.ceil(timeout / 300))
 
 
-def sbatch_options(command: Command) -> list[str]:
-    """sbatch's options for a command. The later of two wins, so the user's come between our defaults and needs."""
-    parts = 1 + bool(command.setup) + bool(command.teardown)
+def request(command: Command, limits: Mapping[str, float]) -> list[str]:
+    """The options that say what a job needs. `limits` has each partition's longest time, as `parse_sinfo` gives it."""
+    ours = ["--exclusive"] if command.exclusive else []
+    if command.timeout and option(command.options, "--time", "-t") is None:
+        parts = 1 + bool(command.setup) + bool(command.teardown)
+        minutes: float = backstop_minutes(parts * command.timeout)
+        # All that the partition allows will do, as long as the run itself could reach its timeout.
+        partitions = (option(command.options, "--partition", "-p") or "").split(",")
+        allowed = [
+            limit for name in partitions if 60 * (limit := limits.get(name, math.inf)) >= command.timeout
+        ]
+        ours.append(f"--time={min([minutes, *allowed]):.0f}")
+    return [*ours, *command.options]
+
+
+def sbatch_options(command: Command, request: Sequence[str]) -> list[str]:
+    """All of sbatch's options. Of two that conflict the later wins, so what outlast relies on comes last."""
     return [
-        *([f"--time={backstop_minutes(parts * command.timeout)}"] if command.timeout else []),
-        *(["--exclusive"] if command.exclusive else []),
-        *command.options,
+        *request,
         "--no-requeue",
         "--parsable",
         f"--job-name={job_name(command.token)}",
@@ -150,9 +164,17 @@ def complaint(program: str, output: Output) -> str:
 
 
 def can_never_start(row: Row) -> bool:
-    # Of several partitions, Slurm shows the objection of one even while another would take the job.
-    hopeless = _WRONG_ANYWHERE if "," in row.partition else f"{_WRONG_ANYWHERE}|{_WRONG_PARTITION}"
-    return row.state == "PENDING" and bool(re.fullmatch(hopeless, row.reason))
+    # Each partition has its own limits, QOS and associations, and Slurm shows the objection of one even while
+    # another would take the job.
+    objection = "," not in row.partition and _WRONG_IN_THIS_PARTITION.fullmatch(row.reason)
+    return row.state == "PENDING" and bool(objection or row.reason == "DependencyNeverSatisfied")
+
+
+def waits_for_dead_node(row: Row) -> bool:
+    """Whether a job is pending because nodes that it needs are down or drained, and not merely busy or reserved."""
+    return row.state == "PENDING" and bool(
+        re.match(r"ReqNodeNotAvail, UnavailableNodes|Nodes required for job", row.reason)
+    )
 
 
 def parse_squeue(text: str) -> list[Row]:
@@ -160,9 +182,20 @@ def parse_squeue(text: str) -> list[Row]:
     for line in text.splitlines():
         fields = [field.strip() for field in line.split("|")]
         if len(fields) >= 5:
-            job_id, name, state, code = fields[:4]
-            rows.append(Row(job_id, name, state, *_exit_code(code), *fields[4:6]))
+            job_id, name, state, code, reason, partition, *_ = *fields, ""
+            rows.append(Row(job_id, name, state, *_exit_code(code), reason=reason, partition=partition))
     return rows
+
+
+def parse_sinfo(text: str) -> dict[str, float]:
+    """The time limit of each partition that has one, in minutes. The default partition is also listed as ""."""
+    limits: dict[str, float] = {}
+    pattern = r"^(\S+?)(\*?)\|(?:([0-9]{1,5})-)?(?:([0-9]{1,5}):)?([0-9]{1,5}):[0-9]{2} *$"
+    for name, is_default, days, hours, minutes in re.findall(pattern, text, re.MULTILINE):
+        limits[name] = 1440 * int(days or 0) + 60 * int(hours or 0) + int(minutes)
+        if is_default:
+            limits[""] = limits[name]
+    return limits
 
 
 def parse_sacct(text: str) -> list[Row]:

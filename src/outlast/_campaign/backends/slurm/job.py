@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import shlex
 import time
 from collections.abc import Callable
 
@@ -30,6 +31,7 @@ class Job:
         self._stop = asyncio.Event()
         self._shown: Progress | None = None
 
+        self._request: list[str] = []  # what this runner has asked sbatch for
         self._may_exist = False
         self._sbatch: asyncio.Task[Output] | None = None
         self._id: str | None = None
@@ -76,7 +78,7 @@ class Job:
         with self._cluster.watching(self._files):
             within = 4 * self._pace.quickest_poll
             while True:
-                rows = await self._cluster.rows(self._name, within)
+                rows = await self._rows(within)
                 if live := self._live(rows):
                     within = await self._follow(live)
                     continue
@@ -109,9 +111,11 @@ class Job:
         longest = self._command.max_pending or math.inf
         pause = self._pace.first_resubmission
         while True:
+            limits = await self._cluster.time_limits() if self._command.timeout else {}
+            self._request = dialect.request(self._command, limits)
             async with self._cluster.submitting:
                 self._may_exist = True
-                options = dialect.sbatch_options(self._command)
+                options = dialect.sbatch_options(self._command, self._request)
                 self._sbatch = asyncio.create_task(self._cluster.submit(options, self._files))
                 output = await asyncio.shield(self._sbatch)  # `_withdraw` wants to hear the id
             if self._note_id(dialect.submitted_id(output)):
@@ -120,7 +124,7 @@ class Job:
             said = dialect.complaint("sbatch", output)
             failure = dialect.submit_failure(output)
             if failure == "refused":
-                return Ending("failed", said)
+                return self._refusal(said)
             if (left := (self._pending_since or 0) + longest - time.monotonic()) <= 0:
                 return Ending(
                     "lost", f"Slurm took no job for over max_pending, {format_duration(longest)} ({said})"
@@ -133,6 +137,22 @@ class Job:
             pause = min(2 * pause, self._pace.slowest_resubmission)
             if failure == "unclear" and await self._is_there():
                 return None
+
+    def _refusal(self, why: str) -> Ending:
+        return Ending("failed", f"{why} (it asked for {shlex.join(self._request)})" if self._request else why)
+
+    async def _rows(self, within: float) -> list[Row]:
+        """The job's rows from the next poll.
+
+        A revoked record stays listed long after the job has ended on a sibling cluster. So it counts, as a job that
+        has not ended, only while there is no other news of the job.
+        """
+        rows = await self._cluster.rows(self._name, within)
+        others = [row for row in rows if row.state != dialect.REVOKED]
+        if others or not rows or self._final:
+            return others
+        record = await asyncio.to_thread(self._files.record)
+        return [] if record else rows
 
     async def _is_there(self) -> bool:
         """Whether an sbatch that gave us no id made a job all the same."""
@@ -161,7 +181,7 @@ class Job:
 
         limits = []
         if self._hopeless_since:
-            ending = Ending("failed", f"Slurm can never start job {row.job_id}: {row.reason}")
+            ending = self._refusal(f"Slurm can never start job {row.job_id}: {row.reason}")
             limits.append((self._hopeless_since + self._pace.hopeless, ending))
         if longest := self._command.max_pending:
             reason = f"Slurm job {row.job_id} was queued for over max_pending, {format_duration(longest)}"
@@ -223,7 +243,7 @@ class Job:
                 cancelled = await self._scancel()
                 while True:
                     record = await asyncio.to_thread(self._files.record)
-                    rows = await self._cluster.rows(self._name, 0)
+                    rows = await self._rows(0)
                     if live := self._live(rows):
                         self._note_id(live.job_id)
                         cancelled = (cancelled and live.state == "COMPLETING") or await self._scancel()

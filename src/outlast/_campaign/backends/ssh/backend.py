@@ -21,6 +21,7 @@ _AGENT = ["-P", "-m", f"{__package__}.agent"]
 _LOST_AFTER = 30.0
 _TIME_TO_ANSWER = 60.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+_PAUSE_AFTER_REFUSAL = 3600.0  # a few failed logins within minutes may lock the account
 _LOSSES_IN_A_ROW = 3  # of hosts under one cell, after which that counts as the cell's doing
 _WAITING = "waiting for a host"
 
@@ -135,9 +136,7 @@ class Hosts:
         assert self._agents
         number = machine.number = next(self._numbers)
         machine.printed = ""
-        self._agents.start(
-            number, machine.engine.command, _AGENT, self._partition.folder or self._services.home, {}
-        )
+        self._agents.start(number, machine.engine, _AGENT, self._partition.folder or self._services.home, {})
 
         def give_up() -> None:
             if machine.number == number and not machine.ready:
@@ -190,7 +189,10 @@ class Hosts:
         if self._agents and machine.number is not None:
             self._agents.end(machine.number)
         name, why = machine.engine.name, "; ".join(filter(None, map(str.strip, why.splitlines())))[-600:]
-        if not machine.trouble:
+        refused = not machine.ready and engines.was_refused(why)
+        if refused:
+            self._services.warn(f"host {name} refused the login, and is left alone for an hour: {why}")
+        elif not machine.trouble:
             self._services.warn(f"host {name} is down, and will be tried again: {why}")
         if machine.jobs and messages.UNSHARED not in why:
             self._last_up = self._loop.time()
@@ -205,7 +207,7 @@ class Hosts:
             self._loop.call_later(supervisor.GRACE + 1, job.end, ending)
         machine.jobs, machine.number, machine.ready, machine.trouble = {}, None, False, why
         machine.resting, pause, machine.pause = True, machine.pause, min(2 * machine.pause, _LONGEST_PAUSE)
-        self._loop.call_later(pause, self._wake, machine)
+        self._loop.call_later(_PAUSE_AFTER_REFUSAL if refused else pause, self._wake, machine)
         self._give_up_if_hopeless()
 
     def _wake(self, machine: _Machine) -> None:

@@ -19,7 +19,7 @@ from outlast._pytest.main.machines.messages import Invocation, Language
 from outlast._pytest.main.settings import Settings
 from outlast._pytest.options import Machine
 from outlast._pytest.worker import spawned
-from outlast._remote import engines
+from outlast._remote import engines, slurm
 from outlast._remote.client import Agents
 from outlast._system.machine import usable_cpus
 
@@ -69,7 +69,7 @@ def launch(session: pytest.Session, settings: Settings, collection: Collection, 
         move = _Mover(config, given.folder or settings.remote_dir)
         environment = hash_seed | _environment(settings, move) | dict(given.environment)
         arguments = [*interpreter.flags(), "-c", _BOOT]
-        agents.start(agent, engine.command, arguments, move.folder, environment)
+        agents.start(agent, engine, arguments, move.folder, environment)
         invocation = Invocation(
             number=number,
             machines=len(targets),
@@ -103,15 +103,21 @@ def _targets(settings: Settings) -> Iterator[Target]:
 
 
 def _srun(nodes: str, options: list[str], python: str) -> list[engines.Engine]:
-    allocated = engines.allocated_nodes(os.environ)
-    if not (count := allocated if nodes == "auto" else int(nodes)):
+    count = None if nodes == "auto" else int(nodes)
+    if slurm.in_allocation():
+        try:
+            return slurm.steps(count, options, python)
+        except slurm.SlurmError as error:
+            raise pytest.UsageError(f"--outlast-slurm: {error}") from None
+    if count is None:
         raise pytest.UsageError(
             "--outlast-slurm auto takes a whole allocation, and this is not in one; give N"
         )
-    if count > (allocated or _MOST_MACHINES):
-        limit = f"this allocation has {allocated}" if allocated else f"outlast takes {_MOST_MACHINES} at most"
-        raise pytest.UsageError(f"--outlast-slurm asks for {count} nodes, but {limit}")
-    return engines.srun(count, bool(allocated), options, python)
+    if count > _MOST_MACHINES:
+        raise pytest.UsageError(
+            f"--outlast-slurm asks for {count} nodes, but outlast takes {_MOST_MACHINES} at most"
+        )
+    return slurm.jobs(count, options, python)
 
 
 def _distinctly_named(targets: list[Target]) -> list[Target]:
