@@ -27,12 +27,19 @@ PARTS = [Gpu("MIG-x", "A100", 1, "GPU-c0", (1, 0)), Gpu("MIG-y", "A100", 1, "GPU
     ],
 )
 def test_what_an_entry_means(gpus, order, entry, meant):
-    assert Inventory(gpus, True, order).candidates(entry) == meant
+    assert Inventory(gpus, gpus is not PARTS, order == "PCI_BUS_ID").candidates(entry) == meant
 
 
 @pytest.mark.parametrize(
     ("entries", "complete", "visible"),
-    [("1,0", True, 2), ("0,-1,1", True, 1), ("0,2,1", True, 1), ("0,2,1", False, 3), ("GPU-z,0", True, 2)],
+    [
+        ("1,0", True, 2),
+        ("0,-1,1", True, 1),
+        ("0,2,1", True, 1),
+        ("0,2,1", False, 3),
+        ("0,GPU-z,1", True, 1),
+        ("0.1,1", True, 2),
+    ],
 )
 def test_an_index_that_no_device_has_hides_the_rest(entries, complete, visible):
-    assert len(Inventory([SLOW, TWIN], complete, None).visible(entries.split(","))) == visible
+    assert len(Inventory([SLOW, TWIN], complete, False).visible(entries.split(","))) == visible

@@ -20,9 +20,10 @@ V1 = {
     "sys/fs/cgroup/memory/memory.usage_in_bytes": "900000",
     "sys/fs/cgroup/memory/memory.stat": "inactive_file 5\ntotal_inactive_file 300000",
 }
+HIGH = V2 | {"sys/fs/cgroup/job/memory.max": "5000000", "sys/fs/cgroup/job/memory.high": "1000000"}
 
 
-@pytest.mark.parametrize("files", [V1, V2], ids=["v1", "v2"])
+@pytest.mark.parametrize("files", [V1, V2, HIGH], ids=["v1", "v2", "high"])
 def test_container_limits_count(project, files):
     for name, text in files.items():
         project.write(name, text)

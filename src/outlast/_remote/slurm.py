@@ -65,13 +65,23 @@ def steps(count: int | None, options: Sequence[str], python: str) -> list[Engine
     unset = dict.fromkeys(filter(_INHERITED.fullmatch, os.environ))
     engines = []
     for node in nodes[:count]:
-        # A step that asks for no GPUs repeats the job's request, such as four in all, or one for each task.
         own_gpus = (
-            [f"--gpus={gpus[node]}"] if gpus[node] and not any(map(_GPU_OPTIONS.fullmatch, options)) else []
+            [] if any(map(_GPU_OPTIONS.fullmatch, options)) else _gpu_request(gpus[node], min(gpus.values()))
         )
         command = [*ours, f"--nodelist={node}", *own_gpus, *options, *supervisor_command(python)]
         engines.append(Engine(node, command, environment=unset))
     return engines
+
+
+def _gpu_request(count: int, fewest: int) -> list[str]:
+    """The options for a step on a node where the job has `count` GPUs, and `fewest` on its poorest node.
+
+    A step that asks for none repeats the job's request, such as four in all, or one for each task.
+    """
+    # Slurm 22.05 refuses a --gres beyond the poorest node's. In 24.11, a step with --gpus may wait for ever.
+    if count > fewest and _scontrol("--version").split()[-1] < "23":
+        return [f"--gpus={count}"]
+    return [f"--gres=gpu:{count}"] if count else []
 
 
 def gpus_by_node(job: str) -> dict[str, int]:

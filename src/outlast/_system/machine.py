@@ -30,8 +30,11 @@ def memory(root: Path = _ROOT) -> Memory:
     host = psutil.virtual_memory()
     total, available = host.total, host.available
     for group in _cgroups(root, "memory"):
-        limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
-        if not limit or not limit[0].isdigit() or int(limit[0]) >= host.total:
+        # Beyond `memory.high` nothing is killed, but the kernel slows the group to a crawl.
+        limits = [
+            word for name in ("max", "high", "limit_in_bytes") for word in _words(group / f"memory.{name}")
+        ]
+        if (limit := min(map(int, filter(str.isdigit, limits)), default=host.total)) >= host.total:
             continue
         used = _words(group / "memory.current") or _words(group / "memory.usage_in_bytes") or ["0"]
         words = _words(group / "memory.stat")
@@ -40,8 +43,8 @@ def memory(root: Path = _ROOT) -> Memory:
         cache = sum(
             int(stat.get(f"total_{key}", stat.get(key, 0))) for key in ("inactive_file", "active_file")
         )
-        total = min(total, int(limit[0]))
-        available = min(available, max(int(limit[0]) - int(used[0]) + cache, 0))
+        total = min(total, limit)
+        available = min(available, max(limit - int(used[0]) + cache, 0))
     return Memory(total, available)
 
 

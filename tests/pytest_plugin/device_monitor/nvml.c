@@ -101,6 +101,10 @@ int nvmlDeviceGetMaxMigDeviceCount(device *of, unsigned *count) { return *count 
 int nvmlDeviceGetGpuInstanceId(device *of, unsigned *id) { return *id = of->instance, OK; }
 int nvmlDeviceGetComputeInstanceId(device *of, unsigned *id) { return *id = of->compute, OK; }
 
+int nvmlDeviceGetComputeMode(device *of, unsigned *mode) {
+    return *mode = quirk("exclusive") ? 3 : of == devices && quirk("prohibit-first") ? 2 : 0, OK;
+}
+
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, device **found) {
     if (index >= card_count) return INVALID;
     if (index == 0 && quirk("forbid-first")) return NO_PERMISSION;

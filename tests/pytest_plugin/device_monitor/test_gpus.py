@@ -139,7 +139,13 @@ def test_a_passing_peak_and_a_childs_memory_count(gpu):
 
 @pytest.mark.parametrize(
     ("variable", "quirks", "dealt"),
-    [("1,7,0", "", {"1"}), ("GPU-bb,0", "", {"GPU-bb", "0"}), (None, "forbid-first", {"GPU-bbbb-2222"})],
+    [
+        ("1,7,0", "", {"1"}),
+        ("GPU-bb,0", "", {"GPU-bb", "0"}),
+        (None, "forbid-first", {"GPU-bbbb-2222"}),
+        (None, "prohibit-first", {"GPU-bbbb-2222"}),
+        ("0,GPU-gone,1", "", {"0"}),
+    ],
 )
 def test_only_visible_devices_are_dealt(gpu, variable, quirks, dealt):
     gpu.write("nvml/quirks", quirks)
@@ -192,3 +198,31 @@ def test_the_monitor_does_not_outlive_a_killed_run(gpu):
     assert int(gpu.read("nvml/users")) in [each.pid for each in gpu.leftovers()]
     process.kill()
     wait_until(lambda: not gpu.leftovers(), 5)
+
+
+SAYS_DEVICE = """
+    @pytest.mark.parametrize("i", range(4))
+    def test_it(i): spy.log("device", os.environ["CUDA_VISIBLE_DEVICES"])
+"""
+
+
+def test_a_jetson_is_dealt_by_its_index(gpu):
+    gpu.write("nvml/devices", f"36baf986-26a8-5222-9d8b-823d8d219ace Orin {8 * GIB} -1 -1 -1")
+    gpu.tests(SAYS_DEVICE)
+    assert gpu.pytest(ONE, *FIND).code == 0 and set(gpu.values("device")) == {"0"}
+
+
+@pytest.mark.parametrize("entry", ["2", "GPU-cccc", "36baf986"])
+def test_a_listed_device_that_no_worker_could_see_is_refused(gpu, entry):
+    gpu.tests(SAYS_DEVICE)
+    ran = gpu.pytest(TWO, f"--outlast-devices=CUDA_VISIBLE_DEVICES=0,{entry}")
+    assert ran.code == 4 and f"{entry} is none of the 2 devices" in ran.out, ran
+
+
+@pytest.mark.parametrize(("mps", "workers"), [(False, 2), (True, 4)])
+def test_a_card_in_exclusive_mode_gets_one_worker(gpu, mps, workers):
+    gpu.write("nvml/quirks", "exclusive")
+    gpu.env["CUDA_MPS_PIPE_DIRECTORY"] = str(gpu.write("mps/control" if mps else "mps/other").parent)
+    gpu.tests(SAYS_DEVICE)
+    ran = gpu.pytest("--outlast-jobs=4", *FIND)
+    assert f"{workers} workers, forked" in ran.out and ("EXCLUSIVE_PROCESS" in ran.out) != mps, ran

@@ -1,20 +1,20 @@
 """Lists the GPUs, is told which slot has which, and then keeps each worker's device memory in its status row.
 
-It talks to the main process in lines of JSON.
+Its standard input is a socket to the main process. It sends an `Inventory`, is sent a folder and the slots' devices,
+and answers with an empty notice once it is ready. After that it sends only notices, as text, or an exception.
 """
 
 import contextlib
-import json
 import os
 import signal
+import socket
 import sys
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from outlast._pytest.device_monitor.attribution import Device
-from outlast._pytest.device_monitor.nvml import Nvml
+from outlast._pytest.device_monitor.attribution import Meter
 from outlast._pytest.ipc.scratch import (
     PID,
     SAMPLE_REQUESTS,
@@ -25,23 +25,23 @@ from outlast._pytest.ipc.scratch import (
     VRAM_SHARED,
     Scratch,
 )
-from outlast._system import processes
+from outlast._system import framing, gpus, processes
 from outlast._system.process_table import ProcessTable
 from outlast._system.unpatched import readable
+
+if TYPE_CHECKING:
+    from outlast._pytest.device_monitor.drm import Drm
+    from outlast._pytest.device_monitor.nvml import Nvml
 
 _PAUSE = 0.05  # seconds between samples that no worker asks for
 
 
 class Sampler:
     def __init__(
-        self, nvml: Nvml, scratch: Scratch, devices: Iterable[tuple[list[int], list[str], bool]]
+        self, scratch: Scratch, table: ProcessTable, devices: Iterable[tuple[list[int], Meter]]
     ) -> None:
-        """Each device comes as its slots, its UUIDs, and whether it is certain that it is those."""
-        self._scratch, self._table = scratch, ProcessTable()
-        self._table.refresh()
-        self._devices = [
-            (slots, Device(nvml, uuids, certain, self._table)) for slots, uuids, certain in devices
-        ]
+        """Each device comes with the slots that it is dealt to."""
+        self._scratch, self._table, self._devices = scratch, table, list(devices)
         self._requests = os.open(scratch.folder / SAMPLE_REQUESTS, os.O_RDWR | os.O_NONBLOCK)
         self._told_of_sharing = False
 
@@ -55,7 +55,7 @@ class Sampler:
             with contextlib.suppress(BlockingIOError):
                 os.read(self._requests, 1 << 16)
 
-    def _sample(self, slots: Sequence[int], device: Device, began: float) -> None:
+    def _sample(self, slots: Sequence[int], device: Meter, began: float) -> None:
         table = self._table
         rows = {slot: self._scratch.row(slot) for slot in slots}
         pids = {slot: int(row[PID]) for slot, row in rows.items()}
@@ -78,27 +78,43 @@ class Sampler:
         if not self._told_of_sharing:
             self._told_of_sharing = True
             say(
-                notice="NVML does not say which worker holds a device's memory, as in many containers; "
+                "NVML does not say which worker holds a device's memory, as in many containers; "
                 "each is taken to hold all that its device has gained"
             )
 
 
-def say(**message: object) -> None:
-    print(json.dumps(message), flush=True)
+def say(message: object) -> None:
+    with socket.fromfd(0, socket.AF_UNIX, socket.SOCK_STREAM) as caller:
+        caller.sendall(framing.pack(message))
+
+
+def _driver(variable: str) -> "Nvml | Drm":
+    if variable == gpus.NVIDIA:
+        from outlast._pytest.device_monitor.nvml import Nvml
+
+        return Nvml()
+    from outlast._pytest.device_monitor.drm import Drm
+
+    return Drm(variable)
 
 
 def main() -> None:
     processes.signal_on_parent_death(signal.SIGKILL)
     try:
-        nvml = Nvml()
-        say(gpus=nvml.gpus, complete=nvml.complete)
-        if line := sys.stdin.readline():
-            folder, devices = json.loads(line)
-            sampler = Sampler(nvml, Scratch(Path(folder)), devices)
-            say(ready=True)
-            sampler.run()
+        driver, frames = _driver(sys.argv[1]), framing.FrameReader()
+        say(driver.inventory)
+        while data := os.read(0, 1 << 16):
+            for folder, devices in frames.unpack(data):
+                table = ProcessTable()
+                table.refresh()
+                meters = [(slots, driver.meter(uuids, certain, table)) for slots, uuids, certain in devices]
+                sampler = Sampler(Scratch(Path(folder)), table, meters)
+                say("")
+                sampler.run()
     except Exception as error:
-        say(error=str(error) or repr(error))
+        say(
+            RuntimeError(str(error) or repr(error))
+        )  # the main process must not import a driver's own classes
 
 
 if __name__ == "__main__":

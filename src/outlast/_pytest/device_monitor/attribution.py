@@ -17,8 +17,13 @@ class Usage(NamedTuple):
     own: bool  # or else it is that of all the device's workers together
 
 
+class Meter(Protocol):
+    def usage(self, workers: Mapping[int, Collection[int]]) -> Mapping[int, Usage]:
+        """The device memory of each slot for which it is known. `workers` has the process ids of each slot."""
+
+
 class Device:
-    """One device's memory, which several MIG instances may share."""
+    """Measures one device's memory through NVML. Several MIG instances may share it."""
 
     def __init__(self, source: Source, uuids: Sequence[str], certain: bool, local: Container[int]) -> None:
         """Unless it is `certain`, the device is only one of `uuids`. `local` are the process ids that exist here."""
@@ -27,7 +32,6 @@ class Device:
         self._unexplained_at_start = self._read()[1]
 
     def usage(self, workers: Mapping[int, Collection[int]]) -> Mapping[int, Usage]:
-        """`workers` has the process ids of each slot. Returns nothing if NVML cannot tell."""
         listed, unexplained = self._read()
         sizes = {slot: sum((listed or {}).get(pid, 0) for pid in pids) for slot, pids in workers.items()}
         self._ids_match |= any(sizes.values())

@@ -22,8 +22,14 @@ T = TypeVar("T")
 
 class Devices(NamedTuple):
     variable: str
-    names: list[str]  # none if they are all that NVML finds
+    names: list[str]  # none if they are all that the driver lists
     listed: bool  # in the flag, and not taken from the variable
+
+    def environment(self, slot: int) -> dict[str, str]:
+        """The variables that leave a slot's worker with its one device."""
+        name = self.names[slot % len(self.names)]
+        filters = gpus.AMD_FILTERS if self.variable == gpus.AMD and name else ()
+        return {self.variable: name} | {each: "0" for each in filters if os.environ.get(each)}
 
 
 class Shard(NamedTuple):
@@ -237,16 +243,18 @@ def _devices(text: str) -> Devices:
     if not variable.isidentifier():
         raise ValueError(f"{text!r} is not VAR or VAR=a,b, such as CUDA_VISIBLE_DEVICES=2,3")
     if not equals and variable not in os.environ:
-        if variable == gpus.VISIBLE and has_nvml():
+        if can_find_devices(variable):
             return Devices(variable, [], listed=False)
-        other_way = ", or install nvidia-ml-py to have them found" * (variable == gpus.VISIBLE)
+        other_way = ", or install nvidia-ml-py to have them found" if variable == gpus.NVIDIA else ""
         raise ValueError(f"{variable} is not set; list the devices, as in {variable}=0,1{other_way}")
     names = (listed if equals else os.environ[variable]).split(",")
     # An empty list hides every device from the tests, as it does without outlast.
     return Devices(variable, [name.strip() for name in names if name.strip()] or [""], bool(equals))
 
 
-def has_nvml() -> bool:
+def can_find_devices(variable: str) -> bool:
+    if variable != gpus.NVIDIA:
+        return variable in (gpus.AMD, gpus.INTEL)
     # Not by name alone: a suite may have put a mock of it among the imported modules.
     return importlib.machinery.PathFinder.find_spec("pynvml") is not None
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,9 +23,22 @@ class DeviceSet(NamedTuple):
 
     ids: Sequence[str]  # dealt round the slots; equal where they share their memory
     free: Mapping[str, int]  # by id, where it is known
+    exclusive: Collection[str] = ()  # the ids of those that take only one process at a time
+
+    @property
+    def most_slots(self) -> float:
+        """How many slots can be dealt a device before an exclusive one is dealt twice."""
+        twice_round = [*self.ids, *self.ids]
+        repeats = (
+            slot
+            for slot, each in enumerate(twice_round)
+            if each in self.exclusive and each in twice_round[:slot]
+        )
+        return next(repeats, math.inf)
 
     @property
     def most_workers(self) -> float:
+        """How many workers the devices' free memory is enough for."""
         if not self.free:
             return math.inf
         return len(set(self.ids)) * max(min(self.free.values()) // _LEAST_FOR_A_WORKER, 1)

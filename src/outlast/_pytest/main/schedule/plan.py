@@ -28,12 +28,13 @@ class Plan:
 
 
 def count_workers(settings: Settings, tests: int, devices: DeviceSet) -> int:
+    usable = int(min(tests, devices.most_slots))
     if settings.jobs:
-        return max(min(settings.jobs, tests), 1)
+        return max(min(settings.jobs, usable), 1)
     # At worst a worker ends up with its own copy of all that collection built.
     each = max(psutil.Process().memory_info().rss, _LEAST_WORKER_MEMORY)
     memory = settings.resources.get("memory", machine.memory().available)
-    most = min(machine.usable_cpus(), memory // each, devices.most_workers, tests, settings.limits.most_jobs)
+    most = min(machine.usable_cpus(), memory // each, devices.most_workers, usable, settings.limits.most_jobs)
     return int(max(most, 1))
 
 

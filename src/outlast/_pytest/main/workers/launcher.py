@@ -77,7 +77,7 @@ class Launcher:
             | {xdist.WORKER: name, xdist.WORKER_COUNT: str(node.workerinput["workercount"])}
         )
         if devices := self._settings.devices:
-            environment[devices.variable] = devices.names[slot % len(devices.names)]
+            environment |= devices.environment(slot)
         temp = str(self._temp / (name if first else f"{name}-{self._number}")) if self._temp else None
         identity = (temp, environment, node.workerinput)
         return WorkerSpec(
