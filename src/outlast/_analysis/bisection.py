@@ -38,12 +38,12 @@ class Graph(Protocol):
 
 class Test(Protocol):
     async def check_ends(self, good: str, bad: str) -> None:
-        """Raises `Inconclusive` unless they are what they are said to be."""
+        """Raise `Inconclusive` unless the ends are what they are said to be."""
 
     async def judge(self, commit: str) -> Quality: ...
 
     async def confirm(self, commit: str, parent: str) -> Confirmation:
-        """After one that does not hold, `judge` wants more evidence."""
+        """Test the answer against its parent. If it does not hold, `judge` wants more evidence from then on."""
 
 
 class Answer(NamedTuple):

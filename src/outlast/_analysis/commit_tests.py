@@ -22,7 +22,7 @@ _LEAST_SHARE = 1 / 3  # of the change between the ends, which one commit must ma
 
 class RunFailed(Exception):
     def __init__(self, commit: str, why: str, conclusive: bool) -> None:
-        """It is `conclusive` if the commit's own run failed, unlike a build."""
+        """A failure is `conclusive` if the commit's own run failed, unlike a build."""
         super().__init__(why)
         self.commit = commit
         self.conclusive = conclusive
@@ -47,7 +47,7 @@ class PassTest:
 
     async def check_ends(self, good: str, bad: str) -> None:
         if (quality := await self.judge(bad)) is not Quality.BAD:
-            hint = "; if it fails only sometimes, raise --repeats" * (quality is Quality.GOOD)
+            hint = "; if it fails only sometimes, raise --repeats" if quality is Quality.GOOD else ""
             if any(self._seen[bad]):
                 hint = "; only some of its values are out of bounds, so try --metric"
             raise Inconclusive(f"the ends do not check out: the bad one is {quality}{hint}")
@@ -171,8 +171,9 @@ class MetricTest:
         words = f"against its parent it is {self._describe(found)}, over {len(new)} runs of each"
         share = (found.ratio - 1) / self._change if self._relative else self._share(median(old), median(new))
         if found.differs and share >= _LEAST_SHARE:
-            most = f"; that is {share:.0%} of the change between the ends" * (share < 1 - _LEAST_SHARE)
-            return Confirmation(True, words + most)
+            if share < 1 - _LEAST_SHARE:
+                words += f"; that is {share:.0%} of the change between the ends"
+            return Confirmation(True, words)
         self._lead *= 2
         return Confirmation(False, f"{words}; the change may be spread over several commits")
 
@@ -182,7 +183,7 @@ class MetricTest:
     async def _compare(
         self, first: str, second: str, least: float
     ) -> tuple[Estimate, list[float], list[float]]:
-        """Until they surely differ by `least`, or surely do not."""
+        """Run two commits in turns until they surely differ by `least`, or surely do not."""
         old: list[float] = []
         new: list[float] = []
         for size in _LOOKS:

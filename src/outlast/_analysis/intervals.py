@@ -38,7 +38,7 @@ class Estimate(NamedTuple):
         return self.low > 1 or self.high < 1
 
     def moved(self, threshold: float) -> bool:
-        """Surely different, and by an amount that matters."""
+        """Whether the samples surely differ, and by an amount that matters."""
         return self.differs and abs(self.ratio - 1) >= threshold
 
     def verdict(self, better: str | None, threshold: float) -> Verdict:
@@ -66,7 +66,7 @@ def is_precise(samples: Sequence[float], precision: float) -> bool:
 
 
 def estimate(old: Sequence[float], new: Sequence[float], risk: float) -> Estimate:
-    """The interval misses the true ratio with a chance of at most `risk`."""
+    """The ratio of the new samples to the old, in an interval that misses it with a chance of at most `risk`."""
     if min(min(old), min(new)) > 0:
 
         def step() -> float:
@@ -84,7 +84,7 @@ def estimate(old: Sequence[float], new: Sequence[float], risk: float) -> Estimat
 def _shift(
     old: list[float], new: list[float], risk: float, step: Callable[[], float]
 ) -> tuple[float, float, float]:
-    """Of sorted samples: Hodges and Lehmann's estimate, the median difference of all pairs, and its interval."""
+    """Hodges and Lehmann's estimate from sorted samples, the median difference of all pairs, and its interval."""
     pairs = len(old) * len(new)
     enough = min(len(old), len(new)) >= FEWEST
     margin = rank_margin(len(old), len(new), risk) if enough else None
@@ -104,7 +104,7 @@ def _shift(
 
 
 def _welch(old: list[float], new: list[float], risk: float, step: float) -> tuple[float, float]:
-    """Samples that were rounded to `step` may look steadier than what they measure."""
+    """Welch's interval, which allows for samples that look steady only because they were rounded to `step`."""
     means, errors = [], []
     for side in (old, new):
         means.append(mean := statistics.fmean(side))
@@ -124,7 +124,7 @@ def _rounding(samples: Sequence[float]) -> float:
 
 
 def _nth_difference(old: list[float], new: list[float], place: int) -> float:
-    """Without listing the pairs, of which there may be billions."""
+    """The difference at this place in their order, found without listing the pairs, which may be billions."""
     low, high = new[0] - old[-1], new[-1] - old[0]
     for _ in range(50):
         middle = (low + high) / 2

@@ -13,14 +13,14 @@ class SweepBegan(Struct):
 
 
 class CellEnded(Struct):
-    """It has passed, or has been set aside for the rest of the sweep."""
+    """A cell has passed, or has been set aside for the rest of the sweep."""
 
     cell: Cell
     fingerprint: str
 
 
 class CellConcluded(Struct):
-    """It has failed if its state has a reason, and otherwise passed. No retry is to come."""
+    """A cell has failed if its state has a reason, and otherwise passed. No retry is to come."""
 
     cell: Cell
     state: CellState
@@ -49,7 +49,7 @@ class AttemptQueued(Struct):
 
 
 class AttemptEnded(Struct):
-    """With a result or, in a stop, without."""
+    """An attempt has ended, with a result or, in a stop, without one."""
 
     attempt: Attempt
 

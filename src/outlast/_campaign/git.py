@@ -39,7 +39,7 @@ def followed_ref(repository: Repository) -> str:
 
 
 def tip_ref(repository: Repository) -> str:
-    """In the clone: the branch as it was last fetched."""
+    """The ref in outlast's clone that holds the branch as it was last fetched."""
     return f"refs/outlast/tip-{digest(followed_ref(repository))[:8]}"
 
 

@@ -22,7 +22,7 @@ class Cap(NamedTuple):
 
 
 def lines(log: str, on_cut: Callable[[], object] | None) -> Iterator[list[str]]:
-    """In batches, so that patterns loop over them in C. An endless line comes in overlapping pieces.
+    """A log's lines in batches, so that patterns loop over them in C. An endless line comes in overlapping parts.
 
     The line that marks a cut is left out, and told to `on_cut`, if that is given.
     """
@@ -31,7 +31,7 @@ def lines(log: str, on_cut: Callable[[], object] | None) -> Iterator[list[str]]:
 
 
 def cut(log: str, size: int, first: Sequence[str] = (), last: Sequence[str] = ()) -> None:
-    """Only whole lines go, since part of one might match what the whole does not."""
+    """Cut a log down to `size`. Only whole lines go, since part of one might match what the whole does not."""
     with open(log, "rb") as file:
         end = file.seek(0, os.SEEK_END)
         head = _line_start(file, size // 2) or 0
@@ -43,10 +43,10 @@ def cut(log: str, size: int, first: Sequence[str] = (), last: Sequence[str] = ()
             middle = _read(file, head, tail)
         if end <= size or tail <= head:
             return
-        kept = _deciding(_split(middle), first, last)
+        kept = _deciding(_split(middle, on_cut=lambda: None), first, last) if first or last else []
         with open(partial := f"{log}-partial", "wb") as short:
             short.writelines(_read(file, 0, head))
-            short.writelines(f"{line}\n".encode() for line in [CUT, *kept, *[CUT] * bool(kept)])
+            short.writelines(f"{line}\n".encode() for line in ([CUT, *kept, CUT] if kept else [CUT]))
             short.writelines(_read(file, tail, end))
     os.replace(partial, log)
 
@@ -54,7 +54,7 @@ def cut(log: str, size: int, first: Sequence[str] = (), last: Sequence[str] = ()
 def _deciding(batches: Iterable[list[str]], first: Sequence[str], last: Sequence[str]) -> list[str]:
     unmet, wanted = list(map(re.compile, first)), list(map(re.compile, last))
     found: dict[tuple[bool, re.Pattern[str]], tuple[int, int, str]] = {}
-    for number, batch in enumerate(batches if first or last else ()):
+    for number, batch in enumerate(batches):
         for pattern in list(unmet):
             if (line := next(filter(pattern.search, batch), None)) is not None:
                 found[True, pattern] = number, batch.index(line), line
@@ -66,7 +66,7 @@ def _deciding(batches: Iterable[list[str]], first: Sequence[str], last: Sequence
 
 
 def _line_start(file: BinaryIO, place: int) -> int | None:
-    """Of the line that holds this place, unless that is endless."""
+    """Where the line that holds this place starts, or None if that line is endless."""
     start = file.seek(max(0, place - _LONGEST_LINE))
     before = file.read(max(0, place - start))
     # A carriage return ends a line too, unless a line feed may follow.
@@ -79,7 +79,7 @@ def _read(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
         yield os.pread(file.fileno(), min(_CHUNK, end - place), place)
 
 
-def _split(chunks: Iterable[bytes], on_cut: Callable[[], object] | None = bool) -> Iterator[list[str]]:
+def _split(chunks: Iterable[bytes], on_cut: Callable[[], object] | None) -> Iterator[list[str]]:
     decode = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8")("replace"), True).decode
     rest = ""
     for chunk in chunks:

@@ -21,7 +21,7 @@ _LEGEND = (
 
 
 def text(table: Table) -> Iterator[tuple[str, str]]:
-    """Each line, and the style of its first word."""
+    """The table's lines for a terminal, each with the style of its first word."""
     rows = [_HEADINGS, *map(fields, table.comparisons)]
     widths = [min(_WIDEST, max(map(len, column))) for column in zip(*rows, strict=True)]
     for row in rows:
@@ -34,7 +34,7 @@ def text(table: Table) -> Iterator[tuple[str, str]]:
 
 
 def markdown(table: Table, title: str) -> Iterator[str]:
-    """What has changed comes first, and the rest is folded away."""
+    """The table as Markdown, in which what has changed comes first and the rest is folded away."""
     yield f"### Benchmarks: {code(title)}\n\n**{tally(table)}**\n"
     for note in notes(table):
         yield f"> Warning: {code(note)}\n"
@@ -64,11 +64,9 @@ def markdown(table: Table, title: str) -> Iterator[str]:
 
 
 def notes(table: Table) -> list[str]:
-    """Why the table may mislead."""
-    more = [f"{len(table.missing) - _MOST_NOTES:,} more cells lack repeats"] * (
-        len(table.missing) > _MOST_NOTES
-    )
-    return [*table.warnings, *table.missing[:_MOST_NOTES], *more]
+    """Warnings of why the table may mislead."""
+    shown, more = [*table.warnings, *table.missing[:_MOST_NOTES]], len(table.missing) - _MOST_NOTES
+    return [*shown, f"{more:,} more cells lack repeats"] if more > 0 else shown
 
 
 def tally(table: Table) -> str:
@@ -98,7 +96,7 @@ def _ratio(ratio: float | None) -> str:
 
 
 def code(words: str) -> str:
-    """In a code span, users' text is no markup and mentions nobody."""
+    """Users' text as a code span, in which it is no markup and mentions nobody."""
     words = printable(words)[:500]
     fence = "`" * (1 + max(map(len, re.findall("`+", words)), default=0))
     return f"{fence} {words} {fence}" if len(fence) > 1 or not words else f"`{words}`"

@@ -28,7 +28,7 @@ class TaskSet(set[asyncio.Task[Any]]):
         task.add_done_callback(self.discard)
 
     async def drain(self) -> None:
-        """Also waits for those that are added meanwhile."""
+        """Wait for every task, also for those that are added meanwhile."""
         while self:
             await asyncio.wait(self)
 

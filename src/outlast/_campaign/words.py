@@ -17,10 +17,16 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def printable(text: str) -> str:
-    """Users' text, kept from starting a new line or steering the terminal."""
+    """Users' text with escapes that keep it from starting a new line or steering the terminal."""
     if text.isprintable():
         return text
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], _COLOURS.sub("", text))
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    """The first few names, and how many more there are."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def number(value: float) -> str:
@@ -38,12 +44,12 @@ def spread(samples: Sequence[float]) -> float | None:
 
 
 def measure(value: float, unit: str, cv: float | None = None, samples: int = 0) -> str:
-    spread = "" if cv is None else f" ±{cv:.0%}"
-    return f"{number(value)}{f' {unit}' * bool(unit)}{spread}{f' (n={samples})' * (samples > 1)}"
+    parts = [number(value), unit, "" if cv is None else f"±{cv:.0%}", f"(n={samples})" if samples > 1 else ""]
+    return " ".join(filter(None, parts))
 
 
 def change(ratio: float, metric: Metric) -> str:
-    """Such as `20% slower`."""
+    """A ratio in words, such as `20% slower`."""
     higher = ratio > 1
     if metric.direction is None:
         word = "higher" if higher else "lower"
@@ -60,11 +66,10 @@ def change(ratio: float, metric: Metric) -> str:
 def failed_tests(cases: Sequence[TestCase]) -> str | None:
     if not (failed := [case for case in cases if case.outcome == "failed"]):
         return None
-    names = ", ".join(f"{case.title:.100}" for case in failed[:_MOST_NAMED])
+    names = some_of([f"{case.title:.100}" for case in failed], _MOST_NAMED)
     if len(failed) == 1 and failed[0].message:
         names += f" ({' '.join(failed[0].message.split()):.200})"
-    more = f" and {len(failed) - _MOST_NAMED:,} more" * (len(failed) > _MOST_NAMED)
-    return f"{len(failed):,} of {counted(len(cases), 'test')} failed: {names}{more}"
+    return f"{len(failed):,} of {counted(len(cases), 'test')} failed: {names}"
 
 
 def tally_tests(cases: Sequence[TestCase]) -> str:

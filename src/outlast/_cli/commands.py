@@ -34,7 +34,7 @@ _state = click.option(
 
 
 def _set_site(_: click.Context, __: click.Parameter, path: Path | None) -> None:
-    """Through the variable, which the report that `soak --html` starts then inherits too."""
+    """Put --site into the environment, so that the report which `soak --html` starts inherits it."""
     if path := path or (Path(named) if (named := os.environ.get("OUTLAST_SITE")) else None):
         os.environ["OUTLAST_SITE"] = str(path.absolute())
 
@@ -133,7 +133,7 @@ def init(file: Path) -> None:
     """
     from outlast._campaign.commands.init import init
 
-    print(f"Wrote {init(file)}. Next: outlast run{f' {file}' * (file != _DEFAULT_FILE)}")
+    print(f"Wrote {init(file)}. Next: outlast run{'' if file == _DEFAULT_FILE else f' {file}'}")
 
 
 @outlast.command(epilog=_FILE_HELP)
@@ -153,10 +153,9 @@ def run(file: Path, state: Path | None, dry_run: bool, **options: Any) -> int:
 
     Exits 0 if every cell has passed, 75 if another sweep would try some more, and 1 if it would not.
     """
-    from outlast._campaign.commands.run import Options, Run
+    from outlast._campaign.commands import run
 
-    sweeps = Run(_load(file, state), Options(**options), _console())
-    return sweeps.dry_run() if dry_run else sweeps.run()
+    return (run.dry_run if dry_run else run.run)(_load(file, state), run.Options(**options), _console())
 
 
 @outlast.command(epilog=_FILE_HELP)
@@ -233,7 +232,7 @@ def soak(file: Path, state: Path | None, for_: str | None, html: Path | None, **
 
     Exits 0 if all that it ran passed, and otherwise 1.
     """
-    from outlast._campaign.commands.soak.turns import Options, soak
+    from outlast._campaign.commands.soak.main import Options, soak
 
     seconds = None if for_ is None else _duration("--duration", for_)
     campaign = _load(file, state)
@@ -265,7 +264,8 @@ def bisect(cell: str, file: Path, state: Path | None, **options: Any) -> int:
 
     CELL is its id, such as 'bench[threads=2]'.
     """
-    from outlast._campaign.commands.bisect import Options, bisect
+    from outlast._campaign.commands.bisect import bisect
+    from outlast._campaign.commands.requests import Options
 
     return bisect(_load(file, state), _console(), cell, Options(**options))
 

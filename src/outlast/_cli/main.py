@@ -75,7 +75,7 @@ def _explain(error: Exception) -> int:
         moved = error.sqlite_errorname == "SQLITE_READONLY_DBMOVED"
         _complain(f"cannot use the ledger: {'it has been moved or deleted' if moved else error}")
     elif isinstance(error, OSError):
-        _complain(f"cannot go on: {error.strerror or error}{f': {error.filename}' * bool(error.filename)}")
+        _complain(f"cannot go on: {error.strerror or error}{f': {error.filename}' if error.filename else ''}")
     else:
         _complain(f"a fault of its own:\n{''.join(traceback.format_exception(error))}")
     return Exit.CANNOT_GO_ON

@@ -104,6 +104,43 @@ def test_a_broken_build_blocks_its_dependants_for_that_commit_only(project, upst
     assert set(project.states().values()) == {"passed"}
 
 
+NEEDED_TEST = """
+    jobs.hello = { build = 'echo build >> ran', run = 'echo hello >> ran; test ! -e broken' }
+    jobs.lib = { needs = ["hello"], build = 'echo lib >> ran' }
+    jobs.big = { needs = ["lib"], matrix.n = [1, 2], run = 'echo big >> ran' }
+"""
+
+
+def test_a_needed_test_runs_once_a_round_on_its_old_build_and_its_failure_blocks(project):
+    project.campaign(NEEDED_TEST, slots=1)
+    soak(project, 0, "--rounds", "2")
+    for _ in range(2):
+        soak(project, 0, "--cells", "1")
+    assert " ".join(project.lines("ran")) == "build hello lib big big hello big big hello big big"
+    broken = project.write("broken")
+    assert "2 turns: 2 blocked" in soak(project, 1, "--rounds", "1")
+    assert project.states()["hello"] == "failed"
+    broken.unlink()
+    soak(project, 0, "--rounds", "1")
+    assert set(project.states().values()) == {"passed"}
+
+
+def test_a_needed_test_is_not_run_again_under_a_turn_that_uses_its_folder(project):
+    project.campaign(
+        f"""
+        jobs.data.run = 'echo data >> ran; mkdir "$OUTLAST_STAGE/new"'
+        jobs.slow = {{ needs = ["data"], run = '{HOLD}; test -d "$OUTLAST_STAGE_DATA/new"; echo slow >> ran' }}
+        jobs.fast = {{ needs = ["data"], run = 'echo fast >> ran' }}
+        """,
+        slots=2,
+    )
+    daemon = project.start_outlast("soak", "--rounds", "2")
+    project.await_output(daemon, "fast  round 1")
+    project.write("go")
+    assert project.finish(daemon).code == 0
+    assert project.lines("ran")[:4] == ["data", "fast", "slow", "data"]
+
+
 def test_tries_and_breakers_do_not_apply_and_status_shows_the_history(project, upstream):
     project.campaign(FOLLOWING + "max_tries = 1\n    breaker = { axis = 'plan', after = 1 }", slots=1)
     good = upstream.commit(quality="good")

@@ -69,7 +69,7 @@ def compare(campaign: Campaign, options: Options, console: Console) -> int:
 
 
 def _gate(table: comparisons.Table) -> Exit:
-    """A benchmark that crashed, or that moved nobody knows which way, must not pass for one that is no worse."""
+    """The exit code of --fail-on-worse. What crashed, or moved nobody knows which way, does not pass."""
     if any(row.verdict is Verdict.WORSE for row in table.comparisons):
         return Exit.FAILED
     for row in table.comparisons:

@@ -16,7 +16,7 @@ _WRITTEN_BY_BUILDS = ("target", "Testing", "Manifest.toml", "Cargo.lock", "compi
 
 
 def init(file: Path) -> str:
-    """Returns what it wrote, in words."""
+    """Write a starter campaign, and return a description of it."""
     folder = file.parent
     try:
         kind = next(

@@ -1,5 +1,6 @@
 """`outlast prune`: old logs, scratch folders and checkouts go; results never do."""
 
+import asyncio
 import contextlib
 import os
 import time
@@ -8,9 +9,9 @@ from pathlib import Path
 
 from outlast._campaign.commands.runner import execute
 from outlast._campaign.config.campaign import Campaign
-from outlast._campaign.engine.ledger import Ledger
+from outlast._campaign.config.inputs import Inputs, Snapshot
+from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.retire import scratch_folders
-from outlast._campaign.engine.trash import Trash
 from outlast._campaign.supervisor.removal import remove
 from outlast._campaign.ui.console import Console
 from outlast._ledger.campaign.reader import Reader
@@ -23,9 +24,7 @@ def prune(campaign: Campaign, keep: float, console: Console) -> int:
         return 0
     before = time.time() - keep
     try:
-        said = execute(
-            campaign, (), console, lambda ledger, _, trash, __: _prune(campaign, ledger, trash, before)
-        )
+        said = execute(campaign, (), Snapshot(Inputs(campaign), {}), console, lambda it: _prune(it, before))
     except Busy:
         with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
             old_attempts = _old_attempts(ledger, before)
@@ -41,7 +40,7 @@ def _old_attempts(ledger: Reader, before: float) -> set[str]:
 
 
 def _remove_logs(campaign: Campaign, attempts: set[str], discard: Callable[[str], None]) -> Iterator[int]:
-    """With result files. Yields how many logs went from each shelf."""
+    """Remove these attempts' logs and result files. Yields how many logs went from each folder of a thousand."""
     shelves = sorted(
         filter(Path.is_dir, campaign.folder.attempts.glob("*")), key=lambda each: each.name.zfill(20)
     )
@@ -49,21 +48,21 @@ def _remove_logs(campaign: Campaign, attempts: set[str], discard: Callable[[str]
         old = [entry for entry in shelf.iterdir() if entry.name.partition(".")[0] in attempts]
         for entry in old:
             with contextlib.suppress(FileNotFoundError):  # a runner removes temporary folders too
-                discard(str(entry)) if entry.is_dir() else entry.unlink()
+                (discard if entry.is_dir() else os.unlink)(str(entry))
         if shelf != shelves[-1]:  # which a runner may be about to use
             with contextlib.suppress(OSError):
                 shelf.rmdir()
         yield sum(entry.name.partition(".")[2] == "log" for entry in old)
 
 
-async def _prune(campaign: Campaign, ledger: Ledger, trash: Trash, before: float) -> str:
-    folder = campaign.folder
+async def _prune(engine: Engine, before: float) -> str:
+    campaign, folder, ledger, trash = engine.campaign, engine.campaign.folder, engine.ledger, engine.trash
     queued = ledger.open_attempts()  # a dead runner's Slurm jobs, which may use any folder of their revision
     in_use = {attempt.revision for attempt in queued}
     old_attempts, logs = _old_attempts(ledger, before), 0
     for count in _remove_logs(campaign, old_attempts, trash.discard):
         logs += count
-        await ledger.committed()  # lets a signal in
+        await asyncio.sleep(0)  # lets a signal in
     # A state that says its folder is there is not trusted without a look, so none needs changing.
     stages = [
         path

@@ -23,17 +23,23 @@ POLL = 0.25  # seconds
 _PATIENCE = 60.0  # for a soak to take a request
 
 
+class Options(Struct, frozen=True):
+    """The options of `outlast bisect`."""
+
+    good: str | None = None
+    bad: str | None = None
+    repeats: int | None = None
+    metric: str | None = None
+
+
 class Request(Struct):
     cell: str
     fingerprint: str
-    good: str | None
-    bad: str | None
-    repeats: int | None
-    metric: str | None
+    options: Options
 
 
 def take(campaign: Campaign) -> Iterator[tuple[Request, Path]]:
-    """For the soak. Each comes with the place for its answer."""
+    """Remove and yield the waiting requests, each with the path for its answer."""
     for path in sorted(campaign.folder.requests.glob("*.request")):
         with contextlib.suppress(FileNotFoundError, DecodeError):  # it was withdrawn, or is no request
             content = path.read_bytes()
@@ -42,13 +48,13 @@ def take(campaign: Campaign) -> Iterator[tuple[Request, Path]]:
 
 
 def post(path: Path, content: Request | int | str) -> None:
-    """An answer is the bisection's id, or why there is none."""
+    """Write a request or an answer, whole or not at all. An answer is the bisection's id, or why there is none."""
     (partial := path.with_suffix(".partial")).write_bytes(json.encode(content))
     partial.replace(path)
 
 
 def ask(campaign: Campaign, request: Request, console: Console, busy: Busy) -> Bisection | None:
-    """Returns the finished bisection, or None if the soak has gone. Raises `busy` if the writer is no soak."""
+    """Have the soak bisect, and wait. Returns None if the soak has gone, and raises `busy` if the writer is none."""
     with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
         if (number := _hand_over(campaign, ledger, request, busy)) is None:
             return None

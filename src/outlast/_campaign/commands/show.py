@@ -75,7 +75,7 @@ def _line(status: CellStatus) -> str:
 
 
 def _tests(cases: Sequence[TestCase]) -> Iterator[str]:
-    """The reason has said all there is of a single one."""
+    """Lines about a run's tests. A single test gets none, since the cell's reason has said it all."""
     if len(cases) > 1:
         yield tally_tests(cases)
         failed = [case for case in cases if case.outcome == "failed"]

@@ -13,7 +13,6 @@ from outlast._campaign.config import rules
 from outlast._campaign.config.cells import Cell, expand, expand_listed, join
 from outlast._campaign.config.folder import DEFAULT_NAME, StateFolder
 from outlast._campaign.config.listers import add_listers, is_lister, listed_job
-from outlast._campaign.config.needs import pick
 from outlast._campaign.config.parse import Mistake, nearest, read_site, read_spec
 from outlast._campaign.config.spec import Job, Partition, variable_suffix
 from outlast._ledger.campaign.reader import Reader
@@ -51,6 +50,7 @@ class Campaign:
         except Mistake as mistake:
             raise self.bad_input(mistake) from None
         self.partitions = {"local": Partition()} | self.spec.partitions | _site_partitions()
+        self._depths = {name: depth for depth, name in enumerate(self._order)}
         self.needed_jobs = {need.job for job in self.spec.jobs.values() for need in job.needed}
         listings: dict[str, Listing] = {}
         if any(map(is_lister, self._order)):
@@ -59,7 +59,7 @@ class Campaign:
         self.expand(listings)
 
     def expand(self, listings: Mapping[str, Listing]) -> None:
-        """Make the cells, anew: whatever holds the old ones, or their fingerprints, is out of date."""
+        """Make the cells from these listings. Whatever holds the old ones, or their fingerprints, is out of date."""
         self._values: dict[Cell, str] = {}  # by lister; empty if it has never listed
         by_job: dict[str, list[Cell]] = {}
         try:
@@ -106,7 +106,7 @@ class Campaign:
         return self.partitions[partition].scheduler == "local"
 
     def follows(self, revision: str) -> bool:
-        """Whether it has a commit for the source and for each companion of today's file, and no other."""
+        """Whether the revision has a commit for the source and for each companion of today's file, and no other."""
         source = self.spec.source
         return commits_of(revision).keys() == ({"", *source.companions} if source else set())
 
@@ -139,8 +139,13 @@ class Campaign:
         """These cells and all that they need, each after its needs."""
         if len(cells) == len(self.cells):
             return self.needs_first
-        chosen = set(cells)
-        return pick(self.needs_first, lambda cell, needed: needed or cell in chosen)
+        found, seen = list(cells), set()
+        for cell in found:  # it grows meanwhile
+            for group in cell.needs:
+                if group not in seen:
+                    seen.add(group)
+                    found += group.cells
+        return sorted(set(found), key=lambda cell: (self._depths[cell.job], cell.index))
 
     def connected(self, jobs: Iterable[str]) -> set[str]:
         """These jobs, and all that `needs` joins to them in either direction."""

@@ -70,7 +70,7 @@ def expand(name: str, job: Job) -> list[Cell]:
 
 
 def expand_listed(name: str, job: Job, values: Mapping[Cell, Sequence[str]]) -> list[Cell]:
-    """`values` is by lister. There may be no cells yet."""
+    """The cells of a job whose listed axis has these values, by lister. There may be none yet."""
     (listed,) = job.listed_axes
     cells: dict[str, Cell] = {}
     for lister, own in values.items():

@@ -39,7 +39,7 @@ class Fingerprints:
         self._judgings = {name: _judging(job) for name, job in campaign.spec.jobs.items()}
         self._what_runs: dict[str, dict[str, str]] = defaultdict(dict)  # by job, then by definition
         self._first = _first_definitions(ledger)
-        self.first_in_use: list[FirstDefinition] = []
+        self.to_save: list[FirstDefinition] = []  # rows that a runner is to write
         self._cells = [""] * len(campaign.cells)
         groups: dict[Group, str] = {}
         for cell in campaign.needs_first:
@@ -50,23 +50,19 @@ class Fingerprints:
             self._cells[cell.index] = digest(cell.id, self._runs(cell), *needs)
 
     def of(self, cell: Cell, revision: str, trial: bool = False) -> str:
-        """A bisection's trials are apart from all other cells, so that they change no state."""
+        """The cell's fingerprint at a revision. A bisection's trials have their own, so that they change no state."""
         own = self._cells[cell.index]
-        return digest(own, revision, "trial" * trial) if revision else own
+        return digest(own, revision, "trial" if trial else "") if revision else own
 
     def is_current(self, cell: Cell, attempt: Attempt) -> bool:
-        """Whether it ran what the cell and its needs run today, at whatever commit."""
+        """Whether the attempt ran what the cell and its needs run today, at whatever commit."""
         if bool(attempt.revision) != bool(self._campaign.spec.source):
             return False
         return attempt.fingerprint == self.of(cell, attempt.revision, bool(attempt.trial))
 
     def judging(self, cell: Cell) -> str:
-        """The digest of the keys that judge its runs. Empty if it has none."""
+        """The digest of the keys that judge the cell's runs. Empty if it has none."""
         return self._judgings[cell.job]
-
-    def judges_as_first(self, cell: Cell) -> bool:
-        """Whether format 1 would have given it this fingerprint, and so judged by today's keys."""
-        return self._runs(cell) == self.definition(cell)[0]
 
     def definition(self, cell: Cell) -> tuple[str, str]:
         """The digest and the JSON of the keys that can change the cell's result."""
@@ -77,7 +73,7 @@ class Fingerprints:
         return self._definitions[key]
 
     def _runs(self, cell: Cell) -> str:
-        """The digest of what runs. Where format 1 ran the same, its digest stays in use, and so do its results."""
+        """The digest of what runs, or of a `FirstDefinition` that ran the same, so that its results stay in use."""
         (whole, text), known = self.definition(cell), self._what_runs[cell.job]
         if whole not in known:
             known[whole] = _without_judging(json.loads(text))
@@ -86,7 +82,7 @@ class Fingerprints:
                 known[whole] = row.definition
                 if row.used < (latest := max(each.used for each in rows)):
                     row.used = latest + 1  # so that the next edit to a bound stays with these results
-                    self.first_in_use.append(row)
+                    self.to_save.append(row)
         return known[whole]
 
     def _describe(self, cell: Cell) -> dict[str, Any]:
@@ -137,7 +133,7 @@ class Scope(Struct, frozen=True):
 
     @property
     def uses_tries(self) -> bool:
-        """Neither `soak` nor `bisect` gives up on a cell."""
+        """Whether failures use up tries. Neither `soak` nor `bisect` gives up on a cell."""
         return not self.trial and self.round is None
 
     def fingerprint(self, cell: Cell) -> str:
@@ -145,7 +141,7 @@ class Scope(Struct, frozen=True):
 
 
 def judging_keys(job: Job) -> dict[str, Any]:
-    """As they are in a definition."""
+    """The keys that judge the job's runs, as they are written in a definition."""
     metrics = {name: _describe_metric(metric) for name, metric in job.metrics.items()}
     return {"expect": sorted(listed(job.expect)), "reject": sorted(listed(job.reject)), "metrics": metrics}
 
@@ -153,7 +149,7 @@ def judging_keys(job: Job) -> dict[str, Any]:
 def _describe_metric(metric: Metric) -> dict[str, Any]:
     keys = asdict(metric)
     del keys["better"], keys["threshold"]  # they fail no run
-    later = {"file": None, "key": None, "benchmark": None, "judge": "each"}  # than format 1
+    later = {"file": None, "key": None, "benchmark": None, "judge": "each"}  # left out at these defaults
     return {key: value for key, value in keys.items() if key not in later or value != later[key]}
 
 
@@ -170,7 +166,7 @@ def _without_judging(keys: Mapping[str, Any]) -> str:
 
 
 def _first_definitions(ledger: Reader) -> dict[tuple[str, str], list[FirstDefinition]]:
-    """By job, and by the digest of what runs."""
+    """The ledger's first definitions, by job and by the digest of what runs."""
     found = defaultdict(list)
     if rows := ledger.first_definitions():
         definitions = ledger.definitions()
@@ -180,5 +176,5 @@ def _first_definitions(ledger: Reader) -> dict[tuple[str, str], list[FirstDefini
 
 
 def _without_empty(keys: Mapping[str, Any]) -> dict[str, Any]:
-    """So that a key added in a later release changes the digests of only those who use it."""
+    """Drop empty values, so that a key added in a later release changes the digests of only those who use it."""
     return {key: value for key, value in keys.items() if value}

@@ -58,7 +58,7 @@ class StateFolder:
         return f"{self._root}/stages/{job}-{fingerprint}"
 
     def checkout(self, repository: str, commit: str) -> Path:
-        """`repository` is a companion's name, or empty for the source itself."""
+        """Where a commit is checked out. `repository` is a companion's name, or empty for the source itself."""
         return self.checkouts / (f"{repository}-{commit}" if repository else commit)
 
     def checkouts_of(self, *revisions: str) -> set[Path]:

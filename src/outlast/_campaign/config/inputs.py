@@ -41,11 +41,11 @@ class Inputs:
                 self._known = msgspec.json.decode(saved, type=dict[str, tuple[Signature, str]])
 
     def read(self, *, most: float = math.inf, strict: bool = True) -> "Snapshot":
-        """Blocks. Jobs that would take the reading past `most` bytes are left unread."""
+        """Read every job's inputs, which may take long. Jobs that would take it past `most` bytes are left unread."""
         return Snapshot(self, self.digests(self.jobs, most, strict))
 
     def digests(self, jobs: Iterable[str], most: float = math.inf, strict: bool = False) -> Digests:
-        """Unless `strict`, a file that has gone or cannot be read is merely left out."""
+        """The digests of these jobs' files. Unless `strict`, a file that cannot be read is no error."""
         matches, digest = functools.cache(self._matches), functools.cache(self._digest)
         digests: Digests = {}
         for job in jobs:
@@ -69,7 +69,7 @@ class Inputs:
         return digests
 
     def remember(self) -> None:
-        """Spare the next command the reading of large files."""
+        """Save the digests of large files, so that the next command need not read them."""
         known = self._known.copy()  # a thread may be adding to it
         if large := {path: each for path, each in known.items() if each[0][0] >= _WORTH_REMEMBERING}:
             with contextlib.suppress(OSError, UnicodeError):
@@ -82,7 +82,7 @@ class Inputs:
         home = self._campaign.home
         own = (f"{self._campaign.folder.root}/", f"{home / DEFAULT_NAME}/")
         if (home / pattern).exists():  # a name, whatever it looks like
-            pattern = glob.escape(pattern) + "/**" * (home / pattern).is_dir()
+            pattern = glob.escape(pattern) + ("/**" if (home / pattern).is_dir() else "")
         files = {}
         for found in glob.iglob(pattern, root_dir=home, recursive=True):
             path = os.path.join(home, found)

@@ -17,7 +17,7 @@ _LONGEST_LIST = 10_000_000  # bytes
 
 
 def add_listers(spec: Spec, order: Iterable[str]) -> list[str]:
-    """`order` has each job after its needs. Returns it with the listers."""
+    """Add the listers' jobs to `spec`. Returns `order`, which has each job after its needs, with those in it."""
     listers: dict[str, str] = {}  # by job
     after_listed: set[str] = set()
     ordered, made = [], {}
@@ -53,7 +53,7 @@ def listed_job(job: str) -> str:
 
 
 def read_values(path: str, most: int) -> list[str]:
-    """Raises `ValueError` for a list that cannot be used, with words that follow "the command"."""
+    """The values that a lister printed. A `ValueError` says why they are unusable, in words after "the command"."""
     try:
         with open(path, "rb") as file:  # noqa: PTH123
             content = file.read(_LONGEST_LIST + 1)
@@ -102,7 +102,7 @@ def _names(template: str, axis: str) -> bool:
 
 
 def _lister(job: Job, axis: str) -> Job:
-    """It has all of the job's setting that does not depend on the axis."""
+    """The job that lists an axis. It has all of the job's settings that do not depend on that axis."""
     env = {name: value for name, value in job.env.items() if not _names(value.text, axis)}
     lacking = [axis, *job.env.keys() - env.keys()]
 

@@ -1,13 +1,13 @@
-"""The one place that follows needs from cell to cell. All of it goes by `Group`, and so takes linear time."""
+"""Questions about the graph of needs. All of them go by `Group`, and so take linear time."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 
 from outlast._campaign.config.cells import Cell, Group
 
 
 def needed_by(cell: Cell) -> list[Cell]:
-    """Each once, though a job may be needed twice, with different `where`s."""
+    """The cells that this one needs, each once, though a job may be needed twice with different `where`s."""
     return list(dict.fromkeys(each for group in cell.needs for each in group.cells))
 
 
@@ -58,39 +58,3 @@ def memberships(cells: Iterable[Cell]) -> dict[Cell, list[Group]]:
         for member in group.cells:
             found[member].append(group)
     return found
-
-
-class Waiting:
-    """Holds cells back until those of their needs that are `to_do` have passed."""
-
-    def __init__(self, to_do: Iterable[Cell], groups_of: dict[Cell, list[Group]]) -> None:
-        self._groups_of = groups_of
-        self._members_left = Counter(group for cell in to_do for group in groups_of.get(cell, ()))
-        self._waiters: dict[Group, list[Cell]] = defaultdict(list)
-        self._groups_left: Counter[Cell] = Counter()
-
-    def hold(self, cell: Cell) -> bool:
-        """Returns whether it has to wait."""
-        for group in cell.needs:
-            if self._members_left[group]:
-                self._waiters[group].append(cell)
-                self._groups_left[cell] += 1
-        return cell in self._groups_left
-
-    def passed(self, cell: Cell) -> Iterator[Cell]:
-        """Yields the cells that are now ready."""
-        for group in self._groups_of.get(cell, ()):
-            self._members_left[group] -= 1
-            for waiter in () if self._members_left[group] else self._waiters.pop(group, ()):
-                if (left := self._groups_left.pop(waiter, 0)) > 1:
-                    self._groups_left[waiter] = left - 1
-                elif left:
-                    yield waiter
-
-    def failed(self, cell: Cell) -> list[Cell]:
-        """Returns the cells that now never will be."""
-        fallen = [cell]
-        for each in fallen:  # it grows meanwhile: a chain may be too deep for recursion
-            for group in self._groups_of.get(each, ()):
-                fallen += [other for other in self._waiters.pop(group, ()) if self._groups_left.pop(other, 0)]
-        return fallen[1:]

@@ -46,7 +46,7 @@ class Mistake(Exception):
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
-    """A clause to end a message with."""
+    """A clause for the end of a message, which suggests the known word that was meant, or lists them."""
     names = list(known)
     if close := difflib.get_close_matches(word[:200], names[:2000], n=1):
         return f"; did you mean `{close[0]}`?"
@@ -88,7 +88,7 @@ def _read(path: Path, kind: type[T], if_missing: str) -> T:
 
 
 def _quoted_line(content: bytes, message: str) -> str:
-    """With escapes for what the eye would miss, such as a no-break space pasted from a web page."""
+    """The line that a TOML error names, with escapes for what the eye would miss, such as a no-break space."""
     found = re.search(r"\(at line (\d+), column \d+\)$", message)
     line = content.decode("utf-8-sig").split("\n")[int(found[1]) - 1] if found else ""
     return f": {line.strip()[:200]!r}" if line else ""

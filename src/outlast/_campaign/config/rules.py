@@ -26,11 +26,12 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
 _TAKES_SCRIPT = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*")
+_ONLY_FOR_RUNS = "setup teardown check expect reject metrics ladder warmup results skip_exit interleave"
 _split = functools.cache(shlex.split)
 
 
 def check(spec: Spec) -> list[str]:
-    """Returns the jobs' names, each after those that it needs."""
+    """Raise the file's first `Mistake`, or else return the jobs' names, each after those that it needs."""
     _check_names("jobs", spec.jobs)
     if spec.source:
         _check_names("source.companions", spec.source.companions)
@@ -86,7 +87,7 @@ def _check_hosts(key: str, partition: Partition) -> None:
 
 
 def shell_words(job: Job) -> list[str]:
-    """What goes before the script. `bash -l` and `python3` get the flag that they lack."""
+    """The arguments that go before a script. `bash -l` and `python3` get the flag that they lack."""
     words = _split(job.shell) if isinstance(job.shell, str) else job.shell
     if not words or _TAKES_SCRIPT.fullmatch(words[-1]):
         return words
@@ -111,19 +112,7 @@ def _check_names(key: str, names: Iterable[str]) -> None:
 def _check_job(key: str, job: Job) -> None:
     if not job.build and not job.run:
         raise Mistake(key, "a job has `build`, `run` or both")
-    for name in (
-        "setup",
-        "teardown",
-        "check",
-        "expect",
-        "reject",
-        "metrics",
-        "ladder",
-        "warmup",
-        "results",
-        "skip_exit",
-        "interleave",
-    ):
+    for name in _ONLY_FOR_RUNS.split():
         if getattr(job, name) and not job.run:
             raise Mistake(f"{key}.{name}", "applies to `run`, which this job lacks")
     try:

@@ -39,11 +39,11 @@ class Number(float):
 
 
 class Duration(float):
-    """Seconds."""
+    """A length of time, in seconds."""
 
 
 class Amount(float):
-    """Of a resource: a count, or bytes."""
+    """An amount of a resource: a count, or bytes."""
 
 
 class Value:
@@ -97,7 +97,7 @@ class Partition(Table):
 
     @property
     def slots(self) -> int | None:
-        """None for as many as this machine has CPUs."""
+        """How many commands may run at once, or None for as many as this machine has CPUs."""
         return self.max_jobs or SCHEDULERS[self.scheduler].max_jobs or sum(self.host_slots.values()) or None
 
 
@@ -262,12 +262,12 @@ class Job(Table):
 
     @property
     def passes_wanted(self) -> int:
-        """At least."""
+        """The fewest passing attempts at its main stage that complete a cell."""
         return self.repeats if self.run else 1
 
     @property
     def axes(self) -> list[str]:
-        """Those of the matrix, and those that only `include` has."""
+        """The axes of the matrix, and those that only `include` has."""
         return list(dict.fromkeys([*self.matrix, *(axis for extra in self.include for axis in extra)]))
 
     @property
@@ -287,7 +287,7 @@ class Job(Table):
         return any(metric.bounded for metric in self.metrics.values())
 
     def metric(self, name: str) -> Metric | None:
-        """A file of several benchmarks gives `NAME:BENCHMARK` for each. A built-in one need not be declared."""
+        """The metric that gives values of this name, such as `NAME:BENCHMARK`. A built-in one need not be declared."""
         if name in self.metrics:
             return self.metrics[name]
         for own, metric in self.metrics.items():
@@ -300,7 +300,7 @@ class Job(Table):
 
     @property
     def envs(self) -> dict[str, Values]:
-        """Its own and its rungs', by key."""
+        """The job's `env` and each rung's, by their keys in the file."""
         return {"env": self.env} | {f"ladder[{n}].env": rung.env for n, rung in enumerate(self.ladder)}
 
     @property

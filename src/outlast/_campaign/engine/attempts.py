@@ -30,6 +30,7 @@ from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work, cap_of, command_for
 from outlast._campaign.events import AttemptEnded, AttemptQueued, AttemptStarted, Emit, Noted, Warned
 from outlast._campaign.parsers import output
+from outlast._campaign.state import cell_state
 from outlast._campaign.state.readings import Search, complete
 from outlast._campaign.words import failed_tests
 from outlast._ledger.campaign.rows import Attempt, Fault, Folder, Listing, Stage, TestCase, TestResults
@@ -44,7 +45,7 @@ _FULL = 16 * 1024  # free bytes
 
 
 class Slot(Protocol):
-    """The attempt's leave to run."""
+    """The place in a partition that an attempt holds while it runs."""
 
     def release(self) -> None: ...
 
@@ -53,9 +54,8 @@ class Slot(Protocol):
 
 @dataclass
 class Attempts:
-    """Makes the attempts of one sweep."""
+    """Opens attempts in the ledger, has back ends run them, and judges them."""
 
-    _sweep: int
     _campaign: Campaign
     _ledger: Ledger
     _tasks: Tasks
@@ -65,7 +65,7 @@ class Attempts:
     _commands: dict[asyncio.Task[None] | None, tuple[Backend, str, Attempt]] = field(default_factory=dict)
 
     async def make(self, work: Work, stage: Stage, rung: int, slot: Slot) -> Attempt:
-        """Returns the attempt with its outcome and metrics set. Saving that is the caller's job."""
+        """Make one attempt, and return it with its outcome and metrics set. Saving those is the caller's job."""
         cell, state = work.cell, work.state
         partition = {Stage.BUILD: cell.build_partition, Stage.RUN: cell.partition}.get(stage, "local")
         if stage is Stage.RUN and cell.spec.idle is not None and self._campaign.is_local(partition):
@@ -116,7 +116,7 @@ class Attempts:
         self._emit(Warned(f"cancelled job {attempt.job_id or token} of {attempt.cell}: {why}"))
 
     def interrupt(self, task: asyncio.Task[None]) -> None:
-        """A command is cancelled through its back end, which waits for it to be gone."""
+        """Stop a task. If it runs a command, the back end cancels that, and waits for it to be gone."""
         if task not in self._commands:
             task.cancel()
             return
@@ -136,7 +136,7 @@ class Attempts:
             fingerprint=state.fingerprint,
             definition=definition,
             revision=scope.revision,
-            sweep=self._sweep,
+            sweep=ledger.sweep.id,
             round=scope.round,
             trial=scope.trial,
             stage=stage.value,
@@ -146,7 +146,7 @@ class Attempts:
             started=time.time(),
             token=f"outlast-{uuid.uuid4().hex}" if _outlives_runner(self._backends.of(partition)) else None,
         )
-        state.folder = {Stage.BUILD: Folder.OPEN, Stage.RUN: Folder.READY}.get(stage, Folder.CLEANING)
+        cell_state.begin_stage(state, stage)
         if stage is Stage.CLEANUP:
             ledger.save(state)  # it may be of a revision that the cell has left behind
         else:
@@ -155,7 +155,7 @@ class Attempts:
         return attempt
 
     def _next_id(self) -> int:
-        """One that has no files: a ledger that was deleted, or restored from a backup, knows fewer attempts."""
+        """An attempt id that has no files yet. A ledger that was deleted or restored knows fewer attempts."""
         while os.path.exists(self._campaign.folder.output(number := self._ledger.next_id("attempts"))):
             pass
         return number
@@ -237,7 +237,7 @@ class Attempts:
                 reason = await self._check(work, attempt, slot)
             outcome = "failed" if reason else "passed"
         if job.inputs and attempt.stage != Stage.CLEANUP and outcome != "cancelled":
-            with _at_most_briefly(slot):
+            with _release_slot_if_slow(slot):
                 if change := await _input_change(work, attempt):
                     outcome, reason, fault = "cancelled", change, None
         if not self._tasks.stopping and (cap := cap_of(job)):
@@ -251,7 +251,7 @@ class Attempts:
 
     async def _cut_logs(self, attempt: Attempt, cap: logs.Cap, slot: Slot) -> None:
         for log in self._campaign.folder.logs(attempt.id):
-            with contextlib.suppress(FileNotFoundError), _at_most_briefly(slot):
+            with contextlib.suppress(FileNotFoundError), _release_slot_if_slow(slot):
                 if os.path.getsize(log) > cap.size:
                     await self._backends.supervisors.call(logs.cut, log, *cap)
 
@@ -262,7 +262,7 @@ class Attempts:
         from outlast._junit.reader import read_results  # its XML parser is of no use to most campaigns
 
         folder, globs = self._campaign.folder.output(attempt.id), listed(work.cell.spec.results)
-        with _at_most_briefly(slot):
+        with _release_slot_if_slow(slot):
             problem, found = await self._backends.supervisors.call(read_results, folder, globs)
         self._ledger.save(TestResults.pack(attempt.id, found))
         cases = [TestCase(*each) for each in found]
@@ -287,7 +287,7 @@ class Attempts:
         if any(search := Search.of(job)):
             paths = folder.log(attempt.id), folder.output(attempt.id)
             try:
-                with _at_most_briefly(slot):
+                with _release_slot_if_slow(slot):
                     reason, found = await self._backends.supervisors.call(output.read, *paths, *search)
             except FileNotFoundError:
                 reason = "its log has gone"
@@ -308,7 +308,7 @@ class Attempts:
         return said or f"check: {ending.reason}"
 
     def _refuse_full_disk(self) -> None:
-        """On a full disk a failure is not the cell's fault, and a pass may rest on half a log."""
+        """Raise if the disk is full: a failure is then not the cell's fault, and a pass may rest on half a log."""
         disk = os.statvfs(self._campaign.folder.root)
         free = disk.f_bavail if os.geteuid() else disk.f_bfree
         if disk.f_blocks and free * disk.f_frsize < _FULL:
@@ -334,8 +334,8 @@ def _outlives_runner(backend: Backend) -> bool:
 
 
 @contextlib.contextmanager
-def _at_most_briefly(slot: Slot) -> Iterator[None]:
-    """Quick judging keeps the slot, so that cells go in their order. Slow judging holds nobody up."""
+def _release_slot_if_slow(slot: Slot) -> Iterator[None]:
+    """Release the slot if the block takes long. Quick judging keeps it, so that cells go in their order."""
     too_slow = asyncio.get_running_loop().call_later(_QUICK_JUDGEMENT, slot.release)
     try:
         yield

@@ -15,7 +15,7 @@ class Interleaving:
         self._ready: list[Work] = []
 
     def arrive(self, work: Work) -> list[Work]:
-        """Returns those that may run now."""
+        """Note that a work is ready for its next run. Returns the works that may run now."""
         self._ready.append(work)
         return self._release()
 

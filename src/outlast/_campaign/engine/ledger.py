@@ -1,4 +1,8 @@
-"""The ledger as the campaign runner writes it: rows that change close together share a commit."""
+"""The ledger as the campaign runner writes it. This is where commits are made.
+
+Whoever changes a row only saves it, and queries see it at once. Rows that are saved close together share a commit.
+Whatever shows outside the runner, such as a command or a printed line, waits for that commit.
+"""
 
 import asyncio
 import sqlite3
@@ -11,10 +15,9 @@ import msgspec
 from outlast._campaign.backends.interface import Usage
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
-from outlast._campaign.config.fingerprints import Fingerprints, Scope, digest
-from outlast._campaign.config.inputs import Snapshot
+from outlast._campaign.config.fingerprints import Scope, digest
 from outlast._campaign.engine.work import Work
-from outlast._ledger.campaign.rows import Attempt, CellRow, Listing, Machine
+from outlast._ledger.campaign.rows import CellRow, Listing, Machine
 from outlast._ledger.campaign.writer import Row, Writer
 
 _LAZY_COMMIT = 0.02  # seconds that a result waits for the next start, to share its commit
@@ -29,12 +32,12 @@ class Ledger(Writer):
 
     def save(self, *rows: Row) -> None:
         super().save(*rows)
-        if self._commit_due is None:
+        if rows and self._commit_due is None:
             self._commit_due = asyncio.get_running_loop().call_later(_LAZY_COMMIT, self.commit)
 
     @cached_property
     def rows(self) -> dict[str, CellRow]:
-        """Like `cells`, with what has not been committed yet."""
+        """Every cell's row by its id, kept in memory."""
         return self.cells()
 
     def row(self, cell: Cell) -> CellRow:
@@ -46,7 +49,7 @@ class Ledger(Writer):
 
     @cached_property
     def lists(self) -> dict[str, Listing]:
-        """Like `listings`, with what has not been committed yet."""
+        """Every listing by its id, kept in memory."""
         return self.listings()
 
     def save_listing(self, listing: Listing) -> None:
@@ -54,7 +57,7 @@ class Ledger(Writer):
         self.save(listing)
 
     def holds_listing(self, campaign: Campaign, lister: Cell, scope: Scope) -> bool:
-        """Only a lister's last list is kept, which may be of another commit."""
+        """Whether the lister's last list, which is the only one kept, is from this scope."""
         listing = self.lists.get(campaign.listing_id(lister))
         return listing is not None and listing.fingerprint == scope.fingerprint(lister)
 
@@ -64,11 +67,6 @@ class Ledger(Writer):
             self.save(Machine(self._machines[fields], *fields))
         return self._machines[fields]
 
-    def fingerprints(self, campaign: Campaign, inputs: Snapshot) -> Fingerprints:
-        fingerprints = Fingerprints(campaign, inputs, self)
-        self.save(*fingerprints.first_in_use)
-        return fingerprints
-
     def note(self, work: Work) -> None:
         """Have `status` show the cell at this work's revision."""
         row, scope = self.row(work.cell), work.scope
@@ -77,14 +75,12 @@ class Ledger(Writer):
             self.save(row)
         self.save(work.state)
 
-    def open_attempts(self) -> list[Attempt]:
-        """A dead runner's jobs are among them, adopted or not, and still use their folders."""
-        self.commit()
-        return super().open_attempts()
-
     def after_commit(self, action: Callable[[], object]) -> None:
-        self._after_commit.append(action)
-        self.save()
+        """Do this once all that has been saved so far is committed, which may be now."""
+        if self._changed or self._after_commit:
+            self._after_commit.append(action)
+        else:
+            action()
 
     async def committed(self) -> None:
         """Commit, together with whatever else this turn of the loop has to commit."""

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 
-from outlast._campaign.backends.registry import Backends
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.engine.attempts import Attempts
@@ -34,7 +33,7 @@ _FIRST = -1  # the rank of checks and cleanups, which finish what has been begun
 _OWN_FILES = 32
 
 
-class _Sequel(Enum):
+class _AfterStep(Enum):
     """What becomes of a cell when its step is over."""
 
     GOES_ON = auto()
@@ -49,7 +48,7 @@ class _Step:
     work: Work
     stage: Stage
     adopted: Attempt | None = None
-    sequel: _Sequel = _Sequel.GOES_ON
+    after: _AfterStep = _AfterStep.GOES_ON
     then: Callable[[], None] | None = None  # after a cleanup
     check: "asyncio.Future[model.Lease[_Step]] | None" = None  # a check waits for its lease in its run's task
 
@@ -72,49 +71,43 @@ def _pools(campaign: Campaign) -> dict[str, model.Pool]:
     }
 
 
-@dataclass
 class Pipeline:
-    """Making one begins a sweep of its kind in the ledger."""
-
-    _kind: str
-    _campaign: Campaign
-    _ledger: Ledger
-    _tasks: Tasks
-    _trash: Trash
-    _backends: Backends
-    _emit: Emit
-
-    def __post_init__(self) -> None:
-        campaign, ledger, tasks, emit = self._campaign, self._ledger, self._tasks, self._emit
+    def __init__(
+        self, campaign: Campaign, ledger: Ledger, tasks: Tasks, trash: Trash, attempts: Attempts, emit: Emit
+    ) -> None:
+        self._campaign, self._ledger, self._tasks = campaign, ledger, tasks
+        self._trash, self._attempts, self._emit = trash, attempts, emit
         self.pools = _pools(campaign)
         self.retrying: set[_Unit] = set()  # those that wait for, or are in, a quiet retry
-        self._sweep = ledger.begin_sweep(self._kind, campaign.file.name)
-        self._attempts = Attempts(self._sweep, campaign, ledger, tasks, self._trash, self._backends, emit)
-        log = debug_log.logger("scheduler")
-        self._scheduler: Scheduler[_Step] = Scheduler(self.pools, log=log.debug if log else None)
+        self._scheduler: Scheduler[_Step] = Scheduler(self.pools)
         self._running = TaskSet()
         self._interleavings: dict[Work, Interleaving] = {}
         tasks.on_stop = self._stop
+
+    def reset(self) -> None:
+        """Begin a sweep, in which no breaker has tripped yet. Nothing may be running."""
+        log = debug_log.logger("scheduler")
+        self._scheduler = Scheduler(self.pools, log=log.debug if log else None)
         for name, pool in self.pools.items():
-            if pool.slots < (campaign.partitions[name].max_jobs or 0):
-                emit(Warned(f"the limit on open files (ulimit -n) leaves `{name}` {pool.slots} slots"))
+            if pool.slots < (self._campaign.partitions[name].max_jobs or 0):
+                self._emit(Warned(f"the limit on open files (ulimit -n) leaves `{name}` {pool.slots} slots"))
 
     def start(self, works: Iterable[Work]) -> None:
-        """Take each on from where its state says it is."""
+        """Queue the next stage of each work, as its state has it."""
         self._add([unit for work in works for unit in self._units(work, self._next_stage(work))])
 
     def interleave(self, works: Iterable[Work]) -> None:
-        """Before any of them starts. Each must then be started, adopted or withdrawn."""
+        """Have these works take turns, before any starts. Each must then be started, adopted or withdrawn."""
         self._interleavings |= interleavings(works)
 
     def withdraw(self, work: Work) -> None:
-        """It makes no further run, so nobody is to wait for it."""
+        """Take a work that will make no further run out of its interleaving, so that nobody waits for it."""
         if interleaving := self._interleavings.pop(work, None):
             self._add([self._unit(each, Stage.RUN) for each in interleaving.leave(work)])
 
     def adopt(self, work: Work, attempt: Attempt, *, go_on: bool) -> None:
         unit = self._unit(work, stage := Stage(attempt.stage))
-        unit.payload = _Step(work, stage, attempt, _Sequel.GOES_ON if go_on else _Sequel.STOPS)
+        unit.payload = _Step(work, stage, attempt, _AfterStep.GOES_ON if go_on else _AfterStep.STOPS)
         unit.rung = attempt.rung
         if stage is Stage.RUN and attempt.repeat:
             work.warmed = work.cell.spec.warmup
@@ -125,15 +118,14 @@ class Pipeline:
     ) -> list[tuple[Work, Attempt]]:
         """A dead runner's jobs, each with its work. Those that fit no cell of today's file are cancelled."""
         ledger = self._ledger
-        attempts = [each for each in ledger.open_attempts() if each.token and each.sweep != self._sweep]
+        attempts = [each for each in ledger.open_attempts() if each.token and each.sweep != ledger.sweep.id]
         cells = {cell.id: cell for cell in self._campaign.cells} if attempts else {}
         loader = Loader(self._campaign, ledger)
         found = []
         for attempt in attempts:
             cell = cells.get(attempt.cell)
-            scope = Scope(
-                fingerprints, attempt.revision, bool(attempt.trial), attempt.round, self._kind != "at"
-            )
+            shown = ledger.sweep.kind != "at"
+            scope = Scope(fingerprints, attempt.revision, bool(attempt.trial), attempt.round, shown)
             keys = "partition" if attempt.stage == Stage.RUN else "build_partition"
             if cell is None or scope.fingerprint(cell) != attempt.fingerprint:
                 if ledger.file_of(attempt.sweep) != self._campaign.file.name:
@@ -167,7 +159,6 @@ class Pipeline:
 
     async def drained(self) -> None:
         await self._running.drain()
-        await self._ledger.committed()
 
     # The scheduler
 
@@ -189,7 +180,7 @@ class Pipeline:
             elif isinstance(command, model.Settled):
                 self.retrying.discard(command.unit)
                 step, passed = command.unit.payload, command.verdict is model.Verdict.PASSED
-                if not (passed or step.then or step.sequel is _Sequel.REPLACED):
+                if not (passed or step.then or step.after is _AfterStep.REPLACED):
                     self._end(step.work)
             elif isinstance(command, model.Tripped):
                 after, key = command.breaker.after, command.breaker.key
@@ -201,11 +192,8 @@ class Pipeline:
             self.handle(model.Added(units))
 
     def _end(self, work: Work) -> None:
-        if (
-            not work.scope.trial
-            and not cell_state.is_skipped(work.state)
-            and (work.passed or work.state.reason)
-        ):
+        has_result = work.passed or work.state.reason
+        if has_result and not work.scope.trial and not cell_state.is_skipped(work.state):
             self._emit(CellConcluded(work.cell, work.state))
         self.withdraw(work)
         work.end()
@@ -222,7 +210,7 @@ class Pipeline:
         return Stage.RUN
 
     def _units(self, work: Work, stage: Stage) -> list[_Unit]:
-        """Its own, unless it is to wait for its turn; or a whole round's, if they were waiting for it."""
+        """The units to queue now: none if the work must wait for its turn, or a whole round's if they waited for it."""
         interleaving = self._interleavings.get(work) if stage is Stage.RUN else None
         return [self._unit(each, stage) for each in (interleaving.arrive(work) if interleaving else [work])]
 
@@ -262,8 +250,7 @@ class Pipeline:
         else:
             attempt = await self._attempts.make(work, step.stage, unit.rung, slot)
         self._ledger.save(attempt, work.state)
-        result = ResultCommitted(attempt, work.cell, work.passes_wanted)
-        self._ledger.after_commit(partial(self._emit, result))
+        self._emit(ResultCommitted(attempt, work.cell, work.passes_wanted))
         outcome = model.Outcome("passed" if attempt.outcome == "skipped" else attempt.outcome)
         if step.then:
             self._cleaned(work, attempt)
@@ -273,28 +260,29 @@ class Pipeline:
         elif attempt.outcome == "skipped":
             cell_state.count_skip(work.state, attempt)
             self._end(work)
-        elif attempt.outcome == "cancelled" and step.sequel is _Sequel.GOES_ON and not work.outdated:
-            step.sequel = _Sequel.REPLACED  # the last runner cancelled it, or an input was written
+        elif attempt.outcome == "cancelled" and step.after is _AfterStep.GOES_ON and not work.outdated:
+            step.after = _AfterStep.REPLACED  # the last runner cancelled it, or an input was written
             self.start([work])
         self._finish(step, unit, attempt, outcome)
+        self._ledger.save(attempt, work.state)  # again, since a query may have seen them half changed
         slot.release()
 
     def _finish(self, step: _Step, unit: _Unit, attempt: Attempt, outcome: model.Outcome) -> None:
         """Record what the scheduler makes of the attempt, before anything follows from that."""
-        work, failures, last = step.work, unit.failures, step.sequel is _Sequel.STOPS
+        work, failures, last = step.work, unit.failures, step.after is _AfterStep.STOPS
         commands = self._scheduler.handle(model.Finished(unit, outcome, last=last))
         if unit.failures > failures and step.stage is not Stage.CLEANUP:
             cell_state.count_failure(work.state, attempt, use_try=work.scope.uses_tries)
             if work.turn_passes is not None:
                 work.turn_passes = min(work.turn_passes, work.state.passes)
         elif unit.rung > attempt.rung:
-            work.state.next_rung = unit.rung
+            cell_state.move_to_rung(work.state, unit.rung)
         self._obey(commands)
 
     def _passed(self, step: _Step, unit: _Unit, attempt: Attempt) -> model.Outcome:
-        """The command has passed. Returns a failure if it completes a set of repeats that breaks a bound."""
+        """Count an attempt whose command has passed. Returns a failure if it completes a set that breaks a bound."""
         work, state = step.work, step.work.state
-        state.folder = Folder.READY
+        cell_state.set_folder(state, Folder.READY)
         if not attempt.repeat:
             work.warmed += 1
         elif step.stage is work.cell.main_stage:
@@ -309,7 +297,7 @@ class Pipeline:
                 cell_state.keep_repeats(state, attempt.repeat)
                 cell_state.forget_tries(state)
         work.retries_used += unit.failures
-        if work.passed or step.sequel is _Sequel.STOPS:
+        if work.passed or step.after is _AfterStep.STOPS:
             self._end(work)
         else:
             self._add(self._units(work, Stage.RUN))
@@ -323,7 +311,7 @@ class Pipeline:
             self._emit(Warned(f"the cleanup of {work.cell.id} failed ({attempt.reason}), so {kept} stays"))
 
     def _let_go(self, work: Work) -> None:
-        work.state.folder = Folder.GONE
+        cell_state.set_folder(work.state, Folder.GONE)
         self._ledger.save(work.state)
         if not work.cell.spec.keep or work.scope.trial:
             # Only after the commit: a ledger that lacks a dependant's pass will want this folder again.

@@ -31,12 +31,6 @@ def _file_of(ledger: Reader, state: CellState) -> str | None:
     return ledger.file_of(sweep)
 
 
-async def clean_up(pipeline: Pipeline, work: Work) -> None:
-    done = asyncio.Event()
-    pipeline.clean(work, done.set)
-    await done.wait()
-
-
 @dataclass
 class Cleaner:
     """Removes the scratch folders and checkouts of old revisions."""
@@ -46,12 +40,17 @@ class Cleaner:
     _trash: Trash
     _pipeline: Pipeline
 
+    async def clean_up(self, work: Work) -> None:
+        done = asyncio.Event()
+        self._pipeline.clean(work, done.set)
+        await done.wait()
+
     async def retire(self, fingerprints: Fingerprints, stale: Callable[[str, bool], bool]) -> None:
         """Clean up and remove the folders that are `stale`, given their revision and whether a trial made them.
 
         The folder of a cell's latest failure stays for inspection, and so do those of jobs that say `keep`.
         """
-        campaign, ledger, pipeline = self._campaign, self._ledger, self._pipeline
+        campaign, ledger = self._campaign, self._ledger
         found = [(path, each) for path, each in scratch_folders(campaign, ledger) if each and each.revision]
         in_use = {(attempt.revision, bool(attempt.trial)) for attempt in ledger.open_attempts()}
         wanted = {state.cell for _, state in found}
@@ -74,7 +73,7 @@ class Cleaner:
                     campaign.check_variables([cell])
                 except BadInput:
                     continue  # it is not selected, and waits for a sweep that has its environment
-                await clean_up(pipeline, Work(cell, scope, state))
+                await self.clean_up(Work(cell, scope, state))
                 if state.folder == Folder.CLEANING:
                     continue  # it failed, and the folder has until the next commit to be looked at
             if trial or not (cell and cell.spec.keep):

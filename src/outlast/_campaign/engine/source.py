@@ -52,7 +52,7 @@ class Clone:
         self._opened = False
 
     async def fetch(self) -> str:
-        """Returns the branch's newest commit."""
+        """Fetch the branch, and return its newest commit."""
         limit = _CLONE_LIMIT if await self._open() else _FETCH_LIMIT
         done = await self._fetch(f"+{self._ref}:{self._tip}", limit=limit)
         if done.status != 0:
@@ -110,14 +110,14 @@ class Clone:
         return [line.split()[0] for line in lines.splitlines()]
 
     async def parent(self, commit: str) -> str:
-        """The first."""
+        """The commit's first parent."""
         return await self._git("rev-parse", "--verify", f"{commit}^")
 
     async def describe(self, commit: str) -> str:
         return await self._git("log", "-1", "--no-show-signature", "--format=%s (%an, %as)", commit, "--")
 
     async def check_out(self, commit: str) -> None:
-        """It is made beside its place and then moved there, so one that exists is whole."""
+        """Make a checkout. It is made beside its place and then moved there, so one that exists is whole."""
         folder, run = self.unfinished(commit), partial(self._git, here=True)
         await run("clone", "--quiet", "--shared", "--no-checkout", "--", str(self._path), str(folder))
         if (shallow := self._path / "shallow").exists():  # as in a CI checkout; git then ignores --shared
@@ -128,7 +128,8 @@ class Clone:
         await run("-C", str(folder), "checkout", "--quiet", "--detach", commit)
         if (folder / ".gitmodules").exists():
             # Only a repository that is itself a local path is trusted to name others.
-            local = ("-c", "protocol.file.allow=always") * (self._is_path or self._url.startswith("file:"))
+            trusted = self._is_path or self._url.startswith("file:")
+            local = ("-c", "protocol.file.allow=always") if trusted else ()
             await run("-C", str(folder), *local, "submodule", "update", "--quiet", "--init", "--recursive")
         folder.rename(self._folder.checkout(self.name, commit))
 
@@ -146,7 +147,7 @@ class Clone:
         return await self._try("fetch", *options, "--", self._url, *refspecs, limit=limit)
 
     async def _open(self) -> bool:
-        """Returns whether the clone has yet to get its first commit."""
+        """Make the clone if it is missing. Returns whether it has yet to get its first commit."""
         if not self._opened:
             # Only the ledger's one writer comes here, so a lock is one that a killed git has left.
             for stale in (*self._path.glob("*.lock"), *self._path.glob("refs/**/*.lock")):
@@ -171,7 +172,7 @@ class Clone:
         return f"could not fetch {self._shown}: {_complaint(failure)}"
 
     async def _try(self, *arguments: str, here: bool = False, limit: float = _FETCH_LIMIT) -> Output:
-        """In the clone, unless `here`. It has no terminal and no input, so nothing can wait at a prompt."""
+        """Run git, in the clone unless `here`. It has no terminal and no input, so nothing can wait at a prompt."""
         argv = [*git.command(None if here else self._path), *arguments]
         return await self._supervisors.capture(argv, env=git.environment(), timeout=limit)
 

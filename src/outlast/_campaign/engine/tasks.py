@@ -15,7 +15,7 @@ R = TypeVar("R")
 
 class Tasks:
     def __init__(self, emit: Emit) -> None:
-        self.on_stop: Callable[[], Iterable[asyncio.Task[None]]] = tuple  # returns the tasks to wait for
+        self.on_stop: Callable[[], Iterable[asyncio.Task[None]]] = lambda: ()  # returns the tasks to wait for
         self._emit = emit
         self._loop = asyncio.get_running_loop()
         self._tasks = TaskSet()
@@ -23,7 +23,7 @@ class Tasks:
         self._abort: asyncio.Future[BaseException] = self._loop.create_future()
 
     def spawn(self, coroutine: Coroutine[Any, Any, R]) -> asyncio.Task[R]:
-        """If the task fails, so does the runner. It is cancelled when the runner ends."""
+        """Start a task. If it fails, so does the runner, and it is cancelled when the runner ends."""
         self._tasks.track(task := self._loop.create_task(coroutine))
         task.add_done_callback(self._task_done)
         return task
@@ -38,7 +38,7 @@ class Tasks:
             self._stop.set_result(Stop(code, why))
 
     async def run(self, main: Coroutine[Any, Any, R]) -> R:
-        """Until `main` ends, a task fails or a stop comes. No task is left afterwards."""
+        """Run until `main` ends, a task fails or a stop comes. No task is left afterwards."""
         self._loop.set_exception_handler(
             lambda _, context: self._give_up(context.get("exception") or RuntimeError(context["message"]))
         )

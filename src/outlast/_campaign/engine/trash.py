@@ -22,7 +22,7 @@ class Trash:
             self.removals.track(tasks.spawn(self._remove(str(leftover))))
 
     def discard(self, path: str) -> None:
-        """The path is free at once; what it held is removed in the background."""
+        """Remove a folder. Its path is free at once, and what it held goes in the background."""
         try:
             os.rmdir(path)
         except FileNotFoundError:

@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -17,7 +17,7 @@ from outlast._campaign.config.needs import needed_by
 from outlast._campaign.config.rules import is_posix_shell, shell_words
 from outlast._campaign.config.spec import Job, Rung, listed, variable_suffix
 from outlast._campaign.logs import Cap
-from outlast._campaign.state.cell_state import is_whole
+from outlast._campaign.state import cell_state
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder, Stage, commits_of
 
 _NO_RUNG = Rung()
@@ -31,6 +31,7 @@ class Work(Struct, eq=False):
     scope: Scope
     state: CellState
     on_end: Callable[["Work"], None] | None = None  # called once it has passed or been set aside
+    blocker: "Work | None" = None  # the need whose failure kept it from starting
     rank: int = 0
     repeats: int | None = None  # instead of the job's
     retries_used: int = 0
@@ -46,7 +47,7 @@ class Work(Struct, eq=False):
     def passed(self) -> bool:
         if self.repeats is not None:
             return self.passes >= self.repeats
-        return is_whole(self.cell.spec, self.state, self.passes)
+        return cell_state.is_whole(self.cell.spec, self.state, self.passes)
 
     @property
     def next_repeat(self) -> int:
@@ -58,15 +59,25 @@ class Work(Struct, eq=False):
 
     @property
     def attempts_left(self) -> int:
-        """If all of them pass."""
+        """How many more attempts it takes if all of them pass."""
         job = self.cell.spec
         builds = bool(job.build and job.run and self.state.folder != Folder.READY)
         return builds + job.warmup + max(self.passes_wanted - self.passes, 1)
 
     @property
     def outdated(self) -> bool:
-        """Its inputs are no longer those in its fingerprint."""
+        """Whether its inputs are no longer those in its fingerprint."""
         return self.cell.job in self.scope.fingerprints.inputs.changed
+
+    def needed_fingerprints(self, jobs: Container[str]) -> set[str]:
+        """The fingerprints of the cells of these jobs that it needs."""
+        groups = (group for group in self.cell.needs if group.job in jobs)
+        return {self.scope.fingerprint(cell) for group in groups for cell in group.cells}
+
+    def begin_turn(self, *, keep_build: bool) -> None:
+        """Have `soak` run it again. Its earlier passes stand until this turn's replace them."""
+        self.turn_passes = 0
+        cell_state.begin_turn(self.state, keep_folder=keep_build and bool(self.cell.spec.build))
 
     def end(self) -> None:
         if self.on_end:
@@ -132,7 +143,7 @@ def cap_of(job: Job) -> Cap | None:
 
 
 def _spill(env: dict[str, str], attempt: Attempt, folder: StateFolder) -> Iterator[str]:
-    """A list of folders that is too long for the environment goes into a file, which the shell reads."""
+    """Move each list of folders that is too long for the environment to a file. Yields shell lines to read those."""
     for name in [name for name in env if name.startswith("OUTLAST_STAGE_")]:
         if len(content := os.fsencode(env[name])) > _LONGEST_VARIABLE:
             file = Path(f"{folder.output(attempt.id)}.{name}")

@@ -21,7 +21,7 @@ def read(
     files: Mapping[str, tuple[str, str | None, str | None]],
     again: bool = False,
 ) -> Reading:
-    """`patterns` and `files` are by metric. A file is its path in `folder`, a key and a benchmark.
+    """Judge a run's output. `patterns` and `files` are by metric; a file is a path, a key and a benchmark.
 
     A log that was cut holds only the lines that its own patterns wanted. Read `again`, it is as good as missing.
     """

@@ -50,7 +50,7 @@ def _load(path: str) -> Any:
 
 
 def _at(node: Any, key: str) -> Any:
-    """A name that has a dot in it is taken whole."""
+    """The value at a dotted path. A name that itself has a dot in it is taken whole."""
     path = key
     while True:
         names = {str(index): each for index, each in enumerate(node)} if isinstance(node, list) else node
@@ -74,7 +74,7 @@ def _benchmarks(name: str, document: Any, only: str | None) -> dict[str, Any]:
             "is not from hyperfine, Google Benchmark or pytest-benchmark, so the metric needs a `key`"
         )
     if not times or (only and only not in times):
-        raise Unusable(f"has no benchmark{f' `{only}`' * bool(only)}{_known(times)}")
+        raise Unusable(f"has no benchmark `{only}`{_known(times)}" if only else "has no benchmark")
     if only or len(times) == 1:
         return {name: times[only or next(iter(times))]}
     return {f"{name}:{benchmark}": seconds for benchmark, seconds in times.items()}

@@ -9,7 +9,7 @@ _ROUNDING = 1e-12  # 100 less 10% is a little over 90 in floating point
 
 
 def breaches(job: Job, values: Mapping[str, float]) -> dict[str, str]:
-    """By metric, of those that are out of bounds, whatever their `judge`."""
+    """A message for each metric whose value is out of bounds, whatever its `judge`."""
     found = ((name, value, _beyond(job.metric(name), value)) for name, value in values.items())
     return {name: f"metric {name} is {value:.10g}, {where}" for name, value, where in found if where}
 
@@ -28,8 +28,8 @@ def breach_of_set(job: Job, samples: Mapping[str, Sequence[float]]) -> str | Non
             if where := _beyond(metric, middle := median(values)):
                 return f"metric {name} has the median {middle:.10g}, {where}"
         elif outside := [value for value in values if _beyond(metric, value)]:
-            share = f" ({len(outside)} of {len(values)} repeats are out of bounds)" * (len(values) > 1)
-            return breaches(job, {name: outside[-1]})[name] + share
+            share = f" ({len(outside)} of {len(values)} repeats are out of bounds)"
+            return breaches(job, {name: outside[-1]})[name] + (share if len(values) > 1 else "")
     return None
 
 

@@ -1,5 +1,6 @@
-"""How attempts change a cell's state in the ledger, and what that state means."""
+"""What a cell's state in the ledger means, and every change to it. No other module assigns to a `CellState`."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from outlast._analysis.intervals import is_precise
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.spec import Job
+from outlast._campaign.parsers.output import Reading
 from outlast._campaign.state import bounds
 from outlast._ledger.campaign.rows import Attempt, CellState, Fault, Folder, Stage
 
@@ -31,8 +33,34 @@ def samples_of(state: CellState) -> dict[str, list[float]]:
     return _SAMPLES.decode(state.samples) if state.samples else {}
 
 
+def begin_stage(state: CellState, stage: Stage) -> None:
+    state.folder = {Stage.BUILD: Folder.OPEN, Stage.RUN: Folder.READY}.get(stage, Folder.CLEANING)
+
+
+def set_folder(state: CellState, folder: Folder) -> None:
+    state.folder = folder
+
+
+def move_to_rung(state: CellState, rung: int) -> None:
+    state.next_rung = rung
+
+
+def begin_turn(state: CellState, *, keep_folder: bool) -> None:
+    """Get ready for a turn of `soak`, in which no earlier try or skip counts."""
+    if is_skipped(state):
+        forget_passes(state)
+    state.tries, state.broken_sets, state.failures, state.next_rung = 0, 0, 0, 1
+    if not keep_folder:
+        state.folder = Folder.GONE
+
+
+def fail_unstarted(state: CellState, reason: str, outcome: str | None = None) -> None:
+    """Record a failure that came before any attempt, as of a checkout or of a bisected cell's need."""
+    state.reason, state.outcome, state.stage, state.attempt = reason, outcome, None, None
+
+
 def count_pass(state: CellState, attempt: Attempt) -> None:
-    """Of a repeat, within its bounds or not, or of the build of a job that has no run."""
+    """Count a repeat, within its bounds or not, or the build of a job that has no run."""
     _conclude(state, attempt)
     samples = samples_of(state) if state.passes else {}
     for name, value in attempt.values.items():
@@ -46,7 +74,7 @@ def count_pass(state: CellState, attempt: Attempt) -> None:
 
 
 def count_skip(state: CellState, attempt: Attempt) -> None:
-    """The cell is done, whatever its repeats."""
+    """Count a skipped run, after which the cell is done, whatever its repeats."""
     _conclude(state, attempt)
     state.passes, state.runs, state.samples = 0, 0, None
     forget_tries(state)
@@ -57,7 +85,7 @@ def is_skipped(state: CellState) -> bool:
 
 
 def judge_bounds(job: Job, state: CellState, attempt: Attempt, *, whole: bool) -> bool:
-    """After `count_pass`. Returns whether the set has failed, which it does only once it is `whole`."""
+    """Judge a repeat after `count_pass`. Returns whether the set has failed, which it does only once it is `whole`."""
     reason = bounds.breach_of_run(job, attempt.values)
     if reason or whole:
         keep_repeats(state, attempt.repeat)
@@ -91,18 +119,47 @@ def count_failure(state: CellState, attempt: Attempt, *, use_try: bool = True) -
 
 
 def count_lost(state: CellState, attempt: Attempt) -> None:
-    """An attempt that died with its runner. If it had started, it may be what took the machine down."""
+    """Count an attempt that died with its runner. If it had started, it may be what took the machine down."""
     if attempt.waiting or attempt.outcome == "cancelled":  # `status` counts one twice
-        attempt.outcome, attempt.reason, attempt.waiting = (
-            "cancelled",
-            "the runner died before it began",
-            None,
-        )
+        attempt.outcome, attempt.reason = "cancelled", "the runner died before it began"
+        attempt.waiting = None
         return
     attempt.outcome, attempt.reason = "lost", "the runner died while it ran"
     if attempt.counts:
         count_failure(state, attempt)
         state.alone = True
+
+
+def judge_again(
+    job: Job, state: CellState, runs: Sequence[Attempt], readings: Sequence[Reading], *, bounded: bool
+) -> bool:
+    """Replace the verdict on the latest `runs`, of which the first ones have `readings`. Returns whether they fail."""
+    by_judging = any(attempt.id == state.attempt for attempt in runs)  # or else a command has failed since
+    had_failed, reason = bool(state.reason), readings[-1][0] if readings else None
+    samples: dict[str, list[float]] = {}
+    for _, values in readings:
+        for name, value in values.items():
+            samples.setdefault(name, []).append(value)
+    state.passes = len(readings) - bool(reason)
+    set_samples(state, samples)
+    broken = bounded and not reason and is_whole(job, state, state.passes)
+    if broken and (reason := bounds.breach_of_set(job, samples)):
+        state.passes = 0
+    if readings and (reason or by_judging):
+        last = runs[len(readings) - 1]
+        state.attempt, state.stage, state.rung = last.id, Stage.RUN.value, last.rung
+        state.outcome = "failed" if reason else "passed"
+    if reason:
+        state.tries, state.broken_sets, state.reason = 1, int(broken), reason
+        state.failures += not had_failed
+    elif had_failed and by_judging:
+        forget_tries(state)
+        state.failures = 0
+    return bool(reason)
+
+
+def set_judging(state: CellState, digest: str) -> None:
+    state.judging = digest
 
 
 def set_samples(state: CellState, samples: dict[str, list[float]]) -> None:
@@ -120,7 +177,7 @@ def forget_tries(state: CellState) -> None:
 
 
 def forget_passes(state: CellState) -> None:
-    """The cell is to be made again, from an empty folder."""
+    """Have the cell made again, from an empty folder."""
     state.passes, state.runs, state.samples = 0, 0, None
     state.folder, state.next_rung = Folder.GONE, 1
     if is_skipped(state):
@@ -134,7 +191,7 @@ def start_over(state: CellState) -> None:
 
 
 def has_passed(cell: Cell, state: CellState) -> bool:
-    """Or has been skipped: nothing is left to do, and its dependants may go on."""
+    """Whether it has passed or was skipped, so that nothing is left to do and its dependants may go on."""
     return is_whole(cell.spec, state, state.passes)
 
 
@@ -154,6 +211,11 @@ def imprecise(job: Job, state: CellState, repeats: int) -> list[str]:
 
 def is_spent(cell: Cell, state: CellState) -> bool:
     return state.tries >= cell.spec.max_tries and not has_passed(cell, state)
+
+
+def is_usable(campaign: Campaign, cell: Cell, state: CellState) -> bool:
+    """Whether it has passed and still has its folder, as its dependants need."""
+    return has_passed(cell, state) and has_folder(campaign, cell, state)
 
 
 def has_folder(campaign: Campaign, cell: Cell, state: CellState) -> bool:

@@ -89,7 +89,7 @@ def between_commits(status: Status, cells: Sequence[Cell], old: str, new: str) -
     revisions = status.ledger.revisions()
 
     def latest_at(commit: str) -> list[CellStatus]:
-        """With companions, one commit may be in several revisions."""
+        """Each cell's latest status at a commit. With companions, one commit may be in several revisions."""
         own = [each for each in revisions if commit_of(each) == commit and status.campaign.follows(each)]
         if not own:
             raise BadInput(f"nothing has run at {commit[:10]}; measure it with `outlast run --at`")
@@ -113,7 +113,7 @@ class _Side:
 
 
 def compare(status: Status, pairs: Sequence[Pair], metrics: Sequence[str], threshold: float | None) -> Table:
-    """With no `metrics`, those that the jobs declare or, if none does, their wall time."""
+    """Compare each pair on `metrics`: by default, those that the jobs declare or, if none does, wall time."""
     _check_metrics(pairs, metrics)
     if not metrics and not any(pair.other.cell.spec.metrics for pair in pairs):
         metrics = ["wall_time"]
@@ -199,7 +199,7 @@ def _lack(status: CellStatus) -> str:
 
 def _warnings(compared: Sequence[tuple[Pair, _Side, _Side]]) -> Iterator[str]:
     def of(pairs: Sequence[Pair]) -> str:
-        more = f" and {counted(len(pairs) - 1, 'other cell')}" * (len(pairs) > 1)
+        more = f" and {counted(len(pairs) - 1, 'other cell')}" if len(pairs) > 1 else ""
         return f"{pairs[0].other.cell.id}{more}"
 
     unlike, apart, moved = [], [], []

@@ -38,13 +38,13 @@ def streaks(cell: Cell, newest_first: Iterable[Attempt]) -> Iterator[Streak]:
 
 
 def _untangled(attempts: Iterable[Attempt]) -> Iterator[Attempt]:
-    """`run --at` takes turns between commits."""
+    """The attempts with each sweep's sorted by revision, since `run --at` takes turns between commits."""
     for _, sweep in groupby(attempts, key=lambda attempt: (attempt.sweep, attempt.round)):
         yield from sorted(sweep, key=lambda attempt: attempt.revision)
 
 
 def followed(ledger: Reader, cell: Cell) -> Iterator[Attempt]:
-    """Its attempts as the branch moved on, newest first. `run --at` and bisections go back in time."""
+    """The cell's attempts as the branch moved on, newest first. Those of `run --at` and bisections are left out."""
     apart = ledger.sweeps_of("at")
     return (each for each in ledger.latest_attempts(cell.id) if each.counts and each.sweep not in apart)
 
@@ -56,7 +56,7 @@ def moved_companions(before: str, after: str) -> list[tuple[str, str, str]]:
 
 
 def is_conclusive(cell: Cell, result: Attempt | CellState) -> bool:
-    """A lost attempt, or the build of a cell that has a run, does not say whether a commit is good."""
+    """Whether the result says if a commit is good. A lost attempt does not, nor the build of a cell with a run."""
     return result.outcome != "lost" and result.stage == cell.main_stage
 
 
@@ -72,9 +72,9 @@ def last_regression(
         for each in followed(ledger, cell)
         if is_conclusive(cell, each)
     )
-    telling = (each for each in attempts if each.final or each.fault or any(results(cell, [each])))
+    decisive = (each for each in attempts if each.final or each.fault or any(results(cell, [each])))
     bad = None
-    for revision, group in groupby(telling, key=lambda attempt: attempt.revision):
+    for revision, group in groupby(decisive, key=lambda attempt: attempt.revision):
         if _is_bad(cell, list(group)):
             bad = revision
         elif bad and revision:
@@ -85,7 +85,7 @@ def last_regression(
 
 
 def _is_bad(cell: Cell, attempts: list[Attempt]) -> bool:
-    """As in a bisection, an outlier is not enough."""
+    """Whether these attempts show their commit to be bad. As in a bisection, an outlier is not enough."""
     if any(each.final and each.fault != Fault.BOUNDS for each in attempts):
         return True
     outside = Counter(name for each in attempts for name in bounds.breaches(cell.spec, each.values))

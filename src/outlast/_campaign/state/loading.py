@@ -5,16 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Scope
-from outlast._campaign.state import bounds, cell_state
+from outlast._campaign.state import cell_state
 from outlast._campaign.state.readings import Readings
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Attempt, CellState, Stage
+from outlast._ledger.campaign.rows import Attempt, CellState
 
 
 def latest_set(ledger: Reader, state: CellState) -> list[Attempt]:
-    """The runs that its samples come from, by repeat."""
+    """The runs that the state's samples come from, in the order of their repeats."""
+    if not state.runs:
+        return []
     found: dict[int, Attempt] = {}
-    for attempt in ledger.latest_attempts(state.cell, state.fingerprint) if state.runs else ():
+    for attempt in ledger.latest_attempts(state.cell, state.fingerprint):
         if attempt.is_sample and attempt.repeat <= state.runs:
             found.setdefault(attempt.repeat, attempt)
             if len(found) == state.runs:
@@ -32,7 +34,7 @@ class Loader:
     def load(
         self, scope: Scope, cells: Sequence[Cell], lost: Iterable[Attempt] = ()
     ) -> dict[Cell, CellState]:
-        """Each cell's, as the next runner will find it once it has counted the `lost` attempts."""
+        """Each cell's state, as the next runner will find it once it has counted the `lost` attempts."""
         return self.judge(scope, self.stored(scope, cells, lost))
 
     def stored(
@@ -58,44 +60,25 @@ class Loader:
             if _is_outdated(scope, cell, state):
                 self._judge_again(cell, state, bounded=not scope.trial)
                 self.judged_again.add(state.fingerprint)
-            state.judging = scope.fingerprints.judging(cell)
+            cell_state.set_judging(state, scope.fingerprints.judging(cell))
         return states
 
     def _judge_again(self, cell: Cell, state: CellState, bounded: bool) -> None:
-        runs = latest_set(self._ledger, state)
-        # False if a command has failed since those runs.
-        by_judging = any(attempt.id == state.attempt for attempt in runs)
-        had_failed = bool(state.reason)
-        samples: dict[str, list[float]] = {}
-        state.passes, reason, last = 0, None, None
+        runs, readings = latest_set(self._ledger, state), []
         for attempt in runs:
             if (reading := self.readings.of(cell, attempt)) is None:
                 break
-            (reason, values), last = reading, attempt
-            if reason:
+            readings.append(reading)
+            if reading[0]:
                 break
-            state.passes += 1
-            for name, value in values.items():
-                samples.setdefault(name, []).append(value)
-        cell_state.set_samples(state, samples)
-        broken = bounded and not reason and cell_state.has_passed(cell, state)
-        if broken and (reason := bounds.breach_of_set(cell.spec, samples)):
-            state.passes = 0
-        if last and (reason or by_judging):
-            state.attempt, state.stage, state.rung = last.id, Stage.RUN.value, last.rung
-            state.outcome = "failed" if reason else "passed"
-        if reason:
-            state.tries, state.broken_sets, state.reason = 1, int(broken), reason
-            state.failures += not had_failed
+        if cell_state.judge_again(cell.spec, state, runs, readings, bounded=bounded):
             self.rejected.add(state.fingerprint)
-        elif had_failed and by_judging:
-            cell_state.forget_tries(state)
-            state.failures = 0
 
 
 def _is_outdated(scope: Scope, cell: Cell, state: CellState) -> bool:
-    if not state.runs:
-        return False
-    if state.judging is None:
-        return not scope.fingerprints.judges_as_first(cell)
-    return state.judging != scope.fingerprints.judging(cell)
+    today = scope.fingerprints
+    return (
+        bool(state.runs)
+        and state.judging != today.judging(cell)
+        and state.judging != today.definition(cell)[0]
+    )

@@ -16,6 +16,7 @@ from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Fault
 
 _ORIGIN = ("pattern", "file", "key", "benchmark")
+_OF_OUTPUT = (Fault.OUTPUT, Fault.UNREAD)
 _BOUNDS = ("reference", "lower", "upper", "judge")
 
 
@@ -29,7 +30,7 @@ class Search(NamedTuple):
 
     @classmethod
     def of(cls, job: Job, found: Mapping[str, Any] | None = None) -> "Search":
-        """Less what has been looked for under the definition `found`."""
+        """What the job looks for, less what has been looked for under the definition `found`."""
         keys, found = judging_keys(job), found or {}
         expect, reject = (
             [each for each in keys[kind] if each not in found.get(kind, ())] for kind in ("expect", "reject")
@@ -37,12 +38,8 @@ class Search(NamedTuple):
         known, wanted = _of_metrics(found, _ORIGIN), _of_metrics(keys, _ORIGIN)
         new = [(name, each) for name, each in job.metrics.items() if known.get(name) != wanted[name]]
         patterns = {name: each.pattern for name, each in new if each.pattern is not None}
-        return cls(
-            expect,
-            reject,
-            patterns,
-            {name: (each.file, each.key, each.benchmark) for name, each in new if each.file},
-        )
+        files = {name: (each.file, each.key, each.benchmark) for name, each in new if each.file}
+        return cls(expect, reject, patterns, files)
 
 
 def built_in(attempt: Attempt) -> dict[str, float]:
@@ -86,17 +83,17 @@ class Readings:
         self.found: dict[int, Reading | None] = {}  # by attempt: what `output.read` gave; None without a log
 
     def to_read(self, cell: Cell, attempt: Attempt) -> tuple[Any, ...] | None:
-        """The arguments of `output.read`, if the ledger does not tell."""
+        """The arguments for `output.read`, unless the ledger already holds all that today's keys look for."""
         edit = self._edit(cell, attempt)
-        search = Search.of(cell.spec) if attempt.fault == Fault.OUTPUT else edit.unread
-        if edit.reads_alike and attempt.machine:  # format 1 has none, and kept no value out of bounds
+        search = Search.of(cell.spec) if attempt.fault in _OF_OUTPUT else edit.unread
+        if edit.reads_alike and attempt.fault != Fault.UNREAD:
             return None
         paths = self._folder.log(attempt.id), self._folder.output(attempt.id)
         return (*paths, *search, True) if any(search) else None
 
     def of(self, cell: Cell, attempt: Attempt) -> Reading | None:
-        """Of a run that `is_sample`. None if there is no telling any more, and it would have to run again."""
-        job, faulty = cell.spec, attempt.fault == Fault.OUTPUT
+        """The reading of a run that `is_sample`, or None if that cannot be told any more without running it again."""
+        job, faulty = cell.spec, attempt.fault in _OF_OUTPUT
         found: Reading | None = (None, {})
         if arguments := self.to_read(cell, attempt):
             if attempt.id not in self.found:
@@ -121,13 +118,13 @@ class Readings:
         return None if unmeasured else (None, values)
 
     def values(self, cell: Cell, attempt: Attempt) -> dict[str, float]:
-        """With the built-in metrics, declared or not."""
+        """The run's values, with those of the built-in metrics, declared or not."""
         _, values = self.of(cell, attempt) or (None, {})
         measured = built_in(attempt)
         return {name: measured[name] for name in measured if name not in cell.spec.metrics} | values
 
     def today(self, cell: Cell, attempt: Attempt) -> Attempt:
-        """One of today's commands, as today's keys would have recorded it."""
+        """An attempt at today's commands, as today's keys would have recorded it."""
         if not attempt.is_sample or ((edit := self._edit(cell, attempt)).reads_alike and edit.bounds_alike):
             return attempt
         if (reading := self.of(cell, attempt)) is None:

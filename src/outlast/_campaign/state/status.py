@@ -68,12 +68,12 @@ class CellStatus(Struct):
 
     @property
     def is_shown(self) -> bool:
-        """A lister is outlast's own cell, and of no interest once it has passed."""
+        """Whether to show it. A lister is outlast's own cell, and of no interest once it has passed."""
         return self.state is not State.PASSED or not self.cell.is_lister
 
     @property
     def is_whole(self) -> bool:
-        """It has all its samples. So has a set that broke a bound, which is the very one that people look for."""
+        """Whether it has all its samples. So has a set that broke a bound, which is the one that people look for."""
         stored = self.stored
         return has_passed(self.cell, stored) or (stored.passes == 0 and stored.samples is not None)
 
@@ -85,8 +85,8 @@ class CellStatus(Struct):
             return "; ".join(self.caveats)
         notes = []
         if self.running and self.state is State.RUNNING:
-            rung = self.running.stage == Stage.RUN and len(job.ladder) > 1
-            notes += [on_rung(self.running.stage, self.running.rung, 1 + rung), describe_job(self.running)]
+            rungs = len(job.ladder) if self.running.stage == Stage.RUN else 1
+            notes += [on_rung(self.running.stage, self.running.rung, rungs), describe_job(self.running)]
         elif self.state in (State.PASSED, State.FAILED, State.SPENT):
             if stored.stage == Stage.RUN and len(job.ladder) > 1:
                 notes.append(on_rung(stored.outcome or "", stored.rung, len(job.ladder)))
@@ -150,7 +150,7 @@ def assess(
 
 
 def metric_names(statuses: Sequence[CellStatus]) -> list[str]:
-    """Of one job's cells. A metric whose file holds several benchmarks gives way to one for each."""
+    """The metrics of one job's cells. One whose file holds several benchmarks gives way to a name for each."""
     job = statuses[0].cell.spec
     if not any(metric.file for metric in job.metrics.values()):
         return list(job.metrics)
@@ -196,12 +196,12 @@ class Status:
         return map(self._as_judged, self.ledger.latest_attempts(cell.id))
 
     def tests(self, status: CellStatus) -> list[TestCase]:
-        """Those of the run that its state rests on."""
+        """The tests of the run that the cell's state rests on."""
         rests = status.stored.attempt and (status.stored.reason or has_passed(status.cell, status.stored))
         return self.ledger.tests(status.stored.attempt or 0) if status.cell.spec.results and rests else []
 
     def _as_judged(self, attempt: Attempt) -> Attempt:
-        """By today's keys, if it ran today's commands."""
+        """The attempt as today's keys judge it, if it ran today's commands."""
         if attempt.id in self.lost or (status := self._by_id.get(attempt.cell)) is None:
             return self.lost.get(attempt.id, attempt)
         cell, stored = status.cell, status.stored
@@ -233,7 +233,7 @@ class Status:
 
 
 def split_open_attempts(campaign: Campaign, ledger: Reader) -> tuple[list[Attempt], dict[int, Attempt]]:
-    """Those that may be running, and by id those that died with their runner."""
+    """The open attempts that may be running, and by id those that died with their runner."""
     # Asked before and after, since a runner may come or go in between.
     alive = locks.commands_alive(campaign.folder.root)
     attempts = ledger.open_attempts()

@@ -24,19 +24,14 @@ class Turn(NamedTuple):
 
 
 def latest_turns(cell: Cell, ledger: Reader, fingerprints: Fingerprints, readings: Readings) -> list[Turn]:
-    """Oldest first: those of today's commands, on the kind of machine that the latest was on."""
+    """The cell's latest turns, oldest first: those of today's commands, on the latest one's kind of machine."""
     kinds = {number: machine.kind for number, machine in ledger.machines().items()}
     turns: list[Turn] = []
     by_turn = groupby(followed(ledger, cell), key=lambda attempt: (attempt.sweep, attempt.round))
     for _, attempts in islice(by_turn, WINDOW):
         runs = [each for each in attempts if each.is_sample and fingerprints.is_current(cell, each)]
-        # Format 1 recorded no machine.
-        if (
-            runs
-            and turns
-            and runs[-1].machine
-            and kinds.get(runs[-1].machine) != kinds.get(turns[0].first.machine or 0)
-        ):
+        machine = runs[-1].machine if runs else None
+        if machine and turns and kinds.get(machine) != kinds.get(turns[0].first.machine or 0):
             continue
         samples: dict[str, list[float]] = {}
         for run in runs:
@@ -48,7 +43,7 @@ def latest_turns(cell: Cell, ledger: Reader, fingerprints: Fingerprints, reading
 
 
 def standing(cell: Cell, changes: Iterable[Change], fingerprints: Fingerprints) -> Iterator[Change]:
-    """Of a cell's changes, each metric's latest, if it was measured with today's commands."""
+    """Each metric's latest change, if it was measured with today's commands."""
     for change in {change.metric: change for change in changes}.values():
         if cell.spec.metric(change.metric) and change.fingerprint == fingerprints.of(cell, change.since):
             yield change

@@ -7,35 +7,35 @@ from typing import NamedTuple
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.needs import blockers, pick
-from outlast._campaign.state.cell_state import State, has_folder, has_passed, is_spent
+from outlast._campaign.state.cell_state import State, has_passed, is_spent, is_usable
 from outlast._ledger.campaign.rows import CellState
 from outlast._system.errors import Exit
 
 
-class Plan(NamedTuple):
-    to_do: list[Cell]  # each after its needs
+class ToDo(NamedTuple):
+    cells: list[Cell]  # each after its needs
     done: int
     spent: int
     blocked: int  # by a spent cell
 
     @property
     def exit(self) -> Exit:
-        return Exit.TRY_AGAIN if self.to_do else Exit.FAILED if self.spent or self.blocked else Exit.PASSED
+        return Exit.TRY_AGAIN if self.cells else Exit.FAILED if self.spent or self.blocked else Exit.PASSED
 
     def __str__(self) -> str:
-        total = len(self.to_do) + self.done + self.spent + self.blocked
+        total = len(self.cells) + self.done + self.spent + self.blocked
         blocked = f", {self.blocked} blocked by those" if self.blocked else ""
         cells = "1 cell" if total == 1 else f"{total} cells"
-        return f"{cells}: {self.done} done, {self.spent} spent{blocked}, {len(self.to_do)} to do"
+        return f"{cells}: {self.done} done, {self.spent} spent{blocked}, {len(self.cells)} to do"
 
 
-def make_plan(
+def what_to_do(
     campaign: Campaign,
     selected: Sequence[Cell],
     states: Mapping[Cell, CellState],
     set_aside: Collection[Cell] = (),
-) -> Plan:
-    """`selected` lists each cell after its needs. A passed cell is to do if its folder is gone but wanted.
+) -> ToDo:
+    """Sort out `selected`, which has each cell after its needs. A passed cell is to do if its lost folder is wanted.
 
     Cells that are `set_aside` for this sweep count as spent.
     """
@@ -44,7 +44,7 @@ def make_plan(
         return is_spent(cell, states[cell]) or cell in set_aside
 
     def serves(cell: Cell) -> bool:
-        return has_passed(cell, states[cell]) and has_folder(campaign, cell, states[cell])
+        return is_usable(campaign, cell, states[cell])
 
     hopeless = blockers(selected, spent, serves)
     left_out: Counter[State] = Counter()
@@ -61,4 +61,4 @@ def make_plan(
         return False
 
     to_do = pick(selected, is_to_do)
-    return Plan(to_do, left_out[State.PASSED], left_out[State.SPENT], left_out[State.BLOCKED])
+    return ToDo(to_do, left_out[State.PASSED], left_out[State.SPENT], left_out[State.BLOCKED])

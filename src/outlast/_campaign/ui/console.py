@@ -18,11 +18,9 @@ MOST_METRICS = 12  # on one line; a benchmark tool's file may give hundreds
 
 def describe_stage(attempt: Attempt, cell: Cell, repeats: int) -> str:
     """What sets an attempt apart from its cell's others."""
-    words = (
-        []
-        if attempt.stage == Stage.RUN
-        else ["list" if cell.is_lister and attempt.stage == Stage.BUILD else attempt.stage]
-    )
+    words = []
+    if attempt.stage != Stage.RUN:
+        words.append("list" if cell.is_lister and attempt.stage == Stage.BUILD else attempt.stage)
     if not attempt.repeat:
         words.append("warm-up")
     elif attempt.stage == Stage.RUN and (attempt.repeat > repeats or cell.spec.precision or attempt.trial):
@@ -41,7 +39,9 @@ def describe_stage(attempt: Attempt, cell: Cell, repeats: int) -> str:
 def _result(attempt: Attempt, cell: Cell, repeats: int) -> str:
     notes = [describe_stage(attempt, cell, repeats), describe_job(attempt), attempt.reason]
     values = [f"{name} {measure(value, cell.spec.unit(name))}" for name, value in attempt.values.items()]
-    notes += values[:MOST_METRICS] + [f"and {len(values) - MOST_METRICS} more"] * (len(values) > MOST_METRICS)
+    notes += values[:MOST_METRICS]
+    if len(values) > MOST_METRICS:
+        notes.append(f"and {len(values) - MOST_METRICS} more")
     seconds = "" if attempt.seconds is None else format_duration(attempt.seconds)
     return "  ".join([f"{attempt.outcome:9} {seconds:>6}", cell.id, *filter(None, notes)])
 
@@ -68,18 +68,18 @@ class Console:
                 self.warn(message)
 
     def say(self, line: str, style: str = "") -> None:
-        """`style` is for the first word, on a terminal."""
+        """Print a line. A terminal gives its first word the colour of `style`."""
         self._write(sys.stdout, printable(line))
 
     def say_whole(self, line: str, style: str = "") -> None:
-        """A row of a table, which no terminal is to fold between its fields."""
+        """Print a row of a table, which no terminal is to fold between its fields."""
         print(line)
 
     def warn(self, message: str) -> None:
         self._write(sys.stderr, f"warning: {printable(message)}")
 
     def table(self, cells: Sequence[CellStatus]) -> bool:
-        """Returns whether it showed one: only a terminal does, and only if the table is short."""
+        """Show the cells in a table, and return whether it did. Only a terminal does, and only a short one."""
         return False
 
     async def animate(self) -> None:
@@ -99,7 +99,7 @@ class Console:
 
 @contextlib.contextmanager
 def ignoring_write_errors(stream: TextIO) -> Iterator[None]:
-    """A campaign goes on when nobody reads its output any more: the ledger has the results."""
+    """Silence a stream that nobody reads any more. The campaign goes on, since the ledger has the results."""
     try:
         yield
     except OSError:

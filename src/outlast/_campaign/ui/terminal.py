@@ -160,7 +160,8 @@ class Terminal(Console):
 
     def _header(self) -> Table:
         elapsed, made = time.monotonic() - self._started, self._attempts_made
-        notes = [f"{self._failures} failed"] * bool(self._failures) + [format_duration(int(elapsed))]
+        notes = [f"{self._failures} failed"] if self._failures else []
+        notes.append(format_duration(int(elapsed)))
         header = Table.grid(padding=(0, 1))
         if self._cells:
             to_go = sum(self._attempts_left.values())
@@ -193,7 +194,7 @@ def _job_table(job: str, statuses: list[CellStatus]) -> Table:
     for axis in axes:
         table.add_column(Text(axis), overflow="fold")
     for name in metrics:
-        unit = f" ({spec.unit(name)})" * bool(spec.unit(name))
+        unit = f" ({spec.unit(name)})" if spec.unit(name) else ""
         table.add_column(Text(printable(name + unit)), justify="right", overflow="fold")
     counts = [max((len(each.samples) for each in status.metrics.values()), default=0) for status in statuses]
     if repeated := max(counts) > 1:
@@ -205,6 +206,9 @@ def _job_table(job: str, statuses: list[CellStatus]) -> Table:
         texts = status.cell.texts
         measured = {name: measure(each.median, "", each.cv) for name, each in status.metrics.items()}
         row = [texts.get(axis, "") for axis in axes] + [measured.get(name, "-") for name in metrics]
-        row += [str(count)] * repeated + [note] * any(notes)
+        if repeated:
+            row.append(str(count))
+        if any(notes):
+            row.append(note)
         table.add_row(Text(status.state, _STYLES[status.state]), *(Text(printable(text)) for text in row))
     return table

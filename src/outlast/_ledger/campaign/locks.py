@@ -14,7 +14,7 @@ _COMMANDS = "commands.lock"
 
 
 def become_writer(folder: Path) -> int | None:
-    """The descriptor that holds the lock, or None if another process does."""
+    """Take the writer's lock. Returns the descriptor that holds it, or None if another process has it."""
     return _acquire(folder / WRITER, 0)
 
 

@@ -6,22 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from outlast._ledger.campaign.rows import (
-    FORMAT,
-    Attempt,
-    Bisection,
-    CellRow,
-    CellState,
-    Change,
-    FirstDefinition,
-    Listing,
-    Machine,
-    Notice,
-    Place,
-    SweepRow,
-    TestCase,
-    TestResults,
-)
+from outlast._ledger.campaign import rows
+from outlast._ledger.campaign.rows import FORMAT, Attempt, CellState, TestCase
 from outlast._ledger.database import LedgerError, is_damage, open_ledger
 
 _PAGE = 5000
@@ -35,7 +21,7 @@ class Reader:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        """A ledger that does not exist yet reads as an empty one."""
+        """Open a ledger to read. One that does not exist yet reads as an empty one."""
         if path.exists():
             connection = open_ledger(path, FORMAT, write=False)
             connection.execute("PRAGMA cache_size = -32000")  # kB; fingerprints are looked up at random
@@ -52,8 +38,8 @@ class Reader:
         if (verdict := self._rows("PRAGMA quick_check(1)")[0][0]) != "ok":
             raise self._damaged(" ".join(verdict.split()))
 
-    def sweeps(self) -> list[SweepRow]:
-        return [SweepRow(*row) for row in self._rows("SELECT * FROM sweeps")]
+    def sweeps(self) -> list[rows.SweepRow]:
+        return [rows.SweepRow(*row) for row in self._rows("SELECT * FROM sweeps")]
 
     def sweeps_of(self, kind: str) -> set[int]:
         return {sweep for (sweep,) in self._rows("SELECT id FROM sweeps WHERE kind = ?", kind)}
@@ -65,8 +51,8 @@ class Reader:
         """By digest: the commands and other keys of the job, as they were when an attempt was made."""
         return {digest: json.loads(keys) for digest, keys in self._rows("SELECT * FROM definitions")}
 
-    def cells(self) -> dict[str, CellRow]:
-        return {row[0]: CellRow(*row) for row in self._rows("SELECT * FROM cells")}
+    def cells(self) -> dict[str, rows.CellRow]:
+        return {row[0]: rows.CellRow(*row) for row in self._rows("SELECT * FROM cells")}
 
     def cell_states(self, fingerprints: Sequence[str]) -> dict[str, CellState]:
         found = {}
@@ -78,57 +64,57 @@ class Reader:
         return found
 
     def attempts(self) -> Iterator[Attempt]:
-        """All of them, oldest first."""
+        """Every attempt, oldest first."""
         after = 0
-        while rows := self._attempts("id > ? ORDER BY id LIMIT ?", after, _PAGE):
-            yield from rows
-            after = rows[-1].id
+        while found := self._attempts("id > ? ORDER BY id LIMIT ?", after, _PAGE):
+            yield from found
+            after = found[-1].id
 
     def latest_attempts(self, cell: str, fingerprint: str | None = None) -> Iterator[Attempt]:
         """A cell's attempts, newest first. Read only as far as the caller goes."""
         before, page = 1 << 62, 50
         query = "cell = ? AND id < ? AND fingerprint = coalesce(?, fingerprint) ORDER BY id DESC LIMIT ?"
-        while rows := self._attempts(query, cell, before, fingerprint, page):
-            yield from rows
-            before, page = rows[-1].id, min(4 * page, _PAGE)
+        while found := self._attempts(query, cell, before, fingerprint, page):
+            yield from found
+            before, page = found[-1].id, min(4 * page, _PAGE)
 
     def open_attempts(self) -> list[Attempt]:
         return self._attempts("outcome = 'running' ORDER BY id")
 
-    def place(self, rotation: int = 0) -> Place | None:
-        """A rotation that has no place yet starts from another's."""
-        rows = self._rows("SELECT * FROM rotation ORDER BY id != ? LIMIT 1", rotation)
-        return Place(*rows[0]) if rows else None
+    def place(self, rotation: int = 0) -> rows.Place | None:
+        """Where this rotation of `soak` stands. One that has no place yet starts from another's."""
+        found = self._rows("SELECT * FROM rotation ORDER BY id != ? LIMIT 1", rotation)
+        return rows.Place(*found[0]) if found else None
 
-    def bisections(self) -> list[Bisection]:
-        return [Bisection(*row) for row in self._rows("SELECT * FROM bisections")]
+    def bisections(self) -> list[rows.Bisection]:
+        return [rows.Bisection(*row) for row in self._rows("SELECT * FROM bisections")]
 
     def revisions(self) -> list[str]:
-        """Those at which any cell has a state, the most recently run first."""
+        """The revisions at which any cell has a state, the most recently run first."""
         query = "SELECT revision FROM standings GROUP BY revision ORDER BY max(attempt) DESC"
         return [revision for (revision,) in self._rows(query)]
 
-    def machines(self) -> dict[int, Machine]:
-        return {row[0]: Machine(*row) for row in self._rows("SELECT * FROM machines")}
+    def machines(self) -> dict[int, rows.Machine]:
+        return {row[0]: rows.Machine(*row) for row in self._rows("SELECT * FROM machines")}
 
-    def first_definitions(self) -> list[FirstDefinition]:
-        return [FirstDefinition(*row) for row in self._rows("SELECT * FROM first_definitions")]
+    def first_definitions(self) -> list[rows.FirstDefinition]:
+        return [rows.FirstDefinition(*row) for row in self._rows("SELECT * FROM first_definitions")]
 
-    def changes(self) -> list[Change]:
-        return [Change(*row) for row in self._rows("SELECT * FROM changes")]
+    def changes(self) -> list[rows.Change]:
+        return [rows.Change(*row) for row in self._rows("SELECT * FROM changes")]
 
-    def notices(self, file: str) -> list[Notice]:
-        return [Notice(*row) for row in self._rows("SELECT * FROM notices WHERE file = ?", file)]
+    def notices(self, file: str) -> list[rows.Notice]:
+        return [rows.Notice(*row) for row in self._rows("SELECT * FROM notices WHERE file = ?", file)]
 
     def tests(self, attempt: int) -> list[TestCase]:
-        rows = self._rows("SELECT * FROM test_results WHERE id = ?", attempt)
-        return TestResults(*rows[0]).cases if rows else []
+        found = self._rows("SELECT * FROM test_results WHERE id = ?", attempt)
+        return rows.TestResults(*found[0]).cases if found else []
 
-    def listings(self) -> dict[str, Listing]:
-        return {row[0]: Listing(*row) for row in self._rows("SELECT * FROM listings")}
+    def listings(self) -> dict[str, rows.Listing]:
+        return {row[0]: rows.Listing(*row) for row in self._rows("SELECT * FROM listings")}
 
     def last_seconds(self, cell: str) -> float | None:
-        """How long its latest run took, of whatever definition and commit."""
+        """How long the cell's latest run took, of whatever definition and commit."""
         query = "SELECT seconds FROM attempts WHERE cell = ? AND stage = 'run' AND seconds NOTNULL ORDER BY id DESC"
         return next((seconds for (seconds,) in self._rows(f"{query} LIMIT 1", cell)), None)
 

@@ -90,6 +90,13 @@ FORMAT = Format(
                 WHERE fingerprint IN (SELECT fingerprint FROM failed)""",
             "DROP TABLE failed",
         ],
+        [
+            # Format 1 judged a state by the definition that it ran under, and kept no value out of bounds.
+            """UPDATE standings SET judging = (SELECT definition FROM attempts WHERE id = attempt)
+                WHERE judging ISNULL""",
+            """UPDATE attempts SET fault = 'unread'
+                WHERE fault = 'output' AND reason GLOB 'metric * is *, * its * bound *'""",
+        ],
     ],
 )
 
@@ -100,7 +107,7 @@ def make_revision(commits: dict[str, str]) -> str:
 
 
 def commits_of(revision: str) -> dict[str, str]:
-    """By companion's name. The source's own name is empty."""
+    """A revision's commits, by companion's name. The source's own name is empty."""
     return {name: commit for name, _, commit in (word.rpartition("=") for word in revision.split())}
 
 
@@ -128,6 +135,7 @@ class Fault(StrEnum):
 
     OUTPUT = "output"  # `expect`, `reject`, or a metric that is missing; its `check` has not run
     BOUNDS = "bounds"
+    UNREAD = "unread"  # like OUTPUT, but its reason is not to be trusted: its output is read again
 
 
 class SweepRow(Struct, gc=False):
@@ -136,6 +144,11 @@ class SweepRow(Struct, gc=False):
     started: float
     host: str
     file: str  # the campaign file's name: several in one folder share a ledger
+
+
+class Definition(Struct):
+    digest: str
+    keys: str  # JSON
 
 
 class CellRow(Struct, gc=False):
@@ -166,7 +179,7 @@ class CellState(Struct, gc=False):
     outcome: str | None = None
     rung: int = 1
     samples: str | None = None  # JSON: each metric's values in the latest set of repeats
-    judging: str | None = None  # a digest of the keys that judged that set; None if format 1 did
+    judging: str | None = None  # a digest of the keys that judged that set, or of the whole definition
     runs: int = 0  # repeats in that set, whether they are judged to pass or not
     broken_sets: int = 0  # those of `tries` that broke a bound
     failures: int = 0  # tries that have failed since it was begun; a pass does not reset it
@@ -202,17 +215,17 @@ class Attempt(Struct, gc=False):
 
     @property
     def is_sample(self) -> bool:
-        """A repeat whose command succeeded, and which no `check` has failed."""
+        """Whether it is a repeat whose command succeeded, and which no `check` has failed."""
         return self.stage == Stage.RUN and self.repeat > 0 and (self.outcome == "passed" or bool(self.fault))
 
     @property
     def counts(self) -> bool:
-        """Towards its cell's state, unlike a cleanup or part of a bisection."""
+        """Whether it counts towards its cell's state, which a cleanup or part of a bisection does not."""
         return not self.trial and self.stage != Stage.CLEANUP
 
     @property
     def values(self) -> dict[str, float]:
-        """Its metrics, by name."""
+        """The values of its metrics, by name."""
         return _VALUES.decode(self.metrics) if self.metrics else {}
 
 
@@ -248,12 +261,12 @@ class Machine(Struct, frozen=True):
 
     @property
     def kind(self) -> tuple[str, str, str]:
-        """Machines of one kind measure alike, as a cluster's nodes do."""
+        """What machines must share to measure alike, as a cluster's nodes do."""
         return self.cpu, self.governor, self.kernel
 
 
 class FirstDefinition(Struct):
-    """A definition that a job had in format 1, whose fingerprints also cover how a run is judged."""
+    """A definition whose whole digest, judging keys and all, is in the fingerprints of stored results."""
 
     id: int
     job: str

@@ -11,38 +11,13 @@ from typing import Any, Self
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from outlast._ledger.campaign import rows
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import (
-    FORMAT,
-    Attempt,
-    Bisection,
-    CellRow,
-    CellState,
-    Change,
-    FirstDefinition,
-    Listing,
-    Machine,
-    Notice,
-    Place,
-    SweepRow,
-    TestResults,
-)
-from outlast._ledger.database import open_ledger, transaction
+from outlast._ledger.campaign.rows import FORMAT, CellState, SweepRow
+from outlast._ledger.database import open_ledger
 
-Row = (
-    Attempt
-    | Bisection
-    | CellRow
-    | CellState
-    | Change
-    | FirstDefinition
-    | Listing
-    | Machine
-    | TestResults
-    | Notice
-    | Place
-    | SweepRow
-)
+Row = Struct  # of one of the types in `_STATEMENTS`, whose first field is its key
+_Rows = dict[tuple[type[Row], Any], Row]
 
 _QUICK_TO_CHECK = 16 << 20  # bytes; in a larger ledger, damage is found when a query meets it
 _PATIENCE = 600  # seconds; a reader that was stopped in mid-query is no reason to give a campaign up
@@ -57,28 +32,30 @@ def _upsert(table: str, row: type[Struct], fixed: int = 1) -> str:
 
 
 _STATEMENTS: dict[type[Row], str] = {
-    Attempt: _upsert("attempts", Attempt, Attempt.__struct_fields__.index("job_id")),
-    Bisection: _upsert("bisections", Bisection),
-    CellRow: _upsert("cells", CellRow),
-    Change: _upsert("changes", Change),
-    FirstDefinition: _upsert("first_definitions", FirstDefinition),
-    Listing: _upsert("listings", Listing),
-    TestResults: _upsert("test_results", TestResults),
-    Machine: _upsert("machines", Machine),
-    Notice: _upsert("notices", Notice),
-    Place: _upsert("rotation", Place),
-    CellState: _upsert("standings", CellState),
-    SweepRow: _upsert("sweeps", SweepRow),
+    rows.Attempt: _upsert("attempts", rows.Attempt, rows.Attempt.__struct_fields__.index("job_id")),
+    rows.Bisection: _upsert("bisections", rows.Bisection),
+    rows.CellRow: _upsert("cells", rows.CellRow),
+    rows.CellState: _upsert("standings", rows.CellState),
+    rows.Change: _upsert("changes", rows.Change),
+    rows.Definition: _upsert("definitions", rows.Definition),
+    rows.FirstDefinition: _upsert("first_definitions", rows.FirstDefinition),
+    rows.Listing: _upsert("listings", rows.Listing),
+    rows.Machine: _upsert("machines", rows.Machine),
+    rows.Notice: _upsert("notices", rows.Notice),
+    rows.Place: _upsert("rotation", rows.Place),
+    rows.SweepRow: _upsert("sweeps", rows.SweepRow),
+    rows.TestResults: _upsert("test_results", rows.TestResults),
 }
 
 
 class Writer(Reader):
-    """Its queries, `cell_states` aside, see only what has been committed."""
+    """Its own queries see the rows that have been saved, committed or not."""
 
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         super().__init__(connection, path)
-        self._changed: dict[tuple[type[Row], Any], Row] = {}
-        self._new_definitions: list[tuple[str, str]] = []
+        self.sweep = SweepRow(0, "", 0, "", "")  # the one in progress
+        self._changed: _Rows = {}  # since the last commit
+        self._unwritten: _Rows = {}  # those of them that no query has seen yet
         self._definitions: set[str] = set()
         self._last_ids: dict[str, int] = {}
 
@@ -90,10 +67,11 @@ class Writer(Reader):
         return cls(open_ledger(path, FORMAT, write=True, patience=_PATIENCE), path)
 
     def cell_states(self, fingerprints: Sequence[str]) -> dict[str, CellState]:
+        """A state that awaits its commit is returned as the very object that was saved."""
         found = super().cell_states(fingerprints)
-        for fingerprint in fingerprints if self._changed else ():
-            if isinstance(unsaved := self._changed.get((CellState, fingerprint)), CellState):
-                found[fingerprint] = unsaved
+        for fingerprint in found:
+            if isinstance(saved := self._changed.get((CellState, fingerprint)), CellState):
+                found[fingerprint] = saved
         return found
 
     def next_id(self, table: str) -> int:
@@ -103,29 +81,42 @@ class Writer(Reader):
         return self._last_ids[table]
 
     def begin_sweep(self, kind: str, file: str) -> int:
-        sweep = SweepRow(self.next_id("sweeps"), kind, time.time(), socket.gethostname(), file)
-        self.save(sweep)
-        return sweep.id
+        self.sweep = SweepRow(self.next_id("sweeps"), kind, time.time(), socket.gethostname(), file)
+        self.save(self.sweep)
+        return self.sweep.id
 
-    def save(self, *rows: Row) -> None:
+    def save(self, *changed: Row) -> None:
         """The next commit writes each row as it is by then."""
-        for row in rows:
-            self._changed[type(row), row.fingerprint if isinstance(row, CellState) else row.id] = row
+        for row in changed:
+            key = type(row), getattr(row, row.__struct_fields__[0])
+            self._changed[key] = self._unwritten[key] = row
 
     def define(self, digest: str, keys: str) -> None:
         if digest not in self._definitions:
             self._definitions.add(digest)
-            self._new_definitions.append((digest, keys))
+            self.save(rows.Definition(digest, keys))
 
     def commit(self) -> None:
-        """If this fails, the rows are kept for the next one."""
-        if not self._changed:
-            return
-        execute = self._connection.execute
-        with transaction(self._connection):
-            for definition in self._new_definitions:
-                execute("INSERT OR IGNORE INTO definitions VALUES (?, ?)", definition)
-            for (kind, _), row in self._changed.items():
-                execute(_STATEMENTS[kind], astuple(row))
-        self._changed.clear()
-        self._new_definitions.clear()
+        """Commit the saved rows. If that fails, they are kept for the next commit."""
+        if self._changed:
+            self._write(self._changed, commit=True)
+            self._changed.clear()
+
+    def _rows(self, query: str, *parameters: object) -> list[Any]:
+        if self._unwritten:
+            self._write(self._unwritten, commit=False)
+        return super()._rows(query, *parameters)
+
+    def _write(self, changed: _Rows, *, commit: bool) -> None:
+        try:
+            if not self._connection.in_transaction:
+                self._connection.execute("BEGIN IMMEDIATE")
+            for (kind, _), row in changed.items():
+                self._connection.execute(_STATEMENTS[kind], astuple(row))
+            if commit:
+                self._connection.commit()
+        except BaseException:
+            self._unwritten = self._changed.copy()
+            self._connection.rollback()
+            raise
+        self._unwritten.clear()

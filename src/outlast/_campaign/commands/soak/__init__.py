@@ -1,1 +1,1 @@
-"""`outlast soak`. `turns` goes round the cells; the rest is what happens between turns. Runs in the campaign runner."""
+"""`outlast soak`. `main` goes round the cells; the rest is what happens between turns. Runs in the campaign runner."""

@@ -1,37 +1,31 @@
 """A soak's bisections: those that its turns call for, and those that `outlast bisect` asks of it."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from outlast._campaign.commands import bisect, requests
-from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.commands.soak.revisions import Revisions
 from outlast._campaign.config.cells import Cell
-from outlast._campaign.config.fingerprints import Fingerprints
-from outlast._campaign.engine.ledger import Ledger
-from outlast._campaign.engine.source import Sources
+from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.work import Work
-from outlast._campaign.events import Emit, Noted
+from outlast._campaign.events import Noted
 from outlast._campaign.state.history import is_conclusive, last_regression
-from outlast._campaign.state.readings import Readings
 from outlast._campaign.state.steps import is_for_the_worse, ratio_of
 from outlast._ledger.campaign.rows import Bisection, Change, commit_of
 from outlast._system.errors import BadInput, CampaignError
 
 
-@dataclass
 class Bisections:
-    _campaign: Campaign
-    _ledger: Ledger
-    _bisector: bisect.Bisector
-    _sources: Sources
-    _emit: Emit
-    _fingerprints: Callable[[], Fingerprints]
-    _occupied: Mapping[str, asyncio.Lock]  # by cell id; its turns take it too
-    _bisecting: asyncio.Lock = field(default_factory=asyncio.Lock)
-    _begun: set[int] = field(default_factory=set)
-    _considered: dict[Cell, str] = field(default_factory=dict)  # the revision of each cell's last failure
+    def __init__(self, engine: Engine, revisions: Revisions) -> None:
+        self.occupied: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by cell id; turns take it too
+        self._engine, self._ledger = engine, engine.ledger
+        self._bisector = bisect.Bisector(engine, partial(revisions.tidy, force=True), revisions.of_bisection)
+        self._bisecting = asyncio.Lock()
+        self._begun: set[int] = set()
+        self._considered: dict[Cell, str] = {}  # the revision of each cell's last failure
 
     def after_turn(
         self, cell: Cell, failed: Work | None, changes: Sequence[Change]
@@ -46,13 +40,12 @@ class Bisections:
         return None
 
     def _of_failure(self, failed: Work) -> Bisection | None:
-        """One, if the cell has turned red and nobody has bisected that."""
+        """A new bisection, if the cell has turned red and nobody has bisected that."""
         cell, revision, ledger = failed.cell, failed.scope.revision, self._ledger
         if self._considered.get(cell) == revision or not is_conclusive(cell, failed.state):
             return None
-        ledger.commit()
-        readings = Readings(self._campaign, ledger)
-        ends = last_regression(cell, ledger, self._fingerprints(), readings, lasting=True)
+        readings = self._engine.loader.readings
+        ends = last_regression(cell, ledger, self._engine.fingerprints, readings, lasting=True)
         if ends or not cell.spec.bounded:  # what looks like an outlier may not after further turns
             self._considered[cell] = revision
         last_good, bad = ends or ("", "")
@@ -63,28 +56,23 @@ class Bisections:
         return bisect.open_bisection(ledger, cell, good, bad)
 
     async def answer(self, request: requests.Request, reply: Path) -> tuple[Cell, Bisection] | None:
-        """None if it is refused."""
-        campaign, ledger = self._campaign, self._ledger
-        options = bisect.Options(request.good, request.bad, request.repeats, request.metric)
+        """Reply to a request. Returns its cell and bisection, unless it is refused."""
+        engine, campaign = self._engine, self._engine.campaign
         try:
             cell = next((each for each in campaign.cells if each.id == request.cell), None)
-            if cell is None or self._fingerprints().of(cell, "") != request.fingerprint:
+            if cell is None or engine.fingerprints.of(cell, "") != request.fingerprint:
                 raise BadInput(f"the running soak has another definition of {request.cell}; restart it")
             campaign.check_variables(campaign.with_needs([cell]))
-            await ledger.committed()
-            row = await bisect.open_as_asked(
-                campaign, ledger, self._fingerprints(), self._sources, cell, options
-            )
+            row = await bisect.open_as_asked(engine, cell, request.options)
         except CampaignError as error:
             requests.post(reply, str(error))
             return None
-        await ledger.committed()
-        requests.post(reply, row.id)
+        self._ledger.after_commit(partial(requests.post, reply, row.id))
         return cell, row
 
-    async def carry_out(self, cell: Cell, row: Bisection, rank: int, repeats: int | None) -> None:
-        async with self._bisecting, self._occupied[cell.id]:
+    async def carry_out(self, cell: Cell, row: Bisection, rank: int, options: requests.Options) -> None:
+        async with self._bisecting, self.occupied[cell.id]:
             if row.id not in self._begun:
                 self._begun.add(row.id)
-                await self._bisector.bisect(row, cell, self._fingerprints(), repeats, rank)
-                self._emit(Noted(f"{cell.id}: {row.message}"))
+                await self._bisector.bisect(row, cell, options, rank)
+                self._engine.emit(Noted(f"{cell.id}: {row.message}"))

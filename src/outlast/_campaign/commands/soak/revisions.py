@@ -3,18 +3,17 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from outlast._campaign.config.fingerprints import Fingerprints
-from outlast._campaign.engine.retire import Cleaner
+from outlast._campaign.engine.engine import Engine
 
 
 class Revisions:
-    def __init__(self, cleaner: Cleaner, fingerprints: Callable[[], Fingerprints], has_source: bool) -> None:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self.newest: str | None = None
         self.of_bisection: set[str] = set()
         self.of_adopted_trials: list[str] = []
-        self._cleaner, self._fingerprints, self._has_source = cleaner, fingerprints, has_source
         self._in_use: Counter[str] = Counter()  # by the number of turns on each
         self._tidied_for: set[str | None] = set()
         self._tidying = asyncio.Lock()
@@ -29,11 +28,13 @@ class Revisions:
 
     async def tidy(self, force: bool = False) -> None:
         async with self._tidying:
-            if self._has_source and (force or self._tidied_for != self._live()):
+            if self._engine.campaign.spec.source and (force or self._tidied_for != self._live()):
                 self._tidied_for = self._live()
-                await self._cleaner.retire(self._fingerprints(), self._is_stale)
+                await self._engine.cleaner.retire(self._engine.fingerprints, self._is_stale)
                 if self.newest:
-                    self._cleaner.drop_checkouts(but=list(filter(None, self._live() | self._tidied_for)))
+                    self._engine.cleaner.drop_checkouts(
+                        but=list(filter(None, self._live() | self._tidied_for))
+                    )
 
     def _live(self) -> set[str | None]:
         return {*self._in_use, self.newest, *self.of_bisection}

@@ -4,55 +4,63 @@ The cell that has gone longest without a turn is next, so cells go round in orde
 or whose partition is full holds nobody up.
 """
 
+import asyncio
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import count
 
 from outlast._campaign.config.cells import Cell
+from outlast._campaign.engine.engine import Engine
+from outlast._campaign.events import Emit, Warned
 from outlast._ledger.campaign.rows import Place
 from outlast._scheduler import model
 from outlast._scheduler.scheduler import Scheduler
 from outlast._system import debug_log
+from outlast._system.quantities import format_duration
+
+_AT_ONCE = 10.0  # seconds; a turn that fails sooner has failed at once
+_FIRST_PAUSE = 0.5
+_LONGEST_PAUSE = 60.0
 
 
-@dataclass
 class Rotation:
-    _cells: Sequence[Cell]
-    _resume_at: Place | None
-    _pools: Mapping[str, model.Pool]
-    # Gets each cell whose turn has come, and a number that grows with each.
-    _begin: Callable[[Cell, int], None]
-    _turns_left: int | None
-    _rounds: int | None
-    _taken: Mapping[str, int]  # by cell id: turns from before the cells were listed anew
-
-    def __post_init__(self) -> None:
-        cells = self._cells
+    def __init__(
+        self,
+        engine: Engine,
+        number: int,  # of its place in the ledger
+        cells: Sequence[Cell],
+        *,
+        begin: Callable[[Cell, int], None],  # gets each cell whose turn has come, and a rising rank
+        turns_left: int | None,
+        rounds: int | None,
+        taken: Mapping[str, int],  # by cell id: turns from before the cells were listed anew
+    ) -> None:
+        self._number, self._cells, self._pools = number, cells, engine.pipeline.pools
+        self._begin, self._turns_left, self._rounds = begin, turns_left, rounds
         self._positions = {cell: position for position, cell in enumerate(cells)}
-        self._turns = Counter({cell: self._taken.get(cell.id, 0) for cell in cells})
+        self._turns = Counter({cell: taken.get(cell.id, 0) for cell in cells})
         self._clock = count()
-        first = _resume(cells, self._resume_at)
+        first = _resume(cells, engine.ledger.place(number))
         self._ranks = OrderedDict((cell, next(self._clock)) for cell in (*cells[first:], *cells[:first]))
         log = debug_log.logger("turns")
         self._scheduler: Scheduler[Cell] = Scheduler(self._pools, log=log.debug if log else None)
         self._leases: dict[Cell, model.Lease[Cell]] = {}
-        self.closed = False
+        self.closed = asyncio.Event()  # set once no further turn may begin
 
-    def place(self, rotation: int) -> Place:
+    def place(self) -> Place:
         waiting = next((cell for cell in self._ranks if cell not in self._leases), next(iter(self._ranks)))
         position = self._positions[waiting]
-        return Place(rotation, self._cells[position - 1].id, waiting.id, position)
+        return Place(self._number, self._cells[position - 1].id, waiting.id, position)
 
     def has_turns_left(self, cell: Cell) -> bool:
-        return not self.closed and (self._rounds is None or self._turns[cell] < self._rounds)
+        return not self.closed.is_set() and (self._rounds is None or self._turns[cell] < self._rounds)
 
     def offer(self, cells: Iterable[Cell]) -> None:
-        """These are ready for a turn."""
+        """Queue these cells for a turn."""
         self._handle(model.Added([self._unit(cell) for cell in cells if self.has_turns_left(cell)]))
 
     def occupy(self, cell: Cell) -> None:
-        """The cell is in a turn that a dead runner began."""
+        """Give a slot to a cell whose turn a dead runner began."""
         self._ranks.move_to_end(cell)
         self._ranks[cell] = next(self._clock)
         for command in self._scheduler.handle(model.Adopted(self._unit(cell))):
@@ -62,7 +70,8 @@ class Rotation:
     def vacate(self, cell: Cell, *, again: bool) -> None:
         lease = self._leases.pop(cell)
         self._handle(model.Finished(lease.units[0], model.Outcome.PASSED))
-        self.offer([cell] * again)
+        if again:
+            self.offer([cell])
         self._handle(model.Released(lease))
 
     def _unit(self, cell: Cell) -> model.Unit[Cell]:
@@ -71,8 +80,10 @@ class Rotation:
         return model.Unit(cell, self._ranks[cell], pool, cell.spec.uses, exclusive)
 
     def _handle(self, event: model.Event[Cell]) -> None:
-        for command in () if self.closed else self._scheduler.handle(event):
-            if isinstance(command, model.Start) and not self.closed:
+        if self.closed.is_set():
+            return
+        for command in self._scheduler.handle(event):
+            if isinstance(command, model.Start) and not self.closed.is_set():
                 cell = command.lease.units[0].payload
                 self._leases[cell] = command.lease
                 self._turns[cell] += 1
@@ -80,8 +91,34 @@ class Rotation:
                 self._ranks[cell] = next(self._clock)
                 if self._turns_left is not None:
                     self._turns_left -= 1
-                    self.closed = not self._turns_left
+                    if not self._turns_left:
+                        self.closed.set()
                 self._begin(cell, self._ranks[cell])
+
+
+class Backoff:
+    """How long a cell rests after its turn, so that a campaign in which everything fails at once does not spin."""
+
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+        self._quick_failures: Counter[Cell] = Counter()  # since the last pass of any cell
+
+    def passed(self) -> None:
+        self._quick_failures.clear()
+
+    def failed(self, cell: Cell, seconds: float, cells: int) -> float:
+        """Returns the pause, after a turn of that length in a rotation of so many cells."""
+        if seconds > _AT_ONCE:
+            return 0
+        self._quick_failures[cell] += 1
+        if (streak := self._quick_failures[cell]) < 2:
+            return 0
+        pause: float = min(_FIRST_PAUSE * 2 ** min(streak - 2, 30), max(_LONGEST_PAUSE, cells))
+        if cell is next(iter(self._quick_failures)) and pause >= 1:
+            self._emit(
+                Warned(f"cells keep failing at once, so each waits {format_duration(pause)} for its turn")
+            )
+        return pause
 
 
 def _resume(cells: Sequence[Cell], place: Place | None) -> int:

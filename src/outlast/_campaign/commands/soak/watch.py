@@ -3,30 +3,26 @@
 from itertools import dropwhile
 
 from outlast._analysis import changes
-from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
-from outlast._campaign.config.fingerprints import Fingerprints
-from outlast._campaign.engine.ledger import Ledger
-from outlast._campaign.events import ChangeFound, Emit
+from outlast._campaign.engine.engine import Engine
+from outlast._campaign.events import ChangeFound
 from outlast._campaign.state import steps
-from outlast._campaign.state.readings import Readings
 from outlast._ledger.campaign.rows import Change
 
 
 class Watcher:
-    def __init__(self, campaign: Campaign, ledger: Ledger, emit: Emit) -> None:
-        self._ledger = ledger
-        self._emit = emit
-        self._readings = Readings(campaign, ledger)
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._ledger, self._emit = engine, engine.ledger, engine.emit
         # The search starts from the last step, so that each is found once.
-        self._starts = {(each.cell, each.metric): each.attempt for each in ledger.changes()}
+        self._starts = {(each.cell, each.metric): each.attempt for each in engine.ledger.changes()}
 
-    async def look(self, cell: Cell, fingerprints: Fingerprints) -> list[Change]:
-        """Returns the new steps, which it has saved and told of."""
+    async def look(self, cell: Cell) -> list[Change]:
+        """Save, announce and return the new steps in the cell's metrics."""
         if not cell.spec.metrics:
             return []
-        await self._ledger.committed()
-        turns = steps.latest_turns(cell, self._ledger, fingerprints, self._readings)
+        turns = steps.latest_turns(
+            cell, self._ledger, self._engine.fingerprints, self._engine.loader.readings
+        )
         names = turns[-1].medians if turns else {}
         found = list(filter(None, [await self._step(cell, name, turns) for name in names]))
         for change in found:

@@ -34,13 +34,11 @@ class Notifier:
         self._notify = campaign.spec.notify
         self._sender: asyncio.Task[None] | None = None
         self._has_run = False
-        self.follows_cells = True  # not under `run --at`, where a failure may be years old
         notices = ledger.notices(campaign.file.name) if self._notify else []
         self._failing = {
             each.cell: each.event == "failed" for each in notices if each.event in ("failed", "recovered")
         }
         self._unsent = deque(each for each in notices if not each.sent)
-        self._wake()
 
     def handle(self, event: events.Event) -> None:
         if self._notify is None:
@@ -48,7 +46,8 @@ class Notifier:
         match event:
             case events.ResultCommitted(_, cell) if not cell.is_lister:
                 self._has_run = True
-            case events.CellConcluded(cell, state) if self.follows_cells:
+            # Under `run --at` a failure may be years old.
+            case events.CellConcluded(cell, state) if self._ledger.sweep.kind != "at":
                 self._concluded(cell, state)
             case events.ChangeFound(cell, change, words, for_the_worse=True):
                 details = change_json(change, words) | {"commit": commit_of(change.since)}
@@ -60,8 +59,7 @@ class Notifier:
                 self._add("bisected", cell, f"{cell.id}: {row.message}", details)
 
     async def finish(self, command: str, summary: str, code: int) -> None:
-        """The command has come to its own end. If it had nothing to do, that is no news."""
-        await self._ledger.committed()
+        """Send `finished`, unless the command had nothing to do, and wait until every notice is out."""
         if self._has_run:
             self._add(
                 "finished", None, f"{command} has finished: {summary}", {"command": command, "exit": code}
@@ -75,7 +73,9 @@ class Notifier:
         self._failing[cell.id] = failing
         commit, log = commit_of(state.revision), state.attempt and self._campaign.folder.log(state.attempt)
         event: Notable = "failed" if failing else "recovered"
-        message = f"{cell.id} {event}{f' at {commit[:10]}' if commit else ''}{f': {state.reason}' * failing}"
+        message = f"{cell.id} {event} at {commit[:10]}" if commit else f"{cell.id} {event}"
+        if failing:
+            message += f": {state.reason}"
         self._add(event, cell, message, {"commit": commit, "reason": state.reason, "log": log})
 
     def _add(self, event: Notable, cell: Cell | None, message: str, details: Mapping[str, Any]) -> None:
@@ -91,10 +91,12 @@ class Notifier:
             self._ledger.next_id("notices"), file, event, cell.id if cell else "", text.decode(), not wanted
         )
         self._ledger.save(notice)
-        self._unsent += [notice] * wanted
-        self._wake()
+        if wanted:
+            self._unsent.append(notice)
+            self.wake()
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
+        """Begin to send the notices that wait, an earlier runner's among them."""
         if self._unsent and not self._tasks.stopping and (self._sender is None or self._sender.done()):
             self._sender = self._tasks.spawn(self._send_all())
 
@@ -125,5 +127,5 @@ class Notifier:
         if status != 0:
             how = "took too long, or was killed" if status is None else f"failed with exit status {status}"
             self._supervisors.warn(
-                f"notify: the command for `{notice.event}` {how}{f': {said}' * bool(said)}"
+                f"notify: the command for `{notice.event}` {how}: {said}".removesuffix(": ")
             )
