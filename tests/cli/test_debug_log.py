@@ -18,7 +18,7 @@ def test_every_line_has_its_time_and_process_and_the_output_stays_the_same(proje
     log = project.read("debug.log")
     for line in log.splitlines():
         assert re.match(rf"\d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d,\d+ \[{runner.pid}\] \w+: ", line)
-    events = ["SweepBegan", "AttemptStarted", "AttemptEnded", "CellConcluded", "CellEnded", "ResultCommitted"]
+    events = ["SweepBegan", "AttemptStarted", "AttemptEnded", "ResultCommitted", "CellConcluded", "CellEnded"]
     assert re.findall(r"events: (\w+)", log) == ["Noted", *events]
     assert "[check of a]" in log
 

@@ -74,8 +74,9 @@ class Campaign:
                 if not job.listed_axes:
                     by_job[name] = expand(name, job)
                 self._place(f"jobs.{listed_job(name)}", job, by_job[name])
-                for need in job.needed if by_job[name] else ():
-                    join(by_job[name], need, by_job, listed=bool(self.spec.jobs[need.job].listed_axes))
+                for need in job.needed:
+                    if by_job[name]:
+                        join(by_job[name], need, by_job, listed=bool(self.spec.jobs[need.job].listed_axes))
         except Mistake as mistake:
             raise self.bad_input(mistake) from None
         self.cells = [cell for name in self.spec.jobs for cell in by_job[name]]
@@ -217,7 +218,7 @@ class Campaign:
                     f"needs a scratch folder that lasts, and partitions.{name}, which has `folder`, has none"
                 )
                 raise Mistake(f"{key}.build", cause)
-        for name in {cell.main_partition for cell in cells} if job.uses else ():
+        for name in {cell.main_partition for cell in cells}:
             resources = self.partitions[name].resources
             for resource, amount in job.uses.items():
                 if resource not in resources:
