@@ -21,7 +21,7 @@ def cell(name, *groups):
 class Driver:
     def __init__(self, *cells):
         self.works, self.started, self.ended = {}, [], []
-        pipeline = SimpleNamespace(
+        self.pipeline = pipeline = SimpleNamespace(
             start=lambda works: self.started.extend(work.cell for work in works), withdraw=lambda work: None
         )
         self.plan = Plan(None, None, None, pipeline)
@@ -35,7 +35,7 @@ class Driver:
         """Returns the cells that start because of it."""
         self.started.clear()
         self.works[cell].state.passes = passes
-        self.works[cell].end()
+        self.pipeline.on_end(self.works[cell])
         return self.started.copy()
 
 

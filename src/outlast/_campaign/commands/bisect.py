@@ -24,7 +24,7 @@ from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.source import GitError
 from outlast._campaign.engine.trials import Trials
-from outlast._campaign.events import BisectionEnded, CommitJudged, Noted
+from outlast._campaign.events import BisectionEnded, CommitJudged
 from outlast._campaign.state import bounds
 from outlast._campaign.state.history import last_regression
 from outlast._campaign.ui.console import Console
@@ -57,13 +57,13 @@ class Bisector:
         engine, clone, bad = self._engine, self._engine.sources.clones[""], commit_of(row.bad) or ""
         trials = Trials(engine, row, cell, rank, self.revisions)
         what = f"{row.metric} of {cell.id}" if row.metric else cell.id
-        engine.emit(Noted(f"Bisecting {what} between {row.good[:10]} (good) and {bad[:10]} (bad)"))
+        engine.note(f"Bisecting {what} between {row.good[:10]} (good) and {bad[:10]} (bad)")
         try:
             if not engine.campaign.follows(row.bad):
                 raise Inconclusive("the companions are no longer those of the failing run")
             answer = await search(clone, self._test(row, cell, trials, options.repeats), row.good, bad)
             if found := len(answer.candidates) == 1:
-                engine.emit(Noted(await clone.describe(answer.candidates[0])))
+                engine.note(await clone.describe(answer.candidates[0]))
         except (Inconclusive, GitError) as error:
             row.outcome, row.message = "failed", str(error)
         else:

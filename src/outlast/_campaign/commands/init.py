@@ -19,14 +19,10 @@ def init(file: Path) -> str:
     """Write a starter campaign, and return a description of it."""
     folder = file.parent
     try:
-        kind = next(
-            (each for each in _KINDS if all((folder / sign).is_file() for sign in _KINDS[each][1])), None
-        )
-        text = (
-            resources.files("outlast._campaign.config")
-            .joinpath(f"starters/{kind or 'plain'}.toml")
-            .read_text("utf-8")
-        )
+        kinds = (each for each in _KINDS if all((folder / sign).is_file() for sign in _KINDS[each][1]))
+        kind = next(kinds, None)
+        starter = resources.files("outlast._campaign.config") / "starters" / f"{kind or 'plain'}.toml"
+        text = starter.read_text("utf-8")
         if kind:
             text = text.replace("@INPUTS@", json.dumps(_sources(file), ensure_ascii=False))
         with file.open("x", encoding="utf-8") as new:

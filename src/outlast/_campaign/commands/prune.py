@@ -42,7 +42,7 @@ def _old_attempts(ledger: Reader, before: float) -> set[str]:
 def _remove_logs(campaign: Campaign, attempts: set[str], discard: Callable[[str], None]) -> Iterator[int]:
     """Remove these attempts' logs and result files. Yields how many logs went from each folder of a thousand."""
     shelves = sorted(
-        filter(Path.is_dir, campaign.folder.attempts.glob("*")), key=lambda each: each.name.zfill(20)
+        filter(Path.is_dir, campaign.folder.attempts.glob("*")), key=lambda it: it.name.zfill(20)
     )
     for shelf in shelves:
         old = [entry for entry in shelf.iterdir() if entry.name.partition(".")[0] in attempts]

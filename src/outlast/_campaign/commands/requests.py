@@ -60,20 +60,19 @@ def ask(campaign: Campaign, request: Request, console: Console, busy: Busy) -> B
             return None
         console.say("The running soak bisects it, once the cell's turn is over. It goes on if you stop this.")
         seen = {each.id for each in itertools.islice(ledger.latest_attempts(request.cell), 100)}
-        while locks.commands_alive(campaign.folder.root):
+        while True:
+            is_alive = locks.commands_alive(campaign.folder.root)
             row = next(each for each in ledger.bisections() if each.id == number)
             for attempt in list(itertools.islice(ledger.latest_attempts(request.cell), 100))[::-1]:
                 if attempt.trial and attempt.outcome != "running" and attempt.id not in seen:
                     seen.add(attempt.id)
-                    console.say(
-                        f"{attempt.outcome:8}  {attempt.stage} at {attempt.revision[:10]}", attempt.outcome
-                    )
+                    what = f"{attempt.stage} at {attempt.revision[:10]}"
+                    console.say(f"{attempt.outcome:8}  {what}", attempt.outcome)
             if row.outcome != "running":
                 return row
+            if not is_alive:
+                return None
             time.sleep(POLL)
-        return next(
-            (each for each in ledger.bisections() if each.id == number and each.outcome != "running"), None
-        )
 
 
 def _hand_over(campaign: Campaign, ledger: Reader, request: Request, busy: Busy) -> int | None:

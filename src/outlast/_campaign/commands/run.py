@@ -17,7 +17,7 @@ from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.source import Clone, ask_clones
 from outlast._campaign.engine.sweep import Sweep
 from outlast._campaign.engine.work import Work
-from outlast._campaign.events import CellConcluded, Noted
+from outlast._campaign.events import CellConcluded
 from outlast._campaign.parsers import output
 from outlast._campaign.state import cell_state
 from outlast._campaign.state.cell_state import State
@@ -96,10 +96,8 @@ def dry_run(campaign: Campaign, options: Options, console: Console) -> int:
             target.apply(options, selected, loader)
             for cell in sorted(target.to_do(selected), key=lambda it: (target.states[it].tries, it.index)):
                 print(printable(cell.id))
-            rejected = (
-                f"; {len(target.rejected)} would only be judged again, and fail" if target.rejected else ""
-            )
-            print(f"{target.outlook(selected)}{target.at}{rejected}; nothing was run")
+            also = f"; {len(target.rejected)} would only be judged again, and fail" if target.rejected else ""
+            print(f"{target.outlook(selected)}{target.at}{also}; nothing was run")
     return Exit.PASSED
 
 
@@ -120,9 +118,8 @@ def run(campaign: Campaign, options: Options, console: Console) -> int:
         raise
     runs[0].summarise(console)
     if paths := runs[0].changed_inputs():
-        raise CampaignError(
-            f"inputs changed during the sweep: {some_of(paths, 20)}; run again to use the new ones"
-        )
+        named = some_of(paths, 20)
+        raise CampaignError(f"inputs changed during the sweep: {named}; run again to use the new ones")
     if (code := runs[0].exit) is Exit.FAILED:
         console.say("What is missing is spent, or needs a spent cell: see --retry-failed.")
     return code
@@ -159,7 +156,7 @@ class Run:
                 await self._list()
                 cells = self._selected
             for target in self._targets:
-                engine.emit(Noted(f"{target.outlook(self._selected)}{target.at}"))
+                engine.note(f"{target.outlook(self._selected)}{target.at}")
             await self._sweep(cells, [target.to_do(cells) for target in self._targets])
             await self._expand()  # a lister whose folder a dependant wanted has run again
             await self._snapshots[-1].compare({cell.job for cell in self._selected})
@@ -173,9 +170,8 @@ class Run:
             await engine.cleaner.retire(engine.fingerprints, lambda other, _: other not in revisions)
             engine.cleaner.drop_checkouts(but=revisions)
         summary = "; ".join(f"{target.outlook(self._selected)}{target.at}" for target in self._targets)
-        await engine.notifier.finish(
-            "run", summary, Exit.CANNOT_GO_ON if self.changed_inputs() else self.exit
-        )
+        code = Exit.CANNOT_GO_ON if self.changed_inputs() else self.exit
+        await engine.notifier.finish("run", summary, code)
 
     async def _list(self) -> None:
         """Run the listers and their needs, and make cells of what they print. Of several commits, the last lists."""
@@ -215,25 +211,16 @@ class Run:
         for target, own in by_target:
             if own or any(target.states[cell].folder != Folder.GONE for cell in cells):
                 await engine.sources.check_out(target.scope.revision)
-        jobs = engine.pipeline.adoptable(engine.fingerprints, self._afresh)
-        if jobs:
+        if jobs := engine.pipeline.adoptable(engine.fingerprints, self._afresh):
             # Other cells' jobs are left to a sweep that wants them, unless this one is to use their slots or folders.
             remade = {target.states[cell].fingerprint for target, own in by_target for cell in own}
-            users = {
-                work
-                for work, job in jobs
-                if job.fingerprint not in remade
-                and remade & work.needed_fingerprints(self._campaign.needed_jobs)
-            }
+            others = [work for work, job in jobs if job.fingerprint not in remade]
+            users = [work for work in others if remade & work.needed_fingerprints(self._campaign.needed_jobs)]
             if users:
-                engine.emit(
-                    Noted(f"Waiting for {counted(len(users), 'job')} whose needs are to be built again")
-                )
-            chosen = set(cells)
+                engine.note(f"Waiting for {counted(len(users), 'job')} whose needs are to be built again")
+            chosen = {*cells, *(work.cell for work in users)}
             used = {name for own in to_do for cell in own for name in (cell.partition, cell.build_partition)}
-            jobs = [
-                (it, job) for it, job in jobs if it in users or it.cell in chosen or job.partition in used
-            ]
+            jobs = [(work, job) for work, job in jobs if work.cell in chosen or job.partition in used]
         sweeps = {it.scope.revision: Sweep(engine, it.scope, it.states, own, cleans) for it, own in by_target}
         engine.pipeline.interleave(work for sweep in sweeps.values() for work in sweep.works.values())
         first = next(iter(sweeps.values()))
@@ -247,7 +234,7 @@ class Run:
         early = [cell for cell in self._selected if cell.job not in waiting]
         if self._ledger.open_attempts():  # which cells those are cannot be told yet
             early = []
-        engine.emit(Noted(f"Reading the inputs of {', '.join(sorted(slow))}"))
+        engine.note(f"Reading the inputs of {', '.join(sorted(slow))}")
         begun = {cell: target.states[cell] for cell in early}
         if early:
             self._record(early)
@@ -289,7 +276,7 @@ class Run:
                 note = f"Judged {counted(len(again), 'cell')} again from the stored runs{target.at}"
                 if target.rejected:
                     note += f": {len(target.rejected)} failed, and the next sweep runs those"
-                engine.emit(Noted(note))
+                engine.note(note)
             for cell in again:
                 if cell in target.rejected or cell_state.has_passed(cell, target.states[cell]):
                     engine.emit(CellConcluded(cell, target.states[cell]))

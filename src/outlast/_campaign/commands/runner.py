@@ -91,7 +91,7 @@ def _check_ready(engine: Engine, cells: Sequence[Cell]) -> None:
         for name, metric in campaign.spec.jobs[job].metrics.items():
             if metric.reference is not None and not metric.bounded:
                 key = f"jobs.{job}.metrics.{name}"
-                engine.emit(Warned(f"{key}: with no `lower` or `upper`, its reference fails nothing"))
+                engine.warn(f"{key}: with no `lower` or `upper`, its reference fails nothing")
 
 
 def _mark_lost(campaign: Campaign, ledger: Ledger, emit: Emit) -> list[Attempt]:

@@ -16,7 +16,7 @@ from outlast._campaign.engine.retire import Cleaner
 from outlast._campaign.engine.source import Sources
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
-from outlast._campaign.events import Emit, Event, Warned
+from outlast._campaign.events import Emit, Event, Noted, Warned
 from outlast._campaign.state.loading import Loader
 from outlast._system import debug_log
 
@@ -30,7 +30,7 @@ class Engine:
         self._show = show
         self._log = debug_log.logger("events")
         self.tasks = Tasks(self.emit)
-        self.supervisors = Supervisors(str(campaign.home), lock, lambda message: self.emit(Warned(message)))
+        self.supervisors = Supervisors(str(campaign.home), lock, self.warn)
         self.backends = Backends(campaign.partitions, self.supervisors)
         self.notifier = Notifier(campaign, ledger, self.tasks, self.supervisors)
         self.trash = Trash(campaign.folder.trash, self.tasks, self.supervisors)
@@ -56,6 +56,12 @@ class Engine:
         self.ledger.begin_sweep(kind, self.campaign.file.name)
         self.pipeline.reset()
         self.notifier.wake()
+
+    def note(self, message: str) -> None:
+        self.emit(Noted(message))
+
+    def warn(self, message: str) -> None:
+        self.emit(Warned(message))
 
     def emit(self, event: Event) -> None:
         """Tell all who listen. The console hears of nothing until what led to it has been committed."""

@@ -78,6 +78,7 @@ class Pipeline:
         self._campaign, self._ledger, self._tasks = campaign, ledger, tasks
         self._trash, self._attempts, self._emit = trash, attempts, emit
         self.pools = _pools(campaign)
+        self.on_end: Callable[[Work], None] = lambda work: None  # hears that it has passed or been set aside
         self.retrying: set[_Unit] = set()  # those that wait for, or are in, a quiet retry
         self._scheduler: Scheduler[_Step] = Scheduler(self.pools)
         self._running = TaskSet()
@@ -113,9 +114,7 @@ class Pipeline:
             work.warmed = work.cell.spec.warmup
         self.handle(model.Adopted(unit))
 
-    def adoptable(
-        self, fingerprints: Fingerprints, afresh: Collection[str] = ()
-    ) -> list[tuple[Work, Attempt]]:
+    def adoptable(self, today: Fingerprints, afresh: Collection[str] = ()) -> list[tuple[Work, Attempt]]:
         """A dead runner's jobs, each with its work. Those that fit no cell of today's file are cancelled."""
         ledger = self._ledger
         attempts = [each for each in ledger.open_attempts() if each.token and each.sweep != ledger.sweep.id]
@@ -125,7 +124,7 @@ class Pipeline:
         for attempt in attempts:
             cell = cells.get(attempt.cell)
             shown = ledger.sweep.kind != "at"
-            scope = Scope(fingerprints, attempt.revision, bool(attempt.trial), attempt.round, shown)
+            scope = Scope(today, attempt.revision, bool(attempt.trial), attempt.round, shown)
             keys = "partition" if attempt.stage == Stage.RUN else "build_partition"
             if cell is None or scope.fingerprint(cell) != attempt.fingerprint:
                 if ledger.file_of(attempt.sweep) != self._campaign.file.name:
@@ -196,7 +195,7 @@ class Pipeline:
         if has_result and not work.scope.trial and not cell_state.is_skipped(work.state):
             self._emit(CellConcluded(work.cell, work.state))
         self.withdraw(work)
-        work.end()
+        self.on_end(work)
 
     def _stop(self) -> Iterable[asyncio.Task[None]]:
         for task in self._running:

@@ -35,11 +35,9 @@ class _Node:
 
 class Plan:
     def __init__(self, campaign: Campaign, ledger: Ledger, loader: Loader, pipeline: Pipeline) -> None:
-        self._campaign = campaign
-        self._ledger = ledger
-        self._loader = loader
-        self._pipeline = pipeline
+        self._campaign, self._ledger, self._loader, self._pipeline = campaign, ledger, loader, pipeline
         self._nodes: dict[str, _Node] = {}  # by fingerprint
+        pipeline.on_end = self._ended
 
     def work(self, cell: Cell, scope: Scope, rank: int) -> Work:
         """A new work, with the state that the ledger has for the cell."""
@@ -128,7 +126,7 @@ class Plan:
         self._pipeline.adopt(work, attempt, go_on=go_on)
 
     def _enter(self, work: Work, on_end: Listener | None) -> _Node:
-        work.on_end, work.blocker = self._ended, None
+        work.blocker = None
         node = self._nodes[work.state.fingerprint] = _Node(work, [on_end] if on_end else [])
         return node
 

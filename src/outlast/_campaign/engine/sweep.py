@@ -27,15 +27,8 @@ class Sweep:
         """`states` has all the campaign's cells. Nothing `cleans` while cells that may need it are unlisted."""
         self._engine, self._scope, self._states, self._cleans = engine, scope, states, cleans
         places = self._longest_first(to_do)
-        self.works = {
-            cell: Work(
-                cell,
-                scope,
-                states[cell],
-                rank=states[cell].tries * len(states) + places.get(cell, cell.index),
-            )
-            for cell in to_do
-        }
+        ranks = {cell: states[cell].tries * len(states) + places.get(cell, cell.index) for cell in to_do}
+        self.works = {cell: Work(cell, scope, states[cell], rank=rank) for cell, rank in ranks.items()}
         self._groups_of = memberships(states)
         # For cleaning up: the cells, selected or not, that may still use each group's folders.
         self._users_left: Counter[Group] = Counter()
@@ -44,19 +37,11 @@ class Sweep:
         self._still_running: set[Cell] = set()  # not to do, but a dead runner's job runs them once more
 
     def begin(self, selected: Sequence[Cell], adopted: Iterable[tuple[Work, Attempt]]) -> None:
-        engine, works = self._engine, self.works
-        if queued := {attempt.fingerprint for attempt in engine.ledger.open_attempts()}:
-            self._still_running = {
-                cell for cell, state in self._states.items() if state.fingerprint in queued
-            }
-            self._still_running.difference_update(works)
-        self._users = {
-            cell for cell in self._states if cell.needs and (cell in works or not self._passed(cell))
-        }
+        engine, works, states = self._engine, self.works, self._states
+        queued = {attempt.fingerprint for attempt in engine.ledger.open_attempts()}
+        self._still_running = {cell for cell in states if states[cell].fingerprint in queued} - works.keys()
+        self._users = {cell for cell in states if cell.needs and (cell in works or not self._passed(cell))}
         self._users_left.update(group for cell in self._users for group in cell.needs)
-        passed = [
-            cell for cell in selected if cell not in works and self._passed(cell) and self._has_folder(cell)
-        ]
         engine.emit(SweepBegan({work.state.fingerprint: work.attempts_left for work in works.values()}))
 
         running, extra = {}, self._still_running.intersection(selected)
@@ -67,11 +52,10 @@ class Sweep:
                 continue
             if is_ours:
                 found.state = self._states[found.cell]
-            engine.plan.adopt(
-                found, attempt, self._ended_again if is_ours and found.cell in extra else None, go_on=False
-            )
+            on_end = self._ended_again if is_ours and found.cell in extra else None
+            engine.plan.adopt(found, attempt, on_end, go_on=False)
         engine.plan.add(list(works.values()), self._ended, running=running)
-        for cell in reversed(passed):
+        for cell in reversed(selected):
             self._clean_if_unused(cell)
 
     def _longest_first(self, to_do: Sequence[Cell]) -> dict[Cell, int]:
@@ -88,9 +72,6 @@ class Sweep:
 
     def _passed(self, cell: Cell) -> bool:
         return has_passed(cell, self._states[cell]) and cell not in self._still_running
-
-    def _has_folder(self, cell: Cell) -> bool:
-        return self._states[cell].folder != Folder.GONE
 
     def _ended(self, work: Work) -> None:
         self._engine.emit(CellEnded(work.cell, work.state.fingerprint))
@@ -110,12 +91,11 @@ class Sweep:
     def _clean_if_unused(self, cell: Cell) -> bool:
         if cell in self._cleaning or any(self._users_left[group] for group in self._groups_of.get(cell, ())):
             return False
-        if not self._cleans or not self._passed(cell) or not self._has_folder(cell):
+        if not self._cleans or not self._passed(cell) or self._states[cell].folder == Folder.GONE:
             return False
         self._cleaning.add(cell)
-        self._engine.pipeline.clean(
-            Work(cell, self._scope, self._states[cell]), partial(self._done_using, cell)
-        )
+        work = Work(cell, self._scope, self._states[cell])
+        self._engine.pipeline.clean(work, partial(self._done_using, cell))
         return True
 
     def _done_using(self, cell: Cell) -> None:

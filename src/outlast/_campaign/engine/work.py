@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -30,7 +30,6 @@ class Work(Struct, eq=False):
     cell: Cell
     scope: Scope
     state: CellState
-    on_end: Callable[["Work"], None] | None = None  # called once it has passed or been set aside
     blocker: "Work | None" = None  # the need whose failure kept it from starting
     rank: int = 0
     repeats: int | None = None  # instead of the job's
@@ -78,10 +77,6 @@ class Work(Struct, eq=False):
         """Have `soak` run it again. Its earlier passes stand until this turn's replace them."""
         self.turn_passes = 0
         cell_state.begin_turn(self.state, keep_folder=keep_build and bool(self.cell.spec.build))
-
-    def end(self) -> None:
-        if self.on_end:
-            self.on_end(self)
 
 
 def command_for(campaign: Campaign, work: Work, attempt: Attempt, *, check: bool = False) -> Command:

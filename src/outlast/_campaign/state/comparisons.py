@@ -212,11 +212,8 @@ def _warnings(compared: Sequence[tuple[Pair, _Side, _Side]]) -> Iterator[str]:
         if enough and (max(base.starts) < min(other.starts) or max(other.starts) < min(base.starts)):
             apart.append(pair)
         old, new = pair.base.stored.revision, pair.other.stored.revision
-        if (
-            base.starts
-            and other.starts
-            and (old != new if pair.group else old.split()[1:] != new.split()[1:])
-        ):
+        differ = old != new if pair.group else old.split()[1:] != new.split()[1:]
+        if base.starts and other.starts and differ:
             moved.append(pair)
     if unlike:
         described = (f"{each.host} ({', '.join(filter(None, each.kind))})" for each in machines)

@@ -76,9 +76,6 @@ class Loader:
 
 
 def _is_outdated(scope: Scope, cell: Cell, state: CellState) -> bool:
-    today = scope.fingerprints
-    return (
-        bool(state.runs)
-        and state.judging != today.judging(cell)
-        and state.judging != today.definition(cell)[0]
-    )
+    if not state.runs or state.judging == scope.fingerprints.judging(cell):
+        return False
+    return state.judging != scope.fingerprints.definition(cell)[0]

@@ -11,7 +11,6 @@ from outlast._campaign.commands.soak.revisions import Revisions
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.work import Work
-from outlast._campaign.events import Noted
 from outlast._campaign.state.history import is_conclusive, last_regression
 from outlast._campaign.state.steps import is_for_the_worse, ratio_of
 from outlast._ledger.campaign.rows import Bisection, Change, commit_of
@@ -75,4 +74,4 @@ class Bisections:
             if row.id not in self._begun:
                 self._begun.add(row.id)
                 await self._bisector.bisect(row, cell, options, rank)
-                self._engine.emit(Noted(f"{cell.id}: {row.message}"))
+                self._engine.note(f"{cell.id}: {row.message}")

@@ -24,7 +24,7 @@ from outlast._campaign.config.listers import listed_job
 from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.source import GitError
 from outlast._campaign.engine.work import Work
-from outlast._campaign.events import CellConcluded, Noted, TurnBlocked, Warned
+from outlast._campaign.events import CellConcluded, TurnBlocked
 from outlast._campaign.state import cell_state
 from outlast._campaign.ui.console import Console
 from outlast._campaign.waiting import TaskSet, at_most
@@ -100,7 +100,7 @@ class Soak:
         self._needs = Needs(engine)
         self._watcher = Watcher(engine)
         self._publisher = Publisher(options.publish, engine)
-        self._backoff = Backoff(engine.emit)
+        self._backoff = Backoff(engine.warn)
         self._revisions = Revisions(engine)
         self._bisections = Bisections(engine, self._revisions)
 
@@ -183,9 +183,7 @@ class Soak:
         if campaign.is_expanded_from(engine.ledger.lists):
             return True
         if not self._rotation.closed.is_set() and self._cells:
-            engine.emit(
-                Noted("The listed values have changed; new turns begin once those in progress have ended")
-            )
+            engine.note("The listed values have changed; new turns begin once those in progress have ended")
         self._rotation.closed.set()
         return False
 
@@ -293,9 +291,7 @@ class Soak:
         if snapshot.changed:
             fresh = await asyncio.to_thread(self._inputs.read, strict=False)
             if engine.fingerprints.inputs is snapshot:
-                engine.emit(
-                    Warned(f"inputs have changed, such as {min(map(min, snapshot.changed.values()))}")
-                )
+                engine.warn(f"inputs have changed, such as {min(map(min, snapshot.changed.values()))}")
                 engine.refresh(fresh)
 
     # Bisection

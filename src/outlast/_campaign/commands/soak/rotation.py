@@ -11,7 +11,6 @@ from itertools import count
 
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.engine.engine import Engine
-from outlast._campaign.events import Emit, Warned
 from outlast._ledger.campaign.rows import Place
 from outlast._scheduler import model
 from outlast._scheduler.scheduler import Scheduler
@@ -99,8 +98,8 @@ class Rotation:
 class Backoff:
     """How long a cell rests after its turn, so that a campaign in which everything fails at once does not spin."""
 
-    def __init__(self, emit: Emit) -> None:
-        self._emit = emit
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
         self._quick_failures: Counter[Cell] = Counter()  # since the last pass of any cell
 
     def passed(self) -> None:
@@ -115,9 +114,7 @@ class Backoff:
             return 0
         pause: float = min(_FIRST_PAUSE * 2 ** min(streak - 2, 30), max(_LONGEST_PAUSE, cells))
         if cell is next(iter(self._quick_failures)) and pause >= 1:
-            self._emit(
-                Warned(f"cells keep failing at once, so each waits {format_duration(pause)} for its turn")
-            )
+            self._warn(f"cells keep failing at once, so each waits {format_duration(pause)} for its turn")
         return pause
 
 

@@ -1,7 +1,5 @@
 """Looking for a step in a cell's metrics, after each of its turns in `soak`."""
 
-from itertools import dropwhile
-
 from outlast._analysis import changes
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.engine.engine import Engine
@@ -12,7 +10,7 @@ from outlast._ledger.campaign.rows import Change
 
 class Watcher:
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._ledger, self._emit = engine, engine.ledger, engine.emit
+        self._engine, self._ledger = engine, engine.ledger
         # The search starts from the last step, so that each is found once.
         self._starts = {(each.cell, each.metric): each.attempt for each in engine.ledger.changes()}
 
@@ -20,24 +18,20 @@ class Watcher:
         """Save, announce and return the new steps in the cell's metrics."""
         if not cell.spec.metrics:
             return []
-        turns = steps.latest_turns(
-            cell, self._ledger, self._engine.fingerprints, self._engine.loader.readings
-        )
+        engine = self._engine
+        turns = steps.latest_turns(cell, engine.ledger, engine.fingerprints, engine.loader.readings)
         names = turns[-1].medians if turns else {}
         found = list(filter(None, [await self._step(cell, name, turns) for name in names]))
         for change in found:
             self._starts[cell.id, change.metric] = change.attempt
             self._ledger.save(change)
-            self._emit(
-                ChangeFound(cell, change, steps.describe(cell, change), steps.is_for_the_worse(cell, change))
-            )
+            words = steps.describe(cell, change)
+            engine.emit(ChangeFound(cell, change, words, steps.is_for_the_worse(cell, change)))
         return found
 
     async def _step(self, cell: Cell, name: str, turns: list[steps.Turn]) -> Change | None:
         metric, start = cell.spec.metric(name), self._starts.get((cell.id, name), 0)
-        turns = [
-            turn for turn in dropwhile(lambda turn: turn.first.id < start, turns) if name in turn.medians
-        ]
+        turns = [turn for turn in turns if turn.first.id >= start and name in turn.medians]
         values = [turn.medians[name] for turn in turns]
         if metric is None or (step := changes.first_step(values, metric.matters)) is None:
             return None
