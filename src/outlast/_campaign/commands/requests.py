@@ -56,10 +56,10 @@ def post(path: Path, content: Request | int | str) -> None:
 def ask(campaign: Campaign, request: Request, console: Console, busy: Busy) -> Bisection | None:
     """Have the soak bisect, and wait. Returns None if the soak has gone, and raises `busy` if the writer is none."""
     with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+        seen = {each.id for each in itertools.islice(ledger.latest_attempts(request.cell), 100)}
         if (number := _hand_over(campaign, ledger, request, busy)) is None:
             return None
         console.say("The running soak bisects it, once the cell's turn is over. It goes on if you stop this.")
-        seen = {each.id for each in itertools.islice(ledger.latest_attempts(request.cell), 100)}
         while True:
             is_alive = locks.commands_alive(campaign.folder.root)
             row = next(each for each in ledger.bisections() if each.id == number)
