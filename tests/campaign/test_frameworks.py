@@ -1,5 +1,6 @@
 """`results`, `skip_exit`, axes from a command, and starters for real projects."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -180,3 +181,70 @@ def test_init_in_a_project_with_googletest(project):
     }
     assert [test["outcome"] for test in cells["whole"]["tests"]] == ["passed", "failed", "skipped", "skipped"]
     assert re.match(r"1 of 4 tests failed: io.reads_twice \(.*Expected equality", cells["whole"]["reason"])
+
+
+def by_test(project):
+    cells = (cell for cell in project.cells().values() if cell["params"])
+    return {cell["params"]["test"]: (cell["state"], cell["failed_tries"]) for cell in cells}
+
+
+@needs_cmake
+def test_init_keeps_ctests_fixtures_order_locks_and_timeouts(project):
+    # Each test notes that it is running, and fails if it sees one that it must not overlap.
+    project.write(
+        "t.sh", 'touch "on-$1"; sleep 0.2; seen=$(ls -d on-$2 2>/dev/null); rm "on-$1"; [ "$seen" = "on-$1" ]'
+    )
+    project.write(
+        "CMakeLists.txt",
+        """
+        cmake_minimum_required(VERSION 3.21)
+        project(p NONE)
+        enable_testing()
+        function(test name script)
+            add_test(NAME ${name} COMMAND sh -c "${script}")
+            set_tests_properties(${name} PROPERTIES TIMEOUT 60 ${ARGN})
+        endfunction()
+        set(t "sh ${CMAKE_SOURCE_DIR}/t.sh")
+        test(off false DISABLED ON)
+        test(down "rmdir db" FIXTURES_CLEANUP db)
+        test(up "mkdir db" FIXTURES_SETUP db)
+        test(reads "sleep 0.2 && test -d db" FIXTURES_REQUIRED db)
+        test(writes "sleep 0.2 && test -d db" FIXTURES_REQUIRED db)
+        test(decode "rm coded" DEPENDS encode)
+        test(encode "sleep 0.2 && mkdir once && touch coded" DEPENDS off)
+        test(gpu1 "${t} gpu1 'gpu*'" RESOURCE_LOCK gpu)
+        test(gpu2 "${t} gpu2 'gpu*'" RESOURCE_LOCK gpu)
+        test(serial "${t} serial '*'" RUN_SERIAL ON)
+        test(plain "${t} plain plain" FIXTURES_REQUIRED nobody_provides)
+        test(wide "${t} wide '*'" PROCESSORS 8)
+        test(hangs "sleep 60" TIMEOUT 0.3)
+        """,
+    )
+    project.expect(0, "init")
+    project.edit('"$(nproc)" \\', "4 \\")
+    project.edit("retries = 1", "[partitions.local]\nmax_jobs = 8")
+    project.sweep(75)
+    passed = ["reads + writes", "decode + encode", "gpu1", "gpu2", "serial", "plain", "wide"]
+    assert by_test(project) == dict.fromkeys(passed, ("passed", 0)) | {"hangs": ("failed", 1)}
+
+
+@pytest.mark.skipif(not shutil.which("cargo"), reason="needs Cargo")
+def test_init_in_a_cargo_project_with_targets_that_have_no_harness(project):
+    for name in ("CARGO_HOME", "RUSTUP_HOME"):  # the project has a home of its own
+        project.env[name] = os.environ.get(name) or str(Path.home() / f".{name.partition('_')[0].lower()}")
+    targets = "".join(f"[[test]]\nname = '{name}'\nharness = false\n" for name in ("smoke", "fine"))
+    project.write("Cargo.toml", f"[package]\nname = 'p'\nversion = '0.1.0'\nedition = '2021'\n{targets}")
+    project.write("src/lib.rs", "/// ```\n/// assert!(true);\n/// ```\npub fn f() {}\n#[test] fn area() {}")
+    project.write("tests/api.rs", "#[test] fn area() { panic!() }\n#[test] #[ignore] fn slow() {}")
+    project.write("tests/smoke.rs", "fn main() { std::process::exit(77) }")
+    project.write("tests/fine.rs", 'fn main() { std::fs::create_dir("once").unwrap() }')
+    project.expect(0, "init")
+    project.sweep(75)
+    assert by_test(project) == {
+        "lib/area": ("passed", 0),
+        "test/api/area": ("failed", 2),
+        "test/api/slow": ("skipped", 0),
+        "test/fine": ("passed", 0),
+        "test/smoke": ("failed", 2),
+        "doc": ("passed", 0),
+    }

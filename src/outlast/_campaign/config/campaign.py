@@ -26,6 +26,7 @@ _ALWAYS_SET = (
     "OUTLAST_TMP",
     "OUTLAST_REPEAT",
     "OUTLAST_RUNG",
+    "OUTLAST_PYTHON",
 )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 from collections import ChainMap, defaultdict
 from collections.abc import Container, Iterator
 from pathlib import Path
@@ -157,6 +158,7 @@ def _variables(campaign: Campaign, work: Work, attempt: Attempt) -> dict[str, st
         "OUTLAST_TMP": folder.temporary(attempt.id),
         "OUTLAST_REPEAT": str(attempt.repeat),
         "OUTLAST_RUNG": str(attempt.rung),
+        "OUTLAST_PYTHON": sys.executable,
     }
     stages = defaultdict(list)
     for need in needed_by(cell):

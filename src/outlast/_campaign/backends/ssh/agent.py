@@ -107,7 +107,7 @@ def _command(start: messages.Start, own: Path) -> Command:
             text = text.replace(start.env[name], str(own / name))
         return text
 
-    env = {name: moved(value) for name, value in start.env.items()}
+    env = {name: moved(value) for name, value in start.env.items()} | {"OUTLAST_PYTHON": sys.executable}
     workdir = str(Path(moved(start.workdir)).absolute())
     return Command(
         start.token,

@@ -1,0 +1,1 @@
+"""The programs that the campaigns of `outlast init` run, with `python -m`. They have no other interface."""
