@@ -33,7 +33,7 @@ class Graph(Protocol):
     async def candidates(self, bad: str, goods: Collection[str]) -> list[str]:
         """The commits that may be the first bad one, those that would halve the rest best coming first."""
 
-    async def parent(self, commit: str) -> str: ...
+    async def parent(self, commit: str) -> str | None: ...
 
 
 class Test(Protocol):
@@ -69,7 +69,8 @@ async def bisect(graph: Graph, test: Test, good: str, bad: str) -> Answer:
         candidates = await _search(graph, test, list(dict.fromkeys([good, *bases])), bad)
         if len(candidates) > 1:
             return Answer(candidates)
-        confirmation = await test.confirm(candidates[0], await graph.parent(candidates[0]))
+        # The first commit of a history that was merged in has no parent, so it is held against the good end.
+        confirmation = await test.confirm(candidates[0], await graph.parent(candidates[0]) or good)
         if confirmation.holds:
             return Answer(candidates, confirmation.words)
     likeliest = candidates[0][:10]

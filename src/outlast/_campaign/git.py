@@ -2,24 +2,21 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 from outlast._campaign.config.fingerprints import digest
 from outlast._campaign.config.folder import StateFolder
 from outlast._campaign.config.spec import Repository
+from outlast._remote.engines import no_prompts
 
-# Set when outlast is started from a git hook, where they would point git at the user's repository.
+# Set when outlast is started from a git hook, where they would point git at the user's repository. And a clone's
+# hash function has to be its source's.
 _FOREIGN = re.compile(
-    r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|\w*OBJECT_DIRECTOR\w+|QUARANTINE_PATH)"
+    r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|\w*OBJECT_DIRECTOR\w+|QUARANTINE_PATH|DEFAULT_HASH)"
 )
-_NO_PROMPTS = {
-    "GIT_TERMINAL_PROMPT": "0",
-    "GIT_ASKPASS": "",
-    "GCM_INTERACTIVE": "never",
-    "SSH_ASKPASS_REQUIRE": "never",
-    "SSH_ASKPASS": "",
-    "LC_ALL": "C",
-}
+# Credentials may still come from a helper, or from GIT_ASKPASS as under Jenkins.
+_NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "LC_ALL": "C"}
 _SETTINGS = (
     "gc.autoDetach=false",  # a supervisor would end a detached one half-way
     "maintenance.autoDetach=false",
@@ -49,4 +46,25 @@ def command(clone: Path | None) -> list[str]:
 
 
 def environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not _FOREIGN.fullmatch(name)} | _NO_PROMPTS
+    return (
+        {name: value for name, value in os.environ.items() if not _FOREIGN.fullmatch(name)}
+        | _NO_PROMPTS
+        | no_prompts()
+    )
+
+
+def link_objects(source: str, target: str) -> None:
+    """Gives one repository's `objects` folder the files of another's that it lacks, as hard links where it can."""
+    for path in sorted(
+        Path(source).glob("*/*"), key=lambda path: path.suffix == ".idx"
+    ):  # a pack, then its index
+        name = path.relative_to(source)
+        is_object = re.fullmatch(
+            r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.(pack|promisor|idx)|info/alternates", str(name)
+        )
+        if is_object and not (own := Path(target, name)).exists():
+            own.parent.mkdir(exist_ok=True)
+            try:
+                own.hardlink_to(path)
+            except OSError:
+                Path(shutil.copy(path, own.with_name(f"tmp_{own.name}"))).rename(own)

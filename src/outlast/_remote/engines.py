@@ -32,7 +32,11 @@ def supervisor_command(python: str) -> list[str]:
 
 def prefix(words: Sequence[str], python: str) -> Engine:
     engine = Engine(shlex.join(words) or "this machine", [*words, *supervisor_command(python)])
-    return _without_prompts(engine) if words and Path(words[0]).name == "ssh" else engine
+    return (
+        engine._replace(environment=no_prompts(), is_ssh=True)
+        if words and Path(words[0]).name == "ssh"
+        else engine
+    )
 
 
 def ssh(words: Sequence[str], python: str) -> Engine:
@@ -40,7 +44,7 @@ def ssh(words: Sequence[str], python: str) -> Engine:
     *options, host = words
     # The remote shell is to expand a leading ~, and nothing else.
     command = re.sub(r"^'~/", "~/'", shlex.join(supervisor_command(python)))
-    return _without_prompts(Engine(host, ["ssh", "-T", *options, "--", host, command]))
+    return Engine(host, ["ssh", "-T", *options, "--", host, command], environment=no_prompts(), is_ssh=True)
 
 
 def was_turned_away(said: str) -> bool:
@@ -53,16 +57,15 @@ def was_refused(said: str) -> bool:
     return bool(_REFUSED.search(said))
 
 
-def _without_prompts(engine: Engine) -> Engine:
-    """Keeps ssh from answering a prompt with an empty password, as it does when it has no terminal.
+def no_prompts() -> dict[str, str]:
+    """Variables that keep ssh from answering a prompt with an empty password, as it does when it has no terminal.
 
-    BatchMode would not reach the ssh that connects to a jump host, but the environment does.
+    BatchMode would not reach the ssh that connects to a jump host, or one that git starts.
     """
     if os.environ.get("SSH_ASKPASS") and os.environ.get("SSH_ASKPASS_REQUIRE") in ("force", "prefer"):
-        return engine._replace(is_ssh=True)  # the user has a program that answers
-    environment = {
+        return {}  # the user has a program that answers
+    return {
         "SSH_ASKPASS": str(Path(__file__).with_name("askpass.sh")),
         "SSH_ASKPASS_REQUIRE": "force",
         "DISPLAY": os.environ.get("DISPLAY") or "none",  # which OpenSSH needs instead, before 8.4
     }
-    return engine._replace(environment=environment, is_ssh=True)

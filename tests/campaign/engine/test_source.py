@@ -1,5 +1,6 @@
 """Following git repositories."""
 
+import functools
 import http.server
 import random
 import shutil
@@ -7,6 +8,7 @@ import threading
 import time
 
 import psutil
+import pytest
 
 from campaign.support import FOLLOWING, Repository, Terminal, runs
 from harness import SCRIPTS, wait_until
@@ -151,3 +153,102 @@ def test_a_new_commit_leaves_the_folders_that_are_not_this_sweeps_to_remove(proj
     upstream.commit()
     project.sweep(0, "--select", "a")
     assert project.folders("stages") == folders and len(folders) == 2
+
+
+SEES_QUALITY = "source.repo = '{}'\njobs.a.run = 'cat \"$OUTLAST_CHECKOUT/quality\" >> seen'"
+
+
+def test_credentials_come_from_git_askpass(project, upstream):
+    upstream.commit(quality="good")
+    upstream.git("update-server-info")
+
+    class WantsAPassword(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.headers["Authorization"] == "Basic Y2k6Y2k=":  # ci:ci
+                return super().do_GET()
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="test"')
+            return self.end_headers()
+
+    handler = functools.partial(WantsAPassword, directory=upstream.path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        try:
+            (askpass := project.write("askpass", "#!/bin/sh\necho ci")).chmod(0o755)
+            project.env |= {"no_proxy": "127.0.0.1", "GIT_ASKPASS": str(askpass)}
+            project.campaign(SEES_QUALITY.format(f"http://127.0.0.1:{server.server_port}/.git"))
+            project.sweep()
+        finally:
+            server.shutdown()
+    assert project.read("seen") == "good"
+
+
+@pytest.mark.parametrize(
+    ("theirs", "default"), [("sha256", "sha1"), ("sha1", "sha256"), ("sha256", "sha256")]
+)
+def test_either_hash_function(project, theirs, default):
+    project.env["GIT_DEFAULT_HASH"] = theirs
+    upstream = Repository(project)
+    old = upstream.commit(quality="old ")
+    upstream.commit(quality="new ")
+    project.env["GIT_DEFAULT_HASH"] = default
+    project.campaign(SEES_QUALITY.format("upstream"))
+    project.sweep()
+    project.sweep(0, "--at", old)
+    assert project.read("seen") == "new old "
+
+
+@pytest.mark.parametrize("how", ["--filter=blob:none", "--filter=tree:0", "--filter=blob:none --depth=2"])
+def test_a_partial_clone_serves_what_it_has_and_its_origin_the_rest(project, upstream, how):
+    for quality in ("older ", "old ", "new "):
+        upstream.commit(quality=quality)
+    upstream.git("config", "uploadpack.allowFilter", "true")
+    upstream.git("clone", *how.split(), upstream.path.as_uri(), "../partial")
+    before = sorted((project.root / "partial").rglob("*"))
+    project.campaign(SEES_QUALITY.format("partial"))
+    away = upstream.path.rename(project.root / "away")
+    project.sweep()
+    assert "git failed on partial" in project.sweep(4, "--at", "HEAD~1").out
+    away.rename(upstream.path)
+    project.sweep(0, "--at", "HEAD~1")
+    assert project.read("seen") == "new old " and before == sorted((project.root / "partial").rglob("*"))
+
+
+BUG = "source.repo = '{}'\njobs.a.run = 'test ! -e \"$OUTLAST_CHECKOUT/bug\"'"
+
+
+def test_a_commit_without_a_parent_can_be_the_first_bad_one(project, upstream):
+    good = upstream.commit(quality="good")
+    upstream.git("switch", "--orphan", "other")
+    root = upstream.commit(bug="")
+    upstream.commit()
+    upstream.git("switch", "main")
+    upstream.git("merge", "--allow-unrelated-histories", "other")
+    project.campaign(BUG.format("upstream"))
+    assert f"first bad commit: {root}" in project.expect(0, "bisect", "a", "--good", good).out
+
+
+def test_the_cut_of_a_shallow_clone_is_not_blamed_until_the_clone_is_whole(project, upstream):
+    upstream.commit()
+    upstream.git("switch", "--create", "topic")
+    culprit = upstream.commit(bug="")
+    for _ in range(4):
+        upstream.commit()
+    upstream.git("switch", "main")
+    good = upstream.commit(quality="good")
+    upstream.git("merge", "--no-ff", "topic")
+    upstream.git("clone", "--depth=3", upstream.path.as_uri(), "../clone")
+    project.campaign(BUG.format("clone"))
+    out = project.expect(1, "bisect", "a", "--good", good).out
+    assert "the shallow clone clone is cut off" in out and "first bad" not in out
+    upstream.git("-C", "../clone", "fetch", "--unshallow")
+    assert f"first bad commit: {culprit}" in project.expect(0, "bisect", "a", "--good", good).out
+
+
+def test_a_checkout_has_the_repositorys_tags(project, upstream):
+    upstream.commit()
+    upstream.git("tag", "--annotate", "--message=first", "v1")
+    upstream.commit()
+    project.campaign("source.repo = 'upstream'\njobs.a.run = 'git -C \"$OUTLAST_CHECKOUT\" describe > seen'")
+    project.sweep()
+    assert project.read("seen").startswith("v1-1-g")

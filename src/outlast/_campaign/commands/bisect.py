@@ -62,6 +62,7 @@ class Bisector:
             if not engine.campaign.follows(row.bad):
                 raise Inconclusive("the companions are no longer those of the failing run")
             answer = await search(clone, self._test(row, cell, trials, options.repeats), row.good, bad)
+            await clone.refuse_cut(answer.candidates)
             if found := len(answer.candidates) == 1:
                 engine.note(await clone.describe(answer.candidates[0]))
         except (Inconclusive, GitError) as error:

@@ -26,6 +26,7 @@ R = TypeVar("R")
 
 _FETCH_LIMIT = 600.0
 _CLONE_LIMIT = 6 * 3600.0
+_OTHER_HASH = re.compile(r"mismatched algorithms|does not support this repository's object format")
 
 
 class GitError(CampaignError):
@@ -50,6 +51,7 @@ class Clone:
         self._path = git.clone_path(campaign.folder, name, repository)
         self._tip = git.tip_ref(repository)
         self._opened = False
+        self._promisor: dict[str, str] = {}  # see `_promisor_settings`
 
     async def fetch(self) -> str:
         """Fetch the branch, and return its newest commit."""
@@ -87,8 +89,11 @@ class Clone:
     async def resolve(self, revision: str) -> str:
         """What the user's repository means by `revision`, such as `v1.2` or `main~3`."""
         await self._open()
-        if not re.fullmatch(r"[0-9a-f]{40,64}", revision) or not await self._commit(revision):
-            await self._fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", limit=_CLONE_LIMIT)
+        is_here = re.fullmatch(r"[0-9a-f]{40,64}", revision) and await self._commit(revision)
+        if not is_here or _cuts(self._path):
+            await self._fetch(
+                "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", limit=_CLONE_LIMIT, deepen=True
+            )
         if commit := await self._commit(re.sub(r"^HEAD\b", self._tip, revision)):
             return commit
         raise BadInput(f"`{revision}` is no commit of {self._shown}")
@@ -102,6 +107,10 @@ class Clone:
         done = await self._try("merge-base", "--all", good, bad)
         if done.status not in (0, 1):
             raise GitError(f"git failed on {self._shown}: {_complaint(done)}")
+        if not done.stdout and (self._path / "shallow").exists():
+            raise GitError(
+                f"the ends share no history in the shallow clone {self._shown}; run `git fetch --unshallow` there"
+            )
         return done.stdout.split()
 
     async def candidates(self, bad: str, goods: Collection[str]) -> list[str]:
@@ -109,9 +118,19 @@ class Clone:
         lines = await self._git("rev-list", "--bisect-all", bad, "--not", *goods, "--")
         return [line.split()[0] for line in lines.splitlines()]
 
-    async def parent(self, commit: str) -> str:
-        """The commit's first parent."""
-        return await self._git("rev-parse", "--verify", f"{commit}^")
+    async def parent(self, commit: str) -> str | None:
+        """The commit's first parent, or None if it is where a history begins."""
+        await self.refuse_cut([commit])
+        return await self._commit(f"{commit}^")
+
+    async def refuse_cut(self, commits: Collection[str]) -> None:
+        """Raises `GitError` if a shallow clone hides the parents of one of these, since it then stands for them all."""
+        for commit in _cuts(self._path).intersection(commits):
+            if "\nparent " in (await self._git("cat-file", "commit", commit)).partition("\n\n")[0]:
+                raise GitError(
+                    f"the search leads to {commit[:10]}, where the shallow clone {self._shown} is cut off, so the "
+                    "cause may be any commit before it; run `git fetch --unshallow` there, and bisect again"
+                )
 
     async def describe(self, commit: str) -> str:
         return await self._git("log", "-1", "--no-show-signature", "--format=%s (%an, %as)", commit, "--")
@@ -119,12 +138,18 @@ class Clone:
     async def check_out(self, commit: str) -> None:
         """Make a checkout. It is made beside its place and then moved there, so one that exists is whole."""
         folder, run = self.unfinished(commit), partial(self._git, here=True)
-        await run("clone", "--quiet", "--shared", "--no-checkout", "--", str(self._path), str(folder))
-        if (shallow := self._path / "shallow").exists():  # as in a CI checkout; git then ignores --shared
-            (folder / ".git/objects/info/alternates").write_bytes(bytes(self._path / "objects"))
+        # Not `git clone --shared`: that copies a shallow clone, and cannot tell the hash of one that has no branch.
+        hash_function = "sha256" if len(commit) == 64 else "sha1"
+        await run("init", "--quiet", f"--object-format={hash_function}", "--", str(folder))
+        (folder / ".git/objects/info/alternates").write_bytes(bytes(self._path / "objects"))
+        if (shallow := self._path / "shallow").exists():
             shutil.copy(shallow, folder / ".git")
         # Submodules' relative URLs start from the origin's.
-        await run("-C", str(folder), "config", "remote.origin.url", self._url)
+        await run("-C", str(folder), "remote", "add", "--", "origin", self._url)
+        for setting in self._promisor.items():
+            await run("-C", str(folder), "config", "--", *setting)
+        refspecs = ("refs/tags/*:refs/tags/*", "refs/heads/*:refs/remotes/origin/*")
+        await run("-C", str(folder), "fetch", "--quiet", "--no-auto-gc", "--", str(self._path), *refspecs)
         await run("-C", str(folder), "checkout", "--quiet", "--detach", commit)
         if (folder / ".gitmodules").exists():
             # Only a repository that is itself a local path is trusted to name others.
@@ -142,9 +167,22 @@ class Clone:
             raise GitError(f"git failed on {self._shown}: {_complaint(done)}")
         return done.stdout.strip()
 
-    async def _fetch(self, *refspecs: str, limit: float) -> Output:
-        options = ("--quiet", "--force", "--prune", "--update-shallow")
-        return await self._try("fetch", *options, "--", self._url, *refspecs, limit=limit)
+    async def _fetch(self, *refspecs: str, limit: float, deepen: bool = False) -> Output:
+        options = ["--quiet", "--force", "--prune", "--update-shallow"]
+        if self._promisor:
+            await self._link_objects()
+        elif deepen and (self._path / "shallow").exists():
+            options.append("--unshallow")  # as far as the source now goes
+        arguments = ("fetch", *options, "--", self._url, *refspecs)
+        done = await self._try(*arguments, limit=limit)
+        if _OTHER_HASH.search(done.stderr) and not await self._git("for-each-ref", "--count=1"):
+            other = "sha256" if await self._git("rev-parse", "--show-object-format") == "sha1" else "sha1"
+            shutil.rmtree(self._path)
+            await self._create(f"--object-format={other}")
+            if self._promisor:
+                await self._link_objects()
+            done = await self._try(*arguments, limit=limit)
+        return done
 
     async def _open(self) -> bool:
         """Make the clone if it is missing. Returns whether it has yet to get its first commit."""
@@ -152,11 +190,42 @@ class Clone:
             # Only the ledger's one writer comes here, so a lock is one that a killed git has left.
             for stale in (*self._path.glob("*.lock"), *self._path.glob("refs/**/*.lock")):
                 stale.unlink()
-            if not (self._path / "outlast-ready").exists():
-                await self._git("init", "--quiet", "--bare", "--", str(self._path), here=True)
-                (self._path / "outlast-ready").touch()
+            self._promisor = await self._promisor_settings()
+            if self._promisor or not (self._path / "outlast-ready").exists():
+                await self._create()
             self._opened = await self.tip() is not None
         return not self._opened
+
+    async def _create(self, *options: str) -> None:
+        """Makes the clone, or only brings its settings up to date."""
+        await self._git("init", "--quiet", "--bare", *options, "--", str(self._path), here=True)
+        for setting in self._promisor.items():
+            await self._git("config", "--", *setting)
+        (self._path / "outlast-ready").touch()
+
+    async def _promisor_settings(self) -> dict[str, str]:
+        """If the source is a local partial clone, the settings with which git gets missing files from its origin."""
+        if not self._is_path:
+            return {}
+        done = await self._try("-C", self._url, "config", "--local", "--get-regexp", r"^remote\.", here=True)
+        theirs = dict(line.partition(" ")[::2] for line in done.stdout.splitlines())
+        remote = next((key.rpartition(".")[0] for key in theirs if key.endswith(".partialclonefilter")), None)
+        if f"{remote}.url" not in theirs:
+            return {}
+        return {"remote.promisor.url": theirs[f"{remote}.url"], "remote.promisor.promisor": "true"}
+
+    async def _link_objects(self) -> None:
+        """Takes a partial clone's objects as a local `git clone` does. A fetch would ask it for those that it lacks."""
+        ask = partial(self._git, "-C", self._url, here=True)
+        source = Path(self._url, await ask("rev-parse", "--git-common-dir"))
+        await self._supervisors.call(git.link_objects, str(source / "objects"), str(self._path / "objects"))
+        ours, theirs = _cuts(self._path), _cuts(source)
+        if ours - theirs:  # the source may have been deepened, or cloned anew
+            ours -= set((await ask("rev-list", "--all")).split())
+        if ours | theirs:
+            (self._path / "shallow").write_text("".join(f"{commit}\n" for commit in sorted(ours | theirs)))
+        else:
+            (self._path / "shallow").unlink(missing_ok=True)
 
     async def _commit(self, revision: str) -> str | None:
         name = f"{revision}^{{commit}}"
@@ -175,6 +244,12 @@ class Clone:
         """Run git, in the clone unless `here`. It has no terminal and no input, so nothing can wait at a prompt."""
         argv = [*git.command(None if here else self._path), *arguments]
         return await self._supervisors.capture(argv, env=git.environment(), timeout=limit)
+
+
+def _cuts(repository: Path) -> set[str]:
+    """The commits at which a shallow repository's history ends."""
+    shallow = repository / "shallow"
+    return set(shallow.read_text().split()) if shallow.exists() else set()
 
 
 def _complaint(done: Output) -> str:
