@@ -42,6 +42,9 @@ class Lane(Generic[T]):
     def __bool__(self) -> bool:
         return bool(self._heap)
 
+    def __iter__(self) -> Iterator[Unit[T]]:
+        return (unit for _, _, unit in self._heap)
+
     @property
     def head(self) -> Unit[T]:
         return self._heap[0][2]
@@ -107,6 +110,9 @@ class Lanes(Generic[T]):
         yield
         if lane:
             bisect.insort(waiting, lane, key=_head_rank)
+
+    def units_of(self, pool: str) -> Iterator[Unit[T]]:
+        return (unit for lane in self._waiting[pool] for unit in lane)
 
     def pop_all(self) -> list[Unit[T]]:
         units = []

@@ -53,6 +53,10 @@ class Scheduler(Generic[T]):
         """Whether nothing runs and nothing more will. After a stop, units that never started stay unsettled."""
         return not self._leases and not self._leased and (self.stopped or not self._unsettled)
 
+    def queued(self, pool: str) -> Iterator[Unit[T]]:
+        """The units that wait for a first attempt in this pool, in no order."""
+        return self._ready.units_of(pool)
+
     def handle(self, event: model.Event[T]) -> list[model.Command[T]]:
         self._commands = []
         self._apply(event)

@@ -32,6 +32,8 @@ class Command:
     teardown: Sequence[str] = ()  # whatever became of the other two, unless the command was cancelled
     partition: Partition = field(default_factory=Partition)
     cap: Cap | None = None  # a back end may cut the log meanwhile; the sweep does so afterwards
+    # Asked while the command waits for a node that is down. If true, it is to end as cancelled, and is made again.
+    slot_is_wanted: Callable[[], bool] | None = None
 
     @property
     def setup_log(self) -> Path:
@@ -45,6 +47,7 @@ class Progress:
 
     job_id: str | None
     waiting: str | None  # why it has not started, in the scheduler's words; None once it runs
+    unusual: bool = False  # that is more than waiting for its turn
 
 
 @dataclass(frozen=True, slots=True)

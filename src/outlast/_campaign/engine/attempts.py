@@ -49,6 +49,8 @@ class Slot(Protocol):
 
     def release(self) -> None: ...
 
+    def is_wanted(self) -> bool: ...
+
     async def exchange_for_local(self) -> None: ...
 
 
@@ -79,7 +81,8 @@ class Attempts:
             await self._ledger.committed()
             self._make_folders(work, attempt, begins_empty)
             submitted = True
-            ending = await self._execute(backend, command_for(self._campaign, work, attempt), attempt)
+            command = command_for(self._campaign, work, attempt, slot_is_wanted=slot.is_wanted)
+            ending = await self._execute(backend, command, attempt)
             await self._judge(work, attempt, ending, slot)
             return attempt
         except BaseException:
@@ -94,7 +97,7 @@ class Attempts:
 
     async def adopt(self, work: Work, attempt: Attempt, slot: Slot) -> None:
         backend = self._backends.of(attempt.partition)
-        command = command_for(self._campaign, work, attempt)
+        command = command_for(self._campaign, work, attempt, slot_is_wanted=slot.is_wanted)
         self._emit(AttemptStarted(attempt, work.cell, adopted=True))
         try:
             self._make_folders(work, attempt, empty=False)
@@ -183,7 +186,7 @@ class Attempts:
         self, backend: Backend, command: Command, attempt: Attempt, adopt: bool = False
     ) -> Ending:
         def report(progress: Progress) -> None:
-            news = attempt.job_id != progress.job_id
+            news = attempt.job_id != progress.job_id or (progress.job_id and progress.unusual)
             attempt.job_id, attempt.waiting = progress.job_id, progress.waiting
             self._ledger.save(attempt)
             if news:

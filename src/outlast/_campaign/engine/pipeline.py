@@ -5,7 +5,9 @@ before the slot is released, so that it competes for that slot by its rank.
 """
 
 import asyncio
+import math
 import resource
+import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -79,6 +81,9 @@ class Pipeline:
         self._trash, self._attempts, self._emit = trash, attempts, emit
         self.pools = _pools(campaign)
         self.on_end: Callable[[Work], None] = lambda work: None  # hears that it has passed or been set aside
+        self.on_stuck: Callable[[Work], None] = lambda work: (
+            None
+        )  # hears that it waits for a node that is down
         self.retrying: set[_Unit] = set()  # those that wait for, or are in, a quiet retry
         self._scheduler: Scheduler[_Step] = Scheduler(self.pools)
         self._running = TaskSet()
@@ -155,6 +160,19 @@ class Pipeline:
             if not job.keep:
                 self._let_go(work)
         then()
+
+    def must_give_way(self, work: Work, pool: str) -> bool:
+        """Whether a job that waits for a dead node is to free its slot. If so, its cell goes behind the others."""
+        self.on_stuck(work)
+        work.stuck_since = work.stuck_since or time.monotonic()
+        # Beyond `max_pending` it keeps its slot, so that it does in the end count as lost.
+        if time.monotonic() - work.stuck_since > (self._campaign.partitions[pool].max_pending or math.inf):
+            return False
+        queued = list(self._scheduler.queued(pool))
+        if all(unit.payload.work.stuck_since for unit in queued):
+            return False
+        work.rank = max(work.rank, *(unit.rank + 1 for unit in queued))
+        return True
 
     async def drained(self) -> None:
         await self._running.drain()
@@ -248,6 +266,8 @@ class Pipeline:
             return
         else:
             attempt = await self._attempts.make(work, step.stage, unit.rung, slot)
+        if attempt.outcome != "cancelled":
+            work.stuck_since = None
         self._ledger.save(attempt, work.state)
         self._emit(ResultCommitted(attempt, work.cell, work.passes_wanted))
         outcome = model.Outcome("passed" if attempt.outcome == "skipped" else attempt.outcome)
@@ -332,6 +352,9 @@ class _Slot:
             if lease.units[0].payload.check:
                 self._pipeline.handle(model.Finished(lease.units[0], model.Outcome.PASSED))
             self._pipeline.handle(model.Released(lease))
+
+    def is_wanted(self) -> bool:
+        return self._lease is not None and self._pipeline.must_give_way(self._work, self._lease.pool)
 
     async def exchange_for_local(self) -> None:
         granted: asyncio.Future[model.Lease[_Step]] = asyncio.get_running_loop().create_future()

@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 from collections import ChainMap, defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -38,6 +38,7 @@ class Work(Struct, eq=False):
     turn_passes: int | None = None  # in `soak`, where `state` also has an earlier turn's
     warmed: int = 0  # warm-ups made. No ledger has it: after a stop the machine is cold again
     restarted: bool = False  # an attempt was made again because an input was written while it ran
+    stuck_since: float | None = None  # when one of its jobs was first seen to wait for a node that is down
 
     @property
     def passes_wanted(self) -> int:
@@ -80,7 +81,14 @@ class Work(Struct, eq=False):
         cell_state.begin_turn(self.state, keep_folder=keep_build and bool(self.cell.spec.build))
 
 
-def command_for(campaign: Campaign, work: Work, attempt: Attempt, *, check: bool = False) -> Command:
+def command_for(
+    campaign: Campaign,
+    work: Work,
+    attempt: Attempt,
+    *,
+    check: bool = False,
+    slot_is_wanted: Callable[[], bool] | None = None,
+) -> Command:
     """The attempt's command, or the one that checks it."""
     cell, job, folder = work.cell, work.cell.spec, campaign.folder
     env = _variables(campaign, work, attempt)
@@ -128,6 +136,7 @@ def command_for(campaign: Campaign, work: Work, attempt: Attempt, *, check: bool
         max_pending=partition.max_pending or None,
         partition=partition,
         cap=None if is_run and job.check else cap_of(job),  # a check reads the whole log
+        slot_is_wanted=slot_is_wanted,
     )
 
 

@@ -106,3 +106,19 @@ def test_the_time_asked_for_fits_the_partition_if_the_run_does(timeout, options,
         "t", ["run"], {}, ".", Path("log"), timeout, options=options, setup=["a"], teardown=["b"]
     )
     assert dialect.request(command, limits)[0] == asked
+
+
+@pytest.mark.parametrize(
+    ("options", "listing", "dead"),
+    [
+        (["-wa,b"], "a|up|alloc|\nb|up|drain|", ["b"]),
+        (["-wa"], "a|up|resv|", []),
+        (["-wa"], "a|down|idle|\na|up|mix|", []),
+        ([], "a|up|alloc|x\nb|up|down*|x", []),
+        (["-Cx&y"], "a|up|idle|x\nb|up|idle*|x,y", ["b"]),
+        (["-Cx|y"], "a|up|idle|x\nb|up|drng|y", []),
+        (["-Cz"], "", []),
+    ],
+)
+def test_only_nodes_that_a_job_cannot_do_without_count_as_dead(options, listing, dead):
+    assert dialect.dead_nodes(options, listing) == dead

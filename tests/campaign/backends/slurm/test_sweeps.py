@@ -485,3 +485,34 @@ def test_a_sweep_leaves_a_dead_runners_job_its_folders(project, cluster, new_com
     assert project.finish(runner).code == 0
     assert outcomes(project.cells()["a"]) == ["passed"] * (2 + new_commit)
     assert not project.folders("stages")
+
+
+@pytest.mark.parametrize(
+    ("command", "option", "values"),
+    [
+        ("run", "--nodelist", '["n2", "n1"]'),
+        ("run", "--constraint", '["blue", "red"]'),
+        ("soak", "--nodelist", '["n2", "n1"]'),
+    ],
+)
+def test_a_job_that_waits_for_a_drained_node_lets_healthy_nodes_go_first(
+    project, cluster, command, option, values
+):
+    project.campaign(f"""
+        partitions.cluster = {{ scheduler = "slurm", max_jobs = 1 }}
+        [jobs.a]
+        partition = "cluster"
+        matrix.node = {values}
+        options = ["{option}=$node"]
+        run = 'echo "$SLURMD_NODENAME" >> ran'
+    """)
+    cluster.ask("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=test")
+    try:
+        runner = project.start_outlast(command, *(["--rounds", "1"] if command == "soak" else []))
+        project.await_lines("ran")
+    finally:
+        cluster.ask("scontrol", "update", "NodeName=n2", "State=RESUME")
+    ran = project.finish(runner)
+    assert ran.code == 0 and project.lines("ran") == ["n1", "n2"], ran
+    assert "pending: ReqNodeNotAvail" in ran.out and "down or drained: n2" in ran.out, ran
+    assert not any(cell["failed_tries"] for cell in project.cells().values())

@@ -23,7 +23,6 @@ _Listing = dict[str, list[Row]]  # by name
 _IDS_PER_CALL = 2000
 _SUBMISSIONS_AT_ONCE = 4
 _CANCELLATIONS_AT_ONCE = 8
-_LIMITS_LAST = 600.0  # seconds for which the partitions' time limits are remembered
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +64,7 @@ class Cluster:
         self._cancelling = asyncio.Semaphore(_CANCELLATIONS_AT_ONCE)
         self._has_accounting = True
         self._is_federated = False
-        self._limits: asyncio.Task[Output] | None = None
-        self._limits_asked = -math.inf
+        self._sinfo: dict[tuple[str, ...], tuple[float, asyncio.Task[Output]]] = {}
         self._accounts = _Batch(self._sacct, self._tasks)
         self._cancel = _Batch(self._scancel, self._tasks)
         self._cancel_pending = _Batch(lambda ids: self._scancel(["--state=PENDING", *ids]), self._tasks)
@@ -85,16 +83,14 @@ class Cluster:
     async def submit(self, options: Sequence[str], files: Files) -> Output:
         return await self._call(["sbatch", *options, str(WRAPPER), str(files.base)])
 
-    async def time_limits(self) -> dict[str, float]:
-        """The longest time that each partition allows, in minutes. It is empty if Slurm does not say."""
-        if self._limits is None or time.monotonic() - self._limits_asked > _LIMITS_LAST:
-            self._limits_asked = time.monotonic()
-            self._limits = asyncio.create_task(self._call([*dialect.SINFO, *self._where]))
-            self._tasks.track(self._limits)
-        output = await asyncio.shield(self._limits)
-        if output.status != 0:
-            self._limits = None
-        return dialect.parse_sinfo(output.stdout)
+    async def sinfo(self, argv: Sequence[str]) -> str:
+        """The output of an sinfo command, or nothing if it fails. All jobs that ask within a while share one call."""
+        asked, call = self._sinfo.get(key := tuple(argv), (-math.inf, None))
+        if call is None or time.monotonic() - asked > self.pace.slowest_poll:
+            call = asyncio.create_task(self._call([*argv, *self._where]))
+            self._tasks.track(call)
+            self._sinfo[key] = time.monotonic(), call
+        return (await asyncio.shield(call)).stdout
 
     async def rows(self, name: str, within: float = math.inf) -> list[Row]:
         """The jobs of this name, from a poll that begins after now. Waits out any outage.

@@ -170,11 +170,33 @@ def can_never_start(row: Row) -> bool:
     return row.state == "PENDING" and bool(objection or row.reason == "DependencyNeverSatisfied")
 
 
-def waits_for_dead_node(row: Row) -> bool:
-    """Whether a job is pending because nodes that it needs are down or drained, and not merely busy or reserved."""
-    return row.state == "PENDING" and bool(
-        re.match(r"ReqNodeNotAvail, UnavailableNodes|Nodes required for job", row.reason)
+def may_lack_nodes(row: Row) -> bool:
+    """Whether to ask if a pending job's nodes are down. Slurm gives the same reasons for reserved or busy nodes."""
+    return bool(
+        re.match(r"ReqNodeNotAvail|Nodes required for job|NodeDown|Partition(Down|Inactive)", row.reason)
     )
+
+
+def node_query(options: Sequence[str], partition: str) -> list[str]:
+    """The sinfo command that lists the nodes which a job could use, for `dead_nodes`."""
+    named = option(options, "--nodelist", "-w")
+    which = ["--all", f"--nodes={named}"] if named else [f"--partition={partition}"]
+    return ["sinfo", "--noheader", "--Node", "--format=%N|%a|%t|%f", *which]
+
+
+def dead_nodes(options: Sequence[str], listing: str) -> list[str]:
+    """The nodes that are down or drained, if a job with these options cannot start without one of them."""
+    constraint = option(options, "--constraint", "-C") or ""
+    features = set(constraint.split("&")) if re.fullmatch(r"[\w.&-]+", constraint) else set()
+    usable: dict[str, bool] = {}
+    for node, partition_state, state, has in re.findall(
+        r"^(\S+)\|(\w+)\|(\S+)\|(.*)$", listing, re.MULTILINE
+    ):
+        if features <= set(has.strip().split(",")):
+            is_down = state.startswith(("down", "drain", "drng", "fail")) or state.endswith("*")
+            usable[node] = usable.get(node, False) or not (is_down or partition_state in ("down", "inact"))
+    dead = [node for node in usable if not usable[node]]
+    return dead if option(options, "--nodelist", "-w") or len(dead) == len(usable) else []
 
 
 def parse_squeue(text: str) -> list[Row]:

@@ -16,6 +16,7 @@ from outlast._system.quantities import format_duration
 
 _CANCELLED = Ending("cancelled")
 _NO_REASON = "just submitted"
+_USUAL_REASONS = (None, _NO_REASON, "not submitted yet", "Priority", "Resources", "Prolog", "CONFIGURING")
 
 
 class Job:
@@ -111,7 +112,9 @@ class Job:
         longest = self._command.max_pending or math.inf
         pause = self._pace.first_resubmission
         while True:
-            limits = await self._cluster.time_limits() if self._command.timeout else {}
+            limits = (
+                dialect.parse_sinfo(await self._cluster.sinfo(dialect.SINFO)) if self._command.timeout else {}
+            )
             self._request = dialect.request(self._command, limits)
             async with self._cluster.submitting:
                 self._may_exist = True
@@ -186,11 +189,24 @@ class Job:
         if longest := self._command.max_pending:
             reason = f"Slurm job {row.job_id} was queued for over max_pending, {format_duration(longest)}"
             limits.append((self._pending_since + longest, Ending("lost", f"{reason} ({row.reason})")))
+        if giving_way := await self._giving_way(row):
+            limits.append((now, giving_way))
         for limit, ending in limits:
             if limit <= now:
                 self._given_up = ending
                 return 0 if await self._cluster.cancel(row.job_id, only_if_pending=True) else math.inf
         return min((limit - now for limit, _ in limits), default=math.inf)
+
+    async def _giving_way(self, row: Row) -> Ending | None:
+        """An ending for a pending job whose nodes are down, if another job could use its slot meanwhile."""
+        options, is_wanted = self._command.options, self._command.slot_is_wanted
+        if is_wanted and dialect.may_lack_nodes(row):
+            dead = dialect.dead_nodes(
+                options, await self._cluster.sinfo(dialect.node_query(options, row.partition))
+            )
+            if dead and is_wanted():
+                return Ending("cancelled", f"down or drained: {', '.join(dead[:5])}; other cells go first")
+        return None
 
     async def _conclude(self, rows: list[Row], waited: float) -> Ending | None:
         """The ending of a job that Slurm has shown as over for `waited` seconds, unless it may yet change."""
@@ -280,6 +296,6 @@ class Job:
     def _show(self, waiting: str | None) -> None:
         # As `sbatch --parsable` has it. The cluster is kept so that the job can be found whatever is edited.
         job_id = self._id and ";".join(filter(None, (self._id, self._cluster.name)))
-        if (progress := Progress(job_id, waiting)) != self._shown:
+        if (progress := Progress(job_id, waiting, unusual=waiting not in _USUAL_REASONS)) != self._shown:
             self._shown = progress
             self._report(progress)

@@ -44,6 +44,8 @@ class Rotation:
         log = debug_log.logger("turns")
         self._scheduler: Scheduler[Cell] = Scheduler(self._pools, log=log.debug if log else None)
         self._leases: dict[Cell, model.Lease[Cell]] = {}
+        self._lent: set[Cell] = set()
+        engine.pipeline.on_stuck = lambda work: self.lend(work.cell)
         self.closed = asyncio.Event()  # set once no further turn may begin
 
     def place(self) -> Place:
@@ -67,11 +69,19 @@ class Rotation:
                 self._leases[cell] = command.lease
 
     def vacate(self, cell: Cell, *, again: bool) -> None:
-        lease = self._leases.pop(cell)
+        lease, was_lent = self._leases.pop(cell), cell in self._lent
+        self._lent.discard(cell)
         self._handle(model.Finished(lease.units[0], model.Outcome.PASSED))
         if again:
             self.offer([cell])
-        self._handle(model.Released(lease))
+        if not was_lent:
+            self._handle(model.Released(lease))
+
+    def lend(self, cell: Cell) -> None:
+        """Lets another turn begin in the slot of one that cannot get on. The pipeline still keeps to the limits."""
+        if cell in self._leases and cell not in self._lent:
+            self._lent.add(cell)
+            self._handle(model.Released(self._leases[cell]))
 
     def _unit(self, cell: Cell) -> model.Unit[Cell]:
         pool = cell.main_partition
