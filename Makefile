@@ -24,7 +24,7 @@ chaos: $(VENV)/has-test
 	CHAOS_FAULTS=10000 "$(VENV)/bin/pytest" --outlast-jobs 4 -k chaos
 
 differential: $(VENV)/has-test
-	DIFFERENTIAL_SUITES=2000 "$(VENV)/bin/pytest" --outlast tests/pytest_plugin/test_differential.py
+	DIFFERENTIAL_SUITES=2000 "$(VENV)/bin/pytest" --outlast tests/pytest_plugin/test_differential*.py
 
 docs: $(VENV)/has-docs
 	"$(VENV)/bin/mkdocs" build --strict

@@ -81,7 +81,7 @@ def test_each_fork_reads_a_file_from_where_the_import_left_it(suite):
         ("kept = os.pipe()", "a pipe"),
         (
             "import sqlite3; kept = sqlite3.connect('a.db'); kept.execute('create table if not exists t(x)')",
-            "the database a.db",
+            "a file for both reading and writing (a.db)",
         ),
     ],
 )

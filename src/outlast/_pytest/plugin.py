@@ -53,14 +53,14 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
-    _switch_on(early_config, early_config.known_args_namespace)
+    _switch_on(early_config, early_config.known_args_namespace, before_conftests=True)
     return (yield)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     # Again, since a conftest file may have loaded this plugin or changed the arguments.
-    if plugin := _switch_on(config, config.option):
+    if plugin := _switch_on(config, config.option, before_conftests=False):
         plugin.take_over()
     status, pid = 1, os.getpid()  # 1 is Python's own, after an exception
     try:
@@ -72,7 +72,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
             on_exit(int(status))
 
 
-def _switch_on(config: pytest.Config, options: object) -> Any:
+def _switch_on(config: pytest.Config, options: object, before_conftests: bool) -> Any:
     plugin = config.pluginmanager.get_plugin(PLUGIN_NAME)
     given = (getattr(options, key_of(name), None) is not None for name, _, _ in FLAGS)
     if plugin is None and (getattr(options, "outlast", False) or any(given)):
@@ -81,6 +81,6 @@ def _switch_on(config: pytest.Config, options: object) -> Any:
         with importing_outlast(config):
             from outlast._pytest.main.plugin import MainPlugin
 
-        plugin = MainPlugin(config)
+        plugin = MainPlugin(config, before_conftests)
         config.pluginmanager.register(plugin, PLUGIN_NAME)
     return plugin

@@ -74,15 +74,20 @@ def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
     return [each for root in roots for each in (root, *descendants(root.pid))]
 
 
-def own_descendants() -> list[psutil.Process]:
-    """The live processes below this one. With no children at all, it does not walk the machine's processes."""
+def has_children() -> bool:
+    """One that has ended counts until somebody has waited for it."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
-        return []
+        return False
     except AttributeError:  # macOS has it only from Python 3.13
-        pass
-    return descendants(os.getpid())
+        return bool(psutil.Process().children())
+    return True
+
+
+def own_descendants() -> list[psutil.Process]:
+    """The live processes below this one. With no children at all, it does not walk the machine's processes."""
+    return descendants(os.getpid()) if has_children() else []
 
 
 def marked(variable: str, values: Container[str]) -> list[psutil.Process]:

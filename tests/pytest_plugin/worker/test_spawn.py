@@ -69,27 +69,27 @@ def test_numpy_and_its_blas_pool_still_fork(suite):
 
 @needs_gcc
 @pytest.mark.parametrize("probed", [True, False])
-def test_a_cuda_driver_that_is_initialised(suite, probed):
-    # Like the real driver, this one refuses to work in a fork of the process that initialised it.
+def test_a_driver_that_has_started(suite, probed):
+    # As a GPU's does, this one holds a device open, and refuses to work in a fork of the process that started it.
     suite.compile(
-        "libcuda.so.1",
+        "driver.so",
         """
+        #include <fcntl.h>
         #include <unistd.h>
         static int owner;
-        int cuInit(int flags) { if (!owner) owner = getpid(); return owner == getpid() ? 0 : 3; }
-        int cuCtxGetCurrent(void **context) { return owner == getpid() ? 0 : 3; }
+        int start(void) { if (!owner) owner = getpid(), open("/dev/ptmx", O_RDWR); return owner != getpid(); }
     """,
     )
     suite.tests(
         f"""
         import ctypes
-        driver = ctypes.CDLL("./libcuda.so.1")
-        @pytest.mark.skipif({probed} and driver.cuInit(0) != 0, reason="no GPU")
-        def test_it(): assert driver.cuInit(0) == 0
+        driver = ctypes.CDLL("./driver.so")
+        @pytest.mark.skipif({probed} and driver.start() != 0, reason="no GPU")
+        def test_it(): assert driver.start() == 0
     """,
         "test_gpu.py",
     )
-    assert not_forked_because(suite) == ("CUDA was initialised by test_gpu.py" if probed else "")
+    assert not_forked_because(suite).endswith("/ptmx was opened by test_gpu.py") == probed
 
 
 @pytest.mark.parametrize("variable", ["PYTEST_XDIST_WORKER", "GPUS"])

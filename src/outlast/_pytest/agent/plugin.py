@@ -28,8 +28,10 @@ _MOST_NAMED = 10
 class AgentPlugin(MainPlugin):
     """It watches the collection as the main process does, to know how its workers may start."""
 
+    is_agent = True
+
     def __init__(self, config: pytest.Config, line: Line, invocation: Invocation) -> None:
-        super().__init__(config)
+        super().__init__(config, before_conftests=True)
         self._line, self._invocation = line, invocation
         self._problems: list[str] = []
         self._collection.randomness = Randomness(invocation.random_state)
@@ -37,7 +39,8 @@ class AgentPlugin(MainPlugin):
         identity = invocation.worker_input
         os.environ[xdist.RUN_ID], os.environ[xdist.WORKER] = identity["testrunuid"], identity["workerid"]
         os.environ[xdist.WORKER_COUNT] = str(identity["workercount"])
-        self._collection.early_checks.pass_for_worker(identity)
+        # A plugin that asks is told yes, and so its forks would have the wrong worker's answer.
+        vars(config).update(workerinput=identity, workeroutput={})
         data = pickle.loads(invocation.plugin_data)
         self._early_adapters = plugins.named(config, data)
         for adapter in self._early_adapters:

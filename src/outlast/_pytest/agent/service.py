@@ -97,7 +97,7 @@ class Service:
                 machine.pool.wake_on(line.connection.fileno())
                 line.post(m.Ready(machine.jobs, machine.forks))
                 dealt = DealtExecutor(line, units, self._events, self._obey, self._settings.retry_at_once)
-                machine.run([], self._events.emit, dealt.around)
+                machine.serve(self._events.emit, dealt.around)
                 dealt.give_back_the_rest()
                 machine.pool.wake_on(None)
                 self._answer_requests()

@@ -23,4 +23,5 @@ class AddedTests:
 
 
 def list_tests(nodeids: Sequence[str]) -> str:
-    return ", ".join(nodeids[:3]) + f" and {len(nodeids) - 3} more" * (len(nodeids) > 3)
+    first = ", ".join(nodeids[:3])
+    return f"{first} and {len(nodeids) - 3} more" if len(nodeids) > 3 else first

@@ -1,15 +1,27 @@
 """Sparing the garbage collector the objects of collection, while tests keep the thresholds of a plain run."""
 
+import ctypes
 import gc
+
+from outlast._pytest.common.descriptors import private_memory
 
 # Collecting a suite and holding its reports make millions of objects and little garbage. Passes over the older
 # ones would cost more for each test the larger the suite is.
 _RAISED = (100_000, 100)
+_MADV_COLLAPSE = 25
 
 
 def freeze() -> None:
     """The collector then skips all that exists so far: it neither walks it nor copies its pages in a fork."""
     gc.freeze()
+
+
+def prepare_for_many_forks() -> None:
+    """A fork and its exit take time for each entry of the page tables."""
+    freeze()
+    # One entry of a page table then covers 2 MiB. Kernels before 6.1 refuse, which costs only speed.
+    for start, end, _ in private_memory():
+        ctypes.CDLL(None).madvise(ctypes.c_size_t(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)
 
 
 class RaisedThresholds:

@@ -2,24 +2,25 @@
 
 import os
 import sys
-from importlib.machinery import SourceFileLoader
-from typing import Any
+from collections.abc import Callable
+from types import CodeType
 
 import pytest
+
+from outlast._pytest.common import audit
 
 # Those that `spec_from_file_location` loads, and modules that are dropped again, never show in `sys.modules`.
 _by_path: list[str] = []
 
 
-def watch_loads(patch: pytest.MonkeyPatch) -> None:
-    get_code = SourceFileLoader.get_code
+def watch_loads() -> Callable[[], None]:
+    """Returns a function that stops the watch."""
 
-    def noting(loader: SourceFileLoader, name: str) -> Any:
-        __tracebackhide__ = True
-        _by_path.append(str(loader.path))
-        return get_code(loader, name)
+    def note(code: CodeType) -> None:
+        if code.co_name == "<module>" and code.co_filename.endswith(".py"):
+            _by_path.append(code.co_filename)
 
-    patch.setattr(SourceFileLoader, "get_code", noting)
+    return audit.listen("exec", note)
 
 
 class LoadedFiles:

@@ -26,6 +26,12 @@ def _captures(config: pytest.Config) -> Iterator[tuple[str, Any]]:
             yield name, capture
 
 
+def capture_files(config: pytest.Config) -> set[tuple[int, int]]:
+    """The device and inode of each file in which pytest captures output. Each worker replaces them with its own."""
+    files = (capture.tmpfile for _, capture in _captures(config) if hasattr(capture, "targetfd"))
+    return {(status.st_dev, status.st_ino) for status in (real.fstat(file.fileno()) for file in files)}
+
+
 def restore_stdout(config: pytest.Config, terminal: int) -> None:
     """Where uncaptured output goes from now on."""
     real.dup2(terminal, 1)

@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import inspect
+import os
 from collections.abc import Callable, Container
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import pytest
@@ -23,6 +25,15 @@ def module_of(plugin: object) -> str:
 
 def package_of(plugin: object) -> str:
     return module_of(plugin).partition(".")[0]
+
+
+def code_of(implementation: HookImpl) -> CodeType:
+    code: CodeType = getattr(inspect.unwrap(implementation.function), "__code__", code_of.__code__)
+    return code
+
+
+def file_of(implementation: HookImpl) -> str:
+    return os.path.abspath(code_of(implementation).co_filename)  # noqa: PTH100
 
 
 def is_wrapper(implementation: HookImpl) -> bool:

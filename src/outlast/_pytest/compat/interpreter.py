@@ -11,13 +11,41 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 
-def forget_exit_handlers() -> None:
-    """Those from before the fork are the main process's to run, once."""
-    atexit._clear()
+def exit_handlers() -> list[Callable[..., object]]:
+    """`atexit` has no list to read, but it compares each handler with one that is to be unregistered."""
+    found: list[Any] = []
+
+    class Collector:
+        __hash__ = None  # type: ignore[assignment]
+
+        def __eq__(self, handler: object) -> bool:
+            found.append(handler)
+            return False
+
+    atexit.unregister(Collector())  # type: ignore[arg-type]
+    return found
+
+
+def set_finalizers_aside() -> list[Any]:
+    """Have the `weakref.finalize` objects that exist now wait for `restore_finalizers`, and later ones not."""
     finalize: Any = weakref.finalize
-    for finalizer in list(finalize._registry):
+    older = [finalizer for finalizer in list(finalize._registry) if finalizer.atexit]
+    for finalizer in older:
         finalizer.atexit = False
     finalize._registered_with_atexit = False
+    return older
+
+
+def restore_finalizers(older: list[Any]) -> None:
+    weakref.finalize._shutdown = False  # type: ignore[attr-defined]
+    for finalizer in older:
+        finalizer.atexit = True
+
+
+def join_child_processes() -> None:
+    """multiprocessing's exit handler, which acts only on what this very process has started."""
+    if util := sys.modules.get("multiprocessing.util"):
+        util._exit_function()
 
 
 def wait_for_threads() -> None:
@@ -27,12 +55,27 @@ def wait_for_threads() -> None:
 
 run_exit_handlers: Callable[[], None] = atexit._run_exitfuncs
 flags: Callable[[], list[str]] = subprocess._args_from_interpreter_flags  # type: ignore[attr-defined]
-_exit: Callable[[int], NoReturn] = ctypes.PyDLL(None).exit  # which keeps daemon threads off the GIL
+_libc = ctypes.PyDLL(None)  # whose calls keep daemon threads off the GIL
+_exit: Callable[[int], NoReturn] = _libc.exit
+_shut_down: Callable[[int], NoReturn] = ctypes.pythonapi.Py_Exit
+_check_for_leaks = getattr(_libc, "__lsan_do_leak_check", None)
 
 
 def exit_through_c(code: int) -> NoReturn:
-    """It runs C's exit handlers, through which sanitizers and gcov report."""
-    # LeakSanitizer cannot see Python's stacks, and would take what only they hold for leaked.
-    stacks = map(traceback.walk_stack, sys._current_frames().values())
-    _held = [(frame, dict(frame.f_locals)) for stack in stacks for frame, _ in stack]
+    """It runs C's exit handlers, through which sanitizers and gcov report, but finalises no Python object."""
+    _let_leak_sanitizer_look()
     _exit(code)
+
+
+def shut_down(code: int) -> NoReturn:
+    """As the interpreter does when its program has returned."""
+    _let_leak_sanitizer_look()
+    _shut_down(code)
+
+
+def _let_leak_sanitizer_look() -> None:
+    """It cannot see Python's stacks, which a worker never leaves, and would take what only they hold for leaked."""
+    if _check_for_leaks:
+        stacks = map(traceback.walk_stack, sys._current_frames().values())
+        _held = [(frame, dict(frame.f_locals)) for stack in stacks for frame, _ in stack]
+        _check_for_leaks()

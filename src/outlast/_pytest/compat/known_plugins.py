@@ -1,6 +1,6 @@
 """Plugins whose source has been read and tested, and that a fork after collection can serve.
 
-Any other plugin gets the general treatment: see `early_checks.py`, and `worker/session_hooks.py`.
+Any other plugin gets the general treatment: see `early_checks.py`, and `worker/session_end.py`.
 """
 
 from enum import Flag, auto

@@ -1,17 +1,20 @@
 """The private parts of pytest's terminal and its reports, and silencing the reporters in a worker."""
 
+import copy
 import functools
 import os
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import pytest
+from pluggy import HookImpl
 
 from outlast._pytest.common.output import redirected
 from outlast._pytest.compat import hooks
 from outlast._pytest.compat.known_plugins import Needs, is_known, needs
 from outlast._pytest.ipc.messages import Report
+from outlast._pytest.ipc.pickling import shown
 from outlast._system.unpatched import real
 
 # Objects that write one record of the whole run. Under xdist they are never made in a worker, but a fork has them.
@@ -49,14 +52,11 @@ def mute_the_end(config: pytest.Config) -> None:
             hooks.mute(config, plugin, ("pytest_sessionfinish", "pytest_unconfigure").__contains__)
 
 
-def silence_the_rest(config: pytest.Config) -> None:
-    """What other plugins print about a result, the main process prints too. xdist's workers have no stdout."""
-    nowhere = real.open(os.devnull, os.O_WRONLY)
-    for name in RESULT_HOOKS:
-        for implementation in hooks.implementations(config, name):
-            plugin = implementation.plugin
-            if not is_known(plugin) and plugin is not config.pluginmanager.get_plugin("terminalreporter"):
-                hooks.surround(implementation, lambda: redirected(nowhere))
+def silence(config: pytest.Config, implementation: HookImpl) -> None:
+    """What a plugin prints about a result, the main process prints too. xdist's workers have no stdout."""
+    if implementation.plugin is not config.pluginmanager.get_plugin("terminalreporter"):
+        nowhere = real.open(os.devnull, os.O_WRONLY)
+        hooks.surround(implementation, lambda: redirected(nowhere))
 
 
 def hide_nodes_from_terminal(config: pytest.Config) -> None:
@@ -101,3 +101,28 @@ class HeldFlush:
 def subtest_of(report: Report) -> Any:
     """The message and arguments of the subtest that this report is for, if it is for one."""
     return report.get("_subtest.context")
+
+
+def serialise(config: pytest.Config, report: pytest.TestReport) -> Report:
+    try:
+        data: Report = config.hook.pytest_report_to_serializable(config=config, report=report)
+    except Exception:  # a plugin's own kind of traceback, say
+        report.longrepr = str(report.longrepr)
+        data = config.hook.pytest_report_to_serializable(config=config, report=report)
+    if isinstance(data["longrepr"], str) and not isinstance(report.longrepr, str):
+        # The short summary would take a plain string's first line for the message.
+        data["longrepr"] = shown(data["longrepr"])
+    return data
+
+
+def rebuild(config: pytest.Config, data: Report) -> pytest.TestReport:
+    cause = data["longrepr"]
+    # A copy, since the hook takes a traceback apart.
+    traceback = copy.deepcopy(cause) if isinstance(cause, dict) else None
+    report: Any = config.hook.pytest_report_from_serializable(
+        config=config, data=data | {"longrepr": traceback}
+    )
+    report.longrepr = report.longrepr or cause
+    if subtest := subtest_of(data):
+        report.context.kwargs.update(subtest["kwargs"])  # which the hook has quoted a second time
+    return cast(pytest.TestReport, report)

@@ -6,44 +6,49 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from types import FrameType
 
-from outlast._pytest.compat.known_plugins import KNOWN
+from outlast._pytest.compat import xdist
+from outlast._pytest.compat.worker_checks import VariableReads, files_on_stack, module_at
+from outlast._system import processes
 from outlast._system.unpatched import real
 
 _TASKS = Path("/proc/self/task")
 # Threads whose libraries start them again, or do without them, after a fork.
 _HARMLESS_CLASSES = ("tqdm._monitor",)
 _HARMLESS_NAMES = ("jemalloc_bg_thd", "polars-ooc-clea")
-_CUDA_NOT_INITIALISED = 3
 
 
 class ForkSafety:
-    """Watches for threads, a CUDA driver, and reads of what differs between workers."""
+    """Watches for threads, child processes, and reads of what differs between workers."""
 
     def __init__(self, variables: frozenset[str] | None) -> None:
         """`variables` differ from worker to worker, so a value read now would be wrong in a fork. None is all."""
-        self.readers: dict[str, str] = {}  # by variable
+        self.readers: dict[str, str] = {}  # the first module to read each variable
         self._born: dict[int | str | None, str] = dict.fromkeys(_threads(), "")
-        self._cuda: str | None = None
-        self._plain_environ = type(os.environ)
-        os.environ.__class__ = _watching(self._plain_environ, variables, self.readers)
+        self.reader_files: set[str] = set()  # of all code that was running when the worker's name was read
+        self._children: dict[int, str] = {}  # what started each, by its id
+        self._has_children = False
+        self._reads = VariableReads(variables, self._note_read)
+
+    def _note_read(self, variable: str, frame: FrameType) -> None:
+        self.readers.setdefault(variable, module_at(frame))
+        if variable == xdist.WORKER:
+            self.reader_files |= files_on_stack(frame)
 
     def look(self, place: str) -> bool:
-        """Blame `place` for whatever is new since the last look. Returns whether anything is."""
+        """Blame `place` for whatever is new since the last look. Returns whether any thread is."""
         new = [thread for thread in _threads() if thread not in self._born]
         for thread in new:
             self._born[thread] = place
             self._born.setdefault(_name_of(thread), place)  # gRPC replaces its threads at a fork
-        if self._cuda is None and _cuda_is_initialised():
-            self._cuda = place
-            return True
+        self._has_children = processes.has_children()
+        self._children = {pid: self._children.get(pid, place) for pid in _children()}
         return bool(new)
 
     def stop_watching(self) -> None:
-        os.environ.__class__ = self._plain_environ
+        self._reads.close()
 
     def python_thread(self) -> str | None:
         for thread in threading.enumerate():
@@ -51,13 +56,17 @@ class ForkSafety:
                 return f"a Python thread ({thread.name}) was started{self._by(thread.native_id)}"
         return None
 
-    def native(self) -> str | None:
+    def child_process(self) -> str | None:
+        """At the last look. A fork cannot wait for it, and Python then takes it to have ended with status 0."""
+        if not self._has_children:
+            return None
+        return f"a child process was started by {next(iter(self._children.values()), 'the suite')}"
+
+    def native_threads(self) -> str | None:
         """To be asked after a fork, for which pools such as OpenBLAS's have stopped their threads."""
-        if self._cuda is not None:
-            return f"CUDA was initialised by {self._cuda}"
-        if self._native_threads():
+        if self._other_threads():
             real.sleep(0.01)  # a thread is listed for a moment after it was joined
-        if not (threads := self._native_threads()):
+        if not (threads := self._other_threads()):
             return None
         first = min(threads)
         name = threads[first]
@@ -65,7 +74,7 @@ class ForkSafety:
             name = "GNU OpenMP is loaded" if b"libgomp" in Path("/proc/self/maps").read_bytes() else "unnamed"
         return f"native threads ({name}) were started{self._by(first) or self._by(threads[first])}"
 
-    def _native_threads(self) -> dict[int, str]:
+    def _other_threads(self) -> dict[int, str]:
         python = {thread.native_id for thread in threading.enumerate()} | {os.getpid()}
         names = {thread: _name_of(thread) for thread in _threads() if thread not in python}
         return {thread: name for thread, name in names.items() if name and name not in _HARMLESS_NAMES}
@@ -97,46 +106,8 @@ def _name_of(thread: int) -> str:
     return ""
 
 
-def _cuda_is_initialised() -> bool:
-    probe = getattr(
-        sys.modules.get("torch.cuda") or getattr(sys.modules.get("torch"), "cuda", None),
-        "is_initialized",
-        None,
-    )
-    if callable(probe) and probe() is True:
-        return True
-    try:
-        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
-        return bool(driver.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p())) != _CUDA_NOT_INITIALISED)
-    except (OSError, AttributeError):
-        return False
-
-
-def _watching(plain: Any, variables: frozenset[str] | None, readers: dict[str, str]) -> type:
-    being_copied: set[str] = set()
-
-    class Watching(plain):  # type: ignore[misc]
-        def __iter__(self) -> Iterator[str]:
-            being_copied.clear()
-            for key in plain.__iter__(self):
-                if variables is None or key in variables:
-                    being_copied.add(key)
-                yield key
-
-        def __getitem__(self, key: str) -> Any:
-            if key in being_copied:
-                being_copied.remove(key)
-            elif variables is None or key in variables:
-                frame = sys._getframe(1)  # noqa: SLF001
-                while frame.f_back and frame.f_globals.get("__name__") in (
-                    "os",
-                    "collections.abc",
-                    "_collections_abc",
-                ):
-                    frame = frame.f_back
-                module = str(frame.f_globals.get("__name__"))
-                if module.partition(".")[0] not in KNOWN:
-                    readers.setdefault(key, module)
-            return plain.__getitem__(self, key)
-
-    return Watching
+def _children() -> list[int]:
+    """Those that the main thread has started, where the kernel lists them."""
+    with contextlib.suppress(OSError):
+        return list(map(int, (_TASKS / str(os.getpid()) / "children").read_bytes().split()))
+    return []

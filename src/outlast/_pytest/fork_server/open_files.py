@@ -1,81 +1,102 @@
-"""What the suite opens while it is imported. A fork would share it between all workers."""
+"""The descriptors and shared memory that the suite gets while it is imported. A fork would share them."""
 
 import contextlib
-import fcntl
 import os
 import stat
-import sys
+from collections.abc import Container
 from pathlib import Path
 
+from outlast._pytest.common.descriptors import Descriptor, open_descriptors, shared_mappings
 from outlast._system.unpatched import real
 
-_DESCRIPTORS = "/proc/self/fd"
 _UNUSED_IN_WORKERS = (".coverage", ".testmondata")  # their adapters see to that
+_MEMORY_DEVICES = 1  # the major number of /dev/null, /dev/urandom and their like, which keep no state
 
 
 class OpenFiles:
     def __init__(self) -> None:
-        self._inherited = {_identity(status) for _, status in _open_now()}
+        self._inherited = {descriptor.identity for descriptor in open_descriptors()}
         self._opened_by: dict[tuple[int, int], str] = {}
 
     def look(self, place: str) -> None:
         """Blame `place` for whatever is new since the last look."""
-        for _, status in _open_now():
-            self._opened_by.setdefault(_identity(status), place)
+        for descriptor in open_descriptors():
+            self._opened_by.setdefault(descriptor.identity, place)
 
-    def _the_suites(self) -> list[tuple[int, os.stat_result]]:
-        """Less those that are only written, which is safer through one shared offset."""
-        return [
-            (descriptor, status)
-            for descriptor, status in _open_now()
-            if _identity(status) in self._opened_by.keys() - self._inherited
-            and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY
-        ]
+    def of_the_suite(self) -> list[Descriptor]:
+        """Those that were opened before the last look, and are still open."""
+        new = self._opened_by.keys() - self._inherited
+        return [descriptor for descriptor in open_descriptors() if descriptor.identity in new]
 
-    def connection(self) -> str | None:
-        """One that two processes cannot both use."""
-        for descriptor, status in self._the_suites():
-            target = Path(_DESCRIPTORS, str(descriptor)).readlink().name
-            if stat.S_ISSOCK(status.st_mode):
-                what = "a socket"
-            elif stat.S_ISFIFO(status.st_mode):
-                what = "a pipe"
-            elif target.startswith("anon_inode:[eventpoll"):
-                what = "an event loop"
-            elif (
-                stat.S_ISREG(status.st_mode)
-                and _is_database(descriptor)
-                and not target.startswith(_UNUSED_IN_WORKERS)
-            ):
-                what = f"the database {target}"
-            else:
-                continue
-            return f"{what} was opened by {self._opened_by[_identity(status)]}"
+    def not_the_suites(self) -> set[tuple[int, int]]:
+        """The identities of the other descriptors, such as the ledger's and those of the standard streams."""
+        return {each.identity for each in open_descriptors()} - {
+            each.identity for each in self.of_the_suite()
+        }
+
+    def device(self) -> str | None:
+        """A driver that has started holds its device open, whoever its vendor is."""
+        for descriptor in self.of_the_suite():
+            status = descriptor.status
+            is_device = stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode)
+            if is_device and os.major(status.st_rdev) != _MEMORY_DEVICES:
+                return f"the device {descriptor.path} was opened by {self._opened_by[descriptor.identity]}"
         return None
 
+    def connection(self, harmless: Container[tuple[int, int]] = ()) -> str | None:
+        """Anything else that two processes cannot both use, but for the files with these identities."""
+        for descriptor in self.of_the_suite():
+            if descriptor.identity not in harmless and (
+                what := _kind_of_stream(descriptor) or _database(descriptor)
+            ):
+                return f"{what} was opened by {self._opened_by[descriptor.identity]}"
+        return None
+
+    def shared_memory(self) -> str | None:
+        """Such as a lock or a value of multiprocessing's."""
+        for mapping in shared_mappings():
+            if not Path(mapping.path).name.startswith(_UNUSED_IN_WORKERS):
+                return f"shared memory ({mapping.path}) was mapped at import"
+        return None
+
+    def written(self) -> list[Descriptor]:
+        """The files that the suite adds to, and its pipes and sockets."""
+        return [
+            descriptor
+            for descriptor in self.of_the_suite()
+            if descriptor.is_added_to or (_kind_of_stream(descriptor) and descriptor.access != os.O_RDONLY)
+        ]
+
     def offsets(self) -> dict[int, int]:
+        """By descriptor, for the files that can be read. One that is only written is safer with a shared offset."""
         found = {}
-        for descriptor, status in self._the_suites():
-            if stat.S_ISREG(status.st_mode):
+        for descriptor in self.of_the_suite():
+            if descriptor.is_file and descriptor.access != os.O_WRONLY:
                 with contextlib.suppress(OSError):
-                    found[descriptor] = real.lseek(descriptor, 0, os.SEEK_CUR)
+                    found[descriptor.number] = real.lseek(descriptor.number, 0, os.SEEK_CUR)
         return found
 
 
-def _open_now() -> list[tuple[int, os.stat_result]]:
-    found = []
-    for descriptor in map(int, os.listdir(_DESCRIPTORS)) if sys.platform == "linux" else ():  # noqa: PTH208
-        with contextlib.suppress(OSError):  # the listing's own
-            found.append((descriptor, real.fstat(descriptor)))
-    return found
+def _kind_of_stream(descriptor: Descriptor) -> str | None:
+    mode = descriptor.status.st_mode
+    if stat.S_ISSOCK(mode):
+        return "a socket"
+    if stat.S_ISFIFO(mode):
+        return "a pipe"
+    if descriptor.path.startswith("anon_inode:"):
+        return "an event loop" if "eventpoll" in descriptor.path else descriptor.path.partition(":")[2]
+    return None
 
 
-def _identity(status: os.stat_result) -> tuple[int, int]:
-    return status.st_dev, status.st_ino
-
-
-def _is_database(descriptor: int) -> bool:
-    try:
-        return real.pread(descriptor, 16, 0) == b"SQLite format 3\0"
-    except OSError:
-        return False
+def _database(descriptor: Descriptor) -> str | None:
+    """A file that is both read and written, as those of SQLite, dbm and HDF5 are, has a part of its state in memory."""
+    if not descriptor.is_file or descriptor.access != os.O_RDWR or descriptor.is_added_to:
+        return None
+    name = Path(descriptor.path).name
+    is_lock = (
+        not descriptor.status.st_size
+        and b"FLOCK" in Path(f"/proc/self/fdinfo/{descriptor.number}").read_bytes()
+    )
+    if is_lock or name.startswith(_UNUSED_IN_WORKERS):
+        return None
+    return f"a file for both reading and writing ({name})"

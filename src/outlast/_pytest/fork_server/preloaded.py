@@ -14,11 +14,13 @@ from typing import Any, NamedTuple, NoReturn
 import psutil
 
 from outlast._pytest.common import heap
+from outlast._pytest.common.descriptors import loaded_code
 from outlast._pytest.common.output import output_discarded
-from outlast._pytest.compat import interpreter
+from outlast._pytest.compat import warm_up
+from outlast._pytest.ending import stand_ins
 from outlast._pytest.fork_server.import_plan import ImportPlan
-from outlast._pytest.fork_server.preloading import Preloader, Spoilt, shared_objects
-from outlast._pytest.fork_server.server import ForkServer
+from outlast._pytest.fork_server.preloading import Preloader, UnsafeImport
+from outlast._pytest.fork_server.server import ForkServer, Workers
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import Preloaded, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
@@ -73,33 +75,32 @@ def main(file: str) -> NoReturn:
     # A library that keeps `sys.stdout` writes past pytest's own stream, and must not lag behind it.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
 
-    pythons_own = shared_objects()
+    pythons_own = loaded_code()
     thresholds = heap.RaisedThresholds()
     preloader = Preloader(preload.plan)
     try:
         with output_discarded():  # the main process has shown it
             preloader.load(handover.restarts)
-    except Spoilt as spoilt:
-        again = handover._replace(preload=preload._replace(plan=spoilt.plan), restarts=handover.restarts + 1)
+    except UnsafeImport as unsafe:
+        again = handover._replace(preload=preload._replace(plan=unsafe.plan), restarts=handover.restarts + 1)
         _execute(again, folder)
+    # So that each worker has only the suite's modules to go through.
+    stand_ins.find_names()
+    warm_up.index_modules()
     thresholds.restore()
     heap.freeze()
-    libraries = Libraries(preloader.packages, preloader.variables_read, shared_objects() - pythons_own)
+    libraries = Libraries(preloader.packages, preloader.variables_read, loaded_code() - pythons_own)
     offsets = preloader.open_files.offsets()
 
     def run(spec: WorkerSpec) -> NoReturn:
         if not spec.preloaded:
             spawned.start(scratch, spec, preload.folder, preload.path)
-        if preloader.made_temporary_files:  # which the first worker to exit would remove
-            interpreter.forget_exit_handlers()
         isolation.own_offsets(offsets)
         spawned.run_preloaded(scratch, spec, libraries)
 
-    server = ForkServer(socket, run, handover.mask, handover.job)
-    told = Preloaded(preloader.packages, preload.plan.left_out, preloader.made_temporary_files)
+    server = ForkServer(socket, Workers(run, heap.prepare_for_many_forks), handover.mask, handover.job)
+    told = Preloaded(preloader.packages, preload.plan.left_out)
     with contextlib.suppress(ConnectionError):
         socket.sendall(pickling.frame(told))
     server.serve(suite_processes, folder)
-    if preloader.made_temporary_files:
-        interpreter.run_exit_handlers()
     os._exit(0)

@@ -1,23 +1,20 @@
 """Importing the suite's libraries in a fresh interpreter, for as long as that leaves it safe to fork."""
 
 import importlib
-import os
 import sys
 import warnings
-from pathlib import Path
 
-from outlast._pytest.compat.shared_names import SharedNames
 from outlast._pytest.fork_server.fork_safety import ForkSafety
-from outlast._pytest.fork_server.import_plan import Import, ImportPlan, Surroundings, package_of, patches
+from outlast._pytest.fork_server.import_plan import ImportPlan, Surroundings, package_of, patches
 from outlast._pytest.fork_server.open_files import OpenFiles
 from outlast._pytest.fork_server.server import fork
-from outlast._system import processes
+from outlast._system import processes, reaper
 from outlast._system.unpatched import real
 
 _MOST_RESTARTS = 3  # each imports everything before it again
 
 
-class Spoilt(Exception):
+class UnsafeImport(Exception):
     """An import cannot be undone, so the process must start again, with this plan."""
 
     def __init__(self, plan: ImportPlan) -> None:
@@ -33,17 +30,12 @@ class Preloader:
         self._plan, self._forbidden = plan, set(plan.forbidden)
         self._refused: str | None = None
         self._safety = ForkSafety(None)
-        self._names = SharedNames(Path.cwd())
         self.open_files = OpenFiles()
         self.packages: list[str] = []  # those that it has loaded, other than Python's own
 
     @property
     def variables_read(self) -> set[str]:
         return set(self._safety.readers)
-
-    @property
-    def made_temporary_files(self) -> bool:
-        return bool(self._names.temporary_files_by)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         """As the first finder, it stops a library from importing the project, or a plugin of pytest's."""
@@ -64,12 +56,11 @@ class Preloader:
                 if seen.patches - patches():
                     self._forbidden.add(module)
                 elif fault := self._import(module, seen):
-                    raise Spoilt(self._without(position, fault, restarts))
+                    raise UnsafeImport(self._without(position, fault, restarts))
                 else:
                     added_paths += [entry for entry in sys.path if entry not in seen.path]
         sys.meta_path.remove(self)
         self._safety.stop_watching()
-        self._names.stop_watching()
         start._replace(path=start.path + added_paths).enter()
         loaded = (package_of(module) for module, _ in self._plan.imports if module in sys.modules)
         self.packages = [name for name in dict.fromkeys(loaded) if name not in sys.stdlib_module_names]
@@ -86,28 +77,25 @@ class Preloader:
             return f"it imports {self._refused}"
         if read := self._plan.per_worker_variables & self._safety.readers.keys():
             return f"it reads {min(read)} at import"
-        if processes.own_descendants():
+        if processes.has_children():
             processes.end_descendants(grace=0)
+            reaper.reap()
             return "it starts a process at import"
         self.open_files.look("its import")
         if self._safety.look("its import"):
             real.waitpid(fork(bool), 0)  # for which pools such as OpenBLAS's stop their threads
-            if threads := self._safety.python_thread() or self._safety.native():
+            if threads := self._safety.python_thread() or self._safety.native_threads():
                 return threads
-        return self.open_files.connection()
+        return self.open_files.device() or self.open_files.connection() or self.open_files.shared_memory()
 
     def _without(self, position: int, fault: str, restarts: int) -> ImportPlan:
         imports = self._plan.imports
         package = package_of(imports[position].module)
-        later: list[Import] = [each for each in imports[position:] if package_of(each.module) != package]
+        kept = imports[:position]
+        if restarts < _MOST_RESTARTS:
+            kept += [each for each in imports[position:] if package_of(each.module) != package]
         return self._plan._replace(
-            imports=imports[:position] + later * (restarts < _MOST_RESTARTS),
+            imports=kept,
             forbidden=self._plan.forbidden | {imports[position].module},
             left_out=self._plan.left_out | {imports[position].module: fault},
         )
-
-
-def shared_objects() -> set[str]:
-    """The files that this process has loaded as code."""
-    rows = (line.split(maxsplit=5) for line in os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines())
-    return {row[5] for row in rows if "x" in row[1] and row[-1].startswith("/")}

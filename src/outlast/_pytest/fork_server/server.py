@@ -12,7 +12,7 @@ import traceback
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import psutil
 
@@ -23,13 +23,19 @@ from outlast._system import processes
 from outlast._system.reaper import Reaper
 from outlast._system.unpatched import readable, real
 
-RunWorker = Callable[[WorkerSpec], NoReturn]
+
+class Workers(NamedTuple):
+    """What a fork server is to do for them."""
+
+    run: Callable[[WorkerSpec], NoReturn]  # in the fork
+    warm_up: Callable[[], None]  # before the first replacement, which a run with no failure may never need
 
 
 class ForkServer:
-    def __init__(self, main: _socket.socket, run_worker: RunWorker, mask: set[Any], job: int) -> None:
+    def __init__(self, main: _socket.socket, workers: Workers, mask: set[Any], job: int) -> None:
         """Workers are to have the signal mask `mask`, and the process group `job`."""
-        self._main, self._run_worker, self._mask = main, run_worker, mask
+        self._main, self._run_worker, self._mask = main, workers.run, mask
+        self._warm_up: Callable[[], None] | None = workers.warm_up
         self._numbers: dict[int, int] = {}  # by pid
         # A group of its own, to outlive a kill of the whole job. Workers go back, for Ctrl-C and Ctrl-Z.
         self._job = job
@@ -47,18 +53,23 @@ class ForkServer:
                     if not (data := self._main.recv(1 << 16)):
                         break
                     for spec in inbox.feed(data):
-                        if spec is None:  # the main process has cleared up, and lets it go
-                            return
                         self._main.sendall(pickling.frame(self._start_worker(spec)))
                 for pid, code in self._reaper.reap().codes.items():
                     if pid in self._numbers:
                         self._main.sendall(pickling.frame(Exited(self._numbers.pop(pid), code)))
         others = processes.with_descendants(suite_processes)
         others += [] if self._reaper.adopts else orphans.find(scratch)
-        processes.end(lambda: [*processes.descendants(os.getpid()), *filter(processes.is_alive, others)], 1)
+
+        def find() -> list[psutil.Process]:
+            return [*processes.descendants(os.getpid()), *filter(processes.is_alive, others)]
+
+        orphans.PatientTermination(find, grace=1, workers=self._numbers).wait()
         shutil.rmtree(scratch, ignore_errors=True)
 
     def _start_worker(self, spec: WorkerSpec) -> Forked | Exited:
+        if spec.is_replacement and self._warm_up:
+            self._warm_up()
+            self._warm_up = None
         try:
             pid = fork(lambda: self._become_worker(spec))
         except OSError as error:
@@ -76,7 +87,7 @@ class ForkServer:
 
 def fork(child: Callable[[], object], outlives_us: bool = False) -> int:
     """The child must not unwind into pytest's hooks, nor run the exit handlers that it inherited."""
-    prepare = bool if outlives_us else processes.exit_with_us()
+    exit_with_us = processes.exit_with_us()
     # Python and JAX warn of threads at every fork. We look at the threads ourselves, and say more.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -85,7 +96,8 @@ def fork(child: Callable[[], object], outlives_us: bool = False) -> int:
         return pid
     leave, code = os._exit, 1
     try:
-        prepare()
+        if not outlives_us:
+            exit_with_us()
         child()
         code = 0
     except Exception:

@@ -16,11 +16,17 @@ from pathlib import Path
 from typing import Any
 
 from outlast._pytest.ipc import pickling
-from outlast._pytest.ipc.scratch import SAMPLED, Phase, Scratch
+from outlast._pytest.ipc.scratch import ATTEMPT, INDEX, PHASE, SAMPLED, Phase, Scratch
 from outlast._system.unpatched import readable, real
 
-# An entry of the queue is a test's index and three flags.
-QUIT, FRESH, FAILURE_ENDS_WORKER, GROUP_GOES_ON, INDEX_SHIFT = -1, 1, 2, 4, 3
+# An entry of the queue is a test's index and these flags.
+FRESH = 1  # it has a worker to itself
+FAILURE_ENDS_WORKER = 2  # whatever --outlast-recycle says
+GROUP_GOES_ON = 4  # after it, in the same worker
+FAILURE_IS_FINAL = 8  # it has no retry and no quarantine, so its failure fails the run
+MAY_FOLLOW_FAILURE = 16  # in a worker that goes on after one
+INDEX_SHIFT = 5
+QUIT = -1
 QUEUE_SIZE = select.PIPE_BUF // 4 - 1  # with room for a QUIT in the smallest pipe
 
 # Signals that tests are unlikely to use themselves.
@@ -47,9 +53,10 @@ class MainEnd:
         self.take_back()
         drain(self._reports)
         self._inbox = pickling.Inbox()
-        self.row[:SAMPLED] = array.array("d", [0, Phase.STARTING, -1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0])
+        self.row[:SAMPLED] = array.array("d", [0] * SAMPLED)
+        self.row[PHASE], self.row[INDEX], self.row[ATTEMPT] = Phase.STARTING, -1, 1
         # Removed, not emptied: the last worker's children may still write to them.
-        for name in ("stdout", "stderr", "log", "stacks", "wrapper"):
+        for name in ("stdout", "stderr", "log", "stacks", "wrapper", "start"):
             self.path(name).unlink(missing_ok=True)
 
     def put(self, entries: Sequence[int]) -> None:

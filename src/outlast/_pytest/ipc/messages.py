@@ -15,6 +15,12 @@ class Recycling(NamedTuple):
     when: str  # failure, always or never
     batch_size: int | None = None
     max_rss: int | None = None
+    may_go_on: bool = False  # after a failure, since a replacement would have to collect again
+
+
+class Role(StrEnum):
+    TESTS = auto()
+    EXPERIMENT = auto()  # neither its results nor what it has gathered count
 
 
 class WorkerSpec(NamedTuple):
@@ -28,10 +34,33 @@ class WorkerSpec(NamedTuple):
     environment: dict[str, str]
     worker_input: dict[str, Any]
     command: list[str]  # empty to run in the fork itself
-    start_after: tuple[int, float] | None  # wait for the worker in this slot, and then for so many seconds
-    preloaded: bool = (
-        False  # it starts pytest in a fork of the preloading server, instead of running `command`
-    )
+    run_began: float  # seconds since the epoch
+    role: Role = Role.TESTS
+    is_replacement: bool = False
+    has_timeouts: bool = False  # for any test
+    start_after: tuple[int, float] | None = None  # wait for the worker in this slot, and then so many seconds
+    only_file: str | None = None  # it collects no other
+    control_of: int | None = None  # it runs no test, and rehearses the session's end as that worker did
+    preloaded: bool = False  # it starts pytest in a fork of the preloading server, and does not run `command`
+
+    @property
+    def collects(self) -> bool:
+        """Whether it starts a session of its own, as opposed to inheriting the main process's."""
+        return bool(self.command)
+
+    @property
+    def name(self) -> str:
+        """Such as gw0, which its replacements have too."""
+        return str(self.worker_input["workerid"])
+
+    @property
+    def label(self) -> str:
+        """Such as gw0-3, which no other worker has."""
+        return f"{self.name}-{self.number}"
+
+    @property
+    def title(self) -> str:
+        return f"worker {self.number} (gw{self.slot})"
 
 
 class Preloaded(NamedTuple):
@@ -39,7 +68,6 @@ class Preloaded(NamedTuple):
 
     packages: list[str]
     left_out: dict[str, str]  # why, by module
-    cleans_up: bool  # so it must be let go, and not killed
 
 
 class Forked(NamedTuple):
@@ -156,7 +184,7 @@ class ExitReason(StrEnum):
 
 
 class WorkerExiting(NamedTuple):
-    """All that is left is to wait for its threads and run its exit handlers."""
+    """All that is left is for its interpreter to shut down."""
 
     reason: ExitReason
     errors: list[str]

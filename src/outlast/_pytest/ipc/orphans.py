@@ -1,6 +1,7 @@
-"""Finding what a run's tests have started, once it is no longer below the run.
+"""Finding and ending what a run's tests have started.
 
-That happens if the main process and the fork server are killed together, or where orphans cannot be adopted.
+It is no longer below the run if the main process and the fork server are killed together, or where orphans
+cannot be adopted.
 """
 
 import contextlib
@@ -10,7 +11,8 @@ import glob
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 
 import psutil
@@ -18,6 +20,73 @@ import psutil
 from outlast._system import processes
 
 MARK = "_OUTLAST_SCRATCH"  # a variable of each worker
+_TIME_TO_FOLLOW = 2.5  # seconds; PyTorch's manager of shared memory waits for two after its last client
+
+
+class PatientTermination:
+    """Ends processes, but first lets those leave by themselves that may be about to. Never blocks.
+
+    A helper such as Python's resource tracker learns of its parent's end through a pipe, and then cleans up after it.
+    """
+
+    def __init__(
+        self,
+        find: Callable[[], list[psutil.Process]],
+        grace: float,
+        workers: Container[int | None] = (),
+        on_signal: Callable[[psutil.Process], object] | None = None,
+    ) -> None:
+        """`workers` are ended at once, and so is everything if there is no `grace`."""
+        self._find, self._grace, self._on_signal = find, grace, on_signal
+        self._helpers = [each for each in find() if grace and each.pid not in workers and _has_own_pipe(each)]
+        self._wait_until = time.monotonic() + _TIME_TO_FOLLOW
+        self._terminate()
+
+    def _terminate(self) -> None:
+        def find() -> list[psutil.Process]:
+            return [each for each in self._find() if each not in self._helpers]
+
+        for process in find() if self._on_signal else ():
+            self._on_signal(process)  # type: ignore[misc]
+        self._termination = processes.Termination(find, self._grace, patience=5)
+
+    @property
+    def given_up(self) -> bool:
+        return self._termination.given_up and not self._helpers
+
+    def hurry(self) -> None:
+        self._wait_until = self._grace = 0
+        self._termination.hurry()
+
+    def poll(self) -> bool:
+        """Returns whether all have gone."""
+        others_gone = self._termination.poll() or self._termination.given_up
+        if self._helpers and others_gone:
+            if time.monotonic() < self._wait_until and any(map(processes.is_alive, self._helpers)):
+                return False
+            self._helpers = []
+            self._terminate()
+        return not self._helpers and self._termination.poll()
+
+    def wait(self) -> list[psutil.Process]:
+        """Returns the survivors."""
+        while not self.poll() and not self.given_up:
+            time.sleep(0.005)
+        return self._termination.alive
+
+
+def _has_own_pipe(process: psutil.Process) -> bool:
+    """One that this process does not have too, as it has the run's standard streams."""
+    return bool(_pipes(process.pid) - _pipes(os.getpid()))
+
+
+def _pipes(pid: int) -> set[str]:
+    found = set()
+    with contextlib.suppress(OSError):
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(OSError):
+                found.add(str(descriptor.readlink()))
+    return {name for name in found if name.startswith("pipe:")}
 
 
 def claim(scratch: Path) -> int:

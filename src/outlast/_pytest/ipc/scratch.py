@@ -13,8 +13,8 @@ from pathlib import Path
 
 from outlast._pytest.ipc import orphans
 
-# The fields of a slot's row of `status`. The main process writes the last three.
-PID, PHASE, INDEX, SINCE, CALL_SINCE, STOPPED, FAILURES, ATTEMPT = range(8)
+# The fields of a slot's row of `status`. The main process writes the last three. LIMIT is a plain run's timeout.
+PID, PHASE, INDEX, SINCE, CALL_SINCE, FIRST_USER, DEBUGGED, LIMIT, STOPPED, FAILURES, ATTEMPT = range(11)
 # Then memory, in bytes. The main process writes the first two, and the device monitor the rest. SAMPLED is when
 # that last looked, below zero if it learned nothing, and 0 where there is no monitor. It outlasts the worker.
 CHILDREN, VRAM_LIMIT, VRAM, VRAM_PEAK, VRAM_SHARED, SAMPLED = range(ATTEMPT + 1, ATTEMPT + 7)
@@ -30,8 +30,10 @@ class Phase(IntEnum):
     TEARDOWN = 4
     WAITING = 5  # for its next test, in the midst of a teardown
     OTHERS_TEARDOWN = 6  # of a wide fixture that only earlier tests used
-    FINISHING = 7  # after its last test: hooks and clean-ups
-    EXITING = 8  # waiting for threads, and running exit handlers
+    OTHERS_SETUP = 7  # of a wide fixture, for which a plain run charges the test that FIRST_USER names
+    FINISHING = 8  # after its last test: hooks and clean-ups
+    EXITING = 9  # waiting for threads, and running exit handlers
+    HANDING_OVER = 10  # a plain run has found tests that need workers
 
 
 class Scratch:

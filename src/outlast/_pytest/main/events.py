@@ -23,6 +23,7 @@ class WorkerExited(NamedTuple):
     slot: int
     reason: ExitReason
     last_message: WorkerExiting | None  # None if it died
+    overhead: float = 0  # seconds that it took to start, and to exit after its last test
 
 
 class MachineJoined(NamedTuple):
@@ -51,6 +52,20 @@ class RetryStarted(NamedTuple):
 class AttemptEnded(NamedTuple):
     attempt: Attempt
     final: bool
+
+
+class FailureHeld(NamedTuple):
+    """An attempt has failed, and is kept from the results for now."""
+
+    attempt: Attempt
+    why: str
+
+
+class FailuresConfirmed(NamedTuple):
+    """So many held failures have been tried again, each in a new worker."""
+
+    tests: int
+    seconds: float
 
 
 class AttemptRestored(NamedTuple):

@@ -3,17 +3,20 @@
 import contextlib
 import gc
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from outlast._pytest.common import loaded_files
 from outlast._pytest.compat import importing_outlast, internals, plugins, replaced, versions, xdist
+from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.compat.xdist_nodes import Nodes
+from outlast._pytest.ipc.scratch import PID
 from outlast._pytest.main.collect import selection
 from outlast._pytest.main.collect.collection import Collection
 from outlast._pytest.main.collect.rewrite_ahead import RewriteAhead
+from outlast._pytest.main.plain import watcher
 from outlast._pytest.main.results.console import Console
 from outlast._pytest.main.run import Run
 from outlast._pytest.main.settings import read_settings
@@ -39,9 +42,15 @@ _IN_PROCESS_FLAGS = {
 
 
 class MainPlugin:
-    def __init__(self, config: pytest.Config) -> None:
-        """Runs before conftest files are imported, unless one of them loads the plugin."""
+    is_agent = False
+
+    def __init__(self, config: pytest.Config, before_conftests: bool) -> None:
+        """It is made before conftest files are imported, unless one of them loads the plugin."""
         self._config = config
+        self._is_plain, self._watched = watcher.is_asked_for(config) and not self.is_agent, None
+        if self._is_plain and before_conftests and watcher.can_watch():
+            self._watched = watcher.fork_below_a_watcher(config)
+            self._is_plain = self._watched.cut_short is None
         self._console = Console(config)
         self._in_process: str | None = None
         self._emptied_by_shard = False
@@ -51,16 +60,14 @@ class MainPlugin:
         config.add_cleanup(environment.undo)
         environment.delenv(xdist.WORKER, raising=False)  # that of an enclosing run
         environment.setenv(xdist.RUN_ID, os.urandom(16).hex())
-        if "PYTORCH_NVML_BASED_CUDA_CHECK" not in os.environ:
-            # Lets `torch.cuda.is_available()` answer without making a context, which a fork cannot use.
-            environment.setenv("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
         xdist.prepare(config)
-        loaded_files.watch_loads(environment)
+        config.add_cleanup(loaded_files.watch_loads())
 
         devices = config.known_args_namespace.__dict__.get("outlast_devices") or config.getini(
             "outlast_devices"
         )
-        self._collection = Collection(config, frozenset({xdist.WORKER, devices.partition("=")[0].strip()}))
+        per_worker = {xdist.WORKER, xdist.WORKER_COUNT, devices.partition("=")[0].strip()}
+        self._collection = Collection(config, frozenset(per_worker))
 
     def take_over(self) -> None:
         """Before any other plugin acts on the command line."""
@@ -71,8 +78,11 @@ class MainPlugin:
             self._in_process = "-n 0"
         dist = options.get("dist", "no")
         xdist.switch_off(self._config.option)
+        if self._is_plain and not self._watched and self._in_process is None:
+            self._in_process = "the session had begun before outlast could watch it"
         if self._in_process is None:
             replaced.switch_off(self._config)
+        if self._in_process is None and not self._is_plain:
             xdist.become_controller(
                 self._config, "load" if dist == "no" else dist, self._settings.jobs or usable_cpus()
             )
@@ -97,7 +107,9 @@ class MainPlugin:
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, Any, Any]:
         with contextlib.closing(RewriteAhead(session, self._collection.not_cached)):
-            return (yield)
+            result = yield
+        self._collection.closing_code.collected()
+        return result
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
@@ -137,28 +149,32 @@ class MainPlugin:
         self._collection.look("collection")
         self._collection.stop_watching()
         versions.check(session)
+        cut_short = self._watched and self._watched.cut_short
+        if cut_short:
+            cut_short.tape.row[PID] = os.getpid()  # its start is over, so the watcher need not worry
         if not session.items or (
             session.testsfailed and not session.config.option.continue_on_collection_errors
         ):
             if self._in_process is None:
-                Run(
-                    session, self._settings, self._collection, [], self._console, self._nodes
-                ).record_failed_collection()
+                self._run(session, []).record_failed_collection()
             return None
         in_use = plugins.in_use(session.config)
-        reasons = (adapter.reason_to_stay_in_process() for adapter in in_use)
-        if (
-            why := self._in_process if self._in_process is not None else next(filter(None, reasons), None)
-        ) is None:
-            Run(session, self._settings, self._collection, in_use, self._console, self._nodes).go(
-                self._launched
-            )
-            return True
+        why = self._in_process
+        if why is None and not self._is_plain:
+            why = next(filter(None, (adapter.reason_to_stay_in_process() for adapter in in_use)), None)
+            if why is None:
+                self._run(session, in_use).go(self._launched, cut_short)
+                return True
         if why:
             self._console.notice(f"running in process, unsupervised: {why}")
         self._collection.gc_thresholds.restore()
         xdist.stop_being_controller(session.config)
+        if why is None and self._watched:
+            self._run(session, in_use).go_plainly(self._watched.scratch)
         return None
+
+    def _run(self, session: pytest.Session, adapters: Sequence[Adapter]) -> Run:
+        return Run(session, self._settings, self._collection, adapters, self._console, self._nodes)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:

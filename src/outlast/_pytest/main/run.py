@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -10,11 +11,11 @@ import pytest
 
 from outlast._ledger.history import STEADY, Known
 from outlast._pytest.common import heap
-from outlast._pytest.common.added_tests import AddedTests
+from outlast._pytest.common.added_tests import AddedTests, list_tests
 from outlast._pytest.compat import junit
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.compat.xdist_nodes import Nodes
-from outlast._pytest.ipc.scratch import Scratch
+from outlast._pytest.ipc.scratch import PHASE, Phase, Scratch
 from outlast._pytest.main import events as ev
 from outlast._pytest.main.collect import markers, shared_fixtures
 from outlast._pytest.main.collect.collection import Collection
@@ -25,6 +26,8 @@ from outlast._pytest.main.history.resume import Resumed, Resumer
 from outlast._pytest.main.interrupts import Interrupts
 from outlast._pytest.main.local import ThisMachine
 from outlast._pytest.main.model import Attempt, Finding, Test
+from outlast._pytest.main.plain.tape import CutShort
+from outlast._pytest.main.plain.witness import Witness
 from outlast._pytest.main.results.console import Console
 from outlast._pytest.main.results.junit import JUnit
 from outlast._pytest.main.results.plugins import WorkerNews
@@ -37,7 +40,8 @@ from outlast._pytest.main.schedule.groups import GroupSkips
 from outlast._pytest.main.settings import Settings
 from outlast._pytest.main.stopping import StopReasons
 from outlast._pytest.options import ON_EXIT
-from outlast._scheduler.model import Unit
+from outlast._scheduler.model import Outcome, Unit
+from outlast._system.processes import describe_exit
 from outlast._system.quantities import counted
 
 if TYPE_CHECKING:
@@ -100,8 +104,21 @@ class Run:
             events.on(ev.AttemptEnded, lambda event: self._attempts.append(event.attempt))
             events.on(ev.AttemptRestored, lambda event: self._attempts.append(event.attempt))
 
-    def go(self, launched: "Launched | None") -> None:
-        """`launched` are the agents, if the tests are to run on other machines."""
+    def go_plainly(self, scratch: Scratch) -> None:
+        """Prepare for pytest's own loop, which runs the tests in this process once this has returned."""
+        if test := next((test for test in self._tests if test.retries or test.fresh), None):
+            scratch.row(0)[PHASE] = Phase.HANDING_OVER
+            pytest.exit(f"{test.item.nodeid} needs a worker, so the session starts again with workers")
+        events = ev.Events()  # pytest's hooks hear of the results first-hand
+        for kind in (ev.TestInterrupted, ev.Notice):
+            events.on(kind, self._events.emit)
+        recorder = self._recorder(events)
+        recorder.begin(1, len(self._tests), self._session.testsfailed, self._collection.errors)
+        events.emit(ev.Notice("1 process, as in a plain run", routine=True))
+        Witness(self._session, self._tests, self._settings, scratch, events).begin(recorder, self._console)
+
+    def go(self, launched: "Launched | None", cut_short: CutShort | None) -> None:
+        """`launched` are the agents on other machines, if any. `cut_short` is a plain run to take over from."""
         parts = (self._session, self._settings, self._collection, self._adapters, self._nodes, self._events)
         context = Context(*parts, self._interrupts, self._stop_reasons.must_stop)
         machines: Machines
@@ -112,14 +129,16 @@ class Run:
         else:
             machines = ThisMachine(context)
         with contextlib.closing(machines):
-            self._go(machines)
+            self._go(machines, cut_short)
 
-    def _go(self, machines: Machines) -> None:
+    def _go(self, machines: Machines, cut_short: CutShort | None) -> None:
         session, settings, events = self._session, self._settings, self._events
         shared_fixtures.check_names(session)
-        recorder = self._recorder()
+        recorder = self._recorder(self._events)
         resumed = recorder.resume() if settings.resume else Resumed("")
-        tests = [test for test in self._tests if test not in resumed.finished]
+        taken_over = self._take_over(cut_short) if cut_short else []
+        done = {*resumed.finished, *(attempt.test for attempt in taken_over)}
+        tests = [test for test in self._tests if test not in done]
         may_reorder = bool(recorder.known) and not ordering.is_chosen(
             self._config, self._collection.items, session.items
         )
@@ -136,7 +155,7 @@ class Run:
         with (
             self._interrupts,
             contextlib.ExitStack() as after_the_workers,
-            machines.started(resumed.workers) as scratch,
+            machines.started(1 if taken_over else resumed.workers) as scratch,
         ):
             recorder.begin(machines.jobs, len(self._tests), session.testsfailed, self._collection.errors)
             after_the_workers.callback(lambda: recorder.close(whole))
@@ -144,6 +163,9 @@ class Run:
             news = WorkerNews(events, self._nodes, self._adapters, scratch)
             events.on(ev.Tick, lambda _: heap.freeze())  # reports pile up here, and are never garbage
             self._restore(resumed, units)
+            for attempt in taken_over:
+                events.emit(ev.AttemptEnded(attempt, final=attempt.outcome is not Outcome.CANCELLED))
+                events.emit(ev.TestSettled(attempt.test))
             self._run_tests(machines, units, resumed)
             if error := added.take():
                 events.emit(ev.ErrorOutsideTests("session.items", error))
@@ -156,18 +178,26 @@ class Run:
                 self._console.close_with(
                     f"STEADY {test} - passed its last {streak} runs, so it can leave the quarantine"
                 )
-        self._summarise(
-            partial=bool(resumed.finished) or news.lost_a_worker, jobs=machines.jobs, forked=machines.forks
-        )
+        self._summarise(partial=bool(done) or news.lost_a_worker, jobs=machines.jobs, forked=machines.forks)
         self._stop_reasons.conclude()
+
+    def _take_over(self, cut_short: CutShort) -> list[Attempt]:
+        self._interrupts.received += map(signal.Signals, cut_short.signals)
+        attempts, missing = cut_short.attempts(
+            {test.key: test for test in self._tests}, self._settings.max_output
+        )
+        if missing:
+            text = f"it ended with {describe_exit(cut_short.code)}, and {list_tests(missing)} cannot be found again"
+            self._events.emit(ev.ErrorOutsideTests("the first process", text))
+        return attempts
 
     def record_failed_collection(self) -> None:
         """Or else a report would show the run before this one, which may have passed, as the latest."""
-        recorder = self._recorder()
+        recorder = self._recorder(self._events)
         recorder.begin(0, len(self._tests), self._session.testsfailed, self._collection.errors)
         recorder.close(whole=True)
 
-    def _recorder(self) -> Recorder:
+    def _recorder(self, events: ev.Events) -> Recorder:
         def folder() -> Path | None:
             cache = getattr(self._config, "cache", None)
             return self._settings.state or (cache.mkdir("outlast") if cache else None)
@@ -175,7 +205,7 @@ class Run:
         wrapped = bool(self._settings.runner_prefix)
         resumer = Resumer(self._session, self._tests, self._collection.began, wrapped)
         rerun = shlex.join(reproduce.rerun(self._config, self._adapters))
-        recorder = Recorder(folder, resumer, self._events, rerun, self._replayer.reports_of)
+        recorder = Recorder(folder, resumer, events, rerun, self._replayer.reports_of)
         self._config.stash[ON_EXIT] = recorder.record_exit
         return recorder
 
@@ -218,7 +248,7 @@ class Run:
         )
         whole = not (not_run or results.interrupted or partial)
         remarks = [remark for adapter in self._adapters if (remark := adapter.finish(whole))]
-        if results.flaky and forked and jobs > 1 and (names := self._collection.shared_names.found):
+        if results.flaky and forked and jobs > 1 and (names := self._collection.temporary_names.found):
             suspects = ", ".join(f"{call} at {place}" for place, call in list(names.items())[:5])
             remarks.append(
                 f"suspect: all workers share the result of {suspects}; --outlast-start preload gives each its own"

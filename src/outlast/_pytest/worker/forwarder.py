@@ -1,25 +1,29 @@
 """Gathering all that a test reports, for the main process. It never raises into a test."""
 
-import functools
 import os
 import warnings
-from collections.abc import Generator
-from typing import Any
+from typing import Any, Protocol
 
 import pytest
 
 from outlast._pytest.common.loaded_files import LoadedFiles
 from outlast._pytest.common.output import cut_sections
-from outlast._pytest.compat import junit
+from outlast._pytest.compat.reporters import serialise
 from outlast._pytest.compat.rerunfailures import deserves_retry
-from outlast._pytest.ipc.channel import WorkerEnd
 from outlast._pytest.ipc.messages import Details, PartialReports, PlainPass, RecordedWarning, Report
-from outlast._pytest.ipc.pickling import shown
 from outlast._pytest.ipc.scratch import CALL_SINCE, PHASE, Phase
 from outlast._system.unpatched import real
 
 _NO_DETAILS = Details()
 _PLAIN_FIELDS = len(vars(pytest.TestReport("", ("", 0, ""), {}, "passed", None, "call")))
+
+
+class Outlet(Protocol):
+    """A worker's end of its channel, or a plain run's tape."""
+
+    row: "memoryview[float]"
+
+    def send(self, message: object) -> None: ...
 
 
 class Forwarder:
@@ -37,10 +41,8 @@ class Forwarder:
         self._renamed: str | None = None
         self._loaded = LoadedFiles(config)
         self._loaded.skip_loaded()  # the main process knows those of collection
-        if getattr(config.option, "xmlpath", None):
-            junit.StandIn(config, lambda: self.details)
 
-    def connect(self, channel: WorkerEnd, max_output: int) -> None:
+    def connect(self, channel: Outlet, max_output: int) -> None:
         self._channel, self._max_output, self._pid = channel, max_output, real.getpid()
         self.details = Details()
 
@@ -88,25 +90,6 @@ class Forwarder:
                 RecordedWarning(kind.__module__, kind.__name__, str(found.message), *place)
             )
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, object, object]:
-        __tracebackhide__ = True
-        if fixturedef.scope == "function":
-            return (yield)
-        start = real.monotonic()
-        try:
-            return (yield)
-        finally:
-            instance = (fixturedef.argname, request.node.nodeid, request.param_index)
-            self.details.fixtures.append((instance, real.monotonic() - start))
-            fixturedef.addfinalizer(functools.partial(self._before_teardown_of, fixturedef.argname))
-
-    def _before_teardown_of(self, fixture: str) -> None:
-        if self._channel.row[PHASE] == Phase.TEARDOWN and fixture not in getattr(
-            self._item, "fixturenames", ()
-        ):
-            self._channel.row[PHASE], self.details.others_teardown = Phase.OTHERS_TEARDOWN, True
-
     def add_teardown_failure(self, report: pytest.TestReport) -> None:
         self.failed = True
         if self._held and self._held[-1].when == "teardown":
@@ -138,14 +121,7 @@ class Forwarder:
         held, self._held = self._held, []
         reports = []
         for report in held:
-            try:
-                data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
-            except Exception:  # a plugin's own kind of traceback, say
-                report.longrepr = str(report.longrepr)
-                data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
-            if isinstance(data["longrepr"], str) and not isinstance(report.longrepr, str):
-                # The short summary would take a plain string's first line for the message.
-                data["longrepr"] = shown(data["longrepr"])
+            data = serialise(self._config, report)
             data["sections"] = cut_sections(data["sections"], self._max_output)
             if self._renamed:
                 data["nodeid"] = self._renamed

@@ -6,12 +6,11 @@ import fcntl
 import os
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import pytest
 
-from outlast._pytest.compat import capture, internals
+from outlast._pytest.compat import capture
 from outlast._pytest.ipc.channel import DUMP_STACKS
 from outlast._pytest.ipc.messages import WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
@@ -36,14 +35,12 @@ def own_offsets(offsets: Mapping[int, int]) -> None:
             real.close(file)
 
 
-def own_files(config: pytest.Config, scratch: Scratch, spec: WorkerSpec) -> None:
+def own_files(config: pytest.Config, scratch: Scratch, slot: int, max_output: int) -> None:
     """Captured output and stack dumps go where the main process can read them after a death."""
-    capture.keep_in_files(config, lambda name: create(scratch, spec.slot, name), spec.max_output)
-    stacks = create(scratch, spec.slot, "stacks")
+    capture.keep_in_files(config, lambda name: create(scratch, slot, name), max_output)
+    stacks = create(scratch, slot, "stacks")
     faulthandler.enable(stacks)
     faulthandler.register(DUMP_STACKS, stacks)
-    if spec.temp:
-        internals.move_base_temp(config, Path(spec.temp))
     if hasattr(sys.stdout, "reconfigure") and getattr(config.option, "capture", "no") != "fd":
         sys.stdout.reconfigure(line_buffering=True)
 

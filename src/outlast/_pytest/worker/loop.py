@@ -9,21 +9,25 @@ import gc
 import signal
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import pytest
+from pluggy import HookImpl
 
 from outlast._pytest.common.added_tests import AddedTests, list_tests
-from outlast._pytest.common.output import flush_streams, read_cut, redirected
+from outlast._pytest.common.output import flush_streams
 from outlast._pytest.common.randomness import Randomness
-from outlast._pytest.compat import capture, hooks, internals, interpreter, reporters, shortcuts
+from outlast._pytest.compat import capture, hooks, internals, interpreter, junit, reporters, shortcuts
 from outlast._pytest.compat.known_plugins import is_known
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.ipc import channel
+from outlast._pytest.ipc.claims import TEST
 from outlast._pytest.ipc.messages import (
     ExitReason,
     NotCollected,
     QueueEmpty,
+    Role,
     StopKind,
     StopRequest,
     WorkerExiting,
@@ -31,10 +35,15 @@ from outlast._pytest.ipc.messages import (
 )
 from outlast._pytest.ipc.scratch import ATTEMPT, FAILURES, INDEX, PHASE, PID, SINCE, STOPPED, Phase, Scratch
 from outlast._pytest.worker import isolation
+from outlast._pytest.worker.debugging import Debugging
 from outlast._pytest.worker.forwarder import Forwarder
 from outlast._pytest.worker.memory import DeviceMeter, MemoryMeter
-from outlast._pytest.worker.session_hooks import SessionEnd
+from outlast._pytest.worker.overwrites import Overwrites
+from outlast._pytest.worker.session_end import SessionEnd
+from outlast._pytest.worker.wide_fixtures import WideFixtures
 from outlast._system.unpatched import real
+
+_COST_OF_A_SECOND_OPINION = 0.05  # seconds, besides the test's own
 
 
 class Collected(NamedTuple):
@@ -54,6 +63,7 @@ class Worker:
         scratch: Scratch,
         adapters: Sequence[Adapter],
         randomness: Randomness,
+        session_end: SessionEnd,
     ) -> None:
         """Does what all workers have in common; in the fork server, that is once for all of them."""
         self._session, self._config = session, session.config
@@ -61,7 +71,11 @@ class Worker:
         self._added = AddedTests(session)
         self._scratch, self._adapters, self._randomness = scratch, adapters, randomness
         self._forwarder = Forwarder(self._config)
-        self._config.pluginmanager.register(self._forwarder, "outlast-forwarder")
+        if getattr(self._config.option, "xmlpath", None):
+            junit.StandIn(self._config, lambda: self._forwarder.details)
+        self._wide_fixtures, self._debugging = WideFixtures(self._items, self._forwarder), Debugging()
+        for plugin in (self._forwarder, self._wide_fixtures, self._debugging):
+            self._config.pluginmanager.register(plugin)
         self._tear_down_to = internals.intercept_teardown(session, self._tear_down)
         shortcuts.take(session)
         self._cleanups = internals.own_cleanups(self._config)
@@ -73,30 +87,47 @@ class Worker:
         self._count = 0
         self._interrupted = self._teardown_raised = False
         self._failed_in_group = False
-        self._session_end: SessionEnd | None = None
-        self._errors = [
-            f"a spawned worker collected {list_tests(extra)}, which the main process did not, so they did not run"
-        ] * bool(extra)
+        self._failed_for_good = self._went_on_after_a_failure = False
+        self._wasted = 0.0  # seconds, on the failures in a row since then
+        self._session_end = session_end
+        self._adapted: set[HookImpl] = set()
+        self._adapt_hooks()
+        self._errors: list[str] = []
+        if extra:
+            self._errors.append(
+                f"a spawned worker collected {list_tests(extra)}, which the main process did not, so they did not run"
+            )
 
-    def run(self, spec: WorkerSpec, start_plugins: Callable[[], object] = bool) -> NoReturn:
-        self._spec = spec
+    def run(
+        self,
+        spec: WorkerSpec,
+        overwrites: Overwrites,
+        start_plugins: Callable[[], object] | None = None,
+        start_seconds: float = 0,
+    ) -> NoReturn:
+        """`start_seconds` is what it took this worker to start its own session, if it has one."""
+        self._spec, self._overwrites, self._start_seconds = spec, overwrites, start_seconds
         self._channel = channel.WorkerEnd(self._scratch, spec.slot)
         self._row = self._channel.row
         self._forwarder.connect(self._channel, spec.max_output)
-        isolation.own_files(self._config, self._scratch, spec)
-        self._last_words = isolation.create(self._scratch, spec.slot, "closing")
+        self._wide_fixtures.connect(self._row, overwrites, spec)
+        self._debugging.connect(self._row)
+        self._session_end.connect(self._scratch, spec, overwrites)
+        isolation.own_files(self._config, self._scratch, spec.slot, spec.max_output)
+        if spec.temp:
+            internals.move_base_temp(self._config, Path(spec.temp))
         self._randomness.enter_worker()
         signal.signal(channel.INTERRUPT, self._on_interrupt)
         self._row[SINCE], self._row[PHASE], self._row[PID] = real.monotonic(), Phase.BETWEEN, real.getpid()
 
         with self._stopping_the_run_on_error():
-            start_plugins()
-            reporters.silence_the_rest(self._config)
-            self._tell_plugins_the_next_test()
+            if start_plugins:
+                start_plugins()
+                self._adapt_hooks()
             for adapter in self._adapters:
                 adapter.worker_started(self._scratch, spec)
             self._config.hook.pytest_outlast_worker_start(config=self._config, slot=spec.slot)
-            self._session_end = SessionEnd(self._session, configured_here=bool(spec.command))
+            overwrites.enter(TEST)
             self._memory, self._device = MemoryMeter(self._row), DeviceMeter(self._scratch, spec.slot)
             if spec.start_after:
                 self._wait_for(*spec.start_after)
@@ -104,19 +135,34 @@ class Worker:
             self._accept(self._channel.wait_and_take())
             while self._exit_reason is None:
                 self._run_test()
+        try:
+            self._leave()
+        except BaseException:  # which must not unwind into pytest, where the session would end for real
+            traceback.print_exc()
+            flush_streams()
+            interpreter.exit_through_c(pytest.ExitCode.INTERNAL_ERROR)
 
+    def _leave(self) -> NoReturn:
         self._forwarder.leave_if_forked()
         self._interrupted = True
         self._row[SINCE], self._row[PHASE] = real.monotonic(), Phase.FINISHING
         self._clean_up()
         # In the interpreter's own order, but that adapters come late enough to see what threads and handlers do.
         self._row[SINCE], self._row[PHASE] = real.monotonic(), Phase.EXITING
-        self._collecting_errors(interpreter.wait_for_threads, interpreter.run_exit_handlers)
+        self._collecting_errors(interpreter.wait_for_threads, self._session_end.call_exit_handlers)
         data = {adapter.name: adapter.worker_finishing() for adapter in self._adapters}
         flush_streams()
         reason, output = self._exit_reason or ExitReason.FINISHED, getattr(self._config, "workeroutput", {})
         self._channel.send(WorkerExiting(reason, self._errors, data, output))
+        if self._must_shut_down():
+            self._session_end.shut_down()
         interpreter.exit_through_c(0)
+
+    def _must_shut_down(self) -> bool:
+        """Finalising every object costs more than all the rest of a replacement. It may crash, or complete a file."""
+        if self._spec.role is Role.EXPERIMENT:
+            return self._spec.control_of is not None
+        return not self._failed_for_good or self._session_end.may_have_unfinished_files()
 
     def _run_test(self) -> None:
         assert self._next is not None
@@ -139,6 +185,7 @@ class Worker:
         self._provisional = self._items[index + 1] if index + 1 < len(self._items) else None
         item.execution_count = int(row[ATTEMPT])  # type: ignore[attr-defined]  # as pytest-rerunfailures sets it
         forwarder.begin(item, self._renamed.get(index))
+        self._debugging.begin_test()
 
         self._config.hook.pytest_runtest_protocol(item=item, nextitem=self._provisional)
 
@@ -148,7 +195,8 @@ class Worker:
         if self._exit_reason:
             self._finish_teardown(item)
         self._item = None
-        self._failed_in_group |= forwarder.failed and self._spec.recycling.when != "never"
+        self._overwrites.enter(TEST)
+        self._note_outcome(real.monotonic() - started)
         if session.testsfailed > failures + forwarder.counted and not forwarder.failed:
             forwarder.details.errors.append("it raised session.testsfailed, as soft assertions do")
         if added := self._added.take():
@@ -177,17 +225,35 @@ class Worker:
             # As for --maxfail, only the main process knows which failures are final.
             self._channel.send(StopRequest(StopKind.SHOULD_FAIL, str(session.shouldfail)), urgent=True)
 
+    def _note_outcome(self, seconds: float) -> None:
+        if not self._forwarder.failed:
+            self._wasted = 0
+            return
+        self._failed_for_good |= bool(self._entry & channel.FAILURE_IS_FINAL)
+        if self._may_go_on():
+            self._went_on_after_a_failure = True
+            self._wasted += seconds + _COST_OF_A_SECOND_OPINION
+        elif self._spec.recycling.when != "never":
+            self._failed_in_group = True
+
     # Choosing the next test
 
-    def _tell_plugins_the_next_test(self) -> None:
-        """SQLAlchemy's drops a class's tables if it is of another class. For such a hook, it is chosen earlier."""
+    def _adapt_hooks(self) -> None:
+        """Those of plugins that are not known, and that have not been adapted yet."""
 
         def real_one(guess: pytest.Item | None) -> pytest.Item | None:
             return self._choose_next() if self._item and guess is self._provisional else guess
 
-        for hook in hooks.implementations(self._config, "pytest_runtest_teardown"):
-            if "nextitem" in hook.argnames and not is_known(hook.plugin):
-                hooks.change_argument(hook, "nextitem", real_one)
+        for name in (*reporters.RESULT_HOOKS, "pytest_runtest_teardown"):
+            for hook in hooks.implementations(self._config, name):
+                if hook in self._adapted or is_known(hook.plugin):
+                    continue
+                self._adapted.add(hook)
+                if name in reporters.RESULT_HOOKS:
+                    reporters.silence(self._config, hook)
+                elif "nextitem" in hook.argnames:
+                    # SQLAlchemy's drops a class's tables if the next test is of another. So that is chosen earlier.
+                    hooks.change_argument(hook, "nextitem", real_one)
 
     def _tear_down(self, following: pytest.Item | None) -> None:
         __tracebackhide__ = True
@@ -221,7 +287,11 @@ class Worker:
         )
 
     def _exit_for_outcome(self) -> ExitReason | None:
-        if self._forwarder.failed or self._teardown_raised or self._failed_in_group:
+        if (
+            (self._forwarder.failed and not self._may_go_on())
+            or self._teardown_raised
+            or self._failed_in_group
+        ):
             # The rest of its group needs the state of this worker, which is replaced after them.
             spared = self._entry & channel.GROUP_GOES_ON and self._row[ATTEMPT] == 1
             if self._entry & channel.FAILURE_ENDS_WORKER or not (
@@ -230,8 +300,13 @@ class Worker:
                 return ExitReason.FAILURE
         return ExitReason.FINISHED if self._session.shouldfail or self._session.shouldstop else None
 
+    def _may_go_on(self) -> bool:
+        """After this test's failure. Failures in a row are what poison looks like, and each has to run again."""
+        is_allowed = self._spec.recycling.may_go_on and bool(self._entry & channel.MAY_FOLLOW_FAILURE)
+        return is_allowed and self._wasted < self._start_seconds
+
     def _exit_for_limit(self) -> ExitReason | None:
-        when, batch_size, max_rss = self._spec.recycling
+        when, batch_size, max_rss, _ = self._spec.recycling
         too_large = self._memory.has_outgrown(max_rss)
         self._forwarder.waited += self._device.sample()
         if when == "always":
@@ -262,8 +337,15 @@ class Worker:
             self._exit_reason = ExitReason.FINISHED
         elif entry & channel.FRESH and self._count:
             self._exit_reason = ExitReason.FRESH
+        elif self._must_be_clean(entry):
+            self._exit_reason = ExitReason.FAILURE
         else:
             self._next = entry
+
+    def _must_be_clean(self, entry: int) -> bool:
+        """Whether this worker has gone on after a failure, or is about to, and that test may not follow one."""
+        has_gone_on = self._went_on_after_a_failure or (self._forwarder.failed and self._may_go_on())
+        return has_gone_on and not entry & channel.MAY_FOLLOW_FAILURE
 
     def _wait_for(self, slot: int, delay: float) -> None:
         other = self._scratch.row(slot)
@@ -321,22 +403,23 @@ class Worker:
         # It costs a pass over the whole heap, which a worker that has failed anyway is spared.
         if internals.garbage_can_fail_the_run() and self._exit_reason is not ExitReason.FAILURE:
             gc.unfreeze()
+        failed = (
+            self._session.testsfailed > self._row[FAILURES] or self._forwarder.failed or self._failed_in_group
+        )
+        # A failure that a retry may yet clear must not keep a hook from judging the rest.
+        self._session_end.begin(int(self._failed_for_good))
         self._collecting_errors(
-            self._finish_session, lambda: internals.raise_late_errors(config), self._cleanups.close
+            lambda: self._session_end.call_hooks(failed),
+            self._raise_late_errors,
+            self._cleanups.close,
+            self._session_end.call_cleanups,
         )
 
-    def _finish_session(self) -> None:
-        if self._session_end:
-            failed = (
-                self._session.testsfailed > self._row[FAILURES]
-                or self._forwarder.failed
-                or self._failed_in_group
-            )
-            with redirected(self._last_words):
-                verdicts = list(self._session_end.finish(pytest.ExitCode(int(failed))))
-            self._errors += [
-                f"{verdict}\n{read_cut(self._last_words, self._spec.max_output)}" for verdict in verdicts
-            ]
+    def _raise_late_errors(self) -> None:
+        if (
+            not self._failed_for_good
+        ):  # or else they could add nothing that is worth collecting the garbage for
+            internals.raise_late_errors(self._config)
 
     def _collecting_errors(self, *steps: Callable[[], object]) -> None:
         for step in steps:

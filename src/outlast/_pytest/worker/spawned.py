@@ -14,8 +14,10 @@ from typing import Any, NamedTuple, NoReturn
 import pytest
 
 from outlast._pytest.common import heap, loaded_files
+from outlast._pytest.common.descriptors import open_descriptors
 from outlast._pytest.common.output import flush_streams
 from outlast._pytest.common.randomness import Randomness
+from outlast._pytest.common.writers import Writers
 from outlast._pytest.compat import (
     capture,
     carried_fixtures,
@@ -25,9 +27,11 @@ from outlast._pytest.compat import (
     plugins,
     replaced,
     reporters,
+    warm_up,
     xdist,
 )
 from outlast._pytest.compat.carried_fixtures import Carried
+from outlast._pytest.compat.closing import ClosingCode
 from outlast._pytest.compat.rewriting import Rewriter, Rewritten
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import WorkerSpec
@@ -35,7 +39,10 @@ from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.options import PLUGIN_NAME
 from outlast._pytest.worker import isolation
 from outlast._pytest.worker.loop import Collected, Worker
+from outlast._pytest.worker.overwrites import Overwrites
 from outlast._pytest.worker.preload_check import Libraries
+from outlast._pytest.worker.session_end import SessionEnd
+from outlast._system.unpatched import real
 
 
 class Invocation(NamedTuple):
@@ -101,8 +108,8 @@ def main(spec_file: str) -> None:
 def run_preloaded(scratch: Scratch, spec: WorkerSpec, libraries: Libraries) -> NoReturn:
     """In a child of the preloading fork server."""
     os.environ.update(spec.environment)
+    # The libraries' exit handlers would remove what all their forks use, such as a temporary folder.
     code = _run_pytest(scratch, spec, libraries)
-    interpreter.run_exit_handlers()
     flush_streams()
     os._exit(code)
 
@@ -111,9 +118,9 @@ def _run_pytest(scratch: Scratch, spec: WorkerSpec, libraries: Libraries | None)
     """Returns only if it has not got as far as the tests."""
     invocation: Invocation = pickle.loads((scratch.folder / "invocation").read_bytes())
     sys.argv[:] = invocation.argv
-    # The main process has printed whatever starting and collecting print.
+    # The main process has printed whatever starting and collecting print. This is read only if they fail here.
     stdout = os.dup(1)
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    os.dup2(isolation.create(scratch, spec.slot, "start"), 1)
     plugin = SpawnedPlugin(scratch, spec, invocation, stdout, libraries)
     return (
         pytest.main(invocation.arguments, plugins=[plugin, *plugin_objects.rebuild(invocation.plugins)]) or 1
@@ -135,17 +142,21 @@ class SpawnedPlugin:
     ) -> None:
         self._scratch, self._spec, self._invocation, self._stdout = scratch, spec, invocation, stdout
         self._problems: list[str] = []
+        self._inherited_files = {descriptor.identity for descriptor in open_descriptors()}
+        self._began = real.monotonic()
         self._libraries, self._environment = libraries, dict(os.environ)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Any:
         self._config = early_config
+        self._overwrites = Overwrites(self._scratch.folder, self._spec, early_config.invocation_params.dir)
+        self._closing_code = ClosingCode(early_config)
         self._randomness = Randomness(self._invocation.random_state)
         self._adapters = plugins.named(early_config, self._invocation.plugin_data)
         isolation.take_identity(early_config, self._spec)
         xdist.prepare(early_config)
         self._stop_intercepting = Rewriter(early_config).intercept(lambda: self._invocation.rewritten, None)
-        loaded_files.watch_loads(pytest.MonkeyPatch())
+        loaded_files.watch_loads()
         for adapter in self._adapters:
             adapter.spawned(self._invocation.plugin_data[adapter.name])
         return (yield)
@@ -170,6 +181,20 @@ class SpawnedPlugin:
         reporters.mute_known(self._config)
         return (yield)
 
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection(self) -> Any:
+        if self._spec.only_file:
+            self._config.args, self._config.option.pyargs = [self._spec.only_file], False
+        result = yield
+        self._closing_code.collected()
+        return result
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        """Or else pytest would make a node for each of that file's neighbours."""
+        only = self._spec.only_file
+        return True if only and not f"{only}/".startswith(f"{collection_path}/") else None
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._problems.append(f"{report.nodeid}:\n{report.longrepr}")
@@ -178,6 +203,8 @@ class SpawnedPlugin:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self._stop_intercepting()
         collected = match_items(self._invocation, session.items)._replace(errors="\n".join(self._problems))
+        if self._spec.only_file:
+            collected = collected._replace(extra=())
         if unfit := self._why_not_preloaded(collected):
             self._scratch.path(self._spec.slot, "unfit").write_bytes(os.fsencode(unfit))
             return True
@@ -186,11 +213,14 @@ class SpawnedPlugin:
         capture.restore_stdout(self._config, self._stdout)
         session.testsfailed = 0
         self._randomness.collected()
+        session_end = SessionEnd(session, self._closing_code, Writers(self._inherited_files), shared=())
+        warm_up.index_modules()
         heap.freeze()
-        return Worker(session, collected, self._scratch, self._adapters, self._randomness).run(self._spec)
+        worker = Worker(session, collected, self._scratch, self._adapters, self._randomness, session_end)
+        return worker.run(self._spec, self._overwrites, start_seconds=real.monotonic() - self._began)
 
     def _why_not_preloaded(self, collected: Collected) -> str | None:
-        if self._libraries is None:
+        if self._libraries is None or self._spec.only_file:
             return None
         if variable := self._libraries.variable_missed(self._environment, self._scratch):
             return f"the suite gives {variable} another value in a worker, and a preloaded library may have read it"

@@ -3,6 +3,8 @@
 import json
 import re
 
+from matplotlib.figure import Figure
+
 from pytest_plugin.compat.plugins.trial import cases
 
 LIB = "".join(f"def f{i}():\n    return {i}\n" for i in (1, 2, 3, 4))
@@ -204,3 +206,54 @@ def test_custom_exit_code(trial):
         trial.run("--suppress-tests-failed-exit-code", code=0)
     if trial.case == "pass":
         assert trial.run_freely("--suppress-no-test-exit-code", "-k", "absent").code == 0
+
+
+@cases("pytest-mpl", asks_for_xdist=True)
+def test_mpl(trial):
+    trial.write(
+        """
+        from matplotlib.figure import Figure
+        def draw(): return Figure(figsize=(0.1, 0.1))
+        @each
+        @pytest.mark.mpl_image_compare(filename="blank.png", baseline_dir=".")
+        def test_good(i): return draw()
+        """,
+        "@pytest.mark.mpl_image_compare(filename='missing.png')\ndef test_bad(): return draw()",
+    )
+    Figure(figsize=(0.1, 0.1)).savefig(trial.suite.root / "blank.png", dpi=100)
+    trial.run("--mpl", "--mpl-results-path=results", "--mpl-generate-summary=json")
+    summary = json.loads(trial.suite.read("results/results.json"))
+    listed = {name.partition(".")[2]: result["status"] for name, result in summary.items()}
+    expected = dict.fromkeys(trial.in_whole_workers, "passed") | (
+        {"test_bad": "failed"} if trial.fails else {}
+    )
+    assert listed == expected
+
+
+@cases("pytest-harvest", asks_for_xdist=True)
+def test_harvest(trial):
+    trial.write(
+        "@each\ndef test_good(i, results_bag): results_bag.i = i",
+        "def test_bad(results_bag): results_bag.i = 0; assert 0",
+        conftest="""
+        import pytest_harvest
+        def pytest_sessionfinish(session):
+            if pytest_harvest.is_main_process(session):
+                bags = pytest_harvest.get_fixture_store(session)["results_bag"]
+                spy.log("harvested", sorted(name.partition("::")[2] for name in bags))
+        """,
+    )
+    trial.run()
+    assert trial.suite.values("harvested") == [["test_bad"] * trial.fails + trial.in_whole_workers]
+
+
+@cases("pytest-codspeed")
+def test_codspeed(trial):
+    trial.write(
+        "@each\ndef test_good(i, benchmark): benchmark(int)",
+        "def test_bad(benchmark): benchmark(lambda: 1 / 0)",
+    )
+    trial.run("--codspeed", "--codspeed-warmup-time=0", "--codspeed-max-rounds=1", "--codspeed-max-time=0.01")
+    files = trial.suite.root.glob(".codspeed/results_*")
+    saved = [each["name"] for file in files for each in json.loads(file.read_text())["benchmarks"]]
+    assert sorted(saved) == trial.in_whole_workers

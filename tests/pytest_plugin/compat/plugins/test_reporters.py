@@ -38,6 +38,7 @@ def read_json_report(suite, ran):
 
 def read_reportlog(suite, ran):
     events = [json.loads(line) for line in suite.lines("events.jsonl")]
+    events = [event for event in events if event.get("when") != "config"]  # warnings of plugins as they load
     ends = [event for event in events if event["$report_type"] in ("SessionStart", "SessionFinish")]
     assert ends == [events[0], events[-1]] and events[-1]["exitstatus"] == ran.code
     return [(short(event["nodeid"]), event["outcome"]) for event in events if event.get("when") == "call"]

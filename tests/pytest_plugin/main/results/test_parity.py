@@ -286,20 +286,6 @@ def test_live_output_shows_before_the_test_ends(suite, flag):
     assert suite.finish(process).code == 0
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
-@pytest.mark.parametrize("seeded", [True, False])
-def test_random_numbers_repeat_only_after_a_seed(suite, seeded, start):
-    suite.tests(f"""
-        import random, numpy.random
-        random.random(), numpy.random.random()
-        if {seeded}: random.seed(1), numpy.random.seed(1)
-        @pytest.mark.parametrize("i", range(2))
-        def test_it(i): spy.log("python", random.random()); spy.log("numpy", numpy.random.random())
-    """)
-    suite.pytest(TWO, "--outlast-recycle=always", f"--outlast-start={start}")
-    assert len(set(suite.values("python"))) == len(set(suite.values("numpy"))) == (1 if seeded else 2)
-
-
 def test_exit_handlers_and_cleanups_run_once_in_the_process_that_added_them(suite):
     suite.tests("""
         import atexit, tempfile

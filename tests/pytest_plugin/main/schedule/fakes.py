@@ -1,11 +1,10 @@
 """Stand-ins for what lies below the controller: an executor, and the processes below the local one."""
 
 from collections import deque
-from types import SimpleNamespace
 
 from outlast._pytest.ipc import channel
-from outlast._pytest.ipc.messages import Exited, ExitReason, QueueEmpty, WorkerExiting
-from outlast._pytest.ipc.scratch import INDEX, PHASE, STOPPED, Phase
+from outlast._pytest.ipc.messages import Exited, ExitReason, QueueEmpty, Recycling, WorkerExiting, WorkerSpec
+from outlast._pytest.ipc.scratch import INDEX, PHASE, SAMPLED, STOPPED, Phase
 from outlast._pytest.main.model import Attempt
 from outlast._pytest.main.workers.pool import Gone
 from outlast._pytest.main.workers.proxy import State, WorkerProxy
@@ -52,7 +51,8 @@ class FakeWorker:
 
     def __init__(self, spec, tests, random):
         self.spec, self.tests, self.random = spec, tests, random
-        self.row = [0, Phase.STARTING, -1, 0, 0, 0, 0, 1]
+        self.row = [0] * SAMPLED
+        self.row[INDEX] = -1
         self.queue, self.sent = deque(), []
         self.test = None  # from its set-up to the end of its teardown
         self.ran = []
@@ -149,4 +149,4 @@ class FakePool:
 
 
 def spec_for(number, lease):
-    return SimpleNamespace(number=number, slot=lease.slot, command=[])
+    return WorkerSpec(number, lease.slot, Recycling("failure"), 0, None, {}, {}, [], run_began=0)

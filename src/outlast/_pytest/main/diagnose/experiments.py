@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from outlast._pytest.ipc.channel import INDEX_SHIFT
-from outlast._pytest.ipc.messages import Recycling, StopRequest, WorkerSpec
+from outlast._pytest.ipc.messages import Recycling, Role, StopRequest, WorkerSpec
 from outlast._pytest.main.events import AttemptEnded, Events
 from outlast._pytest.main.interrupts import Interrupts
 from outlast._pytest.main.model import Attempt, Finding, Test
@@ -96,7 +96,9 @@ class Diagnosis:
         def spec(lease: Lease[Test]) -> WorkerSpec:
             delay = max(-head_start if lease.units[0].group else head_start, 0)
             start_after = (1 - lease.slot, delay) if len(sequences) == 2 else None
-            return self._launcher.spec(lease.slot, Recycling("never"), start_after)
+            return self._launcher.spec(lease.slot, Recycling("never"), Role.EXPERIMENT)._replace(
+                start_after=start_after
+            )
 
         def must_stop() -> Stop:
             if len(self._interrupts.received) > 1:

@@ -3,7 +3,8 @@
 import pytest
 
 from outlast._pytest.compat import reporters
-from outlast._pytest.main.events import Events, Notice, RetryStarted, Tick
+from outlast._pytest.main.events import AttemptEnded, Events, FailureHeld, Notice, RetryStarted, Tick
+from outlast._pytest.main.model import Attempt
 
 
 class Console:
@@ -14,8 +15,18 @@ class Console:
     def subscribe(self, events: Events) -> None:
         events.on(Notice, lambda event: self.notice(*event))
         events.on(RetryStarted, self._name_retry)
+        events.on(AttemptEnded, self._on_attempt)
+        events.on(FailureHeld, lambda event: self._name_failure(*event))
         if terminal := self.terminal:
             events.on(Tick, lambda _: terminal.flush())
+
+    def _on_attempt(self, event: AttemptEnded) -> None:
+        if event.attempt.failed and not event.final:
+            self._name_failure(event.attempt, "to be retried")
+
+    def _name_failure(self, attempt: Attempt, what_follows: str) -> None:
+        """pytest hears of a failure only once it is final, which may be hours away."""
+        self.notice(f"failed, {what_follows}: {attempt.test.item.nodeid} - {attempt.reason}")
 
     def _name_retry(self, event: RetryStarted) -> None:
         self.notice(f"retry {event.retry} of {event.test.retries}, alone: {event.test.item.nodeid}")

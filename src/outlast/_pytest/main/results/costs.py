@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Hashable
 
 from outlast._pytest.ipc.messages import ExitReason
-from outlast._pytest.main.events import AttemptEnded, Events, WorkerExited, WorkerStarted
-from outlast._system.quantities import format_duration, format_size
+from outlast._pytest.main.events import AttemptEnded, Events, FailuresConfirmed, WorkerExited, WorkerStarted
+from outlast._system.quantities import counted, format_duration, format_size
 
 _WORTH_TELLING = 10_000_000  # bytes; less is mostly the interpreter's own doing
 
@@ -15,17 +15,30 @@ class Costs:
         self._workers = 0
         self._replaced: Counter[ExitReason] = Counter()
         self._last_exit: dict[int, ExitReason] = {}  # by slot
+        self._replacements: set[int] = set()  # by number
+        self._replacing = 0.0
+        self._confirmed: FailuresConfirmed | None = None
         self._set_up: set[Hashable] = set()
         self._set_up_again = 0.0
         self._most_grown = (_WORTH_TELLING, "")
         events.on(WorkerStarted, self._on_start)
-        events.on(WorkerExited, lambda event: self._last_exit.update({event.slot: event.reason}))
+        events.on(WorkerExited, self._on_exit)
+        events.on(FailuresConfirmed, self._on_confirmed)
         events.on(AttemptEnded, self._on_attempt)
 
     def _on_start(self, event: WorkerStarted) -> None:
         self._workers += 1
         if (why := self._last_exit.get(event.slot, ExitReason.FINISHED)) is not ExitReason.FINISHED:
             self._replaced[why] += 1
+            self._replacements.add(event.number)
+
+    def _on_exit(self, event: WorkerExited) -> None:
+        self._last_exit[event.slot] = event.reason
+        if event.number in self._replacements:
+            self._replacing += event.overhead
+
+    def _on_confirmed(self, event: FailuresConfirmed) -> None:
+        self._confirmed = event
 
     def _on_attempt(self, event: AttemptEnded) -> None:
         attempt = event.attempt
@@ -39,6 +52,16 @@ class Costs:
         reasons = ", ".join(f"{count} {why}" for why, count in self._replaced.most_common())
         replaced = f"{self._replaced.total()} replaced ({reasons})" if reasons else "none replaced"
         lines = [f"workers: {self._workers} started, {replaced}"]
+        if reasons:
+            each = format_duration(self._replacing / self._replaced.total())
+            lines.append(
+                f"replacements: {format_duration(self._replacing)} spent starting and ending them, {each} each"
+            )
+        if self._confirmed:
+            tests, seconds = self._confirmed
+            lines.append(
+                f"second opinions: {format_duration(seconds)} spent trying {counted(tests, 'failure')} again"
+            )
         if reasons or self._set_up_again >= 0.01:
             lines.append(f"fixtures: {format_duration(self._set_up_again)} spent setting them up again")
         if self._most_grown[1]:

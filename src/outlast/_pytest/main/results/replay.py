@@ -1,16 +1,15 @@
 """Giving a test's final attempt to pytest's hooks, as one block, as if it had just run here."""
 
-import copy
 import functools
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import pytest
 
 from outlast._pytest.compat.plugins import Adapter
-from outlast._pytest.compat.reporters import HeldFlush, hide_nodes_from_terminal, subtest_of
+from outlast._pytest.compat.reporters import HeldFlush, hide_nodes_from_terminal, rebuild
 from outlast._pytest.compat.xdist_nodes import Nodes
 from outlast._pytest.ipc.messages import PlainPass, RecordedWarning, Report
 from outlast._pytest.main.events import ErrorOutsideTests, Events, ReplayStarted
@@ -85,19 +84,7 @@ class Replayer:
                 pytest.TestReport(nodeid, location, keywords, "passed", None, "call", (), *call),
                 pytest.TestReport(nodeid, location, keywords, "passed", None, "teardown", (), *teardown),
             ]
-        return [self._from_data(data) for data in sent]
-
-    def _from_data(self, data: Report) -> pytest.TestReport:
-        cause = data["longrepr"]
-        # A copy, since the hook takes a traceback apart.
-        traceback = copy.deepcopy(cause) if isinstance(cause, dict) else None
-        report: Any = self._config.hook.pytest_report_from_serializable(
-            config=self._config, data=data | {"longrepr": traceback}
-        )
-        report.longrepr = report.longrepr or cause
-        if subtest := subtest_of(data):
-            report.context.kwargs.update(subtest["kwargs"])  # which the hook has quoted a second time
-        return cast(pytest.TestReport, report)
+        return [rebuild(self._config, data) for data in sent]
 
 
 def _excuse(attempt: Attempt, reports: list[pytest.TestReport]) -> None:

@@ -23,6 +23,7 @@ from outlast._pytest.main.schedule.executor import ExecutorEvent, Stop
 from outlast._pytest.main.workers.memory_watch import MemoryWatch
 from outlast._pytest.main.workers.pool import Gone, WorkerPool
 from outlast._pytest.main.workers.proxy import State, WorkerProxy
+from outlast._pytest.main.workers.stalls import CURE
 from outlast._scheduler.model import Lease, Released, Returned, Unit
 from outlast._system import debug_log
 
@@ -229,13 +230,10 @@ class LocalExecutor:
         waiting, served = self._assignments.get(slot), self._served[slot]
         if reason is ExitReason.FINISHED and waiting and not (waiting.worker or waiting.lease.exclusive):
             reason = reason if served.quiet or self._suits(served, waiting.lease) else ExitReason.RESOURCE
-        yield WorkerExited(number, slot, reason, worker.exiting)
+        yield WorkerExited(number, slot, reason, worker.exiting, worker.overhead)
         if gone.errors:
-            yield ErrorOutsideTests(f"worker {number} (gw{slot})", "\n".join(gone.errors))
-        self._failed_starts = 0 if worker.done else self._failed_starts + (not worker.exiting)
-        if self._failed_starts == _MOST_FAILED_STARTS and not self._stop:
-            words = f"{self._failed_starts} workers in a row died before their first test. The last: "
-            yield StopRequest(StopKind.NO_WORKER, words + worker.last_words())
+            yield ErrorOutsideTests(worker.spec.title, "\n".join(gone.errors))
+        yield from self._count_failed_starts(worker)
         assignment = self._assignments.get(slot)
         if assignment and assignment.worker is worker:
             rest = assignment.backlog
@@ -249,3 +247,12 @@ class LocalExecutor:
                 assignment.worker = None
             else:
                 self._release(assignment, rest)
+
+    def _count_failed_starts(self, worker: WorkerProxy) -> Iterator[StopRequest]:
+        self._failed_starts = 0 if worker.done else self._failed_starts + (not worker.exiting)
+        # A signal may have come from outside. An error is the suite's own, and does not go away.
+        is_an_error = worker.collecting and worker.exit is not None and worker.exit.code > 0
+        if self._failed_starts >= (2 if is_an_error else _MOST_FAILED_STARTS) and not self._stop:
+            words = f"{self._failed_starts} workers in a row died before their first test. The last: "
+            cure = f"\n\n{CURE}" if worker.collecting else ""
+            yield StopRequest(StopKind.NO_WORKER, words + worker.last_words() + cure)

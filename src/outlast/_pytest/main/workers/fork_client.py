@@ -14,7 +14,7 @@ from outlast._pytest.fork_server.server import fork
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import Exited, Forked, Preloaded, WorkerSpec
 from outlast._system import processes
-from outlast._system.unpatched import readable, real
+from outlast._system.unpatched import real
 
 _NOT_FOR_THE_SERVER = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 
@@ -54,12 +54,8 @@ class ForkClient:
         """Somebody may have stopped it, and nothing goes on without it."""
         os.kill(self.pid, signal.SIGCONT)
 
-    def close(self, patience: float = 0) -> None:
-        """Whatever is still below it lives on. With `patience`, it has that long to exit by itself."""
-        if patience:
-            with contextlib.suppress(ConnectionError):
-                self.socket.sendall(pickling.frame(None))
-            readable([self.socket.fileno()], patience)
+    def close(self) -> None:
+        """Whatever is still below it lives on."""
         processes.send([self.process], signal.SIGKILL)
         with contextlib.suppress(ChildProcessError):
             real.waitpid(self.pid, 0)

@@ -6,29 +6,31 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import pytest
-
 from outlast._pytest.compat import internals, xdist
 from outlast._pytest.compat.carried_fixtures import Carried
 from outlast._pytest.compat.plugins import Adapter
-from outlast._pytest.compat.xdist_nodes import Nodes
 from outlast._pytest.fork_server.preloaded import Preload
-from outlast._pytest.ipc.messages import Recycling, WorkerSpec
+from outlast._pytest.ipc.messages import Recycling, Role, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.main.collect.collection import Collection
-from outlast._pytest.main.settings import Settings
+from outlast._pytest.main.context import Context
+from outlast._pytest.main.model import Test
 from outlast._pytest.worker import spawned
 
 
 class Launcher:
-    def __init__(
-        self, session: pytest.Session, settings: Settings, nodes: Nodes, jobs: int, earlier_workers: int
-    ) -> None:
+    def __init__(self, context: Context, tests: Sequence[Test], earlier_workers: int) -> None:
         """`earlier_workers` are those of a run that this one resumes."""
-        self._session, self._settings, self._jobs, self._number = session, settings, jobs, earlier_workers
+        session = self._session = context.session
+        self._settings, self._began, self._number = (
+            context.settings,
+            context.collection.began,
+            earlier_workers,
+        )
+        self._has_timeouts = any(test.timeout for test in tests)
         self._command: list[str] = []
         self._environment: dict[str, str] = {}
-        self._nodes = nodes
+        self._nodes = context.nodes
         self._used_slots: set[int] = set()
         self._temp: Path | None = None
         with contextlib.suppress(OSError):  # the tests that want `tmp_path` will say what is wrong
@@ -58,14 +60,11 @@ class Launcher:
 
     def preload(self, collection: Collection) -> Preload:
         """After `spawn_from_now_on`, whose workers are there to fall back on."""
-        variables = collection.per_worker_variables | {xdist.WORKER_COUNT}
-        plan = collection.imports.plan(variables, collection.fork_safety.readers)
+        plan = collection.imports.plan(collection.per_worker_variables, collection.fork_safety.readers)
         folder = self._session.config.invocation_params.dir
         return Preload(plan, folder, collection.path, sys.argv, dict(os.environ) | self._environment)
 
-    def spec(
-        self, slot: int, recycling: Recycling, start_after: tuple[int, float] | None = None
-    ) -> WorkerSpec:
+    def spec(self, slot: int, recycling: Recycling, role: Role = Role.TESTS) -> WorkerSpec:
         self._number += 1
         first = slot not in self._used_slots
         self._used_slots.add(slot)
@@ -78,8 +77,25 @@ class Launcher:
         )
         if devices := self._settings.devices:
             environment |= devices.environment(slot)
-        temp = str(self._temp / (name if first else f"{name}-{self._number}")) if self._temp else None
-        identity = (temp, environment, node.workerinput)
         return WorkerSpec(
-            self._number, slot, recycling, self._settings.max_output, *identity, self._command, start_after
+            self._number,
+            slot,
+            recycling,
+            max_output=self._settings.max_output,
+            temp=self._temp_of(name if first else f"{name}-{self._number}"),
+            environment=environment,
+            worker_input=node.workerinput,
+            command=self._command,
+            run_began=self._began,
+            role=role,
+            is_replacement=not first,
+            has_timeouts=self._has_timeouts,
         )
+
+    def control_for(self, worker: WorkerSpec) -> WorkerSpec:
+        self._number += 1
+        temp = self._temp_of(f"{worker.name}-{self._number}")
+        return worker._replace(number=self._number, temp=temp, role=Role.EXPERIMENT, control_of=worker.number)
+
+    def _temp_of(self, name: str) -> str | None:
+        return str(self._temp / name) if self._temp else None

@@ -22,7 +22,7 @@ def left(server: int, scratch: Path | None) -> list[psutil.Process]:
 
 
 def find(look: Callable[[], list[psutil.Process]]) -> list[psutil.Process]:
-    """Helpers such as multiprocessing's leave by themselves when their worker has, and get a moment to."""
+    """Those that are still there after a moment."""
     give_up = time.monotonic() + 0.1
     while (found := look()) and time.monotonic() < give_up:
         time.sleep(0.01)
@@ -31,8 +31,12 @@ def find(look: Callable[[], list[psutil.Process]]) -> list[psutil.Process]:
 
 def end_all(look: Callable[[], list[psutil.Process]], grace: float) -> list[str]:
     """Returns a line for each."""
-    described = {process: describe(process) for process in find(look)}
-    survivors = processes.end(look, grace) if described else []
+    described: dict[psutil.Process, str] = {}
+    if not find(look):
+        return []
+    survivors = orphans.PatientTermination(
+        look, grace, on_signal=lambda process: described.setdefault(process, describe(process))
+    ).wait()
     return [
         f"{'could not end' if process in survivors else 'ended'} {text}"
         for process, text in described.items()

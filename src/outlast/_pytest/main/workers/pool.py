@@ -10,7 +10,7 @@ from typing import NamedTuple
 import psutil
 
 from outlast._pytest.fork_server.preloaded import Preload
-from outlast._pytest.fork_server.server import RunWorker
+from outlast._pytest.fork_server.server import Workers
 from outlast._pytest.ipc import channel
 from outlast._pytest.ipc.channel import MainEnd
 from outlast._pytest.ipc.messages import (
@@ -19,25 +19,28 @@ from outlast._pytest.ipc.messages import (
     Forked,
     Preloaded,
     QueueEmpty,
+    StopKind,
     StopRequest,
     WorkerSpec,
 )
-from outlast._pytest.ipc.scratch import CALL_SINCE, FAILURES, PHASE, PID, SINCE, Phase, Scratch
-from outlast._pytest.main.events import Events, ProcessLeaked
-from outlast._pytest.main.interrupts import Interrupts
+from outlast._pytest.ipc.orphans import PatientTermination
+from outlast._pytest.ipc.scratch import CALL_SINCE, FAILURES, PID, SINCE, Scratch
+from outlast._pytest.main.context import Context
+from outlast._pytest.main.events import Notice, ProcessLeaked
 from outlast._pytest.main.model import Attempt
-from outlast._pytest.main.settings import Settings
 from outlast._pytest.main.workers import leaks
+from outlast._pytest.main.workers.deadlines import Deadlines
 from outlast._pytest.main.workers.fork_client import ForkClient, ForkServerDied
 from outlast._pytest.main.workers.proxy import State, WorkerProxy
 from outlast._pytest.main.workers.servers import Servers
+from outlast._pytest.main.workers.stalls import CURE, Stall
 from outlast._system import processes
-from outlast._system.processes import GRACE, Termination
+from outlast._system.processes import GRACE
+from outlast._system.quantities import format_duration
 from outlast._system.unpatched import readable
 
 _ROUND = 0.1  # the longest that a result waits to be shown, or a timeout to be noticed
 _TIME_TO_DUMP = 0.15
-_LEAST_TIME_BETWEEN_TESTS = 30.0
 _SPARE_DESCRIPTORS = 6  # for the ledger, a new fork server and reading /proc
 
 
@@ -50,12 +53,13 @@ class Gone(NamedTuple):
 class WorkerPool:
     def __init__(
         self,
-        settings: Settings,
+        context: Context,
+        deadlines: Deadlines,
         scratch: Scratch,
-        prepare: Callable[[], RunWorker],
-        interrupts: Interrupts,
-        events: Events,
+        prepare: Callable[[], Workers],
     ) -> None:
+        settings, interrupts, events = context.settings, context.interrupts, context.events
+        self.gone: list[WorkerSpec] = []
         self.workers: dict[int, WorkerProxy] = {}  # by slot
         self._emit = events.emit
         self.scratch = scratch
@@ -65,9 +69,11 @@ class WorkerPool:
         self._also_wake_on: list[int] = []
         self._epoch = time.time() - time.monotonic()
         self._last_round = self._last_wake = time.monotonic()
-        # Far more than this process took, and valgrind slows Python down fifty times.
-        took = time.time() - psutil.Process().create_time()
-        self._time_to_collect = took * (500 if settings.runner_prefix else 10)
+        self._deadlines, self._stall = deadlines, Stall(deadlines.first_start)
+        # Start-up that asks whether it is in a worker may have more to wait for there than it had here.
+        self._may_stall = bool(context.collection.early_checks.reason_to_spawn())
+        self._has_stalled = False
+        self.first_start = deadlines.first_start
         self._servers = Servers(prepare, scratch, interrupts, events)
         self._suite_processes = self._servers.suite_processes
         # Should the fork server die, its children come to us.
@@ -79,7 +85,7 @@ class WorkerPool:
 
     def preload(self, preload: Preload) -> Preloaded | None:
         """Before the first worker starts. Returns None if it did not work."""
-        return self._servers.preload(preload, _LEAST_TIME_BETWEEN_TESTS + self._time_to_collect)
+        return self._servers.preload(preload, self._deadlines.to_start, self._stall)
 
     def open_channels(self, slots: int) -> None:
         """All at the start, so that a lack of file descriptors shows before any test has run."""
@@ -96,6 +102,19 @@ class WorkerPool:
         end.row[FAILURES] = self._failures
         worker = self.workers[spec.slot] = WorkerProxy(self._servers.start_worker(spec), end, self._epoch)
         return worker
+
+    def run_without_tests(self, spec: WorkerSpec, must_stop: Callable[[], bool]) -> bool:
+        """While no other worker is alive. Returns whether it got to the end of its session."""
+        if must_stop():
+            return False
+        worker = self.start(spec)
+        worker.quit()
+        while self.workers:
+            for _ in self.poll():
+                pass
+            if must_stop():
+                self.interrupt(at_once=True)
+        return worker.exiting is not None
 
     def announce_failures(self, count: int) -> None:
         """So that a worker knows when its own failure is the one that reaches --maxfail."""
@@ -124,20 +143,36 @@ class WorkerPool:
             # Ctrl-Z stops the clocks of the tests too.
             for worker in self.workers.values():
                 for field in (SINCE, CALL_SINCE):
-                    worker.channel.row[field] += now - self._last_round
+                    if worker.channel.row[field]:  # or else that clock has not started
+                        worker.channel.row[field] += now - self._last_round
                 worker.last_heard = now
         self._last_round = now
         if now - self._last_wake > 1:
             self._last_wake = now
             self._server.wake()
+        yield from self._watch_starts()
         for worker in list(self.workers.values()):
             for event in worker.receive():
                 yield worker, event
             if self._watch(worker, now):
                 del self.workers[worker.spec.slot]
+                self.gone.append(worker.spec)
                 stopped = worker.state is State.INTERRUPTED or bool(self._interrupts.received)
                 errors = worker.errors(next(iter(self._settings.runner_prefix), None))
                 yield worker, Gone(worker.exit_reason, worker.cut_short(stopped), errors)
+
+    def _watch_starts(self) -> Iterator[tuple[WorkerProxy, StopRequest]]:
+        workers = list(self.workers.values())
+        if self._has_stalled or not workers or not all(worker.collecting for worker in workers):
+            self._stall.reset()
+        elif self._stall.is_stalled(self._server.pid):
+            self._has_stalled = True
+            words = f"no worker's start has made progress for {format_duration(int(self._stall.patience))}. {CURE}"
+            if self._may_stall:
+                self._emit(Notice(words))
+                return
+            yield workers[0], StopRequest(StopKind.NO_WORKER, words)
+            self.interrupt(at_once=False)
 
     def _hear_server(self) -> None:
         by_number = {worker.spec.number: worker for worker in self.workers.values()}
@@ -173,8 +208,8 @@ class WorkerPool:
         """Returns whether the worker is gone, along with all that must go with it."""
         if worker.exit and worker.exiting and not worker.timed_out:
             return True
-        if not (worker.exit or worker.terminate_at) and self._is_overdue(worker, now):
-            worker.time_out()
+        if not (worker.exit or worker.terminate_at) and (limit := self._deadlines.exceeded(worker, now)):
+            worker.time_out(limit)
             self._signal(worker, channel.DUMP_STACKS)
             worker.terminate_at = now + _TIME_TO_DUMP
         if not worker.termination:
@@ -192,28 +227,16 @@ class WorkerPool:
 
     def _terminate(self, worker: WorkerProxy, grace: float) -> None:
         worker.terminate_at = time.monotonic()
-        worker.termination = Termination(lambda: self._tree(worker), grace, patience=5)
-        for process in worker.termination.alive if worker.exit else ():
+
+        def name_leak(process: psutil.Process) -> None:
             self._emit(ProcessLeaked(f"ended {leaks.describe(process)}"))
 
-    def _is_overdue(self, worker: WorkerProxy, now: float) -> bool:
-        row, test = worker.channel.row, worker.in_flight
-        if test and row[PHASE] in (Phase.SETUP, Phase.CALL, Phase.TEARDOWN, Phase.OTHERS_TEARDOWN):
-            if test.func_only and row[PHASE] != Phase.CALL:
-                return False
-            # Asked again: it may have gone on to its next test meanwhile.
-            return (
-                0 < test.timeout < now - row[CALL_SINCE if test.func_only else SINCE]
-                and worker.in_flight is test
-            )
-        # Plain pytest would wait for ever for a thread that never ends. A wrapper's own checks have no limit.
-        exiting = row[PHASE] == Phase.EXITING and not (worker.exiting and self._settings.runner_prefix)
-        if worker.state is State.WAITING or not (self._settings.timeout or exiting):
-            return False
-        limit = max(self._settings.timeout, _LEAST_TIME_BETWEEN_TESTS)
-        if worker.collecting:
-            limit += self._time_to_collect
-        return now - max(row[SINCE], worker.last_heard) > limit
+        worker.termination = PatientTermination(
+            lambda: self._tree(worker),
+            grace,
+            {worker.pid, int(worker.channel.row[PID])},
+            name_leak if worker.exit else None,
+        )
 
     def _tree(self, worker: WorkerProxy) -> list[psutil.Process]:
         others = {other.pid for other in self.workers.values() if other is not worker}
@@ -241,7 +264,8 @@ class WorkerPool:
                 self._terminate(worker, grace=0)
             elif not worker.terminate_at:
                 self._signal(worker, channel.INTERRUPT)
-                worker.terminate_at = time.monotonic() + GRACE * bool(worker.channel.row[PID])
+                has_started = bool(worker.channel.row[PID])
+                worker.terminate_at = time.monotonic() + (GRACE if has_started else 0)
 
     def _look_for_leaks(self) -> list[psutil.Process]:
         return leaks.left(self._server.pid, None if self._adopts else self.scratch.folder)

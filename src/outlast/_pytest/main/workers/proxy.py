@@ -11,15 +11,17 @@ from outlast._pytest.common.output import read_path_cut
 from outlast._pytest.ipc import messages
 from outlast._pytest.ipc.channel import QUIT, MainEnd
 from outlast._pytest.ipc.messages import Details, ExitReason, QueueEmpty, StopKind, StopRequest
+from outlast._pytest.ipc.orphans import PatientTermination
 from outlast._pytest.ipc.scratch import ATTEMPT, INDEX, PHASE, SINCE, STOPPED, Phase
 from outlast._pytest.main.model import Attempt, Test
 from outlast._pytest.main.workers.death_reports import When, complete_reports, own_frames
+from outlast._pytest.main.workers.stalls import CURE
 from outlast._scheduler.model import Outcome
-from outlast._system.processes import Termination, describe_exit
+from outlast._system.processes import describe_exit
 from outlast._system.quantities import format_duration
 
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
-_PHASES: dict[float, When] = {Phase.SETUP: "setup", Phase.CALL: "call"}
+_PHASES: dict[float, When] = {Phase.SETUP: "setup", Phase.OTHERS_SETUP: "setup", Phase.CALL: "call"}
 
 
 class State(Enum):
@@ -33,6 +35,7 @@ class _Position(NamedTuple):
     test: Test | None
     when: When
     seconds: float
+    limit: float = 0
 
 
 class WorkerProxy:
@@ -45,10 +48,12 @@ class WorkerProxy:
         self.exiting: messages.WorkerExiting | None = None
         self.stop_request: StopRequest | None = None
         self.terminate_at: float | None = None
-        self.termination: Termination | None = None
+        self.termination: PatientTermination | None = None
         self.timed_out: _Position | None = None
         self.done = 0
-        self.last_heard = time.monotonic()
+        self.has_gone_on_after_a_failure = False
+        self.last_heard = self._born = time.monotonic()
+        self._busy: tuple[float, float] | None = None  # from its first test's start to its last one's end
         self._epoch = epoch
         self._entries: Sequence[int] = ()
         self._reports: list[messages.Report] = []
@@ -67,7 +72,7 @@ class WorkerProxy:
 
     @property
     def collecting(self) -> bool:
-        return bool(self.spec.command) and self.channel.row[PHASE] == Phase.STARTING
+        return self.spec.collects and self.channel.row[PHASE] == Phase.STARTING
 
     @property
     def since(self) -> float:
@@ -112,8 +117,8 @@ class WorkerProxy:
         row = self.channel.row
         return _Position(self.in_flight, _PHASES.get(row[PHASE], "teardown"), time.monotonic() - row[SINCE])
 
-    def time_out(self) -> None:
-        self.timed_out = self._position()
+    def time_out(self, limit: float) -> None:
+        self.timed_out = self._position()._replace(limit=limit)
         self.forbid_new_tests()
 
     def receive(self) -> Iterator[Attempt | QueueEmpty | StopRequest]:
@@ -139,23 +144,32 @@ class WorkerProxy:
         test, reports = self.queue.popleft(), done.reports
         if self._reports and isinstance(reports, list):
             reports, self._reports = self._reports + reports, []
+        self.has_gone_on_after_a_failure |= done.failed and self.spec.recycling.may_go_on
         outcome = Outcome.FAILED if done.failed else Outcome.PASSED
         return self._attempt(test, outcome, reports, *done[2:])
 
     def _not_collected(self, errors: str) -> Attempt:
         test = self.queue.popleft()
-        cause = (
-            f"a spawned worker did not collect this test: does its id change between interpreters?\n{errors}"
-        )
+        cause = "a spawned worker did not collect this test: does its id change between interpreters?"
+        if errors:
+            cause = f"a spawned worker could not collect this test:\n{errors}\n\n{CURE}"
         reports = complete_reports(test.item, [], "setup", cause, [], 0)
         return self._attempt(test, Outcome.FAILED, reports, time.monotonic(), 0.0)
 
-    def _attempt(self, test: Test, outcome: Outcome, reports: Any, started: float, *rest: Any) -> Attempt:
+    def _attempt(
+        self, test: Test, outcome: Outcome, reports: Any, started: float, seconds: float, *measured: Any
+    ) -> Attempt:
         self.done += 1
+        self._busy = (self._busy[0] if self._busy else started), started + seconds
         place = (self.spec.slot, self.spec.number, self.done - 1)
-        return Attempt(test, outcome, reports, *place, started + self._epoch, *rest)
+        return Attempt(test, outcome, reports, *place, started + self._epoch, seconds, *measured)
 
     # After its end
+
+    @property
+    def overhead(self) -> float:
+        first, last = self._busy or (0, 0)
+        return max(time.monotonic() - self._born - (last - first), 0)
 
     @property
     def exit_reason(self) -> ExitReason:
@@ -169,16 +183,14 @@ class WorkerProxy:
         """The attempt that was in flight, if any. It is nobody's fault if the run was `stopped`."""
         assert self.exit is not None
         row = self.channel.row
-        test, when, seconds = self.timed_out or self._position()
+        test, when, seconds, limit = self.timed_out or self._position()
         if test is None:
             return None
         self.queue.popleft()
         cause: str | None
         if self.timed_out:
             outcome = Outcome.TIMEOUT
-            cause = (
-                f"timeout: still in {when} after the limit of {format_duration(test.timeout)}; worker killed"
-            )
+            cause = f"timeout: still in {when} after the limit of {format_duration(limit)}; worker killed"
         elif not (stopped or self.stop_request):
             outcome = Outcome.LOST
             cause = f"the worker died in {when}: {self.exit.error or describe_exit(self.exit.code)}"
@@ -228,6 +240,8 @@ class WorkerProxy:
 
     def _traces(self) -> str:
         texts = [own_frames(self._read("stacks")), *map(self._read, ("stdout", "stderr", "wrapper"))]
+        if self.collecting:
+            texts.append(self._read("start"))
         return "\n\n".join(filter(None, texts))
 
     def _read(self, name: str) -> str:

@@ -8,25 +8,25 @@ from typing import Any
 
 from outlast._pytest.common.output import read_path_cut
 from outlast._pytest.fork_server import preloaded
-from outlast._pytest.fork_server.server import ForkServer, RunWorker
+from outlast._pytest.fork_server.server import ForkServer, Workers
 from outlast._pytest.ipc import orphans
 from outlast._pytest.ipc.messages import Preloaded, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.main.events import Events, Notice
 from outlast._pytest.main.interrupts import Interrupts
 from outlast._pytest.main.workers.fork_client import ForkClient, ForkServerDied
+from outlast._pytest.main.workers.stalls import Stall
 from outlast._system import processes
-from outlast._system.processes import GRACE
 from outlast._system.unpatched import readable
 
 
 class Servers:
     def __init__(
-        self, prepare: Callable[[], RunWorker], scratch: Scratch, interrupts: Interrupts, events: Events
+        self, prepare: Callable[[], Workers], scratch: Scratch, interrupts: Interrupts, events: Events
     ) -> None:
         self._prepare, self._scratch, self._interrupts, self._emit = prepare, scratch, interrupts, events.emit
         self.suite_processes = processes.own_descendants()
-        self._preload: tuple[preloaded.Preload, float] | None = None
+        self._preload: tuple[preloaded.Preload, float, Stall] | None = None
         self._preloaded: Preloaded | None = None
         self._proven = False  # a preloaded worker has got as far as its tests
         self.current = ForkClient(self._serve)
@@ -36,8 +36,8 @@ class Servers:
             self.suite_processes, self._scratch.folder
         )
 
-    def preload(self, preload: preloaded.Preload, limit: float) -> Preloaded | None:
-        """While no worker is alive. If it dies or takes over `limit` seconds, workers are spawned."""
+    def preload(self, preload: preloaded.Preload, limit: float, stall: Stall) -> Preloaded | None:
+        """While no worker is alive. If it dies, stalls or takes over `limit` seconds, workers are spawned."""
         self._scratch.repair()
         folder, give_up = self._scratch.folder, time.monotonic() + limit
         server = ForkClient(
@@ -48,6 +48,8 @@ class Servers:
         try:
             while not (self._preloaded or self._interrupts.received) and time.monotonic() < give_up:
                 server.wake()
+                if stall.is_stalled(server.pid):
+                    break
                 if readable([server.socket.fileno()], 0.1):
                     self._preloaded = next(
                         (each for each in server.receive() if isinstance(each, Preloaded)), None
@@ -58,7 +60,7 @@ class Servers:
             self.current, server = server, self.current
         processes.end(lambda: processes.descendants(server.pid), grace=0)
         server.close()
-        self._preload = (preload, limit) if self._preloaded else None
+        self._preload = (preload, limit, stall) if self._preloaded else None
         return self._preloaded
 
     def replace(self) -> None:
@@ -88,4 +90,4 @@ class Servers:
         return not self._preload
 
     def close(self) -> None:
-        self.current.close(GRACE if self._preloaded and self._preloaded.cleans_up else 0)
+        self.current.close()

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import pytest
 
-from outlast._pytest.compat import carried_fixtures, hooks, xdist
-from outlast._pytest.compat.early_checks import is_written_for_xdist
+from outlast._pytest.compat import carried_fixtures
+from outlast._pytest.compat.capture import capture_files
 from outlast._pytest.fork_server.fork_safety import reason_against_any_fork
 from outlast._pytest.ipc.messages import Preloaded
 from outlast._pytest.main.collect.collection import Collection
@@ -27,13 +27,15 @@ class StartMethod:
             self._rule_out_fork("--outlast-start asks for it")
         elif self._automatic:
             self._rule_out_fork(
-                reason_against_any_fork() or self._variable_read() or collection.fork_safety.python_thread()
+                reason_against_any_fork()
+                or self._variable_read()
+                or collection.open_files.device()
+                or collection.fork_safety.python_thread()
+                or collection.fork_safety.child_process()
+                or collection.open_files.shared_memory()
             )
-            doubt = (
-                collection.early_checks.reason_to_spawn()
-                or collection.open_files.connection()
-                or self._removed_at_the_end(config)
-            )
+            connection = collection.open_files.connection(harmless=capture_files(config))
+            doubt = collection.early_checks.reason_to_spawn() or connection
             if self._need_for_fork():
                 self._risk = doubt
             else:
@@ -49,10 +51,11 @@ class StartMethod:
             return not self.forks and not reason_against_any_fork()
         return self._settings.start == "preload"
 
-    def look_at_threads(self) -> None:
-        """After the first fork, for which some libraries stop theirs."""
+    def look_again(self) -> None:
+        """After the shared fixtures, and after the first fork, for which some libraries stop their threads."""
         if self._automatic and self.forks:
-            self._rule_out_fork(self._collection.fork_safety.native())
+            collection = self._collection
+            self._rule_out_fork(collection.open_files.device() or collection.fork_safety.native_threads())
 
     def carry_fixtures(self, items: Sequence[pytest.Item]) -> list[carried_fixtures.Carried]:
         try:
@@ -84,7 +87,7 @@ class StartMethod:
         self._why_not_fork = self._why_not_fork or why
 
     def _refusal(self, obstacle: str, why: str) -> pytest.UsageError:
-        advice = " If forking is safe all the same, add --outlast-start fork." * self._automatic
+        advice = " If forking is safe all the same, add --outlast-start fork." if self._automatic else ""
         return pytest.UsageError(f"{obstacle}, so workers must be forked. They are not: {why}.{advice}")
 
     def _need_for_fork(self) -> str | None:
@@ -94,15 +97,5 @@ class StartMethod:
 
     def _variable_read(self) -> str | None:
         for variable, module in self._collection.fork_safety.readers.items():
-            if self._jobs > 1 or variable != xdist.WORKER:
-                return f"{module} reads {variable} before the workers start"
-        return None
-
-    def _removed_at_the_end(self, config: pytest.Config) -> str | None:
-        for hook in hooks.implementations(config, "pytest_sessionfinish"):
-            module = hooks.module_of(hook.plugin)
-            if module in self._collection.shared_names.temporary_files_by and is_written_for_xdist(
-                hook.plugin
-            ):
-                return f"{module} has made a temporary file, which its pytest_sessionfinish may remove in each worker"
+            return f"{module} reads {variable} before the workers start"
         return None

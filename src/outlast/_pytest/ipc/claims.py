@@ -1,0 +1,109 @@
+"""Which process last emptied each of the suite's files, and the names under which earlier contents are kept."""
+
+import contextlib
+import fcntl
+import glob
+import hashlib
+import itertools
+import os
+import pickle
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from outlast._system.unpatched import real
+
+START_UP, TEST, CLOSING = "start-up", "a test", "the session's end"  # who opens a file, besides fixtures
+_FIRST_ALIAS = 10_000  # no run has a slot of this number
+
+
+class Claim(NamedTuple):
+    path: str
+    worker: str  # its label
+    pid: int
+    opener: str  # start-up, a fixture, a test, or the session's end
+    saves: bool = False  # the opener comes after tests, so it writes what they have gathered
+    stamp: tuple[int, int] | None = None  # the file's size and time when the opener had returned
+    is_open: bool = False  # still, after that
+    is_shared: bool = False  # another process may have it open too
+    kept: tuple[str, ...] = ()  # the shares that hold its earlier contents
+
+
+@dataclass
+class Held:
+    claim: Claim | None
+
+
+class Claims:
+    """A small file for each claim, in the run's scratch folder."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+
+    def _file(self, kind: str, path: str) -> Path:
+        return self._scratch / f"{kind}-{hashlib.sha256(os.fsencode(path)).hexdigest()}"
+
+    @contextlib.contextmanager
+    def locked(self, path: str) -> Iterator[Held]:
+        """The claim on this path, which may be replaced."""
+        file = real.open(self._file("claim", path), os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            data = real.pread(file, real.fstat(file).st_size, 0)
+            held = Held(pickle.loads(data) if data else None)
+            yield held
+            real.write(file, pickle.dumps(held.claim))
+        finally:
+            real.close(file)
+
+    def all(self) -> list[Claim]:
+        contents = (file.read_bytes() for file in self._scratch.glob("claim-*"))
+        return [claim for data in contents if data and (claim := pickle.loads(data))]
+
+    def back_up(self, path: str) -> None:
+        """Before an experiment writes to a file, if the run has claimed it."""
+        if self._file("claim", path).exists():
+            with self.locked(path):
+                if not self._file("backup", path).exists() and Path(path).is_file():
+                    shutil.copyfile(path, self._file("backup", path))
+
+    def restore(self) -> None:
+        """After experiments: undo what they have written."""
+        for claim in self.all():
+            with contextlib.suppress(OSError):  # it has no backup
+                shutil.copyfile(self._file("backup", claim.path), claim.path)
+                self._file("backup", claim.path).unlink()
+
+
+def share_of(path: str, worker: str) -> str:
+    """Where one worker's version of a file is kept. No pattern for the file's own suffix matches it."""
+    return f"{path}.outlast-{worker}"
+
+
+class Aliases:
+    """For a path that has a worker's name in it: the same path with the name of a worker that does not exist."""
+
+    def __init__(self, project: Path) -> None:
+        """A name within the path of the `project` itself is no worker's."""
+        self._project = project
+
+    def has_name(self, path: str, name: str) -> bool:
+        return self._around_name(path, name) is not None
+
+    def free_one(self, path: str, name: str) -> Path:
+        before, after = self._around_name(path, name) or ("", "")
+        aliases = (Path(f"{before}gw{number}{after}") for number in itertools.count(_FIRST_ALIAS))
+        return next(alias for alias in aliases if not alias.exists())
+
+    def existing(self, path: str) -> list[str]:
+        if not (around := self._around_name(path, r"gw\d+")):
+            return []
+        return glob.glob(f"{glob.escape(around[0])}gw1{'[0-9]' * 4}{glob.escape(around[1])}")  # noqa: PTH207
+
+    def _around_name(self, path: str, name: str) -> tuple[str, str] | None:
+        common = len(os.path.commonpath([path, self._project]))
+        found = re.fullmatch(rf"(.{{{common},}}){name}(?!\d)(.*)", path, re.DOTALL)
+        return (found[1], found[2]) if found else None

@@ -1,0 +1,47 @@
+"""Noticing a session that cannot be started a second time, and saying what to do about it."""
+
+import time
+from pathlib import Path
+
+from outlast._system import processes
+
+CURE = (
+    "Workers that are not forked start the session again, which fails if start-up takes something that exists only "
+    "once, such as a port, a lock or a rank of mpiexec. Take it in a fixture that --outlast-share-fixture names, or "
+    "run in one process with --outlast-jobs 1 --outlast-recycle never"
+)
+_LOOK_EVERY = 0.5  # seconds
+_LEAST_PATIENCE = 4.0
+_MINOR_FAULTS, _MAJOR_FAULTS = 7, 9  # among the fields of `stat` that follow the name
+
+
+class Stall:
+    """Importing and collecting touch new memory all the time. Waiting does not, whether asleep or spinning."""
+
+    def __init__(self, first_start: float) -> None:
+        """`first_start` is the seconds that this process took to start and collect."""
+        self.patience = _LEAST_PATIENCE + 2 * first_start
+        self.reset()
+
+    def reset(self) -> None:
+        self._faults = -1
+        self._looked = self._moved = time.monotonic()
+
+    def is_stalled(self, root: int) -> bool:
+        """Whether this process and all below it have stood still for too long."""
+        now = time.monotonic()
+        if now - self._looked >= _LOOK_EVERY:
+            faults = sum(map(_page_faults, [root, *(each.pid for each in processes.descendants(root))]))
+            # Time in which we did not look, as after Ctrl-Z, does not count. Nor does a system that has no count.
+            if faults != self._faults or not faults or now - self._looked > 4 * _LOOK_EVERY:
+                self._faults, self._moved = faults, now
+            self._looked = now
+        return self._looked - self._moved > self.patience
+
+
+def _page_faults(pid: int) -> int:
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return 0
+    return int(fields[_MINOR_FAULTS]) + int(fields[_MAJOR_FAULTS])

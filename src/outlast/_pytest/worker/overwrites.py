@@ -1,0 +1,192 @@
+"""Keeping what another worker has saved in a file that this one is about to empty.
+
+A plain run starts up and sets each fixture up once, so code there may well open its file with "w". Here every worker
+does. And a replacement has its predecessor's name, by which plugins name their files. An audit event comes before the
+file is opened, which leaves time to put its contents aside.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from outlast._pytest.common import audit
+from outlast._pytest.common.descriptors import append_from_now_on, open_descriptors
+from outlast._pytest.compat.known_plugins import KNOWN
+from outlast._pytest.compat.worker_checks import module_at
+from outlast._pytest.ending import file_calls, stand_ins
+from outlast._pytest.ipc.claims import START_UP, TEST, Aliases, Claim, Claims, share_of
+from outlast._pytest.ipc.messages import Role, WorkerSpec
+from outlast._system.unpatched import real
+
+_NEEDLESS = re.compile(r"/(\.?/)+")
+_STAND_INS = (file_calls.__name__, stand_ins.__name__)
+
+
+class Overwrites:
+    def __init__(self, scratch: Path, spec: WorkerSpec, project: Path) -> None:
+        self._aliases = Aliases(project)
+        self.has_written = False  # to any file that may outlast the run
+        self._claims, self._spec, self._pid = Claims(scratch), spec, real.getpid()
+        self._opener = START_UP
+        self._saves = False  # what is written now has been gathered, as opposed to set up
+        self._opened: set[str] = set()  # emptied by this worker, and not yet seen to be closed
+        self._to_put_back: dict[str, tuple[str, int]] = {}  # by path: a share, and where its rows begin
+        self._busy = False
+        self.is_rehearsed: Callable[[], bool] | None = (
+            None  # whether a file that is opened now is only a shadow
+        )
+        self._ours = (f"{scratch}/", f"{spec.temp}/", os.devnull, "/dev/std", "/dev/fd/", "/proc/")
+        audit.listen("open", self._before_open)
+        audit.listen("os.rename", self._before_rename)
+
+    @contextlib.contextmanager
+    def setting_up(self, fixture: str) -> Iterator[None]:
+        outer = self._opener
+        self.enter(fixture)
+        try:
+            yield
+        finally:
+            self.enter(outer)
+
+    def enter(self, opener: str, saves: bool = False) -> None:
+        """The files that are opened from now on are this code's."""
+        if self._opened:
+            with self._unheard():
+                self._note_what_is_still_open()
+        self._opener, self._saves = opener, saves
+
+    def _before_open(self, path: Any, _: object, flags: int) -> None:
+        if flags & (os.O_WRONLY | os.O_RDWR) and not isinstance(path, int):
+            self._before_write(path, empties=bool(flags & (os.O_TRUNC | os.O_EXCL)))
+
+    def _before_rename(self, _: object, target: Any, __: int, dir_fd: int) -> None:
+        if dir_fd == -1:
+            self._before_write(target, empties=True)
+
+    def _before_write(self, name: Any, empties: bool) -> None:
+        if self._busy or real.getpid() != self._pid or (self.is_rehearsed and self.is_rehearsed()):
+            return
+        with self._unheard():
+            # Not through `os.path`, which the test may have replaced with a mock that counts its calls.
+            path = os.fsdecode(name)
+            path = _NEEDLESS.sub("/", path if path.startswith("/") else f"{real.getcwd()}/{path}")
+            if path.startswith(self._ours) or "/__pycache__/" in path or not _is_the_suites(sys._getframe()):  # noqa: SLF001
+                return
+            self.has_written = True
+            if self._spec.role is Role.EXPERIMENT:
+                self._claims.back_up(path)
+            elif empties:
+                self._claim(path)
+
+    def _claim(self, path: str) -> None:
+        mine = Claim(path, self._spec.label, self._pid, self._opener, self._saves)
+        with self._claims.locked(path) as held:
+            earlier = held.claim
+            if earlier and earlier.worker == mine.worker:
+                mine = mine._replace(kept=earlier.kept, is_shared=earlier.is_shared)
+            elif earlier:
+                mine = mine._replace(kept=earlier.kept)
+                name = self._spec.name
+                if earlier.worker.startswith(f"{name}-") and self._aliases.has_name(path, name):
+                    _move(path, self._aliases.free_one(path, name))
+                else:
+                    mine = self._keep_share(earlier, mine)
+            held.claim = mine
+        self._opened.add(path)
+
+    def _keep_share(self, earlier: Claim, mine: Claim) -> Claim:
+        """It is copied and not moved, since the name may be that of a lock, or of data that other tests read."""
+        path = mine.path
+        is_open = earlier.is_open or _has_open(earlier.pid, path)
+        has_grown = earlier.saves or earlier.stamp != _stamp(path)
+        if _stamp(path)[0] and (is_open or (earlier.opener == mine.opener != TEST and has_grown)):
+            share = share_of(path, earlier.worker)
+            shutil.copyfile(path, share)
+            mine = mine._replace(kept=(*mine.kept, share))
+            if earlier.stamp and not (
+                is_open or earlier.saves
+            ):  # it was set up and closed, and then added to
+                self._to_put_back[path] = share, earlier.stamp[0]
+        return mine._replace(is_shared=is_open or earlier.opener == mine.opener != TEST)
+
+    def _note_what_is_still_open(self) -> None:
+        writing = {each.identity: each for each in open_descriptors() if each.writes_a_named_file}
+        for path in list(self._opened):
+            descriptor = None
+            with contextlib.suppress(OSError):
+                descriptor = writing.get(((status := real.stat(path)).st_dev, status.st_ino))
+            with self._claims.locked(path) as held:
+                if held.claim and held.claim.worker == self._spec.label:
+                    stamp = held.claim.stamp or _stamp(path)
+                    held.claim = held.claim._replace(is_open=descriptor is not None, stamp=stamp)
+                if path in self._to_put_back:
+                    _put_back(path, *self._to_put_back.pop(path))
+                if descriptor and held.claim and held.claim.is_shared:
+                    append_from_now_on(descriptor)  # or each worker would write over the other's
+                    descriptor = None
+            if descriptor is None:
+                self._opened.discard(path)
+
+    @contextlib.contextmanager
+    def _unheard(self) -> Iterator[None]:
+        """Our own files are no news, and no trouble with them may fail a test."""
+        self._busy = True
+        try:
+            with contextlib.suppress(Exception):
+                yield
+        finally:
+            self._busy = False
+
+
+def _is_the_suites(frame: FrameType | None) -> bool:
+    """Whether the file is opened for the suite, and neither by pytest and its known plugins nor by `tempfile`."""
+    while frame and module_at(frame) in (__name__, audit.__name__, *_STAND_INS):
+        frame = frame.f_back
+    while frame and (package := module_at(frame).partition(".")[0]):
+        if package in KNOWN or package == tempfile.__name__:
+            return False
+        if package not in sys.stdlib_module_names:
+            break
+        frame = frame.f_back
+    return True
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    try:
+        status = real.stat(path)
+    except OSError:
+        return 0, 0
+    if not stat.S_ISREG(status.st_mode):
+        return 0, 0
+    return status.st_size, status.st_mtime_ns
+
+
+def _has_open(pid: int, path: str) -> bool:
+    with contextlib.suppress(OSError):
+        status = real.stat(path)
+        for number in real.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                if os.path.samestat(real.stat(f"/proc/{pid}/fd/{number}"), status):
+                    return True
+    return False
+
+
+def _move(path: str, alias: Path) -> None:
+    if Path(path).is_file():
+        alias.parent.mkdir(parents=True, exist_ok=True)
+        Path(path).rename(alias)
+
+
+def _put_back(path: str, share: str, start: int) -> None:
+    with Path(share).open("rb") as earlier, Path(path).open("ab") as file:
+        earlier.seek(start)
+        shutil.copyfileobj(earlier, file)
+    Path(share).unlink()

@@ -1,0 +1,214 @@
+"""Nothing is lost that plain pytest saves: it is in the file, or in a share beside it that the output names."""
+
+import json
+import os
+import shelve
+import sqlite3
+
+import pytest
+
+from pytest_plugin.support import ONE, STARTS, TWO
+
+HEAD = "import atexit, gzip, json, logging.handlers, os, pathlib, pytest, shelve, sqlite3, time\nrows = []\n"
+ROWS = [f"row{i}" for i in range(4)]
+FAILING = "import conftest as c\n@pytest.mark.parametrize('i', range(4))\ndef test_it(i, request): {}; assert i != 1"
+GATHER = "c.rows.append(f'row{i}')"
+DUMP = "def pytest_sessionfinish(): pathlib.Path('out').write_text(' '.join(rows))"
+PRINT = "print(f'row{i}', file=c.file)"
+WAYS = {
+    "dumped": (DUMP, GATHER),
+    "dumped at exit": ("atexit.register(lambda: pathlib.Path('out').write_text(' '.join(rows)))", GATHER),
+    "replaced atomically": (
+        "def pytest_unconfigure():\n    pathlib.Path('new').write_text(' '.join(rows)); os.replace('new', 'out')",
+        GATHER,
+    ),
+    "only if there are any": (
+        "def pytest_sessionfinish(): rows and print(*rows, file=open('out', 'x'))",
+        GATHER,
+    ),
+    "appended": ("def pytest_sessionfinish(): print(*rows, file=open('out', 'a'))", GATHER),
+    "named by the time": (
+        "def pytest_sessionfinish(): print(*rows, file=open(f'out{time.time_ns()}', 'w'))",
+        GATHER,
+    ),
+    "never closed": ("file = open('out', 'w')", PRINT),
+    "read and written": ("file = open('out', 'w+')", "c.file.seek(0, 2); " + PRINT),
+    "written at the end to a file from the start": (
+        "file = open('out', 'w')\ndef pytest_unconfigure(): print(*rows, file=file); file.close()",
+        GATHER,
+    ),
+    "appended to a file that start-up empties": (
+        "open('out', 'w').close()",
+        "print(f'row{i}', file=open('out', 'a'))",
+    ),
+    "opened by the first test": (
+        "import functools\nfile = functools.cache(lambda: open('out', 'w'))",
+        "print(f'row{i}', file=c.file())",
+    ),
+    "a session fixture's file": (
+        "@pytest.fixture(scope='session')\ndef file():\n    with open('out', 'w') as file: yield file",
+        "print(f'row{i}', file=request.getfixturevalue('file'))",
+    ),
+    "a session fixture's teardown": (
+        "@pytest.fixture(scope='session', autouse=True)\ndef saving():\n"
+        "    yield\n    pathlib.Path('out').write_text(' '.join(rows))",
+        GATHER,
+    ),
+    "a log in memory": (
+        "log = logging.getLogger('rows')\n"
+        "log.addHandler(logging.handlers.MemoryHandler(99, target=logging.FileHandler('out')))",
+        "c.log.warning(f'row{i}')",
+    ),
+}
+
+
+def saved(suite):
+    files = (path for path in suite.root.glob("out*") if path.name != "out.xml")
+    return sorted(word for path in files for word in path.read_text().split())
+
+
+@pytest.mark.parametrize("start", ["auto", "preload"])
+@pytest.mark.parametrize("way", WAYS)
+def test_every_row_is_kept_once_and_named(suite, way, start):
+    conftest, body = WAYS[way]
+    suite.write("conftest.py", HEAD + conftest)
+    suite.tests(FAILING.format(body))
+    ran = suite.pytest(ONE, "--outlast-recycle=failure", f"--outlast-start={start}")
+    assert suite.unusual() == {"test_it[1]": "failure"} and saved(suite) == ROWS
+    assert all(path.name in ran.out for path in suite.root.glob("out.outlast-*"))
+
+
+@pytest.mark.parametrize("way", ["never closed", "a session fixture's file", "opened by the first test"])
+def test_workers_side_by_side_do_not_write_over_each_other(suite, way):
+    conftest, body = WAYS[way]
+    suite.write("conftest.py", HEAD + conftest)
+    suite.tests(FAILING.format(f"i and spy.until(lambda: spy.logged('both')); {body}; spy.meet('both', 2)"))
+    suite.pytest(TWO, "--outlast-start=preload", "--outlast-recycle=never")
+    assert saved(suite) == ROWS
+
+
+@STARTS
+@pytest.mark.parametrize("way", ["dumped", "dumped at exit", "only if there are any"])
+def test_what_one_worker_has_gathered_is_the_file_itself(suite, way, start):
+    suite.write("conftest.py", HEAD + WAYS[way][0])
+    suite.tests("import conftest\ndef test_a(): conftest.rows.append('row')\ndef test_b(): pass")
+    ran = suite.pytest(TWO, start)
+    assert suite.read("out").split() == ["row"] and not list(suite.root.glob("out.outlast*"))
+    assert "kept beside" not in ran.out
+
+
+def test_what_is_appended_is_one_file_with_one_header_and_one_footer(suite):
+    suite.write("out", "old\n")
+    hook = "def pytest_sessionfinish(): print('head', *rows, 'foot', sep='\\n', file=open('out', 'a'))"
+    suite.write("conftest.py", HEAD + hook)
+    suite.tests(FAILING.format(GATHER))
+    suite.pytest(ONE)
+    assert suite.lines("out") == ["old", "head", *ROWS, "foot"] and not list(suite.root.glob("out.outlast*"))
+
+
+def test_text_that_is_buffered_at_the_fork_is_written_once(suite):
+    suite.write("conftest.py", HEAD + "file = open('out', 'w'); print('head', file=file)")
+    suite.tests(FAILING.format(PRINT + "; c.file.flush()"))
+    suite.pytest(ONE)
+    assert suite.lines("out") == ["head", *ROWS]
+
+
+def test_a_file_that_the_main_process_can_write_whole_has_no_shares(suite):
+    suite.write(
+        "conftest.py",
+        HEAD + "def pytest_runtest_logfinish(nodeid): rows.append(nodeid)\n"
+        "def pytest_sessionfinish(exitstatus):\n"
+        "    pathlib.Path('out').write_text(json.dumps({'at': time.time(), 'code': exitstatus, 'tests': rows}))",
+    )
+    suite.tests(FAILING.format("pass"))
+    suite.pytest(TWO)
+    assert len(json.loads(suite.read("out"))["tests"]) == 4 and not list(suite.root.glob("out.outlast*"))
+
+
+def test_an_earlier_runs_shares_go_when_the_file_is_saved_again(suite):
+    suite.write("conftest.py", HEAD + DUMP)
+    suite.tests(FAILING.format(GATHER))
+    suite.pytest(ONE)
+    for share in suite.root.glob("out.outlast*"):
+        os.utime(share, (1, 1))
+    suite.pytest(ONE, "-k", "3")
+    assert suite.read("out") == "row3" and not list(suite.root.glob("out.outlast*"))
+
+
+@pytest.mark.parametrize("opened", ["at import", "by a test"])
+@pytest.mark.parametrize("passes", [True, False])
+def test_a_shelf_that_nobody_closes(suite, opened, passes):
+    opening = "shelf = shelve.open('shelf')" if opened == "at import" else ""
+    suite.tests(f"""
+        import shelve; {opening}
+        def test_it():
+            global shelf
+            if {not opening}: shelf = shelve.open("shelf")
+            shelf["row"] = 1
+            assert {passes}
+    """)
+    assert suite.pytest(ONE).code == (not passes)
+    with shelve.open(str(suite.root / "shelf")) as shelf:
+        assert dict(shelf) == {"row": 1}
+
+
+def test_a_database_that_is_filled_at_the_end(suite):
+    suite.write(
+        "conftest.py",
+        HEAD + "def pytest_sessionfinish():\n    with sqlite3.connect('db') as db:\n"
+        "        db.execute('create table t(x)'); db.executemany('insert into t values (?)', zip(rows))",
+    )
+    suite.tests(FAILING.format(GATHER))
+    assert suite.pytest(ONE).code == 1 and suite.unusual() == {"test_it[1]": "failure"}
+    found = [sqlite3.connect(path).execute("select x from t").fetchall() for path in suite.root.glob("db*")]
+    assert sorted(row for rows in found for (row,) in rows) == ROWS
+
+
+@STARTS
+def test_a_process_that_python_would_have_joined_does_its_work(suite, start):
+    suite.tests("""
+        import multiprocessing.util
+        def work(): time.sleep(0.3); open("done", "w").close()
+        def test_it(): multiprocessing.get_context("fork").Process(target=work).start()
+    """)
+    assert suite.pytest(ONE, start).code == 0 and (suite.root / "done").exists()
+
+
+@pytest.mark.parametrize("when", ["True", "rows"])
+def test_a_plugin_finds_every_workers_file_under_a_workers_name(suite, when):
+    suite.write(
+        "conftest.py",
+        HEAD + "def pytest_sessionfinish(session):\n"
+        f"    if {when} and hasattr(session.config, 'workerinput'):\n"
+        "        pathlib.Path(f\"part-{session.config.workerinput['workerid']}.txt\").write_text(' '.join(rows))\n"
+        "    elif parts := sorted(pathlib.Path().glob('part-gw*.txt')):\n"
+        "        pathlib.Path('out').write_text(' '.join(part.read_text() for part in parts))",
+    )
+    suite.tests(FAILING.format(GATHER))
+    for _ in range(2):  # the second time, beside the files of the first
+        suite.pytest(ONE)
+        assert sorted(suite.read("out").split()) == ROWS
+
+
+def test_a_lock_file_stays_one_file(suite):
+    suite.write("gw0/keep")  # a path with a worker's name in it, which is not that worker's
+    suite.tests("""
+        import fcntl
+        @pytest.mark.parametrize("i", range(6))
+        def test_it(i):
+            spy.meet("both", 2)
+            with open("gw0/lock", "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                with spy.busy(i): time.sleep(0.02)
+    """)
+    assert suite.pytest(TWO).code == 0 and not suite.together() and not list(suite.root.glob("gw*/lock.*"))
+
+
+@pytest.mark.parametrize(
+    "flags", [[], ["--outlast-recycle=failure"]], ids=["second opinions", "replacements"]
+)
+def test_a_file_that_start_up_empties_and_tests_add_to_stays_whole(suite, flags):
+    suite.write("conftest.py", HEAD + "pathlib.Path('out').write_text('head\\n')")
+    suite.tests(FAILING.format("print(f'row{i}', file=open('out', 'a')); assert i != 2"))
+    suite.pytest(ONE, "--outlast-start=preload", *flags)
+    assert suite.lines("out") == ["head", *ROWS] and not list(suite.root.glob("out.outlast*"))
