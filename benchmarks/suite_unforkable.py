@@ -8,9 +8,8 @@ from benchmarks import suites
 from benchmarks.measure import Row
 from benchmarks.suite_costs import memory
 from benchmarks.suite_speed import CRASHES, CRASHING, warm_race
-from benchmarks.suites import HEAVY_IMPORTS, make_suite, run_pytest
+from benchmarks.suites import HEAVY_IMPORTS, THREAD, make_suite, run_pytest
 
-_THREAD = "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()\n"
 # Each defines `work`, which returns 4 and needs the library's threads, and calls it at import.
 _LIBRARIES = {
     "torch": "import torch\ndef work(): return int(torch.ones(999, 999).matrix_power(2).clamp(0, 4).max())",
@@ -32,9 +31,9 @@ def run(folder: Path) -> Iterator[Row]:
     installed = {name: f"{code}\nwork()\n" for name, code in _LIBRARIES.items() if find_spec(name)}
     for name, conftest in installed.items():
         yield _outcomes(name, folder / f"outcomes-{name}", conftest)
-    place = make_suite(folder / "thread", CRASHING, 20, HEAVY_IMPORTS + _THREAD)
+    place = make_suite(folder / "thread", CRASHING, 20, HEAVY_IMPORTS + THREAD)
     yield warm_race("200 tests with 20 crashes, heavy imports and a thread", 0.2, place, totals=CRASHES)
-    yield memory("PSS of 8 such workers", 0.4, folder / "thread-memory", HEAVY_IMPORTS + _THREAD)
+    yield memory("PSS of 8 such workers", 0.4, folder / "thread-memory", HEAVY_IMPORTS + THREAD)
     if "torch" in installed:
         place = make_suite(folder / "torch", CRASHING, 20, installed["torch"])
         yield warm_race("200 tests with 20 crashes, and PyTorch used at import", 0.25, place, totals=CRASHES)

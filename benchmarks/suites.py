@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 from benchmarks.measure import seconds
 
 HEAVY_IMPORTS = "import networkx, numpy, scipy.stats, sympy\n"
+THREAD = "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()\n"
 # Each contender loads its own plugin and no other.
 ONLY_NAMED_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 PYTEST = [sys.executable, "-m", "pytest", "-q"]

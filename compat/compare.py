@@ -26,7 +26,9 @@ def fault(run: Run) -> str | None:
     # JUnit gives no class to a module that could not be collected.
     if any(test.startswith("::") and "error" in cases for test, cases in run.outcomes.items()):
         return "collection error"
-    return None if count(run, "passed") else "no test passed"
+    if not count(run, "passed"):
+        return "no test passed"
+    return None if count(run, "failure") else "no test failed"
 
 
 def differences(plain: Run, other: Run) -> list[str]:

@@ -34,6 +34,7 @@ class Project(msgspec.Struct, forbid_unknown_fields=True):
     environment: dict[str, str] = {}
     unsteady: str = ""
     part: str = ""
+    fail_one_in: int = 100
     limit: Limit | None = None
 
     def command_line(self, side: Side) -> list[str]:

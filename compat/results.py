@@ -50,7 +50,13 @@ def outlast_digest(project: Project) -> str:
 
 def _suite_digest(project: Project) -> str:
     """Leaves out outlast's own flags, so that a new cure can be tried against the kept references."""
-    return _digest(project.command_line("xdist"), project.requirements, project.environment, project.unsteady)
+    return _digest(
+        project.command_line("xdist"),
+        project.requirements,
+        project.environment,
+        project.unsteady,
+        project.fail_one_in,
+    )
 
 
 def _digest(*parts: object) -> str:

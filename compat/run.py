@@ -54,7 +54,10 @@ def _pytest(project: Project, arguments: list[str], cwd: Path, log: Path) -> Run
         junit = Path(scratch, "junit.xml")
         # outlast keeps its ledger in pytest's cache.
         fresh = [f"--junitxml={junit}", f"--override-ini=cache_dir={scratch}/cache"]
+        fresh += ["-p", "compat_planted"]
         env = environment(
+            PYTHONPATH=str(Path(__file__).with_name("planting")),
+            COMPAT_FAIL_ONE_IN=str(project.fail_one_in),
             PATH=f"{python.parent}{os.pathsep}{os.environ['PATH']}",
             PYTHONHASHSEED="0",  # ids and orders that come from sets are then the same in each run
             TMPDIR=scratch,
