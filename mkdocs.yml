@@ -20,6 +20,7 @@ nav:
   - Reference:
       - pytest.md
       - workers.md
+      - sessions.md
       - history.md
       - limits.md
       - compatibility.md
