@@ -10,6 +10,7 @@ from benchmarks.ledgers import fill
 from benchmarks.measure import SCRIPTS, Row, environment, medians, seconds
 
 TURNS = 10_000
+FILES = 20_000
 CAMPAIGN = f"""
 source.repo = "upstream"
 partitions.local.max_jobs = 2
@@ -24,6 +25,34 @@ run = "true"
 def run(folder: Path) -> Iterator[Row]:
     yield _one_cell(_campaign(folder / "cron"))
     yield _daemon(_campaign(folder / "daemon"))
+    yield _large_repository(_campaign(folder / "large"))
+
+
+def _large_repository(home: Path) -> Row:
+    """What each cell's own copy of the checkout costs, once the first cell's has been made."""
+    for number in range(FILES):
+        (path := home / f"upstream/{number // 50}/{number}.c").parent.mkdir(exist_ok=True)
+        path.write_text(f"// {number}\n" * 1000)
+    subprocess.run(["git", "add", "."], cwd=home / "upstream", check=True)
+    _commit(home)
+    run = f"matrix.n = {list(range(21))}\nrun = 'touch \"$OUTLAST_CHECKOUT/built\"'"
+    (home / "outlast.toml").write_text(
+        f"source.repo = 'upstream'\npartitions.local.max_jobs = 1\n[jobs.a]\n{run}"
+    )
+    command = [SCRIPTS / "outlast", "run", "--fresh"]
+    seconds([*command, "--select=a[n=0]"], home)  # clones, and checks out
+    taken = medians(
+        {
+            "one": lambda: seconds([*command, "--select=a[n=0]"], home),
+            "all": lambda: seconds(command, home),
+            "copy": lambda: seconds(["sh", "-c", "cp -a .outlast/checkouts copy; rm -rf copy"], home),
+        }
+    )
+    each = (taken["all"] - taken["one"]) / 20
+    detail = f"{each:.2f} s; a sweep of one cell {taken['one']:.1f} s; cp -a and rm {taken['copy']:.1f} s"
+    return Row(
+        f"A further cell's checkout of {FILES:,} files", each / taken["copy"], "of a copy", None, detail
+    )
 
 
 def _campaign(home: Path) -> Path:

@@ -10,13 +10,14 @@ import asyncio
 import math
 import random
 import statistics
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from benchmarks.measure import Row
 from outlast._analysis import changes
 from outlast._analysis.bisection import Inconclusive, bisect
-from outlast._analysis.commit_tests import MetricTest, PassTest
+from outlast._analysis.commit_tests import BoundsTest, MetricTest, RunFailed
+from outlast._analysis.failure_search import FailureSearch
 from outlast._analysis.intervals import RISK, Verdict, estimate
 from outlast._campaign.config.spec import THRESHOLD
 
@@ -57,6 +58,9 @@ class Line:
         ordered = sorted(range(good + 1, int(bad) + 1), key=lambda each: abs(2 * each - good - int(bad)))
         return list(map(str, ordered))
 
+    async def history(self, bad: str, goods: Collection[str]) -> dict[str, list[str]]:
+        return {str(each): [str(each - 1)] for each in range(max(map(int, goods)) + 1, int(bad) + 1)}
+
     async def parent(self, commit: str) -> str:
         return str(int(commit) - 1)
 
@@ -73,7 +77,7 @@ async def bisection(seed: int, shift: float, bound: float | None = None) -> tupl
         pass
 
     if bound:
-        test = PassTest(measure, tell, 3, lambda values: {"time": "slow"} if values["time"] > bound else {})
+        test = BoundsTest(measure, tell, 3, lambda values: {"time": "slow"} if values["time"] > bound else {})
     else:
         test = MetricTest(measure, tell, "time", THRESHOLD, str)
     try:
@@ -83,6 +87,38 @@ async def bisection(seed: int, shift: float, bound: float | None = None) -> tupl
     if len(answer.candidates) > 1:
         return "none", machine.runs
     return "right" if answer.candidates == [str(culprit)] and shift else "wrong", machine.runs
+
+
+async def failure_search(
+    seed: int, rate: Callable[[int], float], goods: tuple[int, ...] = (0,)
+) -> tuple[str, int]:
+    """The same for a failure. `rate` is given how many commits the one that runs comes after the first bad one."""
+    dice, runs = random.Random(f"failure {seed}"), 0
+    culprit = dice.randint(1, COMMITS)
+
+    async def run(commit: str) -> dict[str, float]:
+        nonlocal runs
+        runs += 1
+        if dice.random() < rate(int(commit) - culprit):
+            raise RunFailed(commit, "it failed", conclusive=True)
+        return {}
+
+    async def tell(*_: object) -> None:
+        pass
+
+    try:
+        answer = await FailureSearch(Line(), run, tell, 1).bisect(
+            list(map(str, goods)), str(COMMITS), is_doubtful=len(goods) > 1
+        )
+    except Inconclusive:
+        return "none", runs
+    if answer.limit:
+        return "none", runs
+    return "right" if answer.candidates == [str(culprit)] else "wrong", runs
+
+
+def steady(rate: float, before: float = 0) -> Callable[[int], float]:
+    return lambda distance: rate if distance >= 0 else before
 
 
 def soak(seed: int, turns: int, shift: float = 0, at: int = 20) -> tuple[int, int] | None:
@@ -162,6 +198,26 @@ def _bisections() -> Iterator[Row]:
     yield Row("`bisect` --metric, no step: any commit", ends.count("wrong") / 10, "%", 1)
 
 
+def _failure_searches() -> Iterator[Row]:
+    async def tally(rate: Callable[[int], float], goods: tuple[int, ...]) -> list[tuple[str, int]]:
+        return [await failure_search(seed, rate, goods) for seed in range(1000)]
+
+    for work, rate, goods, target in (
+        ("100%", steady(1), (0,), 5),
+        ("90%", steady(0.9), (0,), 5),
+        ("50%", steady(0.5), (0,), 5),
+        ("20%", steady(0.2), (0,), 5),
+        ("5%", steady(0.05), (0,), None),
+        ("50%, from a remembered pass that may be luck", steady(0.5), (63, 62, 60, 56, 48, 32, 0), 5),
+        ("100%, and 1% before the commit", steady(1, before=0.01), (0,), None),
+    ):
+        ends, runs = zip(*asyncio.run(tally(rate, goods)), strict=True)
+        detail = f"1,000 bisections of {COMMITS} commits; median {statistics.median(runs):g} runs, most {max(runs)}"
+        work = f"`bisect`, failing at {work}"
+        yield Row(f"{work}: not the right commit", 100 - ends.count("right") / 10, "%", target, detail)
+        yield Row(f"{work}: a wrong commit", ends.count("wrong") / 10, "%", 1)
+
+
 def _soaks() -> Iterator[Row]:
     alarms = sum(soak(seed, 100) is not None for seed in range(200))
     yield Row("`soak`: a false change in 100 turns", alarms / 2, "% of histories", None, "200 histories")
@@ -178,4 +234,5 @@ def _soaks() -> Iterator[Row]:
 def run(folder: Path) -> Iterator[Row]:
     yield from _comparisons()
     yield from _bisections()
+    yield from _failure_searches()
     yield from _soaks()

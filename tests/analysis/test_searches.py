@@ -5,10 +5,12 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.verdicts import Line, Machine, bisection, soak
+from benchmarks.verdicts import Line, Machine, bisection, failure_search, soak, steady
 from outlast._analysis.bisection import Inconclusive, bisect
 from outlast._analysis.changes import first_step
-from outlast._analysis.commit_tests import MetricTest, PassTest, RunFailed
+from outlast._analysis.commit_tests import BoundsTest, MetricTest, RunFailed
+from outlast._analysis.failure_search import FailureSearch
+from seeds import seeded
 
 
 @pytest.mark.parametrize(
@@ -20,6 +22,44 @@ def test_noise_convicts_no_commit(shift, bound, ending):
 
     endings = asyncio.run(many())
     assert endings[ending] >= 58 and not endings["wrong"]
+
+
+@pytest.mark.parametrize(("rate", "most_runs"), [(1, 16), (0.5, 300), (0.2, 700)])
+def test_a_failure_is_traced_however_often_it_comes(rate, most_runs):
+    async def many():
+        return [await failure_search(seed, steady(rate)) for seed in range(40)]
+
+    endings, runs = zip(*asyncio.run(many()), strict=True)
+    assert endings.count("right") >= (40 if rate == 1 else 39) and max(runs) <= most_runs
+
+
+def test_in_any_graph_the_answer_holds_the_first_bad_commit():
+    class Graph(Line):
+        async def history(self, bad, goods):
+            return parents
+
+    async def run(commit):
+        if commit in untestable:
+            raise RunFailed(commit, "no build", conclusive=False)
+        if commit in bad:
+            raise RunFailed(commit, "it failed", conclusive=True)
+
+    async def tell(*_):
+        pass
+
+    for random in seeded(150):
+        parents = {
+            str(n): [str(random.randrange(n)) for _ in range(random.randint(1, 2))] for n in range(1, 20)
+        }
+        parents["20"] = sorted(set(parents) - {each for own in parents.values() for each in own})
+        culprit = random.choice(list(parents))
+        bad, untestable = {culprit}, set(random.sample(list(parents)[:-1], random.choice([0, 3, 12])))
+        for commit, own in parents.items():
+            if bad.intersection(own):
+                bad.add(commit)
+        answer = asyncio.run(FailureSearch(Graph(), run, tell, 1).bisect(["0"], "20", is_doubtful=False))
+        assert culprit in answer.candidates and not answer.limit
+        assert len(answer.candidates) == 1 or untestable.intersection(answer.candidates)
 
 
 def search(value, bound=None):
@@ -35,7 +75,7 @@ def search(value, bound=None):
     def breaches(values):
         return {"t": "slow"} if values["t"] > bound else {}
 
-    test = PassTest(run, tell, 1, breaches) if bound else MetricTest(run, tell, "t", 0.05, str)
+    test = BoundsTest(run, tell, 1, breaches) if bound else MetricTest(run, tell, "t", 0.05, str)
     return asyncio.run(bisect(Line(), test, "0", "16"))
 
 

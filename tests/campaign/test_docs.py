@@ -47,6 +47,8 @@ def test_the_comparing_pages_example(project):
     assert "2 comparisons" in shell(project, blocks("comparing", "sh")[0])
     shown = json.loads(*blocks("comparing", "json"))
     table = json.loads(project.expect(0, "compare", "--axis=level", "--base=1", "--json").out)
+    for row in table["comparisons"]:
+        row["undecided"] = None  # three noisy repeats may leave it open
     assert shape(table) == shape(shown)
 
 

@@ -13,22 +13,22 @@ from seeds import seeded
 
 def test_cutting_never_changes_the_verdict(tmp_path):
     log = tmp_path / "log"
-    words = [b"ok", b"panic", b"ops=", b"1", b"7", b" ", b"\xff", "é".encode(), b"x" * 90]
+    words = [b"ok", b"panic", b"ops=", b"1", b"7", b" ", b"\xff", "é".encode(), b"x" * 90, b"\x1b[1m"]
     for random in seeded(400):
         ends = random.choice([[b"\n"], [b"\r\n"], [b"\r", b"\n", b"\r\n"]])
         expect, reject = (
             [each for each in kind if random.random() < 0.5] for kind in (["^ok$", "7$"], ["^panic1"])
         )
-        search = expect, reject, {"ops": r"ops=(\d+)"}, {}
+        search = output.Search(expect, reject, {"ops": r"ops=(\d+)"})
         log.write_bytes(whole := b"")
         for _ in range(random.randint(1, 3)):
             more = b"".join(random.choices(words + ends * 3, k=random.randint(0, 400)))
             log.write_bytes(log.read_bytes() + more)
             whole += more
             logs.cut(str(log), 1000, expect + reject, [r"ops=(\d+)"])
-        found, short = output.read(str(log), "", *search), log.read_bytes()
+        found, short = output.read(str(log), "", search), log.read_bytes()
         log.write_bytes(whole)
-        assert found == output.read(str(log), "", *search)
+        assert found == output.read(str(log), "", search)
         assert short.endswith(whole[-500:]) and len(short) < 4000
 
 
@@ -82,3 +82,45 @@ def test_a_new_pattern_runs_a_cell_again_if_its_log_was_cut(project, lines, atte
     project.sweep(75)
     assert outcomes(project.cells()["a"])[-1] == "failed"
     assert len(outcomes(project.cells()["a"])) == attempts
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "\x1b[1;31mERROR\x1b[0m: bad",
+        "\x1b[2K\x1b[01m\x1b[KERROR\x1b[m\x1b[K: bad",
+        "\x1b[38:5:9mERROR\x1b(B\x1b[m\x0f: bad",
+        "\x1b]8;;http://example.invalid\x1b\\ERROR\x1b]8;;\a: bad",
+        "/\bERROR: bad",
+    ],
+)
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_patterns_see_what_a_terminal_shows(tmp_path, line, end):
+    (log := tmp_path / "log").write_text(f"first\n{line}{end}")
+    assert output.read(str(log), "", output.Search(expect=["^ERROR: bad$"])) == (None, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "mark", "meaning"),
+    [
+        *((text, None, 1412.25) for text in ("1412.25", "1,412.25", "1 412.25", "1'412.25", "+.141225E4")),
+        ("1,234,567", None, 1234567),
+        ("1.412", None, 1.412),
+        ("0.1250D-07", None, 1.25e-8),
+        ("0.1250-107", None, 1.25e-108),
+        ("\N{MINUS SIGN}5.", None, -5),
+        ("1,412", ".", 1412),
+        ("1,412", ",", 1.412),
+        ("1.412,25", ",", 1412.25),
+        ("1,412", None, "may be 1412 or 1.412"),
+        *((text, None, "decimal comma") for text in ("0,125", "1,5", "1.412,25")),
+        *((text, None, "not a finite") for text in ("", ".", "1e999", "nan", "1,2,3", "10-200", "1.2.3")),
+        ("1,5", ".", "not a finite"),
+    ],
+)
+def test_numbers_as_programs_print_them(text, mark, meaning):
+    if isinstance(meaning, str):
+        with pytest.raises(ValueError, match=meaning):
+            output.parse_number(text, mark)
+    else:
+        assert output.parse_number(text, mark) == meaning

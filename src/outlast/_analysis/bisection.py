@@ -1,11 +1,11 @@
-"""The search for a first bad commit.
+"""The search for a first bad commit by halving, where each commit can be judged: by a metric, or by its bounds.
 
 It asks a `Test` of each commit and a `Graph` for the rest. Given the same answers it asks the same questions, so one
 that was interrupted can start again and be answered from the ledger.
 """
 
 import random
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
@@ -22,6 +22,10 @@ class Inconclusive(Exception):
     """The search cannot give an answer."""
 
 
+class LimitReached(Exception):
+    """The search may make no further run. The message says why."""
+
+
 class Confirmation(NamedTuple):
     holds: bool
     words: str = ""  # what was seen
@@ -32,6 +36,9 @@ class Graph(Protocol):
 
     async def candidates(self, bad: str, goods: Collection[str]) -> list[str]:
         """The commits that may be the first bad one, those that would halve the rest best coming first."""
+
+    async def history(self, bad: str, goods: Collection[str]) -> dict[str, list[str]]:
+        """The same commits, each after its parents, and with those."""
 
     async def parent(self, commit: str) -> str | None: ...
 
@@ -47,11 +54,13 @@ class Test(Protocol):
 
 
 class Answer(NamedTuple):
-    candidates: list[str]  # several if untestable commits leave a range
+    candidates: list[str]  # several if untestable commits or a limit leave a range
     words: str = ""
+    limit: str = ""  # what ended the search early, in which case the candidates are only the likeliest
 
 
-async def bisect(graph: Graph, test: Test, good: str, bad: str) -> Answer:
+async def merge_bases(graph: Graph, good: str, bad: str) -> list[str]:
+    """Where the search starts. After a force-push or from another branch, that is where the two histories part."""
     if good == bad:
         raise Inconclusive("both ends are one commit: the cell fails only sometimes, or a companion broke it")
     bases = await graph.merge_bases(good, bad)
@@ -59,31 +68,44 @@ async def bisect(graph: Graph, test: Test, good: str, bad: str) -> Answer:
         raise Inconclusive("the ends share no history")
     if bases == [bad]:
         raise Inconclusive("the bad end is an ancestor of the good one")
-    await test.check_ends(good, bad)
-    # After a force-push or from another branch, the search starts where the two histories part.
-    for base in bases:
-        if base != good and (quality := await test.judge(base)) is not Quality.GOOD:
-            raise Inconclusive(f"the ends do not check out: their merge base is {quality}")
-    # One wrong step leads to an innocent commit. The confirmation shows that, and the next search takes more care.
-    for _ in range(_SEARCHES):
-        candidates = await _search(graph, test, list(dict.fromkeys([good, *bases])), bad)
-        if len(candidates) > 1:
-            return Answer(candidates)
-        # The first commit of a history that was merged in has no parent, so it is held against the good end.
-        confirmation = await test.confirm(candidates[0], await graph.parent(candidates[0]) or good)
-        if confirmation.holds:
-            return Answer(candidates, confirmation.words)
-    likeliest = candidates[0][:10]
-    raise Inconclusive(f"cannot confirm the likeliest commit, {likeliest}: {confirmation.words}")
+    return bases
 
 
-async def _search(graph: Graph, test: Test, goods: list[str], bad: str) -> list[str]:
+async def bisect(graph: Graph, test: Test, good: str, bad: str) -> Answer:
+    bases = await merge_bases(graph, good, bad)
+    goods = list(dict.fromkeys([good, *bases]))
+    candidates = await graph.candidates(bad, goods)
+    try:
+        await test.check_ends(good, bad)
+        for base in bases:
+            if base != good and (quality := await test.judge(base)) is not Quality.GOOD:
+                raise Inconclusive(f"the ends do not check out: their merge base is {quality}")
+        # One wrong step leads to an innocent commit. The confirmation shows that, and the next search takes more care.
+        for _ in range(_SEARCHES):
+            async for candidates in _narrow(graph, test, goods.copy(), bad):  # noqa: B007 (a limit reports it)
+                pass
+            if len(candidates) > 1:
+                return Answer(candidates)
+            # The first commit of a history that was merged in has no parent, so it is held against the good end.
+            confirmation = await test.confirm(candidates[0], await graph.parent(candidates[0]) or good)
+            if confirmation.holds:
+                return Answer(candidates, confirmation.words)
+    except LimitReached as limit:
+        left = set(candidates)
+        return Answer(
+            [each for each in await graph.history(bad, goods) if each in left], "unconfirmed", str(limit)
+        )
+    raise Inconclusive(f"cannot confirm the likeliest commit, {candidates[0][:10]}: {confirmation.words}")
+
+
+async def _narrow(graph: Graph, test: Test, goods: list[str], bad: str) -> AsyncIterator[list[str]]:
+    """Yields the candidates that are left, before each commit is judged and at the end."""
     untestable: set[str] = set()
     while True:
-        candidates = await graph.candidates(bad, goods)
+        yield (candidates := await graph.candidates(bad, goods))
         testable = [commit for commit in candidates if commit != bad and commit not in untestable]
         if not testable:
-            return candidates
+            return
         commit = testable[0]
         if candidates[0] in untestable:
             # Its neighbours are likely to be broken too. The seed makes a restart take the same path.

@@ -1,4 +1,4 @@
-"""How a bisection tells a good commit from a bad one: by whether its runs pass, or by where a metric lies."""
+"""How a bisection tells a good commit from a bad one: by a metric's bounds, or by where its value lies."""
 
 import contextlib
 import random
@@ -28,28 +28,35 @@ class RunFailed(Exception):
         self.conclusive = conclusive
 
 
+class NotOfBounds(Exception):
+    """The bad end's values are within their bounds, or its run fails outright. That takes another search."""
+
+
 def _undecided(bad: int, total: int, lead: int) -> bool:
     return abs(2 * bad - total) < lead and total < _VOTES_PER_LEAD * lead
 
 
 @dataclass
-class PassTest:
-    """One failed run makes a commit bad. One value out of bounds does not: most of a metric's values must be."""
+class BoundsTest:
+    """A commit is bad if most of a metric's values are out of bounds, and untestable if a run fails outright."""
 
     _run: Run
     _tell: Tell
     _repeats: int
-    _breaches: Callable[[Values], Mapping[str, str]] | None  # by metric; None if there are no bounds
+    _breaches: Callable[[Values], Mapping[str, str]]  # by metric
     _lead: int = _LEAD
     _seen: dict[str, list[Mapping[str, str]]] = field(default_factory=lambda: defaultdict(list))
     _failures: dict[str, RunFailed] = field(default_factory=dict)
     _told: dict[str, tuple[Quality, str | None]] = field(default_factory=dict)
 
     async def check_ends(self, good: str, bad: str) -> None:
+        while self._wants_more(bad):
+            await self._take(bad)
+        failure = self._failures.get(bad)
+        if failure.conclusive if failure else not any(self._seen[bad]):
+            raise NotOfBounds
         if (quality := await self.judge(bad)) is not Quality.BAD:
-            hint = "; if it fails only sometimes, raise --repeats" if quality is Quality.GOOD else ""
-            if any(self._seen[bad]):
-                hint = "; only some of its values are out of bounds, so try --metric"
+            hint = "" if failure else "; only some of its values are out of bounds, so try --metric"
             raise Inconclusive(f"the ends do not check out: the bad one is {quality}{hint}")
         if (quality := await self.judge(good)) is not Quality.GOOD:
             raise Inconclusive(f"the ends do not check out: the good one is {quality}")
@@ -64,8 +71,6 @@ class PassTest:
         return quality
 
     async def confirm(self, commit: str, parent: str) -> Confirmation:
-        if not self._breaches or commit in self._failures:
-            return Confirmation(True)
         # Both again and in turns, since a bad spell of the machine's can convict a commit too.
         self._lead *= 2
         del self._seen[commit]
@@ -81,7 +86,7 @@ class PassTest:
     async def _take(self, commit: str) -> None:
         try:
             values = await self._run(commit)
-            self._seen[commit].append(self._breaches(values) if self._breaches else {})
+            self._seen[commit].append(self._breaches(values))
         except RunFailed as failure:
             self._failures[commit] = failure
 
@@ -98,11 +103,11 @@ class PassTest:
             return False
         if (runs := len(self._seen[commit])) < self._repeats:
             return True
-        return bool(self._breaches) and _undecided(len(self._worst(commit)), runs, self._lead)
+        return _undecided(len(self._worst(commit)), runs, self._lead)
 
     def _verdict(self, commit: str) -> tuple[Quality, str | None]:
         if failure := self._failures.get(commit):
-            return Quality.BAD if failure.conclusive else Quality.UNTESTABLE, str(failure)
+            return Quality.UNTESTABLE, str(failure)
         if not (worst := self._worst(commit)):
             return Quality.GOOD, None
         runs = len(self._seen[commit])

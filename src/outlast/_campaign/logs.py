@@ -13,6 +13,10 @@ CUT = "[outlast: lines are left out here, to keep within max_log]"
 OVERLAP = 1 << 16
 _CHUNK = 1 << 20
 _LONGEST_LINE = 4 << 20
+# As ECMA-48 has them: a control sequence, a string such as a link, any other escape, and what `tput sgr0` ends with.
+_UNSEEN = re.compile(
+    r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|[\]PX^_][^\a\x1b\n]*+(?:\a|\x1b\\)|[ -/]*+[0-~])|\x0f|[^\n\x08]?\x08"
+)
 
 
 class Cap(NamedTuple):
@@ -21,13 +25,18 @@ class Cap(NamedTuple):
     last: Sequence[str] = ()  # and those whose last must
 
 
-def lines(log: str, on_cut: Callable[[], object] | None) -> Iterator[list[str]]:
+def as_shown(text: str) -> str:
+    """The text that a terminal shows, without colours, links, other escape sequences and overstruck characters."""
+    return _UNSEEN.sub("", text) if "\x1b" in text or "\b" in text or "\x0f" in text else text
+
+
+def lines(log: str, on_cut: Callable[[], object] | None, *, raw: bool = False) -> Iterator[list[str]]:
     """A log's lines in batches, so that patterns loop over them in C. An endless line comes in overlapping parts.
 
-    The line that marks a cut is left out, and told to `on_cut`, if that is given.
+    They are `as_shown`, unless `raw`. The line that marks a cut is left out, and told to `on_cut`, if that is given.
     """
     with open(log, "rb") as file:
-        yield from _split(iter(lambda: file.read(_CHUNK), b""), on_cut)
+        yield from _split(iter(lambda: file.read(_CHUNK), b""), on_cut, raw=raw)
 
 
 def cut(log: str, size: int, first: Sequence[str] = (), last: Sequence[str] = ()) -> None:
@@ -79,17 +88,22 @@ def _read(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
         yield os.pread(file.fileno(), min(_CHUNK, end - place), place)
 
 
-def _split(chunks: Iterable[bytes], on_cut: Callable[[], object] | None) -> Iterator[list[str]]:
+def _split(
+    chunks: Iterable[bytes], on_cut: Callable[[], object] | None, raw: bool = False
+) -> Iterator[list[str]]:
     decode = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8")("replace"), True).decode
     rest = ""
     for chunk in chunks:
-        *batch, rest = (rest + decode(chunk)).split("\n")
+        text = rest + decode(chunk)
+        *batch, rest = text.split("\n")
         if len(rest) > _LONGEST_LINE:
             batch.append(rest)
             rest = rest[-OVERLAP:]
+        if not raw and as_shown(text) is not text:
+            batch = list(map(as_shown, batch))
         if on_cut and CUT in batch:
             on_cut()
             batch = [line for line in batch if line != CUT]
         yield batch
     if rest := rest + decode(b"", final=True):
-        yield [rest.removesuffix("\n")]
+        yield [(rest if raw else as_shown(rest)).removesuffix("\n")]

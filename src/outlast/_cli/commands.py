@@ -51,7 +51,14 @@ _select = click.option(
     "--select",
     multiple=True,
     metavar="GLOB",
-    help="Only cells with such an id, where * and ? are special, or of this job.",
+    help="Only cells of this job, or with such an id or axes: 'bench[threads=2]'. * and ? are special.",
+)
+
+
+_first_parent = click.option(
+    "--first-parent",
+    is_flag=True,
+    help="Bisect along first parents, so that a merged branch counts as one commit.",
 )
 
 
@@ -187,7 +194,7 @@ def status(file: Path, select: tuple[str, ...], as_json: bool, state: Path | Non
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
 @click.option(
-    "--fail-on-worse", is_flag=True, help="Exit 1 if anything is worse, and 75 if a cell lacks repeats."
+    "--fail-on-worse", is_flag=True, help="Exit 1 if anything is worse, and 75 if that cannot be ruled out."
 )
 @_state
 @_site
@@ -224,6 +231,9 @@ def logs(cell: str, file: Path, state: Path | None) -> None:
 @click.option("--rounds", type=_COUNT, metavar="N", help="Leave after N turns of each.")
 @click.option("--duration", "for_", metavar="T", help="Begin no turn after this long, such as 8h.")
 @click.option("--bisect", is_flag=True, help="Bisect each cell that turns red or gets slower.")
+@click.option("--bisect-runs", type=_COUNT, metavar="N", help="End each bisection after N runs.")
+@click.option("--bisect-duration", metavar="T", help="Begin no run of a bisection after this long.")
+@_first_parent
 @click.option("--html", type=_FOLDER, metavar="DIR", help="Keep a report current here.")
 @_state
 @_site
@@ -232,15 +242,26 @@ def soak(file: Path, state: Path | None, for_: str | None, html: Path | None, **
 
     Exits 0 if all that it ran passed, and otherwise 1.
     """
+    from outlast._campaign.commands import requests
     from outlast._campaign.commands.soak.main import Options, soak
 
     seconds = None if for_ is None else _duration("--duration", for_)
+    limit = options.pop("bisect_duration")
+    bisecting = requests.Options(
+        first_parent=options.pop("first_parent"),
+        max_runs=options.pop("bisect_runs"),
+        duration=None if limit is None else _duration("--bisect-duration", limit),
+    )
+    if bisecting != requests.Options() and not options["bisect"]:
+        raise BadInput("--bisect-runs, --bisect-duration and --first-parent need --bisect")
     campaign = _load(file, state)
     publish = []
     if html:
         publish = [sys.executable, "-P", "-m", "outlast", "report", str(file.absolute())]
         publish += [f"--state={campaign.folder.root}", f"--html={html.absolute()}"]
-    return soak(campaign, Options(duration=seconds, publish=publish, **options), _console())
+    return soak(
+        campaign, Options(duration=seconds, publish=publish, bisecting=bisecting, **options), _console()
+    )
 
 
 @outlast.command(epilog=_FILE_HELP)
@@ -255,11 +276,14 @@ def soak(file: Path, state: Path | None, for_: str | None, html: Path | None, **
     "--repeats",
     type=_COUNT,
     metavar="N",
-    help="The fewest runs that make a commit good: by default, the job's repeats.",
+    help="The fewest runs that count as a pass: by default, the job's repeats.",
 )
+@_first_parent
+@click.option("--max-runs", type=_COUNT, metavar="N", help="End after N runs, with the likeliest range.")
+@click.option("--duration", metavar="T", help="Begin no run after this long, and end likewise.")
 @_state
 @_site
-def bisect(cell: str, file: Path, state: Path | None, **options: Any) -> int:
+def bisect(cell: str, file: Path, state: Path | None, duration: str | None, **options: Any) -> int:
     """Find the first commit at which a cell fails, or that moved a metric.
 
     CELL is its id, such as 'bench[threads=2]'.
@@ -267,7 +291,8 @@ def bisect(cell: str, file: Path, state: Path | None, **options: Any) -> int:
     from outlast._campaign.commands.bisect import bisect
     from outlast._campaign.commands.requests import Options
 
-    return bisect(_load(file, state), _console(), cell, Options(**options))
+    seconds = None if duration is None else _duration("--duration", duration)
+    return bisect(_load(file, state), _console(), cell, Options(duration=seconds, **options))
 
 
 @outlast.command(epilog=_FILE_HELP)
@@ -276,7 +301,7 @@ def bisect(cell: str, file: Path, state: Path | None, **options: Any) -> int:
 @click.option("--junit", type=_PATH, metavar="PATH", help="Write a testcase for each cell.")
 @click.option("--csv", type=_PATH, metavar="PATH", help="Write a row for each attempt.")
 @click.option("--markdown", type=_PATH, metavar="PATH", help="Write a summary, as for $GITHUB_STEP_SUMMARY.")
-@_states("Where the ledger is. Without FILE, it may be one of pytest's, or several of those.")
+@_states("Where the ledger is. Repeat it to read several together. Without FILE, they may be pytest's.")
 @_site
 def report(file: Path | None, states: tuple[Path, ...], **paths: Path | None) -> None:
     """Write HTML, JUnit, CSV or Markdown of a campaign, or of pytest runs.
@@ -291,7 +316,7 @@ def report(file: Path | None, states: tuple[Path, ...], **paths: Path | None) ->
     if file is None and (folder := find_pytest_ledger(state, _DEFAULT_FILE)):
         written = report_suite(states or [folder], outputs)
     else:
-        written = report_campaign(_load(file or _DEFAULT_FILE, state), outputs, state_given=state is not None)
+        written = report_campaign(_load(file or _DEFAULT_FILE, state), outputs, states)
     for path in written:
         click.echo(f"Wrote {path}", err=True)  # a PATH may be /dev/stdout
 

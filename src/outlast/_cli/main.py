@@ -1,6 +1,7 @@
 """The `outlast` process: its standard streams, and the message and exit code for each way of ending."""
 
 import contextlib
+import errno
 import io
 import os
 import signal
@@ -10,7 +11,10 @@ from typing import NoReturn
 import click
 
 from outlast._cli.commands import outlast
-from outlast._system.errors import CampaignError, Exit, Stop
+from outlast._system.errors import BadInput, CampaignError, Exit, Stop
+
+_FEWEST_FILES = 24
+_SPARE_FILES = 4  # with fewer left, that is taken for the cause of whatever went wrong
 
 
 def main() -> NoReturn:
@@ -36,6 +40,10 @@ def main() -> NoReturn:
 
 def _exit_code() -> int:
     try:
+        if (files := os.sysconf("SC_OPEN_MAX")) < _FEWEST_FILES:
+            raise CampaignError(
+                f"`ulimit -n` is {files}, and outlast needs at least {_FEWEST_FILES} open files"
+            )
         # Not through Click's `main`, which exits 1 on Ctrl-C and on a broken pipe. Here 1 means failed cells.
         with outlast.make_context("outlast", sys.argv[1:]) as context:
             return outlast.invoke(context) or 0
@@ -52,16 +60,49 @@ def _exit_code() -> int:
     except Stop as stop:
         _complain(str(stop))
         return stop.code
+    except MemoryError:
+        pass  # told of below, once the traceback has let go of all that it holds
     except Exception as error:
         return _explain(error)
+    _complain("cannot go on: out of memory")
+    return Exit.CANNOT_GO_ON
+
+
+def _has_working_folder() -> bool:
+    try:
+        return bool(os.getcwd())  # noqa: PTH109
+    except FileNotFoundError:
+        return False
+
+
+def _is_out_of_files(error: Exception) -> bool:
+    """SQLite and Python's loader do not say why they could not open a file, so this also tries to open some."""
+    if isinstance(error, CampaignError):
+        return False
+    try:
+        with contextlib.ExitStack() as opened:
+            for _ in range(_SPARE_FILES):
+                opened.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+    except OSError:
+        return True
+    return isinstance(error, OSError) and error.errno == errno.EMFILE
 
 
 def _explain(error: Exception) -> int:
+    if _is_out_of_files(error):
+        _complain(
+            f"cannot go on: too many open files; raise `ulimit -n`, which is {os.sysconf('SC_OPEN_MAX')}"
+        )
+        return Exit.CANNOT_GO_ON
     import sqlite3
     import traceback
 
     from outlast._ledger.database import LedgerError, is_damage
 
+    if isinstance(error, BadInput | FileNotFoundError) and not _has_working_folder():
+        _complain("the working folder has been deleted; `cd` to one that exists")
+        if isinstance(error, FileNotFoundError):
+            return Exit.CANNOT_GO_ON
     if isinstance(error, CampaignError):
         _complain(str(error))
         return error.exit

@@ -1,12 +1,15 @@
 """`outlast report`: which ledger is meant, and where its reports may go."""
 
+import contextlib
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from outlast._campaign.config.campaign import Campaign
-from outlast._campaign.config.folder import StateFolder
+from outlast._campaign.config.folder import MergedFolder, StateFolder
+from outlast._ledger.campaign.merging import merge
 from outlast._ledger.history import FILE_NAME
 from outlast._report.campaign import exports as campaign_exports
 from outlast._report.campaign import pages as campaign_pages
@@ -69,14 +72,21 @@ def find_pytest_ledger(state: Path | None, default_file: Path) -> Path | None:
     return state if state and (state / FILE_NAME).exists() else None
 
 
-def report_campaign(campaign: Campaign, outputs: Outputs, *, state_given: bool) -> Iterator[Path]:
-    folder = campaign.folder
-    # A mistyped folder would otherwise make a report in which nothing has failed.
-    if state_given and not folder.ledger.exists():
-        hint = "; for its pytest ledger, leave FILE out" if (folder.root / FILE_NAME).exists() else ""
-        raise BadInput(f"--state: {folder.root} holds no campaign's ledger{hint}")
-    outputs.check(campaign.file, folder.ledger)
-    results = Results(campaign)
+def report_campaign(campaign: Campaign, outputs: Outputs, states: Sequence[Path]) -> Iterator[Path]:
+    """`states` are the folders that --state named. Several are read together."""
+    folders = [StateFolder(root) for root in dict.fromkeys(state.resolve() for state in states)]
+    for folder in folders:
+        # A mistyped folder would otherwise make a report in which nothing has failed.
+        if not folder.ledger.exists():
+            hint = "; for its pytest ledger, leave FILE out" if (folder.root / FILE_NAME).exists() else ""
+            raise BadInput(f"--state: {folder.root} holds no campaign's ledger{hint}")
+    outputs.check(campaign.file, *(folder.ledger for folder in (campaign.folder, *folders)))
+    with contextlib.ExitStack() as held:
+        if len(folders) > 1:
+            ledger = Path(held.enter_context(tempfile.TemporaryDirectory()), "merged.sqlite")
+            origins = merge([folder.ledger for folder in folders], ledger)
+            campaign.read_from(MergedFolder(folders, ledger, origins))
+        results = Results(campaign)
     return outputs.write(
         results, campaign_exports.junit, campaign_exports.csv, campaign_summary.lines, campaign_pages.write
     )

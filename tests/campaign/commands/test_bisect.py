@@ -51,7 +51,9 @@ def test_a_fault_that_came_in_by_a_merge(project, upstream):
     for _ in range(3):
         upstream.commit()
     upstream.git("merge", "--no-edit", "side")
+    merge = upstream.git("rev-parse", "HEAD")
     upstream.commit()
+    assert blamed(project, 0, "--good", "v1", "--first-parent") == [merge]
     assert blamed(project, 0, "--good", "v1", "--bad", "HEAD") == [side[1]]
     assert blamed(project, 0, "--good", "main~2") == [side[1]]
 
@@ -61,12 +63,63 @@ def test_untestable_commits_leave_every_candidate(project, upstream):
     assert sorted(blamed(project, 1, "--good", commits[0])) == sorted(commits[2:5])
 
 
-def test_a_failure_that_shows_only_sometimes_needs_repeats(project, upstream):
+def test_a_failure_in_one_repeat_only_is_found_by_whole_sets(project, upstream):
     project.edit('!= "b bad"', '!= "b bad" || test "$OUTLAST_REPEAT" != 3')
     commits = history(upstream, "good good bad bad")
     assert "raise --repeats" in project.expect(1, "bisect", CELL, "--good", commits[0]).out
     assert blamed(project, 0, "--good", commits[0], "--repeats", "4") == [commits[2]]
-    assert runs(project).count(("b", commits[1])) == 4
+    assert runs(project).count(("b", commits[1])) % 4 == 0
+
+
+def come_and_go(project):
+    """From now on a bad commit fails about every other run, by a fixed sequence of chances."""
+    project.edit('!= "b bad"', '!= "b bad" || test $(($(wc -l < ran | cksum | cut -d " " -f 1) / 8 % 2)) = 0')
+
+
+def test_a_failure_that_comes_and_goes_and_a_limit_that_is_carried_on_from(project, upstream):
+    come_and_go(project)
+    commits = history(upstream, "good good good good good bad bad bad bad")
+    last = project.expect(1, "bisect", CELL, "--good", commits[0], "--max-runs", "9").out.splitlines()[-1]
+    assert last.startswith("stopped after 9 runs; the likeliest range: ") and len(runs(project)) == 9
+    out = project.expect(0, "bisect", CELL, "--good", commits[0]).out
+    assert out.endswith(f"% sure\nfirst bad commit: {commits[5]}\n")
+    stated = re.search(r"It failed \d+ of (\d+) runs", out)
+    assert int(stated[1]) == runs(project).count(("b", commits[5]))
+    made = len(runs(project))
+    out = project.expect(1, "bisect", CELL, "--good", commits[0], "--duration", "0").out
+    assert "s; the likeliest range: 9 commits" in out and len(runs(project)) == made
+
+
+def test_soak_goes_back_past_a_lucky_pass(project, upstream):
+    project.edit('!= "b bad"', '!= "b bad" || test -e lucky')
+    lucky, commits = project.write("lucky"), []
+    for qualities in ("good", "good bad bad", "bad"):
+        commits += history(upstream, qualities)
+        project.expect(0, "soak", "--rounds", "1")
+    lucky.unlink()
+    upstream.commit()
+    assert f"first bad commit: {commits[2]}" in project.expect(1, "soak", "--rounds", "1", "--bisect").out
+
+
+@pytest.mark.parametrize("build", ["", """build = 'echo >> built; touch "$OUTLAST_STAGE/built"'"""])
+def test_each_set_finds_its_folders_as_the_build_left_them(project, upstream, build):
+    project.campaign(f"""
+        source.repo = "upstream"
+        [jobs.stress]
+        matrix.plan = ["b"]
+        {build}
+        run = 'mkdir "$OUTLAST_STAGE/new" "$OUTLAST_CHECKOUT/new"; grep -q good "$OUTLAST_CHECKOUT/quality"'
+    """)
+    commits = history(upstream, "good good bad")
+    assert blamed(project, 0, "--good", commits[0]) == [commits[2]]
+    assert len(project.lines("built")) <= 3
+
+
+def test_a_subject_is_no_command_to_a_ci_runner(project, upstream):
+    good, _ = history(upstream, "good bad")
+    upstream.git("commit", "--amend", "--message=::error::##[error]planted")
+    out = project.expect(0, "bisect", CELL, "--good", good).out
+    assert "planted" in out and not re.search(r"^\s*::|##\[", out, re.MULTILINE)
 
 
 def test_ends_that_do_not_check_out(project, upstream):
@@ -92,8 +145,10 @@ def test_an_interrupted_bisection_repeats_no_finished_run(project, upstream, num
     project.stop(runner, number)
     hold.unlink()
     assert blamed(project, 0, "--good", commits[0]) == [commits[5]]
-    counts = Counter(commit for _, commit in runs(project))
-    assert counts.pop(commits[5]) == 2 and set(counts.values()) == {1} and len(counts) > 2
+    interrupted = Counter(commit for _, commit in runs(project))
+    project.write("ran")
+    assert blamed(project, 0, "--good", commits[0]) == [commits[5]]
+    assert interrupted == Counter([commits[5], *(commit for _, commit in runs(project))])
 
 
 def test_a_good_end_that_was_force_pushed_away(project, upstream):

@@ -118,3 +118,60 @@ def test_two_commits_take_turns_and_keep_their_names(project):
     assert "no commit" in project.expect(2, "compare", "--from=v9", "--to=main").out
     project.sweep(0, "--at", "v1")
     assert project.lines("ran") == ran and project.cells()["bench"]["commit"] == old
+
+
+def test_the_gate_passes_only_what_it_could_judge(project):
+    project.campaign("""
+        [jobs.a]
+        matrix.side = ["old", "skipped", "noisy", "noisy but faster", "lacking", "adding"]
+        run = '''
+        time=100 names="a b"
+        case $side in
+            skipped) exit 77 ;;
+            noisy) time=$((40 * OUTLAST_REPEAT)) ;;
+            noisy*) time=$((OUTLAST_REPEAT == 1 ? 101 : 97)) ;;
+            lacking) names=a ;;
+            adding) names="a b c" ;;
+        esac
+        for name in $names; do rows="$rows${rows:+,}{\\"name\\": \\"$name\\", \\"stats\\": {\\"median\\": $time}}"; done
+        echo "{\\"machine_info\\": {}, \\"benchmarks\\": [$rows]}" > "$OUTLAST_OUTPUT/r.json"
+        '''
+        metrics.time.file = "r.json"
+        skip_exit = 77
+    """)
+
+    def gate(code, side):
+        return project.expect(code, *AXIS, "--fail-on-worse", "--select", f"a[side={side}]").out
+
+    project.sweep()
+    assert "it needs `repeats` of at least 3" in gate(75, "adding")
+    project.edit("skip_exit", "repeats = 5\nskip_exit")
+    project.sweep()
+    assert "side that was skipped" in gate(75, "skipped")
+    assert "more `repeats`" in gate(75, "noisy")
+    assert "cannot judge time:b of a[side=lacking]" in gate(75, "lacking")
+    assert "the base lacks this metric" in gate(0, "adding")
+    gate(0, "noisy but faster")
+
+
+def test_a_fall_to_a_later_rung_is_worse_to_compare_soak_and_bisect(project, upstream):
+    project.campaign("""
+        source.repo = "upstream"
+        notify.command = 'echo "$OUTLAST_MESSAGE" >> told'
+        [jobs.a]
+        run = 'if [ -e "$OUTLAST_CHECKOUT/slow" ] && [ $WORK = 100 ]; then sleep 300; fi; echo $WORK'
+        ladder = [{ timeout = 0.7, env.WORK = 100 }, { env.WORK = 1 }]
+        metrics.cost = { pattern = '(.+)', unit = "ms" }
+    """)
+    good = upstream.commit()
+    project.expect(0, "soak", "--rounds", "4")
+    culprit, bad = upstream.commit(slow=""), upstream.commit()
+    out = project.expect(0, "soak", "--rounds", "5", "--bisect").out
+    assert "faster" not in out and f"the commit that moved rung: {culprit}" in out
+    assert len(project.lines("told")) == 2 and "passes on rung 2 instead of 1" in project.lines("told")[0]
+    assert f"since {culprit[:10]}, by bisection" in project.expect(0, "status").out
+    out = project.expect(1, "compare", "--from", good, "--to", bad, "--fail-on-worse").out
+    assert "passed on rung 2, and the base on rung 1" in out
+    assert "--metric 'rung'" in project.expect(1, "bisect", "a", "--metric", "cost", "--good", good).out
+    project.expect(0, "report", "--markdown", "summary.md", "--html", "site")
+    assert "rung 2 instead of 1" in project.read("summary.md") and "faster" not in project.read("summary.md")

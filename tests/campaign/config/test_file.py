@@ -202,7 +202,7 @@ metrics.m = { pattern = "(.)", reference = 1, lower = -0.1 }
             for key in (
                 *(f"{name} = 'x'" for name in ("build", "setup", "teardown", "check", "workdir")),
                 "shell = 'bash'",
-                "options = ['-N2']",
+                "prepare = 'ulimit -s 9'",
                 "partition = 'other'",
                 "inputs = ['outlast.toml']",
             )
@@ -226,7 +226,7 @@ def test_what_can_change_a_result_makes_a_new_cell(tmp_path, old, new):
         *(
             ("needs =", f"{key}\nneeds =")
             for key in (
-                *(f"{name} = 7" for name in ("timeout", "build_timeout", "repeats", "retries", "max_tries")),
+                *(f"{name} = 7" for name in ("timeout", "repeats", "retries", "max_tries")),
                 "exclusive = true",
                 "keep = true",
                 "reject = 'x'",

@@ -135,7 +135,7 @@ def test_each_way_to_fail_has_its_reason(project):
         "echo Totals ops=121": "above its upper bound 120",
         **{
             f"echo Totals ops={text}": "not a finite number"
-            for text in ("nan", "inf", "1,00", "1_00", "fast")
+            for text in ("nan", "inf", "1,0,0", "1_00", "fast")
         },
         "echo Totals ops=100 skewed": "threads finished apart",
     }

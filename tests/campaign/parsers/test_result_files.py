@@ -85,3 +85,23 @@ def test_a_damaged_file_gives_numbers_or_a_reason(tmp_path):
             assert "metric m" in str(error)
         else:
             assert values and all(isinstance(each, float) for each in values.values())
+
+
+def test_a_benchmarks_name_does_not_depend_on_the_others(tmp_path):
+    assert read(tmp_path, google(("copy", {"real_time": 1}))) == {"m:copy": 0.001}
+    tests = [
+        {"name": name, "fullname": f"{file}::{name}", "stats": {"median": 1}}
+        for file, name in (("a", "own"), ("a", "twin"), ("b", "twin"))
+    ]
+    assert list(read(tmp_path, {"machine_info": {}, "benchmarks": tests[:1]})) == ["m:own"]
+    assert list(read(tmp_path, {"machine_info": {}, "benchmarks": tests})) == [
+        "m:own",
+        "m:a::twin",
+        "m:b::twin",
+    ]
+
+
+@pytest.mark.parametrize("entry", [{"repetition_index": 0}, aggregate("median")])
+def test_two_benchmarks_of_one_name_are_not_pooled(tmp_path, entry):
+    with pytest.raises(result_files.Unusable, match="two benchmarks named copy"):
+        read(tmp_path, google(*[("copy", {"real_time": time, **entry}) for time in (1, 9)]))

@@ -85,6 +85,37 @@ def test_an_edit_to_a_bound_stays_with_the_released_definition_last_used(project
     assert project.states()["steady"] == "passed" and len(project.lines("ran")) == 1
 
 
+@pytest.fixture
+def second(project):
+    """Written by the second release, which passed every job but `spent` and `cargo`. It has its logs."""
+    shutil.copytree(RELEASED.with_name("format-2"), project.root / ".outlast")
+    (project.root / ".outlast/campaign.toml").rename(project.root / "outlast.toml")
+    project.write("script.sh", "#!/bin/sh\n").chmod(0o755)
+    project.env["CC"] = "gcc"
+
+
+@pytest.mark.usefixtures("second")
+def test_the_second_releases_wrong_verdicts_are_mended_and_nothing_else_runs(project):
+    before = project.cells()
+    project.sweep(75)
+    assert project.lines("ran") == ["variable"]
+    for cells in (before, project.cells()):
+        others = {name: cell["state"] for name, cell in cells.items() if cell["state"] != "passed"}
+        assert others == {"spent": "spent", "coloured": "failed"}
+        assert cells["cargo"]["metrics"]["ns"]["median"] == 1412.25
+        assert list(cells["google"]["metrics"]) == ["time:copy"]
+    assert "Judged" not in project.sweep(75).out
+    (project.root / "script.sh").chmod(0o644)
+    assert project.states()["script"] == "pending"
+
+
+@pytest.mark.usefixtures("second")
+def test_the_second_releases_verdicts_stand_without_their_logs(project):
+    shutil.rmtree(project.root / ".outlast/attempts")
+    assert "8 cells: 6 done, 2 spent, 0 to do" in project.sweep(1).out
+    assert project.lines("ran") == ["variable"]
+
+
 def pragma(statement):
     def change(path):
         with contextlib.closing(sqlite3.connect(path)) as connection:

@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
-from outlast._analysis.bisection import Inconclusive, Quality, Test
+from outlast._analysis.bisection import Answer, Inconclusive, LimitReached, Quality
 from outlast._analysis.bisection import bisect as search
-from outlast._analysis.commit_tests import MetricTest, PassTest
+from outlast._analysis.commit_tests import BoundsTest, MetricTest, NotOfBounds, Run
+from outlast._analysis.failure_search import KEPT_BUILDS, FailureSearch
 from outlast._analysis.intervals import Estimate
 from outlast._campaign import words
 from outlast._campaign.commands import requests
@@ -22,11 +23,11 @@ from outlast._campaign.config.parse import nearest
 from outlast._campaign.config.spec import BUILT_IN, Metric
 from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.ledger import Ledger
-from outlast._campaign.engine.source import GitError
+from outlast._campaign.engine.source import CommitGraph, GitError
 from outlast._campaign.engine.trials import Trials
 from outlast._campaign.events import BisectionEnded, CommitJudged
 from outlast._campaign.state import bounds
-from outlast._campaign.state.history import last_regression
+from outlast._campaign.state.history import last_regression, passes_before
 from outlast._campaign.ui.console import Console
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Bisection, commit_of, commits_of, make_revision
@@ -35,12 +36,14 @@ from outlast._system.errors import BadInput, Busy, Exit
 
 def open_bisection(ledger: Ledger, cell: Cell, good: str, bad: str, metric: str | None = None) -> Bisection:
     """The unfinished bisection between these ends, or else a new one."""
+    started = time.time()
     for row in ledger.bisections():
-        if (row.cell, row.good, row.bad, row.metric, row.outcome) == (cell.id, good, bad, metric, "running"):
-            return row
-    ledger.save(
-        row := Bisection(ledger.next_id("bisections"), cell.id, good, bad, time.time(), metric=metric)
-    )
+        if (row.cell, row.good, row.bad, row.metric) == (cell.id, good, bad, metric):
+            if row.outcome == "running":
+                return row
+            # The runs since `started` count, so one that follows a limit carries on from there.
+            started = row.started if row.outcome == "stopped" else time.time()
+    ledger.save(row := Bisection(ledger.next_id("bisections"), cell.id, good, bad, started, metric=metric))
     return row
 
 
@@ -56,52 +59,76 @@ class Bisector:
         """Search, and fill in the row's outcome, candidates and message."""
         engine, clone, bad = self._engine, self._engine.sources.clones[""], commit_of(row.bad) or ""
         trials = Trials(engine, row, cell, rank, self.revisions)
+        trials.limit(options.max_runs, options.duration)
         what = f"{row.metric} of {cell.id}" if row.metric else cell.id
         engine.note(f"Bisecting {what} between {row.good[:10]} (good) and {bad[:10]} (bad)")
         try:
             if not engine.campaign.follows(row.bad):
                 raise Inconclusive("the companions are no longer those of the failing run")
-            answer = await search(clone, self._test(row, cell, trials, options.repeats), row.good, bad)
-            await clone.refuse_cut(answer.candidates)
-            if found := len(answer.candidates) == 1:
-                engine.note(await clone.describe(answer.candidates[0]))
-        except (Inconclusive, GitError) as error:
+            answer = await self._search(row, cell, trials, options)
+            if not answer.limit:
+                await clone.refuse_cut(answer.candidates)
+            row.outcome, row.message = _conclusion(answer, row.metric)
+            row.candidates = " ".join(answer.candidates)
+            if row.outcome == "found":
+                engine.note(await clone.describe(row.candidates))
+        except (Inconclusive, LimitReached, GitError) as error:
             row.outcome, row.message = "failed", str(error)
-        else:
-            row.outcome, row.candidates = "found" if found else "range", " ".join(answer.candidates)
-            if not found:
-                row.message = f"untestable commits leave these as the first bad one: {row.candidates}"
-            elif row.metric:
-                row.message = f"the commit that moved {row.metric}: {row.candidates} ({answer.words})"
-            else:
-                row.message = f"first bad commit: {row.candidates}"
         self.revisions.clear()
         await self._tidy()
         trials.forget()
         engine.ledger.save(row)
         engine.emit(BisectionEnded(cell, row))
 
-    def _test(self, row: Bisection, cell: Cell, trials: Trials, repeats: int | None) -> Test:
-        job = cell.spec
-        latest: dict[Quality, str] = {}
+    async def _search(self, row: Bisection, cell: Cell, trials: Trials, options: Options) -> Answer:
+        job, bad, recent = cell.spec, commit_of(row.bad) or "", list[str]()
+        graph = CommitGraph(self._engine.sources.clones[""], options.first_parent)
+        repeats = (options.repeats or job.repeats) if job.run else 1
 
         async def tell(commit: str, quality: Quality, why: str | None) -> None:
-            # The latest good commit and the latest bad one may be the two that a confirmation runs again.
-            if quality is not Quality.UNTESTABLE and (row.metric or job.bounded):
-                latest[quality] = commit
-            wanted = [*latest.values(), row.good] if row.metric else latest.values()
-            self.revisions &= set(map(trials.revision, wanted))
+            # The commits that ran last are the likeliest to run again, so their builds stay.
+            recent[:] = [commit, *(each for each in recent if each != commit)][:KEPT_BUILDS]
+            self.revisions &= set(map(trials.revision, [*recent, row.good] if row.metric else recent))
             await self._tidy()
             self._engine.emit(CommitJudged(cell, commit, quality, why))
 
-        if row.metric is None:
-            breaches = partial(bounds.breaches, job) if job.bounded else None
-            return PassTest(trials.run, tell, (repeats or job.repeats) if job.run else 1, breaches)
-        if (metric := job.metric(row.metric)) is None:
-            raise Inconclusive(f"{cell.id} no longer has the metric {row.metric}")
-        return MetricTest(
-            trials.run, tell, row.metric, metric.matters, partial(_describe, metric), repeats or 1
+        run: Run = trials.run
+        if row.metric is None and job.bounded:
+            with contextlib.suppress(NotOfBounds):
+                return await search(
+                    graph, BoundsTest(run, tell, repeats, partial(bounds.breaches, job)), row.good, bad
+                )
+        elif row.metric and row.metric == job.rung_metric:
+            run = await trials.failing_on_later_rungs(row.good)
+        elif row.metric:
+            if (metric := job.metric(row.metric)) is None:
+                raise Inconclusive(f"{cell.id} no longer has the metric {row.metric}")
+            run, describe = trials.measuring(row.metric), partial(_describe, metric)
+            test = MetricTest(run, tell, row.metric, metric.matters, describe, options.repeats or 1)
+            return await search(graph, test, row.good, bad)
+        trials.set_size = repeats
+        older = [] if options.good else passes_before(cell, self._engine.ledger, row.good)
+        return await FailureSearch(graph, run, tell, repeats).bisect(
+            [row.good, *older], bad, is_doubtful=not options.good
         )
+
+
+def _conclusion(answer: Answer, metric: str | None) -> tuple[str, str]:
+    """A bisection's outcome and message."""
+    commits, evidence = answer.candidates, f" ({answer.words})" if answer.words else ""
+    if answer.limit:
+        named = (
+            " ".join(commits)
+            if len(commits) <= 5
+            else f"{len(commits):,} commits from {commits[0]} to {commits[-1]}"
+        )
+        return "stopped", f"{answer.limit}; the likeliest range: {named}{evidence}"
+    if len(commits) > 1:
+        return "range", f"untestable commits leave these as the first bad one: {' '.join(commits)}"
+    return (
+        "found",
+        f"{f'the commit that moved {metric}' if metric else 'first bad commit'}: {commits[0]}{evidence}",
+    )
 
 
 def _describe(metric: Metric, found: Estimate) -> str:
@@ -145,7 +172,12 @@ def bisect(campaign: Campaign, console: Console, name: str, options: Options) ->
             with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
                 fingerprint = Fingerprints(campaign, inputs, ledger).of(cell, "")
             row = requests.ask(campaign, requests.Request(cell.id, fingerprint, options), console, busy)
-    console.say(row.message or "")
+    message = row.message or ""
+    if row.outcome == "found" and not row.metric and message.endswith(")"):
+        # Scripts take the hash from the end of the last line.
+        message, _, evidence = message.removesuffix(")").partition(" (")
+        console.say(evidence.capitalize())
+    console.say(message)
     return _exit(row)
 
 

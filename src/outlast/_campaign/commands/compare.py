@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from outlast._campaign.engine.source import Clone, ask_clones
 from outlast._campaign.state import comparisons
 from outlast._campaign.state.status import Status
 from outlast._campaign.ui.console import Console, ignoring_write_errors
-from outlast._campaign.words import printable
+from outlast._campaign.words import printable, some_of
 from outlast._ledger.campaign.reader import Reader
 from outlast._system.errors import BadInput, Exit
 
@@ -69,7 +70,7 @@ def compare(campaign: Campaign, options: Options, console: Console) -> int:
 
 
 def _gate(table: comparisons.Table) -> Exit:
-    """The exit code of --fail-on-worse. What crashed, or moved nobody knows which way, does not pass."""
+    """The exit code of --fail-on-worse, which passes only what is known to be no worse. Says what else it needs."""
     if any(row.verdict is Verdict.WORSE for row in table.comparisons):
         return Exit.FAILED
     for row in table.comparisons:
@@ -77,7 +78,20 @@ def _gate(table: comparisons.Table) -> Exit:
             raise BadInput(
                 f'--fail-on-worse: {row.metric} has moved, so give it better = "higher" or "lower"'
             )
-    return Exit.TRY_AGAIN if table.missing else Exit.PASSED
+    open_rows = defaultdict(list)
+    for row in table.comparisons:
+        if row.undecided:
+            open_rows[row.undecided].append(f"{row.metric} of {row.cell}")
+    problems = [f"cannot judge {some_of(names, 3)}: it needs {need}" for need, names in open_rows.items()]
+    if (
+        not problems
+        and not table.missing
+        and not any(row.samples and row.base_samples for row in table.comparisons)
+    ):
+        problems.append("cannot judge: no metric was measured on both sides")
+    for problem in problems:
+        print(f"outlast: --fail-on-worse {printable(problem)}", file=sys.stderr)
+    return Exit.TRY_AGAIN if table.missing or problems else Exit.PASSED
 
 
 def _commits(campaign: Campaign, console: Console, old: str, new: str) -> list[str]:

@@ -64,17 +64,20 @@ async def _prune(engine: Engine, before: float) -> str:
         logs += count
         await asyncio.sleep(0)  # lets a signal in
     # A state that says its folder is there is not trusted without a look, so none needs changing.
-    stages = [
+    stages = {
         path
         for path, state in scratch_folders(campaign, ledger)
         if not (state and state.revision in in_use)
         and (state is None or state.attempt is None or str(state.attempt) in old_attempts)
         and os.lstat(path).st_mtime < before
-    ]
+    }
     needed = folder.checkouts_of(*in_use)
     checkouts = [
         path for path in folder.checkouts.glob("*") if path not in needed and path.stat().st_mtime < before
     ]
-    for path in (*stages, *map(str, checkouts)):
+    # A tree may hold a build, and so stays for as long as its scratch folder does.
+    staying = {path.name.rpartition("-")[2] for path in folder.stages.glob("*") if str(path) not in stages}
+    trees = [path for path in folder.trees.glob("*/*") if path.stem not in staying]
+    for path in (*stages, *map(str, checkouts), *map(str, trees)):
         trash.discard(path)
     return f"Removed {logs} logs, {len(stages)} scratch folders and {len(checkouts)} checkouts."

@@ -30,6 +30,9 @@ class Options(Struct, frozen=True):
     bad: str | None = None
     repeats: int | None = None
     metric: str | None = None
+    first_parent: bool = False
+    max_runs: int | None = None
+    duration: float | None = None
 
 
 class Request(Struct):

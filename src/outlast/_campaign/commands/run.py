@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,13 +24,13 @@ from outlast._campaign.state import cell_state
 from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.loading import Loader
 from outlast._campaign.state.status import assess, split_open_attempts
-from outlast._campaign.state.to_do import ToDo, what_to_do
+from outlast._campaign.state.to_do import ToDo, in_order, what_to_do
 from outlast._campaign.ui.console import Console
 from outlast._campaign.words import printable, some_of
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder, commit_of, commits_of, make_revision
 from outlast._system.errors import BadInput, CampaignError, Exit, Stop
-from outlast._system.quantities import counted
+from outlast._system.quantities import counted, format_duration
 
 _QUICK_INPUTS = 64 << 20  # bytes that are read before anything starts
 _MOST_FAILURES = 100
@@ -74,7 +75,7 @@ class _Target:
                 cell_state.start_over(state)
             elif options.retry_failed and (state.reason or state.tries):
                 cell_state.forget_tries(state)
-            elif state.fingerprint not in loader.judged_again:
+            elif state.fingerprint not in loader.changed:
                 continue
             elif state.fingerprint in loader.rejected:
                 self.rejected.add(cell)
@@ -94,7 +95,7 @@ def dry_run(campaign: Campaign, options: Options, console: Console) -> int:
         for scope in _scopes(Fingerprints(campaign, Inputs(campaign).read(), ledger), revisions):
             target = _Target(campaign, scope, loader.load(scope, campaign.cells, lost.values()))
             target.apply(options, selected, loader)
-            for cell in sorted(target.to_do(selected), key=lambda it: (target.states[it].tries, it.index)):
+            for cell in in_order(target.to_do(selected), target.states, ledger):
                 print(printable(cell.id))
             also = f"; {len(target.rejected)} would only be judged again, and fail" if target.rejected else ""
             print(f"{target.outlook(selected)}{target.at}{also}; nothing was run")
@@ -166,6 +167,7 @@ class Run:
             cells = self._selected
             for target in self._targets:
                 target.rejected.clear()
+        self._note_if_idle()
         if self._campaign.spec.source:
             await engine.cleaner.retire(engine.fingerprints, lambda other, _: other not in revisions)
             engine.cleaner.drop_checkouts(but=revisions)
@@ -260,7 +262,7 @@ class Run:
     async def _read_again(self, cell: Cell, attempt: Attempt) -> None:
         """Have a supervisor read a stored run's output. In the loader, a slow pattern would keep a stop waiting."""
         readings = self._engine.loader.readings
-        if arguments := readings.to_read(cell, attempt):
+        if arguments := readings.to_read(cell, attempt, thorough=True):
             with contextlib.suppress(FileNotFoundError):
                 readings.found[attempt.id] = await self._engine.supervisors.call(output.read, *arguments)
 
@@ -269,6 +271,8 @@ class Run:
         engine, ledger, options = self._engine, self._ledger, self._options
         for target in self._targets:
             ledger.save(*target.apply(options, cells, engine.loader))
+            if target.scope.revision and not (options.at or options.fresh or options.retry_failed):
+                self._carry_tries(target, cells)
             again = [cell for cell in cells if target.states[cell].fingerprint in engine.loader.judged_again]
             if options.fresh:
                 self._afresh.update(target.states[cell].fingerprint for cell in cells)
@@ -286,6 +290,33 @@ class Run:
                     state = target.states[cell]
                     if options.at or (state.attempt and ledger.row(cell).revision != state.revision):
                         ledger.note(Work(cell, target.scope, state))
+
+    def _carry_tries(self, target: _Target, cells: Sequence[Cell]) -> None:
+        """Count a failing cell's tries across commits, or a loop that restarts sweeps would never end."""
+        rows, fingerprints = self._ledger.rows, target.scope.fingerprints
+        new = [cell for cell in cells if cell.id in rows and target.states[cell].attempt is None]
+        before = {cell: fingerprints.of(cell, rows[cell.id].revision) for cell in new}
+        states = self._ledger.cell_states(list(before.values()))
+        for cell, fingerprint in before.items():
+            if (earlier := states.get(fingerprint)) and earlier.tries:
+                cell_state.carry_tries(cell.spec, target.states[cell], earlier.tries)
+                self._ledger.save(target.states[cell])
+
+    def _note_if_idle(self) -> None:
+        """Say so if every pass is an earlier sweep's."""
+        states = [it.states[cell] for it in self._targets for cell in self._selected if not cell.is_lister]
+        if self._engine.notifier.has_run or not states:
+            return
+        note = "Nothing ran"
+        if passes := [state.attempt for state in states if state.attempt and not state.reason]:
+            ages = (
+                format_duration(max(1, int(time.time() - self._ledger.started(it))))
+                for it in (max(passes), min(passes))
+            )
+            note += (
+                f": the passes are {' to '.join(dict.fromkeys(ages))} old, and --fresh would run them again"
+            )
+        self._engine.note(note)
 
     @property
     def exit(self) -> Exit:

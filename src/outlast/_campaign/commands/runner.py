@@ -62,6 +62,7 @@ async def _execute(
                 engine.trash.discard(folder.temporary(attempt.id))
             result = await main(engine)
             await ledger.committed()  # which may send more folders to the trash
+            engine.trees.drop_spares()
             await engine.trash.removals.drain()
             return result
 

@@ -33,6 +33,10 @@ def show_status(campaign: Campaign, globs: Sequence[str], console: Console, *, a
         if as_json:
             _write_json(status, cells)
             return
+        if names := sorted(status.fingerprints.other_variables):
+            console.warn(
+                f"these results are from other values of ${', $'.join(names)}; a run here would do them again"
+            )
         with_history = bool(campaign.spec.source or ledger.place())
         with_tests = any(each.cell.spec.results and not each.cell.lister for each in cells)
         if with_history or with_tests or not console.table(cells):

@@ -6,7 +6,7 @@ import os
 import re
 import string
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from outlast._campaign.config import rules
@@ -53,6 +53,11 @@ class Campaign:
         self.partitions = {"local": Partition()} | self.spec.partitions | _site_partitions()
         self._depths = {name: depth for depth, name in enumerate(self._order)}
         self.needed_jobs = {need.job for job in self.spec.jobs.values() for need in job.needed}
+        self.read_from(self.folder)
+
+    def read_from(self, folder: StateFolder) -> None:
+        """Use this state folder, and make the cells from the listings in its ledger."""
+        self.folder = folder
         listings: dict[str, Listing] = {}
         if any(map(is_lister, self._order)):
             with contextlib.closing(Reader.open(self.folder.ledger)) as ledger:
@@ -116,8 +121,8 @@ class Campaign:
         """The cells that `--select` picks, in file order, and their listers. With no globs, all."""
         picked: set[Cell] = set()
         for glob in globs:
-            matches = re.compile(fnmatch.translate(glob.replace("[", "[[]"))).match
-            found = [cell for cell in self.cells if cell.job == glob or matches(cell.id)]
+            matches, has_axes = _glob(glob), _by_axes(glob)
+            found = [cell for cell in self.cells if cell.job == glob or matches(cell.id) or has_axes(cell)]
             found += dict.fromkeys(cell.lister for cell in found if cell.lister)
             # What a lister has yet to list may match too.
             jobs = re.sub(r"\*.*", "*", glob.partition("[")[0])
@@ -133,6 +138,8 @@ class Campaign:
         """The cell with this id, or the only one that it matches as a glob."""
         found = [cell for cell in self.cells if cell.id == name] or self.matching([name])
         found = [cell for cell in found if not cell.is_lister] or found
+        # Of cells with different axes, the one that has no others than those named.
+        found = [cell for cell in found if all(f"{axis}=" in name for axis in cell.params)] or found
         if len(found) > 1:
             raise BadInput(f"`{name}` matches {len(found)} cells, such as {found[0].id}; name one")
         return found[0]
@@ -175,6 +182,19 @@ class Campaign:
         except Mistake as mistake:
             raise self.bad_input(mistake) from None
 
+    def inherited(self, cell: Cell) -> set[str]:
+        """The variables that the keys of the cell's job take from outlast's own environment."""
+        job = cell.spec
+        names = {name for env in job.envs.values() for each in env.values() for name in _named(each.text)}
+        names.update(
+            name for _, text in self._other_templates(cell) for name in _named(text) - job.env.keys()
+        )
+        # `include` may leave some cells without an axis, and those take the environment's.
+        always = [axis for axis in job.axes if all(axis in extra for extra in job.include)]
+        return names.difference(
+            self._own_variables(job), (axis for axis in always if not job.matrix or axis in job.matrix)
+        )
+
     def _own_variables(self, job: Job) -> Iterator[str]:
         yield from _ALWAYS_SET
         yield from (f"OUTLAST_STAGE_{variable_suffix(need.job)}" for need in job.needed)
@@ -212,6 +232,12 @@ class Campaign:
                     )
                     raise Mistake(f"{key}.{attribute}", cause)
                 setattr(cell, attribute, name)
+        for name in {cell.partition for cell in cells}:
+            if job.idle is not None and not self.is_local(name):
+                cause = (
+                    f"watches only this machine, and partitions.{name} is elsewhere; use `exclusive` there"
+                )
+                raise Mistake(f"{key}.idle", cause)
         builds = [cell for cell in cells if not cell.is_lister] if job.build else []
         for name in {cell.build_partition for cell in builds} | {cell.main_partition for cell in builds}:
             if self.partitions[name].folder:
@@ -237,6 +263,27 @@ def _site_partitions() -> dict[str, Partition]:
     except Mistake as mistake:
         raise BadInput(f"{file}: {mistake}") from None
     return partitions
+
+
+def _named(template: str) -> set[str]:
+    return set(string.Template(template).get_identifiers())
+
+
+def _glob(text: str) -> Callable[[str], object]:
+    """A test for a glob in which only `*` and `?` are special."""
+    return re.compile(fnmatch.translate(text.replace("[", "[[]"))).match
+
+
+def _by_axes(text: str) -> Callable[[Cell], bool]:
+    """A test for `JOB[AXIS=VALUE,...]`, with any of the cell's axes in any order. Job and values are globs."""
+    if not (found := re.fullmatch(r"([^\[]*)\[ *(?:\*, *)?(\w+=.*?)(?:, *\*)?\]", text, re.DOTALL)):
+        return lambda cell: False
+    pairs = (pair.partition("=") for pair in re.split(r", *(?=\w+=)", found[2]))
+    job, values = _glob(found[1]), [(axis, _glob(value)) for axis, _, value in pairs]
+    return lambda cell: (
+        bool(job(cell.job))
+        and all(axis in cell.params and fits(cell.params[axis].text) for axis, fits in values)
+    )
 
 
 def _check_template(key: str, text: str, known: Collection[str]) -> None:

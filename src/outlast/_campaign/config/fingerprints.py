@@ -7,6 +7,7 @@ A fingerprint covers what runs. How a run is judged has a digest of its own, who
 
 import hashlib
 import json
+import os
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -16,11 +17,11 @@ from msgspec.structs import asdict
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell, Group
-from outlast._campaign.config.inputs import Snapshot
+from outlast._campaign.config.inputs import EXECUTABLE, Snapshot
 from outlast._campaign.config.rules import shell_words
 from outlast._campaign.config.spec import Job, Metric, listed, texts
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Attempt, FirstDefinition
+from outlast._ledger.campaign.rows import Attempt, FirstDefinition, RunBits
 
 _JUDGING = ("expect", "reject", "metrics")
 
@@ -32,14 +33,18 @@ def digest(*parts: str) -> str:
 class Fingerprints:
     """A cell's needs share its commit, so all that does not depend on the commit is worked out once."""
 
-    def __init__(self, campaign: Campaign, inputs: Snapshot, ledger: Reader) -> None:
+    def __init__(
+        self, campaign: Campaign, inputs: Snapshot, ledger: Reader, *, as_last_run: bool = False
+    ) -> None:
+        """With `as_last_run`, a job that has never run with this environment's variables keeps those it last had."""
         self.inputs = inputs
-        self._campaign = campaign
+        self.other_variables: set[str] = set()  # those that differ here from the ones that were kept
+        self._campaign, self._ledger, self._as_last_run = campaign, ledger, as_last_run
         self._definitions: dict[tuple[str, str, str], tuple[str, str]] = {}
         self._judgings = {name: _judging(job) for name, job in campaign.spec.jobs.items()}
         self._what_runs: dict[str, dict[str, str]] = defaultdict(dict)  # by job, then by definition
         self._first = _first_definitions(ledger)
-        self.to_save: list[FirstDefinition] = []  # rows that a runner is to write
+        self.to_save: list[FirstDefinition | RunBits] = []  # rows that a runner is to write
         self._cells = [""] * len(campaign.cells)
         groups: dict[Group, str] = {}
         for cell in campaign.needs_first:
@@ -68,7 +73,10 @@ class Fingerprints:
         """The digest and the JSON of the keys that can change the cell's result."""
         key = (cell.job, cell.partition, cell.build_partition)
         if key not in self._definitions:
-            text = json.dumps(_without_empty(self._describe(cell)), sort_keys=True)
+            keys = _without_empty(self._describe(cell))
+            if "variables" in keys and (self._as_last_run or keys["variables"].keys() - os.environ.keys()):
+                keys = _without_empty(keys | {"variables": self._last_variables(keys)})
+            text = json.dumps(keys, sort_keys=True)
             self._definitions[key] = (digest(text), text)
         return self._definitions[key]
 
@@ -85,10 +93,41 @@ class Fingerprints:
                     self.to_save.append(row)
         return known[whole]
 
+    def _last_variables(self, keys: Mapping[str, Any]) -> dict[str, str]:
+        """The variables with which these commands last ran, unless they have ever run with the present ones."""
+        own: dict[str, str] = keys["variables"]
+        commands = _without_judging({**keys, "variables": None})
+        known = {
+            definition: each.get("variables", {})
+            for definition, each in self._ledger.definitions().items()
+            if _without_judging({**each, "variables": None}) == commands
+        }
+        if own in known.values() or not known or not (last := self._ledger.last_used(list(known))):
+            return own
+        if (
+            not self._as_last_run
+        ):  # only those that are not set here, without which the cells cannot run anyway
+            return own | {name: value for name, value in known[last].items() if name not in os.environ}
+        self.other_variables.update(name for name in own if own[name] != known[last].get(name, own[name]))
+        return dict(known[last])
+
+    def _describe_inputs(self, job: str) -> dict[str, str]:
+        """The run bits count only where they differ from those first seen, which results without them rest on."""
+        if not (files := self.inputs.digests.get(job)):
+            return {}
+        contents = digest(
+            json.dumps({path: files[path].rstrip(EXECUTABLE) for path in files}, sort_keys=True)
+        )
+        bits = digest(json.dumps(sorted(path for path in files if files[path].endswith(EXECUTABLE))))
+        if (first := self._ledger.first_run_bits(contents)) is None:
+            self.to_save.append(RunBits(contents, first := bits))
+        return {"inputs": contents, "run_bits": "" if bits == first else bits}
+
     def _describe(self, cell: Cell) -> dict[str, Any]:
         job = cell.spec
         rungs = [texts(rung.env) for rung in job.ladder]
-        files = self.inputs.digests.get(cell.job)
+        # Only digests, since a value may be a secret.
+        variables = {name: digest(ascii(os.environ.get(name))) for name in self._campaign.inherited(cell)}
         return {
             "build": job.build,
             "run": job.run,
@@ -103,7 +142,9 @@ class Fingerprints:
             "env": texts(job.env),
             "ladder": rungs if any(rungs) else None,
             **judging_keys(job),
-            "inputs": files and digest(json.dumps(files, sort_keys=True)),
+            **self._describe_inputs(cell.job),
+            "variables": variables,
+            "prepare": listed(job.prepare),
             "options": job.options,
             "build_options": job.build_options,
             "partition": job.run and self._partition(cell.partition),
@@ -149,7 +190,13 @@ def judging_keys(job: Job) -> dict[str, Any]:
 def _describe_metric(metric: Metric) -> dict[str, Any]:
     keys = asdict(metric)
     del keys["better"], keys["threshold"]  # they fail no run
-    later = {"file": None, "key": None, "benchmark": None, "judge": "each"}  # left out at these defaults
+    later = {
+        "decimal": None,
+        "file": None,
+        "key": None,
+        "benchmark": None,
+        "judge": "each",
+    }  # left out at these defaults
     return {key: value for key, value in keys.items() if key not in later or value != later[key]}
 
 

@@ -21,7 +21,9 @@ from outlast._campaign.config.folder import DEFAULT_NAME
 from outlast._campaign.config.parse import Mistake
 
 Signature = tuple[int, int, int, int]  # size, mtime, ctime, inode
-Digests = dict[str, dict[str, str]]  # by job, then by path
+Digests = dict[str, dict[str, str]]  # by job, then by path; that of an executable file ends in EXECUTABLE
+
+EXECUTABLE = "*"
 
 _WORTH_REMEMBERING = 1 << 20
 _SETTLED_NS = 2 * 10**9  # a file could change again within one tick of its file system's clock
@@ -82,15 +84,17 @@ class Inputs:
         home = self._campaign.home
         own = (f"{self._campaign.folder.root}/", f"{home / DEFAULT_NAME}/")
         if (home / pattern).exists():  # a name, whatever it looks like
-            pattern = glob.escape(pattern) + ("/**" if (home / pattern).is_dir() else "")
+            pattern = glob.escape(pattern)
         files = {}
-        for found in glob.iglob(pattern, root_dir=home, recursive=True):
-            path = os.path.join(home, found)
-            if not os.path.normpath(path).startswith(own):
-                with contextlib.suppress(FileNotFoundError):  # a link to nowhere
-                    if stat.S_ISREG((status := os.stat(path)).st_mode):
-                        times = (status.st_mtime_ns, status.st_ctime_ns)
-                        files[found.removeprefix("./")] = (status.st_size, *times, status.st_ino)
+        # A folder that matches stands for all that is below it.
+        for each in (pattern,) if pattern.endswith("**") else (pattern, f"{pattern.rstrip('/')}/**"):
+            for found in glob.iglob(each, root_dir=home, recursive=True):
+                path = os.path.join(home, found)
+                if not os.path.normpath(path).startswith(own):
+                    with contextlib.suppress(FileNotFoundError, NotADirectoryError):  # a link to nowhere
+                        if stat.S_ISREG((status := os.stat(path)).st_mode):
+                            times = (status.st_mtime_ns, status.st_ctime_ns)
+                            files[found.removeprefix("./")] = (status.st_size, *times, status.st_ino)
         return files
 
     def _remembered(self, path: str, signature: Signature) -> str | None:
@@ -98,6 +102,10 @@ class Inputs:
         return known[1] if known and known[0] == signature else None
 
     def _digest(self, path: str, signature: Signature) -> str:
+        executable = os.stat(os.path.join(self._campaign.home, path)).st_mode & stat.S_IXUSR
+        return self._contents(path, signature) + (EXECUTABLE if executable else "")
+
+    def _contents(self, path: str, signature: Signature) -> str:
         if digest := self._remembered(path, signature):
             return digest
         settled = time.time_ns() - signature[2] > _SETTLED_NS

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from outlast._campaign.config.parse import Mistake
 from outlast._campaign.config.rules import is_posix_shell, shell_words
-from outlast._campaign.config.spec import Job, Need, Spec
+from outlast._campaign.config.spec import Job, Need, Spec, listed
 
 VALUES = "values"  # the file in a lister's $OUTLAST_OUTPUT
 
@@ -114,6 +114,7 @@ def _lister(job: Job, axis: str) -> Job:
         exclude=[match for match in job.exclude if axis not in match],
         needs=list(job.needs),
         build=f'exec > "$OUTLAST_OUTPUT/{VALUES}"\n{job.listed_axes[axis].command}',
+        prepare=list(filter(is_known, listed(job.prepare))),
         env=env,
         workdir=job.workdir if is_known(job.workdir) else ".",
         inputs=job.inputs,

@@ -17,6 +17,9 @@ T = TypeVar("T", bound=spec.Table)
 
 LARGEST_FILE = 10_000_000
 
+# tomllib's time and memory grow with the square of a key's parts.
+_ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
+
 # The kind of table that each key holds, for suggesting what an unknown key was meant to be.
 _TABLES: dict[str, type[spec.Table]] = {
     "jobs": spec.Job,
@@ -33,6 +36,7 @@ _TABLES: dict[str, type[spec.Table]] = {
 }
 _CHOICES = {
     "better": "neither 'higher' nor 'lower'",
+    "decimal": "neither '.' nor ','",
     "judge": "neither 'each' nor 'median'",
     "on": f"none of {', '.join(get_args(spec.Notable))}",
 }
@@ -72,7 +76,11 @@ def _read(path: Path, kind: type[T], if_missing: str) -> T:
     if len(content) > LARGEST_FILE:
         raise Mistake("", "a campaign or site file may hold at most 10 MB")
     try:
-        document = tomllib.loads(content.decode("utf-8-sig"), parse_float=Number.parse)
+        text = content.decode("utf-8-sig")
+        if found := _ENDLESS_KEY.search(text):
+            line = text.count("\n", 0, found.start()) + 1
+            raise Mistake("", f"line {line} has a key of over 100 dotted parts")
+        document = tomllib.loads(text, parse_float=Number.parse)
         _check_texts(document, "")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1

@@ -26,7 +26,11 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
 _TAKES_SCRIPT = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*")
-_ONLY_FOR_RUNS = "setup teardown check expect reject metrics ladder warmup results skip_exit interleave"
+_ONLY_FOR_RUNS = (
+    "setup teardown check expect reject metrics ladder warmup results skip_exit"
+    " interleave repeats partition options idle"
+)
+_DEFAULTS = Job()
 _split = functools.cache(shlex.split)
 
 
@@ -64,7 +68,8 @@ def check_partitions(partitions: Mapping[str, Partition]) -> None:
         if SCHEDULERS[scheduler].has_hosts:
             _check_hosts(key, partition)
             continue
-        for field in ("hosts", "python", "folder", "lost_after"):
+        only_elsewhere = ("options", "max_pending") if scheduler == "local" else ()
+        for field in ("hosts", "python", "folder", "lost_after", *only_elsewhere):
             if getattr(partition, field):
                 raise Mistake(f"{key}.{field}", f"means nothing to the scheduler {scheduler!r}")
 
@@ -100,6 +105,11 @@ def is_posix_shell(words: Iterable[str]) -> bool:
     return any(word.rpartition("/")[2] in _SHELLS for word in words)
 
 
+def is_shell(words: Iterable[str]) -> bool:
+    """Whether it takes shell lines, as Python does not."""
+    return any(word.rpartition("/")[2] in (*_SHELLS, "csh", "tcsh", "fish") for word in words)
+
+
 def _check_names(key: str, names: Iterable[str]) -> None:
     spelled: dict[str, str] = {}
     for name in names:
@@ -112,9 +122,7 @@ def _check_names(key: str, names: Iterable[str]) -> None:
 def _check_job(key: str, job: Job) -> None:
     if not job.build and not job.run:
         raise Mistake(key, "a job has `build`, `run` or both")
-    for name in _ONLY_FOR_RUNS.split():
-        if getattr(job, name) and not job.run:
-            raise Mistake(f"{key}.{name}", "applies to `run`, which this job lacks")
+    _check_effects(key, job)
     try:
         if not shell_words(job):
             raise ValueError("is empty")
@@ -137,6 +145,31 @@ def _check_job(key: str, job: Job) -> None:
         raise Mistake(f"{key}.max_log", 'is a size of at least 1kB, such as "10MB"')
     for pattern in listed(job.results):
         _check_in_output(f"{key}.results", pattern, "*.xml")
+
+
+def _check_effects(key: str, job: Job) -> None:
+    """Refuse a key that could do nothing, with whatever site file."""
+    builds = job.build or job.listed_axes  # a lister's command is a build
+    causes: dict[str, str] = {}
+    if not job.run:
+        causes |= dict.fromkeys(_ONLY_FOR_RUNS.split(), "applies to `run`, which this job lacks")
+        if not job.cleanup and not job.listed_axes:
+            causes["timeout"] = "applies to `run`, which this job lacks; a build has `build_timeout`"
+    elif job.partition == "local":
+        causes["options"] = "is for sbatch, and this job has no `partition`"
+    if not builds:
+        causes |= dict.fromkeys(
+            ["build_partition", "build_options"], "applies to `build`, which this job lacks"
+        )
+        if not job.cleanup:
+            causes["build_timeout"] = "applies to `build`, which this job lacks"
+    elif job.build_partition == "local":
+        causes["build_options"] = "is for sbatch, and this job has no `build_partition`"
+    if job.idle is None:
+        causes["idle_timeout"] = "is the limit for `idle`, which is missing"
+    for name, cause in causes.items():
+        if getattr(job, name) != getattr(_DEFAULTS, name):
+            raise Mistake(f"{key}.{name}", cause)
 
 
 def _check_in_output(key: str, path: str, example: str) -> None:
@@ -192,6 +225,8 @@ def _check_variables(key: str, names: Iterable[str]) -> None:
 def _check_origin(key: str, name: str, metric: Metric) -> None:
     if (metric.key or metric.benchmark) and not metric.file:
         raise Mistake(key, "`key` and `benchmark` are places in `file`, which is missing")
+    if metric.decimal and metric.pattern is None:
+        raise Mistake(f"{key}.decimal", "is for `pattern`, which is missing")
     if metric.key and metric.benchmark:
         raise Mistake(key, "has `key` or `benchmark`, not both")
     if metric.pattern is not None:

@@ -121,6 +121,9 @@ class Metric(Table):
         Script | None, _help("A path in that file, such as a.b. A benchmark tool's needs none.")
     ] = None
     benchmark: Annotated[Script | None, _help("Of those in a benchmark tool's file, only this one.")] = None
+    decimal: Annotated[Literal[".", ","] | None, _help("The decimal mark in what the pattern matches.")] = (
+        None
+    )
     unit: str = ""
     better: Literal["higher", "lower"] | None = None
     threshold: Annotated[Number | None, _help("The least change that matters: 0.05 by default.")] = None
@@ -128,6 +131,11 @@ class Metric(Table):
     lower: Annotated[Number | None, _help("A fraction of the reference: -0.1 allows 10% less.")] = None
     upper: Annotated[Number | None, _help("A fraction of the reference: 0.1 allows 10% more.")] = None
     judge: Annotated[Literal["each", "median"], _help("What must be within the bounds.")] = "each"
+
+    @property
+    def names_benchmarks(self) -> bool:
+        """Whether it takes every benchmark in a tool's file, each under its own name."""
+        return bool(self.file) and not (self.key or self.benchmark)
 
     @property
     def bounded(self) -> bool:
@@ -210,6 +218,7 @@ class Job(Table):
     cleanup: Annotated[Script | None, _help("Once the cell and all that need it have passed.")] = None
     keep: Annotated[bool, _help("Keep the scratch folder after a pass.")] = False
     shell: Annotated[str | list[str], _help("A program, or a program and its flags.")] = "/bin/sh -ec"
+    prepare: Annotated[str | list[str], _help("Shell lines before each of the job's commands.")] = []
     env: Values = {}
     workdir: str = "."
     inputs: Annotated[list[Script], _help("Globs of files whose contents are part of the definition.")] = []
@@ -286,12 +295,21 @@ class Job(Table):
     def bounded(self) -> bool:
         return any(metric.bounded for metric in self.metrics.values())
 
+    @property
+    def rung_metric(self) -> str | None:
+        """The name under which the rung that a run passed on is followed like a metric, if there is a ladder."""
+        if len(self.ladder) < 2:
+            return None
+        return "ladder rung" if "rung" in self.metrics else "rung"
+
     def metric(self, name: str) -> Metric | None:
         """The metric that gives values of this name, such as `NAME:BENCHMARK`. A built-in one need not be declared."""
         if name in self.metrics:
             return self.metrics[name]
+        if name == self.rung_metric:
+            return Metric(better="lower")
         for own, metric in self.metrics.items():
-            if metric.file and not (metric.key or metric.benchmark) and name.startswith(f"{own}:"):
+            if metric.names_benchmarks and name.startswith(f"{own}:"):
                 return metric
         return Metric(unit=BUILT_IN[name]) if name in BUILT_IN and self.run else None
 

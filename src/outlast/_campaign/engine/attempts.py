@@ -10,7 +10,6 @@ import os
 import time
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -27,11 +26,12 @@ from outlast._campaign.config.spec import listed
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
+from outlast._campaign.engine.trees import Trees
 from outlast._campaign.engine.work import Work, cap_of, command_for
 from outlast._campaign.events import AttemptEnded, AttemptQueued, AttemptStarted, Emit, Noted, Warned
 from outlast._campaign.parsers import output
 from outlast._campaign.state import cell_state
-from outlast._campaign.state.readings import Search, complete
+from outlast._campaign.state.readings import complete, search_for
 from outlast._campaign.words import failed_tests
 from outlast._ledger.campaign.rows import Attempt, Fault, Folder, Listing, Stage, TestCase, TestResults
 from outlast._system.errors import Exit
@@ -54,25 +54,37 @@ class Slot(Protocol):
     async def exchange_for_local(self) -> None: ...
 
 
-@dataclass
 class Attempts:
     """Opens attempts in the ledger, has back ends run them, and judges them."""
 
-    _campaign: Campaign
-    _ledger: Ledger
-    _tasks: Tasks
-    _trash: Trash
-    _backends: Backends
-    _emit: Emit
-    _commands: dict[asyncio.Task[None] | None, tuple[Backend, str, Attempt]] = field(default_factory=dict)
+    def __init__(
+        self,
+        campaign: Campaign,
+        ledger: Ledger,
+        tasks: Tasks,
+        *,
+        trash: Trash,
+        trees: Trees,
+        backends: Backends,
+        emit: Emit,
+    ) -> None:
+        self._campaign, self._ledger, self._tasks = campaign, ledger, tasks
+        self._trash, self._trees, self._backends, self._emit = trash, trees, backends, emit
+        self._commands: dict[asyncio.Task[None] | None, tuple[Backend, str, Attempt]] = {}
 
     async def make(self, work: Work, stage: Stage, rung: int, slot: Slot) -> Attempt:
         """Make one attempt, and return it with its outcome and metrics set. Saving those is the caller's job."""
         cell, state = work.cell, work.state
         partition = {Stage.BUILD: cell.build_partition, Stage.RUN: cell.partition}.get(stage, "local")
+        begins_empty = stage is Stage.BUILD or (stage is Stage.RUN and state.folder != Folder.READY)
+        await self._trees.provide(work, afresh=begins_empty)
+        if stage is Stage.BUILD:
+            self._trees.forget_build(work)
+        elif stage is Stage.RUN and work.rewinds:
+            work.rewinds = False
+            await self._trees.rewind(work)
         if stage is Stage.RUN and cell.spec.idle is not None and self._campaign.is_local(partition):
             await self._wait_until_idle(work, cell.spec.idle)
-        begins_empty = stage is Stage.BUILD or (stage is Stage.RUN and state.folder != Folder.READY)
         attempt = self._open(work, stage, rung, partition)
         backend = self._backends.of(partition)
         submitted = False
@@ -287,11 +299,11 @@ class Attempts:
     async def _scan(self, work: Work, attempt: Attempt, slot: Slot) -> output.Reading:
         folder, job = self._campaign.folder, work.cell.spec
         reason, found = None, dict[str, float]()
-        if any(search := Search.of(job)):
+        if any(search := search_for(job)):
             paths = folder.log(attempt.id), folder.output(attempt.id)
             try:
                 with _release_slot_if_slow(slot):
-                    reason, found = await self._backends.supervisors.call(output.read, *paths, *search)
+                    reason, found = await self._backends.supervisors.call(output.read, *paths, search)
             except FileNotFoundError:
                 reason = "its log has gone"
         return (reason, {}) if reason else complete(job, attempt, found)

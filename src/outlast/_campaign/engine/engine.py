@@ -16,6 +16,7 @@ from outlast._campaign.engine.retire import Cleaner
 from outlast._campaign.engine.source import Sources
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
+from outlast._campaign.engine.trees import Trees
 from outlast._campaign.events import Emit, Event, Noted, Warned
 from outlast._campaign.state.loading import Loader
 from outlast._system import debug_log
@@ -36,8 +37,25 @@ class Engine:
         self.trash = Trash(campaign.folder.trash, self.tasks, self.supervisors)
         self.sources = Sources(campaign, self.trash, self.supervisors, self.emit)
         self.loader = Loader(campaign, ledger)
-        attempts = Attempts(campaign, ledger, self.tasks, self.trash, self.backends, self.emit)
-        self.pipeline = Pipeline(campaign, ledger, self.tasks, self.trash, attempts, self.emit)
+        self.trees = Trees(campaign, self.trash, self.supervisors)
+        attempts = Attempts(
+            campaign,
+            ledger,
+            self.tasks,
+            trash=self.trash,
+            trees=self.trees,
+            backends=self.backends,
+            emit=self.emit,
+        )
+        self.pipeline = Pipeline(
+            campaign,
+            ledger,
+            self.tasks,
+            trash=self.trash,
+            trees=self.trees,
+            attempts=attempts,
+            emit=self.emit,
+        )
         self.plan = Plan(campaign, ledger, self.loader, self.pipeline)
         self.cleaner = Cleaner(campaign, ledger, self.trash, self.pipeline)
 

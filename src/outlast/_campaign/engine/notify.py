@@ -33,7 +33,7 @@ class Notifier:
         self._supervisors = supervisors
         self._notify = campaign.spec.notify
         self._sender: asyncio.Task[None] | None = None
-        self._has_run = False
+        self.has_run = False  # whether any cell has, listers aside
         notices = ledger.notices(campaign.file.name) if self._notify else []
         self._failing = {
             each.cell: each.event == "failed" for each in notices if each.event in ("failed", "recovered")
@@ -41,11 +41,11 @@ class Notifier:
         self._unsent = deque(each for each in notices if not each.sent)
 
     def handle(self, event: events.Event) -> None:
+        if isinstance(event, events.AttemptStarted) and not event.cell.is_lister:
+            self.has_run = True
         if self._notify is None:
             return
         match event:
-            case events.ResultCommitted(_, cell) if not cell.is_lister:
-                self._has_run = True
             # Under `run --at` a failure may be years old.
             case events.CellConcluded(cell, state) if self._ledger.sweep.kind != "at":
                 self._concluded(cell, state)
@@ -60,7 +60,7 @@ class Notifier:
 
     async def finish(self, command: str, summary: str, code: int) -> None:
         """Send `finished`, unless the command had nothing to do, and wait until every notice is out."""
-        if self._has_run:
+        if self._notify and self.has_run:
             self._add(
                 "finished", None, f"{command} has finished: {summary}", {"command": command, "exit": code}
             )

@@ -20,6 +20,7 @@ from outlast._campaign.engine.interleaving import Interleaving, interleavings
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
+from outlast._campaign.engine.trees import Trees
 from outlast._campaign.engine.work import Work
 from outlast._campaign.events import CellConcluded, Emit, ResultCommitted, Warned
 from outlast._campaign.state import cell_state
@@ -75,10 +76,18 @@ def _pools(campaign: Campaign) -> dict[str, model.Pool]:
 
 class Pipeline:
     def __init__(
-        self, campaign: Campaign, ledger: Ledger, tasks: Tasks, trash: Trash, attempts: Attempts, emit: Emit
+        self,
+        campaign: Campaign,
+        ledger: Ledger,
+        tasks: Tasks,
+        *,
+        trash: Trash,
+        trees: Trees,
+        attempts: Attempts,
+        emit: Emit,
     ) -> None:
         self._campaign, self._ledger, self._tasks = campaign, ledger, tasks
-        self._trash, self._attempts, self._emit = trash, attempts, emit
+        self._trash, self._trees, self._attempts, self._emit = trash, trees, attempts, emit
         self.pools = _pools(campaign)
         self.on_end: Callable[[Work], None] = lambda work: None  # hears that it has passed or been set aside
         self.on_stuck: Callable[[Work], None] = lambda work: (
@@ -212,6 +221,11 @@ class Pipeline:
         has_result = work.passed or work.state.reason
         if has_result and not work.scope.trial and not cell_state.is_skipped(work.state):
             self._emit(CellConcluded(work.cell, work.state))
+        # A tree stays with a build that is to be run or looked at, and with a cell whose dependants start from it.
+        job = work.cell.spec
+        is_done_with = not work.passed or (job.keep and not job.cleanup)
+        if is_done_with and not job.build and work.cell.job not in self._campaign.needed_jobs:
+            self._trees.release(work)
         self.withdraw(work)
         self.on_end(work)
 
@@ -336,6 +350,7 @@ class Pipeline:
             # Only after the commit: a ledger that lacks a dependant's pass will want this folder again.
             path = self._campaign.folder.stage(work.cell.job, work.state.fingerprint)
             self._ledger.after_commit(partial(self._trash.discard, path))
+            self._trees.release(work)
 
 
 class _Slot:

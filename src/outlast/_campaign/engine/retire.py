@@ -78,11 +78,14 @@ class Cleaner:
                     continue  # it failed, and the folder has until the next commit to be looked at
             if trial or not (cell and cell.spec.keep):
                 self._trash.discard(path)
+                for tree in campaign.folder.trees_of(revision).glob(f"{state.fingerprint}*"):
+                    self._trash.discard(str(tree))
 
     def drop_checkouts(self, but: Collection[str]) -> None:
-        """Remove the checkouts of all revisions but these, and those of open attempts."""
+        """Remove the checkouts and trees of all revisions but these, and those of open attempts."""
         folder = self._campaign.folder
-        wanted = folder.checkouts_of(*but, *(attempt.revision for attempt in self._ledger.open_attempts()))
-        for checkout in folder.checkouts.glob("*"):
+        revisions = {*but, *(attempt.revision for attempt in self._ledger.open_attempts())}
+        wanted = folder.checkouts_of(*revisions).union(map(folder.trees_of, revisions))
+        for checkout in (*folder.checkouts.glob("*"), *folder.trees.glob("*")):
             if checkout.with_suffix("") not in wanted:
                 self._trash.discard(str(checkout))

@@ -113,10 +113,10 @@ class Clone:
             )
         return done.stdout.split()
 
-    async def candidates(self, bad: str, goods: Collection[str]) -> list[str]:
-        """The commits that may be the first bad one, those that would halve the rest best coming first."""
-        lines = await self._git("rev-list", "--bisect-all", bad, "--not", *goods, "--")
-        return [line.split()[0] for line in lines.splitlines()]
+    async def list_commits(self, bad: str, goods: Collection[str], *options: str) -> list[list[str]]:
+        """The words of each line of `git rev-list`, for the commits that may be the first bad one."""
+        lines = await self._git("rev-list", *options, bad, "--not", *goods, "--")
+        return [line.split() for line in lines.splitlines()]
 
     async def parent(self, commit: str) -> str | None:
         """The commit's first parent, or None if it is where a history begins."""
@@ -133,7 +133,7 @@ class Clone:
                 )
 
     async def describe(self, commit: str) -> str:
-        return await self._git("log", "-1", "--no-show-signature", "--format=%s (%an, %as)", commit, "--")
+        return await self._git("log", "-1", "--no-show-signature", "--format=%h %s (%an, %as)", commit, "--")
 
     async def check_out(self, commit: str) -> None:
         """Make a checkout. It is made beside its place and then moved there, so one that exists is whole."""
@@ -150,6 +150,9 @@ class Clone:
             await run("-C", str(folder), "config", "--", *setting)
         refspecs = ("refs/tags/*:refs/tags/*", "refs/heads/*:refs/remotes/origin/*")
         await run("-C", str(folder), "fetch", "--quiet", "--no-auto-gc", "--", str(self._path), *refspecs)
+        # Cells get copies, whose files must still look unchanged to git.
+        await run("-C", str(folder), "config", "core.checkStat", "minimal")
+        await run("-C", str(folder), "config", "core.trustctime", "false")
         await run("-C", str(folder), "checkout", "--quiet", "--detach", commit)
         if (folder / ".gitmodules").exists():
             # Only a repository that is itself a local path is trusted to name others.
@@ -250,6 +253,21 @@ def _cuts(repository: Path) -> set[str]:
     """The commits at which a shallow repository's history ends."""
     shallow = repository / "shallow"
     return set(shallow.read_text().split()) if shallow.exists() else set()
+
+
+class CommitGraph:
+    """A clone's history, as a bisection sees it. With `first_parent`, a merged branch counts as one commit."""
+
+    def __init__(self, clone: Clone, first_parent: bool) -> None:
+        self.merge_bases, self.parent, self._list = clone.merge_bases, clone.parent, clone.list_commits
+        self._options = ["--first-parent"] if first_parent else []
+
+    async def candidates(self, bad: str, goods: Collection[str]) -> list[str]:
+        return [words[0] for words in await self._list(bad, goods, "--bisect-all", *self._options)]
+
+    async def history(self, bad: str, goods: Collection[str]) -> dict[str, list[str]]:
+        lines = await self._list(bad, goods, "--parents", "--topo-order", "--reverse", *self._options)
+        return {commit: parents[:1] if self._options else parents for commit, *parents in lines}
 
 
 def _complaint(done: Output) -> str:

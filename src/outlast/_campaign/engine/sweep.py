@@ -1,7 +1,6 @@
 """One sweep: it gives the plan all that is to do, and cleans cells up once their dependants have passed."""
 
-import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
@@ -12,6 +11,7 @@ from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.work import Work
 from outlast._campaign.events import CellEnded, SweepBegan
 from outlast._campaign.state.cell_state import has_passed
+from outlast._campaign.state.to_do import in_order
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder
 
 
@@ -26,9 +26,8 @@ class Sweep:
     ) -> None:
         """`states` has all the campaign's cells. Nothing `cleans` while cells that may need it are unlisted."""
         self._engine, self._scope, self._states, self._cleans = engine, scope, states, cleans
-        places = self._longest_first(to_do)
-        ranks = {cell: states[cell].tries * len(states) + places.get(cell, cell.index) for cell in to_do}
-        self.works = {cell: Work(cell, scope, states[cell], rank=rank) for cell, rank in ranks.items()}
+        ordered = enumerate(in_order(to_do, states, engine.ledger))
+        self.works = {cell: Work(cell, scope, states[cell], rank=rank) for rank, cell in ordered}
         self._groups_of = memberships(states)
         # For cleaning up: the cells, selected or not, that may still use each group's folders.
         self._users_left: Counter[Group] = Counter()
@@ -57,18 +56,6 @@ class Sweep:
         engine.plan.add(list(works.values()), self._ended, running=running)
         for cell in reversed(selected):
             self._clean_if_unused(cell)
-
-    def _longest_first(self, to_do: Sequence[Cell]) -> dict[Cell, int]:
-        """New places in the file's order for listed cells, whose order the user did not choose."""
-        by_job = defaultdict(list)
-        for cell in to_do:
-            if cell.lister:
-                by_job[cell.job].append(cell)
-        places: dict[Cell, int] = {}
-        for cells in by_job.values():
-            longest = sorted(cells, key=lambda cell: -(self._engine.ledger.last_seconds(cell.id) or math.inf))
-            places |= zip(longest, sorted(cell.index for cell in cells), strict=True)
-        return places
 
     def _passed(self, cell: Cell) -> bool:
         return has_passed(cell, self._states[cell]) and cell not in self._still_running

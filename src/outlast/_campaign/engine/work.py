@@ -15,7 +15,7 @@ from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Scope
 from outlast._campaign.config.folder import StateFolder
 from outlast._campaign.config.needs import needed_by
-from outlast._campaign.config.rules import is_posix_shell, shell_words
+from outlast._campaign.config.rules import is_posix_shell, is_shell, shell_words
 from outlast._campaign.config.spec import Job, Rung, listed, variable_suffix
 from outlast._campaign.logs import Cap
 from outlast._campaign.state import cell_state
@@ -37,6 +37,7 @@ class Work(Struct, eq=False):
     retries_used: int = 0
     turn_passes: int | None = None  # in `soak`, where `state` also has an earlier turn's
     warmed: int = 0  # warm-ups made. No ledger has it: after a stop the machine is cold again
+    rewinds: bool = False  # its next run is to find its folders as its build left them
     restarted: bool = False  # an attempt was made again because an input was written while it ran
     stuck_since: float | None = None  # when one of its jobs was first seen to wait for a node that is down
 
@@ -111,15 +112,19 @@ def command_for(
     partition = campaign.partitions["local" if check else attempt.partition]
     known = ChainMap(env, os.environ)
     options = [] if check or campaign.is_local(attempt.partition) else [*partition.options, *options]
-    shell, prepare = shell_words(job), listed(partition.prepare)
-    if prepare and is_posix_shell(shell):
+    shell, prepare = shell_words(job), [*listed(partition.prepare), *listed(job.prepare)]
+    if prepare and (is_posix_shell(shell) or not is_shell(shell)):
         # In braces, so that a line left open is an error, and cannot swallow the command.
         prepare = ["{ :", *prepare, "}"]
     lines = [*_spill(env, attempt, folder), *prepare]
 
     def argv(script: str | None) -> list[str]:
+        if not script:
+            return []
         # A stray backslash joins its line only to a blank one.
-        return [*shell, "\n\n".join([*lines, script])] if script else []
+        if lines and not is_shell(shell):
+            return ["/bin/sh", "-ec", "\n\n".join([*lines, 'exec "$@"']), "prepare", *shell, script]
+        return [*shell, "\n\n".join([*lines, script])]
 
     is_run = attempt.stage == Stage.RUN and not check
     return Command(
@@ -178,5 +183,7 @@ def _variables(campaign: Campaign, work: Work, attempt: Attempt) -> dict[str, st
     for name, commit in commits_of(work.scope.revision).items():
         suffix = f"_{variable_suffix(name)}" if name else ""
         env[f"OUTLAST_COMMIT{suffix}"] = commit
-        env[f"OUTLAST_CHECKOUT{suffix}"] = str(folder.checkout(name, commit))
+        env[f"OUTLAST_CHECKOUT{suffix}"] = str(
+            folder.in_tree(folder.tree(work.scope.revision, work.state.fingerprint), name)
+        )
     return env

@@ -7,7 +7,7 @@ import json
 import math
 import os
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -75,7 +75,8 @@ def _benchmarks(name: str, document: Any, only: str | None) -> dict[str, Any]:
         )
     if not times or (only and only not in times):
         raise Unusable(f"has no benchmark `{only}`{_known(times)}" if only else "has no benchmark")
-    if only or len(times) == 1:
+    # hyperfine's name for a command is its text, which is apt to differ between the cells that are to be compared.
+    if only or (len(times) == 1 and "benchmarks" not in document):
         return {name: times[only or next(iter(times))]}
     return {f"{name}:{benchmark}": seconds for benchmark, seconds in times.items()}
 
@@ -88,8 +89,11 @@ def _times(document: Any) -> dict[str, Any] | None:
     """Each benchmark's median in seconds. A tool's own repetitions share a process, so they make one sample."""
     if "machine_info" in document and "benchmarks" in document:  # pytest-benchmark
         entries = document["benchmarks"]
-        field = "name" if len({each["name"] for each in entries}) == len(entries) else "fullname"
-        return {str(each[field]): each["stats"]["median"] for each in entries}
+        uses = Counter(each["name"] for each in entries)
+        names = [str(each["name" if uses[each["name"]] == 1 else "fullname"]) for each in entries]
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise Unusable(f"has two benchmarks named {twice[0]}")
+        return {name: each["stats"]["median"] for name, each in zip(names, entries, strict=True)}
     if "context" in document and "benchmarks" in document:
         return _google_times(document["benchmarks"])
     if "results" in document and all("command" in each and "mean" in each for each in document["results"]):
@@ -105,13 +109,18 @@ def _hyperfine_times(results: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _google_times(entries: list[dict[str, Any]]) -> dict[str, Any]:
-    runs, medians = defaultdict(list), {}
+    runs, medians, seen = defaultdict(list), {}, set()
     for each in entries:
         name = str(each.get("run_name", each["name"]))
         if each.get("error_occurred"):  # the program exits 0 all the same
             raise Unusable(f"says that {name} failed: {each.get('error_message')}")
         if each.get("skipped"):
             continue
+        # Each repetition of a benchmark has an index of its own, and each of its aggregates a name.
+        if (part := each.get("aggregate_name", each.get("repetition_index"))) is not None:
+            if (name, part) in seen:
+                raise Unusable(f"has two benchmarks named {name}; tell them apart with ->Name()")
+            seen.add((name, part))
         if each.get("run_type") != "aggregate":
             runs[name].append(each["real_time"] * _SECONDS[each["time_unit"]])
         elif each["aggregate_name"] == "median":

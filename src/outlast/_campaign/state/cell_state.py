@@ -54,6 +54,15 @@ def begin_turn(state: CellState, *, keep_folder: bool) -> None:
         state.folder = Folder.GONE
 
 
+def begin_trial(state: CellState, passes: int, *, keep_folder: bool) -> None:
+    """Get ready for a bisection's next run, which follows so many passes in its set of repeats."""
+    forget_tries(state)
+    keep_repeats(state, passes)
+    state.passes = passes
+    if not keep_folder:
+        state.folder = Folder.GONE
+
+
 def fail_unstarted(state: CellState, reason: str, outcome: str | None = None) -> None:
     """Record a failure that came before any attempt, as of a checkout or of a bisected cell's need."""
     state.reason, state.outcome, state.stage, state.attempt = reason, outcome, None, None
@@ -159,7 +168,13 @@ def judge_again(
 
 
 def set_judging(state: CellState, digest: str) -> None:
-    state.judging = digest
+    """Note that it now stands as these keys, and this release, judge it."""
+    state.judging, state.reread = digest, False
+
+
+def carry_tries(job: Job, state: CellState, tries: int) -> None:
+    """Let a cell that was failing at an earlier commit keep that count at a new one, but give it one more try."""
+    state.tries = state.broken_sets = min(tries, job.max_tries - 1)
 
 
 def set_samples(state: CellState, samples: dict[str, list[float]]) -> None:
@@ -220,4 +235,7 @@ def is_usable(campaign: Campaign, cell: Cell, state: CellState) -> bool:
 
 def has_folder(campaign: Campaign, cell: Cell, state: CellState) -> bool:
     folder = Path(campaign.folder.stage(cell.job, state.fingerprint))
-    return state.folder == Folder.READY and folder.is_dir()
+    if state.folder != Folder.READY or not folder.is_dir():
+        return False
+    # What it made may be in its tree, which goes when the branch moves on, and stays gone if that comes back.
+    return not state.revision or campaign.folder.tree(state.revision, state.fingerprint).is_dir()

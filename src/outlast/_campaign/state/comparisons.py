@@ -12,7 +12,7 @@ from outlast._analysis.intervals import FEWEST, RISK, Verdict, estimate, median
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.parse import nearest
 from outlast._campaign.config.spec import BUILT_IN
-from outlast._campaign.state.cell_state import samples_of
+from outlast._campaign.state.cell_state import State, samples_of
 from outlast._campaign.state.loading import latest_set
 from outlast._campaign.state.readings import built_in
 from outlast._campaign.state.status import CellStatus, Status
@@ -46,6 +46,9 @@ class Comparison(Struct):
     high: float | None = None
     moved: bool = False
     note: str | None = None
+    undecided: str | None = (
+        None  # what it would take to rule out a change for the worse, if that is still open
+    )
 
 
 class Mean(Struct):
@@ -110,6 +113,8 @@ class _Side:
             self.samples[name] = [each[name] for each in measured if name in each]
         self.machines = {machines[run.machine] for run in runs if run.machine in machines and run.machine}
         self.starts = [run.started for run in runs]
+        self.rungs = [run.rung for run in runs]
+        self.is_skipped = own.state is State.SKIPPED
 
 
 def compare(status: Status, pairs: Sequence[Pair], metrics: Sequence[str], threshold: float | None) -> Table:
@@ -125,9 +130,10 @@ def compare(status: Status, pairs: Sequence[Pair], metrics: Sequence[str], thres
         base, other = sides[pair.base.stored.fingerprint], sides[pair.other.stored.fingerprint]
         if names := list(_names(pair.other.cell, metrics, base, other)):
             compared.append((pair, base, other))
-        tests += [(pair, name, base.samples.get(name, []), other.samples.get(name, [])) for name in names]
+        tests += [(pair, name, base, other) for name in names]
     # Bonferroni's correction: the intervals hold all together, however many there are.
-    risk = RISK / max(1, sum(min(len(old), len(new)) >= FEWEST for _, _, old, new in tests))
+    counts = (min(len(side.samples.get(name, ())) for side in both) for _, name, *both in tests)
+    risk = RISK / max(1, sum(count >= FEWEST for count in counts))
     rows = [_comparison(*test, risk, threshold) for test in tests]
     missing = (
         _lack(each) for pair, _, _ in compared for each in (pair.base, pair.other) if not each.is_whole
@@ -150,14 +156,18 @@ def _names(cell: Cell, wanted: Sequence[str], *sides: _Side) -> Iterator[str]:
         if name in job.metrics and job.metrics[name].file:  # it may stand for several benchmarks
             own = (each for side in sides for each in side.samples if job.metric(each) is job.metrics[name])
             yield from dict.fromkeys(own) or [name]
-        elif job.metric(name):
+        elif job.metric(name) and name != job.rung_metric:
             yield name
 
 
 def _comparison(
-    pair: Pair, name: str, old: Sequence[float], new: Sequence[float], risk: float, threshold: float | None
+    pair: Pair, name: str, base: _Side, other: _Side, risk: float, threshold: float | None
 ) -> Comparison:
-    metric = pair.other.cell.spec.metric(name)
+    metric, old, new = (
+        pair.other.cell.spec.metric(name),
+        base.samples.get(name, []),
+        other.samples.get(name, []),
+    )
     assert metric
     row = Comparison(
         cell=pair.other.cell.id,
@@ -171,17 +181,57 @@ def _comparison(
         median=median(new) if new else None,
         base_median=median(old) if old else None,
     )
-    if not old or not new:
-        row.note = "the base has no samples" if new else "no samples"
-        return row
+    if base.rungs and other.rungs and len({*base.rungs, *other.rungs}) > 1:
+        _compare_rungs(row, base.rungs, other.rungs)
+    elif old and new:
+        _compare_samples(row, old, new, risk)
+    elif base.is_skipped and other.is_skipped:
+        row.note = "both were skipped"
+    elif base.is_skipped or other.is_skipped:
+        row.note = "the base was skipped" if base.is_skipped else "it was skipped"
+        row.undecided = "runs of the side that was skipped"
+    elif new and base.rungs:  # a new benchmark, which has nothing to be worse than
+        row.note = "the base lacks this metric"
+    elif old and other.rungs:
+        row.note, row.undecided = (
+            "only the base has this metric",
+            "the metric back, or --metric to leave it out",
+        )
+    else:
+        row.note, row.undecided = (
+            "the base has no samples" if new else "no samples",
+            "passing runs of both sides",
+        )
+    return row
+
+
+def _compare_rungs(row: Comparison, old: Sequence[int], new: Sequence[int]) -> None:
+    """The rungs of a ladder do different work, so no values are compared. To fall to a later rung is worse."""
+    row.median = row.base_median = None
+    before, after = (" and ".join(map(str, sorted(set(rungs)))) for rungs in (old, new))
+    row.note = f"passed on rung {after}, and the base on rung {before}"
+    if min(new) >= max(old) and statistics.median_high(new) > max(old):
+        row.verdict = Verdict.WORSE
+    elif min(old) >= max(new) and statistics.median_low(old) > max(new):
+        row.verdict = Verdict.BETTER
+    else:
+        row.undecided = "every repeat on one rung, as with a longer timeout"
+
+
+def _compare_samples(row: Comparison, old: Sequence[float], new: Sequence[float], risk: float) -> None:
     found = estimate(old, new, risk)
     row.ratio, row.low, row.high = (each if math.isfinite(each) else None for each in found)
     row.verdict, row.moved = found.verdict(row.better, row.threshold), found.moved(row.threshold)
     if min(len(old), len(new)) < FEWEST:
         row.low, row.note = None, f"fewer than {FEWEST} samples"
+        row.undecided = f"`repeats` of at least {FEWEST}, and 10 is usual"
     elif row.better is None and row.moved:
         row.note = f"surely {'higher' if found.ratio > 1 else 'lower'}, but the metric has no `better`"
-    return row
+        row.undecided = 'better = "higher" or "lower"'
+    elif row.verdict is Verdict.UNSURE:
+        may_be_higher, may_be_lower = found.high > 1 + row.threshold, found.low < 1 - row.threshold
+        if (may_be_higher and row.better != "higher") or (may_be_lower and row.better != "lower"):
+            row.undecided = f"more `repeats`, or a threshold above {row.threshold:.0%}"
 
 
 def _means(rows: Sequence[Comparison], groups: Sequence[str]) -> list[Mean]:

@@ -10,7 +10,7 @@ from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.state import bounds
 from outlast._campaign.state.readings import Readings
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Attempt, CellState, Fault, commits_of
+from outlast._ledger.campaign.rows import Attempt, CellState, Fault, commit_of, commits_of
 
 
 class Streak(NamedTuple):
@@ -82,6 +82,14 @@ def last_regression(
         elif lasting:
             break
     return None
+
+
+def passes_before(cell: Cell, ledger: Reader, commit: str) -> list[str]:
+    """Commits at which the cell passed before it did at this one, each twice as far back as the last."""
+    passed = (commit_of(each.revision) for each in results(cell, followed(ledger, cell)) if not each.final)
+    commits = list(dict.fromkeys(filter(None, passed)))
+    older = commits[commits.index(commit) + 1 :] if commit in commits else []
+    return list(dict.fromkeys([*(older[2**n - 1] for n in range(len(older).bit_length())), *older[-1:]]))
 
 
 def _is_bad(cell: Cell, attempts: list[Attempt]) -> bool:

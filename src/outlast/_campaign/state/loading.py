@@ -8,7 +8,7 @@ from outlast._campaign.config.fingerprints import Scope
 from outlast._campaign.state import cell_state
 from outlast._campaign.state.readings import Readings
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Attempt, CellState
+from outlast._ledger.campaign.rows import Attempt, CellState, Fault
 
 
 def latest_set(ledger: Reader, state: CellState) -> list[Attempt]:
@@ -28,7 +28,8 @@ class Loader:
     def __init__(self, campaign: Campaign, ledger: Reader) -> None:
         self._ledger = ledger
         self.readings = Readings(campaign, ledger)
-        self.judged_again: set[str] = set()  # fingerprints; the ledger still has their old states
+        self.changed: set[str] = set()  # fingerprints; the ledger still has their old states
+        self.judged_again: set[str] = set()  # those of them whose verdict was made anew
         self.rejected: set[str] = set()  # those of them that have failed by it
 
     def load(
@@ -52,27 +53,49 @@ class Loader:
 
     def runs_to_judge(self, scope: Scope, states: dict[Cell, CellState]) -> Iterator[tuple[Cell, Attempt]]:
         for cell, state in states.items():
-            if _is_outdated(scope, cell, state):
+            if _may_be_misread(cell, state) or _is_outdated(scope, cell, state):
                 yield from ((cell, attempt) for attempt in latest_set(self._ledger, state))
 
     def judge(self, scope: Scope, states: dict[Cell, CellState]) -> dict[Cell, CellState]:
         for cell, state in states.items():
-            if _is_outdated(scope, cell, state):
+            doubted = _may_be_misread(cell, state)
+            if doubted:
+                self.changed.add(state.fingerprint)
+            if _is_outdated(scope, cell, state) or (doubted and self._reads_otherwise(cell, state)):
                 self._judge_again(cell, state, bounded=not scope.trial)
+                self.changed.add(state.fingerprint)
                 self.judged_again.add(state.fingerprint)
             cell_state.set_judging(state, scope.fingerprints.judging(cell))
         return states
 
+    def _reads_otherwise(self, cell: Cell, state: CellState) -> bool:
+        """Whether one of its runs now passes where it failed, fails where it passed, or has other values."""
+        for run in latest_set(self._ledger, state):
+            reading = self.readings.of(cell, run, thorough=True)
+            if run.fault == Fault.OUTPUT:
+                if reading is None or not reading[0]:
+                    return True
+            elif run.fault != Fault.UNREAD and reading != (None, run.values):
+                return True
+        return False
+
     def _judge_again(self, cell: Cell, state: CellState, bounded: bool) -> None:
         runs, readings = latest_set(self._ledger, state), []
         for attempt in runs:
-            if (reading := self.readings.of(cell, attempt)) is None:
+            if (reading := self.readings.of(cell, attempt, thorough=True)) is None:
                 break
             readings.append(reading)
             if reading[0]:
                 break
         if cell_state.judge_again(cell.spec, state, runs, readings, bounded=bounded):
             self.rejected.add(state.fingerprint)
+
+
+def _may_be_misread(cell: Cell, state: CellState) -> bool:
+    job = cell.spec
+    if not (state.reread and state.runs):
+        return False
+    return bool(job.reject or state.reason or any(metric.names_benchmarks for metric in job.metrics.values()))
 
 
 def _is_outdated(scope: Scope, cell: Cell, state: CellState) -> bool:

@@ -10,36 +10,32 @@ from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import judging_keys
 from outlast._campaign.config.spec import BUILT_IN, Job
 from outlast._campaign.parsers import output
-from outlast._campaign.parsers.output import Reading
+from outlast._campaign.parsers.output import Reading, Search
 from outlast._campaign.state import bounds
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Fault
 
-_ORIGIN = ("pattern", "file", "key", "benchmark")
+_ORIGIN = ("pattern", "decimal", "file", "key", "benchmark")
 _OF_OUTPUT = (Fault.OUTPUT, Fault.UNREAD)
 _BOUNDS = ("reference", "lower", "upper", "judge")
 
 
-class Search(NamedTuple):
-    """What to look for in a run's output: the arguments of `output.read`, after its paths."""
+def search_for(job: Job, found: Mapping[str, Any] | None = None) -> Search:
+    """What the job looks for in a run's output, less what has been looked for under the definition `found`."""
+    keys, found = judging_keys(job), found or {}
+    known, wanted = _of_metrics(found, _ORIGIN), _of_metrics(keys, _ORIGIN)
+    new = [(name, each) for name, each in job.metrics.items() if known.get(name) != wanted[name]]
+    return Search(
+        expect=[each for each in keys["expect"] if each not in found.get("expect", ())],
+        reject=[each for each in keys["reject"] if each not in found.get("reject", ())],
+        patterns={name: each.pattern for name, each in new if each.pattern is not None},
+        files={name: (each.file, each.key, each.benchmark) for name, each in new if each.file},
+        decimal_marks={name: each.decimal for name, each in new if each.decimal},
+    )
 
-    expect: list[str]
-    reject: list[str]
-    patterns: dict[str, str]
-    files: dict[str, tuple[str, str | None, str | None]]
 
-    @classmethod
-    def of(cls, job: Job, found: Mapping[str, Any] | None = None) -> "Search":
-        """What the job looks for, less what has been looked for under the definition `found`."""
-        keys, found = judging_keys(job), found or {}
-        expect, reject = (
-            [each for each in keys[kind] if each not in found.get(kind, ())] for kind in ("expect", "reject")
-        )
-        known, wanted = _of_metrics(found, _ORIGIN), _of_metrics(keys, _ORIGIN)
-        new = [(name, each) for name, each in job.metrics.items() if known.get(name) != wanted[name]]
-        patterns = {name: each.pattern for name, each in new if each.pattern is not None}
-        files = {name: (each.file, each.key, each.benchmark) for name, each in new if each.file}
-        return cls(expect, reject, patterns, files)
+def _names_benchmarks(job: Job) -> bool:
+    return any(metric.names_benchmarks for metric in job.metrics.values())
 
 
 def built_in(attempt: Attempt) -> dict[str, float]:
@@ -82,33 +78,43 @@ class Readings:
         self._edits: dict[tuple[str, str], _Edit] = {}
         self.found: dict[int, Reading | None] = {}  # by attempt: what `output.read` gave; None without a log
 
-    def to_read(self, cell: Cell, attempt: Attempt) -> tuple[Any, ...] | None:
-        """The arguments for `output.read`, unless the ledger already holds all that today's keys look for."""
-        edit = self._edit(cell, attempt)
-        search = Search.of(cell.spec) if attempt.fault in _OF_OUTPUT else edit.unread
-        if edit.reads_alike and attempt.fault != Fault.UNREAD:
-            return None
-        paths = self._folder.log(attempt.id), self._folder.output(attempt.id)
-        return (*paths, *search, True) if any(search) else None
+    def to_read(
+        self, cell: Cell, attempt: Attempt, thorough: bool = False
+    ) -> tuple[str, str, Search, bool] | None:
+        """The arguments for `output.read`, unless the ledger already holds all that today's keys look for.
 
-    def of(self, cell: Cell, attempt: Attempt) -> Reading | None:
+        If `thorough`, that includes what an earlier release may have missed in the log.
+        """
+        job, edit, faulty = cell.spec, self._edit(cell, attempt), attempt.fault in _OF_OUTPUT
+        misread = attempt.reread and (_names_benchmarks(job) or (thorough and (job.reject or faulty)))
+        if edit.reads_alike and attempt.fault != Fault.UNREAD and not misread:
+            return None
+        search = search_for(job) if faulty or misread else edit.unread
+        return (
+            (self._folder.log(attempt.id), self._folder.output(attempt.id), search, True)
+            if any(search)
+            else None
+        )
+
+    def of(self, cell: Cell, attempt: Attempt, thorough: bool = False) -> Reading | None:
         """The reading of a run that `is_sample`, or None if that cannot be told any more without running it again."""
         job, faulty = cell.spec, attempt.fault in _OF_OUTPUT
         found: Reading | None = (None, {})
-        if arguments := self.to_read(cell, attempt):
+        if arguments := self.to_read(cell, attempt, thorough):
             if attempt.id not in self.found:
                 try:
                     self.found[attempt.id] = output.read(*arguments)
                 except FileNotFoundError:
                     self.found[attempt.id] = None
             found = self.found[attempt.id]
-        elif self._edit(cell, attempt).reads_alike:
+        is_stored = self._edit(cell, attempt).reads_alike and attempt.fault != Fault.UNREAD
+        if is_stored and (not arguments or found is None):
             return (attempt.reason, {}) if faulty else (None, attempt.values)
         if found is None or found[0]:
             return found
         if faulty and job.check:
             return None  # its check never ran
-        again = [job.metrics[name] for name in self._edit(cell, attempt).unread.files]
+        again = [job.metrics[name] for name in arguments[2].files] if arguments else []
         kept = {
             name: value
             for name, value in attempt.values.items()
@@ -125,7 +131,10 @@ class Readings:
 
     def today(self, cell: Cell, attempt: Attempt) -> Attempt:
         """An attempt at today's commands, as today's keys would have recorded it."""
-        if not attempt.is_sample or ((edit := self._edit(cell, attempt)).reads_alike and edit.bounds_alike):
+        if not attempt.is_sample:
+            return attempt
+        edit = self._edit(cell, attempt)
+        if edit.reads_alike and edit.bounds_alike and not (attempt.reread and _names_benchmarks(cell.spec)):
             return attempt
         if (reading := self.of(cell, attempt)) is None:
             return attempt
@@ -153,7 +162,7 @@ class Readings:
             edit = self._edits[cell.job, attempt.definition] = _Edit(
                 patterns and _of_metrics(old, _ORIGIN) == _of_metrics(new, _ORIGIN),
                 _bounds(old) == _bounds(new),
-                Search.of(cell.spec, old),
+                search_for(cell.spec, old),
             )
         return edit
 

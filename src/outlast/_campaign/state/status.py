@@ -17,7 +17,6 @@ from outlast._campaign.state import cell_state, steps
 from outlast._campaign.state.cell_state import State, has_passed
 from outlast._campaign.state.loading import Loader
 from outlast._campaign.words import describe_job, on_rung, spread
-from outlast._ledger.campaign import locks
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import (
     Attempt,
@@ -176,7 +175,7 @@ class Status:
     def __init__(self, campaign: Campaign, ledger: Reader) -> None:
         self.campaign = campaign
         self.ledger = ledger
-        self.fingerprints = Fingerprints(campaign, Inputs(campaign).read(), ledger)
+        self.fingerprints = Fingerprints(campaign, Inputs(campaign).read(), ledger, as_last_run=True)
         self.loader = Loader(campaign, ledger)
         self.running, self.lost = split_open_attempts(campaign, ledger)
         by_revision: dict[str, list[Cell]] = defaultdict(list)
@@ -206,7 +205,7 @@ class Status:
             return self.lost.get(attempt.id, attempt)
         cell, stored = status.cell, status.stored
         edited = attempt.definition != self.fingerprints.definition(cell)[0]
-        if edited and self.fingerprints.is_current(cell, attempt):
+        if (edited or attempt.reread) and self.fingerprints.is_current(cell, attempt):
             attempt = self.loader.readings.today(cell, attempt)
         # The attempt passed, but its set of repeats has failed.
         if attempt.id == stored.attempt and stored.reason and attempt.outcome == "passed":
@@ -235,9 +234,9 @@ class Status:
 def split_open_attempts(campaign: Campaign, ledger: Reader) -> tuple[list[Attempt], dict[int, Attempt]]:
     """The open attempts that may be running, and by id those that died with their runner."""
     # Asked before and after, since a runner may come or go in between.
-    alive = locks.commands_alive(campaign.folder.root)
+    alive = campaign.folder.commands_alive()
     attempts = ledger.open_attempts()
-    if alive or locks.commands_alive(campaign.folder.root):
+    if alive or campaign.folder.commands_alive():
         return attempts, {}
     lost = {attempt.id: attempt for attempt in attempts if attempt.token is None}
     for attempt in lost.values():

@@ -1,5 +1,6 @@
 """A cell's metrics turn by turn, and the steps that have been found in them."""
 
+import statistics
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
@@ -20,7 +21,8 @@ class Turn(NamedTuple):
     """A cell's runs in one turn of `soak`, or in one sweep."""
 
     first: Attempt
-    medians: dict[str, float]
+    medians: dict[str, float]  # of the runs on that rung
+    rung: int  # the one that most of its runs passed on, or the later of two
 
 
 def latest_turns(cell: Cell, ledger: Reader, fingerprints: Fingerprints, readings: Readings) -> list[Turn]:
@@ -33,12 +35,15 @@ def latest_turns(cell: Cell, ledger: Reader, fingerprints: Fingerprints, reading
         machine = runs[-1].machine if runs else None
         if machine and turns and kinds.get(machine) != kinds.get(turns[0].first.machine or 0):
             continue
+        if not runs:
+            continue
+        rung = statistics.median_high(run.rung for run in runs)
         samples: dict[str, list[float]] = {}
         for run in runs:
-            for name, value in (readings.of(cell, run) or (None, {}))[1].items():
-                samples.setdefault(name, []).append(value)
-        if samples:
-            turns.append(Turn(runs[-1], {name: median(each) for name, each in samples.items()}))
+            if run.rung == rung:
+                for name, value in (readings.of(cell, run) or (None, {}))[1].items():
+                    samples.setdefault(name, []).append(value)
+        turns.append(Turn(runs[-1], {name: median(each) for name, each in samples.items()}, rung))
     return turns[::-1]
 
 
@@ -71,4 +76,6 @@ def describe(cell: Cell, change: Change, bisections: Sequence[Bisection] = ()) -
         since = time.strftime("%Y-%m-%d %H:%M", time.localtime(change.started))
         if commit:
             since += ", with no new commit" if change.before == change.since else ", when a companion moved"
+    if change.metric == cell.spec.rung_metric:
+        return f"passes on rung {change.new:g} instead of {change.old:g} since {since}"
     return f"{change.metric} {words.change(ratio_of(change), metric)} since {since}"

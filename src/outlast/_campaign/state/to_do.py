@@ -1,13 +1,15 @@
 """What a sweep has to do: whatever the ledger lacks, unless the cell or something it needs is spent."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from outlast._campaign.config.campaign import Campaign
-from outlast._campaign.config.cells import Cell
-from outlast._campaign.config.needs import blockers, pick
+from outlast._campaign.config.cells import Cell, Group
+from outlast._campaign.config.needs import blockers, memberships, pick
 from outlast._campaign.state.cell_state import State, has_passed, is_spent, is_usable
+from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import CellState
 from outlast._system.errors import Exit
 
@@ -27,6 +29,38 @@ class ToDo(NamedTuple):
         blocked = f", {self.blocked} blocked by those" if self.blocked else ""
         cells = "1 cell" if total == 1 else f"{total} cells"
         return f"{cells}: {self.done} done, {self.spent} spent{blocked}, {len(self.cells)} to do"
+
+
+def in_order(cells: Sequence[Cell], states: Mapping[Cell, CellState], ledger: Reader) -> list[Cell]:
+    """The order in which a sweep takes these cells, which are given each after its needs.
+
+    Those with the fewest failures go first. Then come those that have gone longest without a result, so that sweeps
+    which are cut short reach every cell however often the branch moves on. The file's order settles the rest.
+    """
+    known = ledger.cells()
+    last = {it: ledger.last_sweep(it.id, but=states[it].fingerprint) if it.id in known else 0 for it in cells}
+    by_group: dict[Group, int] = {}
+    groups_of = memberships(cells)
+    for cell in reversed(cells):  # a need is as urgent as its most urgent dependant
+        if cell in groups_of:
+            last[cell] = min(last[cell], *(by_group[group] for group in groups_of[cell]))
+        for group in cell.needs:
+            by_group[group] = min(by_group.get(group, last[cell]), last[cell])
+    # Listed cells have no order that the user chose, so the longest go first. New ones may be the longest.
+    by_job = defaultdict(list)
+    for cell in cells:
+        if cell.lister:
+            by_job[cell.job].append(cell)
+    places: dict[Cell, int] = {}
+    for listed in by_job.values():
+        longest = sorted(listed, key=lambda cell: -(ledger.last_seconds(cell.id) or math.inf))
+        places |= zip(longest, sorted(cell.index for cell in listed), strict=True)
+
+    def rank(cell: Cell) -> tuple[int, int, int]:
+        state = states[cell]  # tries that it has brought from an earlier commit do not put it last
+        return state.tries if state.attempt else 0, last[cell], places.get(cell, cell.index)
+
+    return sorted(cells, key=rank)
 
 
 def what_to_do(

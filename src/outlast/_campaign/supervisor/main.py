@@ -23,6 +23,7 @@ import psutil
 from outlast._campaign.logs import Cap
 from outlast._campaign.supervisor.output import Log
 from outlast._campaign.supervisor.requests import Call, Capture, Ended, Ran, Run
+from outlast._campaign.supervisor.servers import Servers
 from outlast._system import framing, processes
 from outlast._system.group_guard import GroupGuard
 from outlast._system.reaper import Reaper, reap
@@ -42,6 +43,7 @@ class Supervisor:
         # In turns, since a setup, a run and a teardown may overlap.
         self._guards = [GroupGuard() for _ in range(3)]
         self._logs: list[Log] = []
+        self._servers: Servers | None = None
         # By which the command's orphans are known, where they cannot be adopted.
         self._mark: str | None = None
         self._is_starting = self._must_leave = False
@@ -90,7 +92,10 @@ class Supervisor:
             if run.setup:
                 ended = self._command(run, run.setup, setup_output)
             if ended.outcome == "passed":
+                servers = self._servers = Servers() if run.setup else None
                 part, ended = "", self._command(run, run.argv, output)
+                if servers and ended.outcome in ("passed", "failed") and (death := servers.death()):
+                    part, ended = "setup", ended._replace(outcome="failed", reason=death, status=None)
             if run.teardown and ended.outcome != "cancelled":
                 if ended.outcome == "timeout":
                     self._end_the_rest()
@@ -160,6 +165,8 @@ class Supervisor:
             while (child := os.wait4(-1, os.WNOHANG))[0]:
                 if child[0] == pid:
                     return _ended(os.waitstatus_to_exitcode(child[1]), time.monotonic() - start, child[2])
+                if self._servers:
+                    self._servers.reaped(child[0], os.waitstatus_to_exitcode(child[1]))
             for descriptor in silent.keys() & ready:
                 silent[descriptor].follow()
             if self._socket in ready:

@@ -4,12 +4,15 @@ import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+
+from msgspec import Struct
 
 from outlast._ledger.campaign import rows
 from outlast._ledger.campaign.rows import FORMAT, Attempt, CellState, TestCase
 from outlast._ledger.database import LedgerError, is_damage, open_ledger
 
+R = TypeVar("R", bound=Struct)
 _PAGE = 5000
 _KEYS_AT_ONCE = 500
 
@@ -38,8 +41,12 @@ class Reader:
         if (verdict := self._rows("PRAGMA quick_check(1)")[0][0]) != "ok":
             raise self._damaged(" ".join(verdict.split()))
 
+    def table(self, kind: type[R]) -> list[R]:
+        """Every row of one kind."""
+        return [kind(*row) for row in self._rows(f"SELECT * FROM {rows.TABLES[kind]}")]
+
     def sweeps(self) -> list[rows.SweepRow]:
-        return [rows.SweepRow(*row) for row in self._rows("SELECT * FROM sweeps")]
+        return self.table(rows.SweepRow)
 
     def sweeps_of(self, kind: str) -> set[int]:
         return {sweep for (sweep,) in self._rows("SELECT id FROM sweeps WHERE kind = ?", kind)}
@@ -78,6 +85,9 @@ class Reader:
             yield from found
             before, page = found[-1].id, min(4 * page, _PAGE)
 
+    def started(self, attempt: int) -> float:
+        return self._attempts("id = ?", attempt)[0].started
+
     def open_attempts(self) -> list[Attempt]:
         return self._attempts("outcome = 'running' ORDER BY id")
 
@@ -87,7 +97,7 @@ class Reader:
         return rows.Place(*found[0]) if found else None
 
     def bisections(self) -> list[rows.Bisection]:
-        return [rows.Bisection(*row) for row in self._rows("SELECT * FROM bisections")]
+        return self.table(rows.Bisection)
 
     def revisions(self) -> list[str]:
         """The revisions at which any cell has a state, the most recently run first."""
@@ -98,10 +108,28 @@ class Reader:
         return {row[0]: rows.Machine(*row) for row in self._rows("SELECT * FROM machines")}
 
     def first_definitions(self) -> list[rows.FirstDefinition]:
-        return [rows.FirstDefinition(*row) for row in self._rows("SELECT * FROM first_definitions")]
+        return self.table(rows.FirstDefinition)
+
+    def first_run_bits(self, inputs: str) -> str | None:
+        return next(
+            (first for (first,) in self._rows("SELECT first FROM run_bits WHERE id = ?", inputs)), None
+        )
+
+    def last_used(self, definitions: Sequence[str]) -> str | None:
+        """Which of these definitions the latest attempt had."""
+        query = "SELECT definition FROM attempts WHERE definition IN (SELECT value FROM json_each(?)) ORDER BY id DESC"
+        return next((digest for (digest,) in self._rows(f"{query} LIMIT 1", json.dumps(definitions))), None)
+
+    def last_sweep(self, cell: str, but: str) -> int:
+        """The latest sweep in which the cell had a result under any fingerprint `but` this one, or 0."""
+        query = (
+            "SELECT sweep FROM attempts WHERE cell = ? AND fingerprint != ? AND NOT trial AND stage != 'cleanup'"
+            " AND outcome NOT IN ('cancelled', 'running') ORDER BY id DESC LIMIT 1"
+        )
+        return next((sweep for (sweep,) in self._rows(query, cell, but)), 0)
 
     def changes(self) -> list[rows.Change]:
-        return [rows.Change(*row) for row in self._rows("SELECT * FROM changes")]
+        return self.table(rows.Change)
 
     def notices(self, file: str) -> list[rows.Notice]:
         return [rows.Notice(*row) for row in self._rows("SELECT * FROM notices WHERE file = ?", file)]

@@ -96,6 +96,10 @@ FORMAT = Format(
                 WHERE judging ISNULL""",
             """UPDATE attempts SET fault = 'unread'
                 WHERE fault = 'output' AND reason GLOB 'metric * is *, * its * bound *'""",
+            # Formats 1 and 2 matched patterns against escape codes, knew fewer numbers, and named benchmarks otherwise.
+            "ALTER TABLE attempts ADD reread INTEGER NOT NULL DEFAULT 1",
+            "ALTER TABLE standings ADD reread INTEGER NOT NULL DEFAULT 1",
+            "CREATE TABLE run_bits (id TEXT PRIMARY KEY, first TEXT NOT NULL)",
         ],
     ],
 )
@@ -181,8 +185,9 @@ class CellState(Struct, gc=False):
     samples: str | None = None  # JSON: each metric's values in the latest set of repeats
     judging: str | None = None  # a digest of the keys that judged that set, or of the whole definition
     runs: int = 0  # repeats in that set, whether they are judged to pass or not
-    broken_sets: int = 0  # those of `tries` that broke a bound
+    broken_sets: int = 0  # those of `tries` that only a whole set of repeats makes up for
     failures: int = 0  # tries that have failed since it was begun; a pass does not reset it
+    reread: bool = False  # its runs have yet to be read as this release reads output
 
 
 class Attempt(Struct, gc=False):
@@ -212,6 +217,7 @@ class Attempt(Struct, gc=False):
     peak_bytes: int | None = None
     machine: int | None = None  # an id in `machines`
     load: float | None = None  # the machine's load average when the command began
+    reread: bool = False  # an earlier release read its output, and may have read it otherwise
 
     @property
     def is_sample(self) -> bool:
@@ -244,7 +250,7 @@ class Bisection(Struct):
     good: str  # a commit
     bad: str  # a revision, since companions stay at the failing run's commits
     started: float
-    outcome: str = "running"  # or found, range, failed
+    outcome: str = "running"  # or found, range, failed, or stopped at a limit
     candidates: str = ""  # commits, separated by spaces; one if found
     message: str | None = None
     metric: str | None = None  # the one whose change is looked for, instead of a failure
@@ -272,6 +278,13 @@ class FirstDefinition(Struct):
     job: str
     definition: str
     used: int  # higher if more recently
+
+
+class RunBits(Struct):
+    """Which of a job's inputs were executable when their contents were first seen."""
+
+    id: str  # a digest of their names and contents
+    first: str  # a digest of the names of those that were
 
 
 class Change(Struct):
@@ -335,3 +348,21 @@ class Listing(Struct):
     id: str  # the campaign file's name, a space, and the id of the cell that lists them
     fingerprint: str  # that cell's
     lines: str
+
+
+TABLES: dict[type[Struct], str] = {
+    Attempt: "attempts",
+    Bisection: "bisections",
+    CellRow: "cells",
+    CellState: "standings",
+    Change: "changes",
+    Definition: "definitions",
+    FirstDefinition: "first_definitions",
+    Listing: "listings",
+    Machine: "machines",
+    Notice: "notices",
+    Place: "rotation",
+    RunBits: "run_bits",
+    SweepRow: "sweeps",
+    TestResults: "test_results",
+}

@@ -16,36 +16,23 @@ from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import FORMAT, CellState, SweepRow
 from outlast._ledger.database import open_ledger
 
-Row = Struct  # of one of the types in `_STATEMENTS`, whose first field is its key
+Row = Struct  # of one of the types in `rows.TABLES`, whose first field is its key
 _Rows = dict[tuple[type[Row], Any], Row]
 
 _QUICK_TO_CHECK = 16 << 20  # bytes; in a larger ledger, damage is found when a query meets it
 _PATIENCE = 600  # seconds; a reader that was stopped in mid-query is no reason to give a campaign up
 
 
-def _upsert(table: str, row: type[Struct], fixed: int = 1) -> str:
-    """The first `fixed` columns never change. Leaving them out spares their indexes."""
+def _upsert(table: str, row: type[Struct]) -> str:
     columns = row.__struct_fields__
+    # An attempt's first columns never change, and leaving them out spares their indexes.
+    fixed = columns.index("job_id") if row is rows.Attempt else 1
     changes = ", ".join(f"{column} = excluded.{column}" for column in columns[fixed:])
     values = ", ".join("?" * len(columns))
     return f"INSERT INTO {table} VALUES ({values}) ON CONFLICT ({columns[0]}) DO UPDATE SET {changes}"
 
 
-_STATEMENTS: dict[type[Row], str] = {
-    rows.Attempt: _upsert("attempts", rows.Attempt, rows.Attempt.__struct_fields__.index("job_id")),
-    rows.Bisection: _upsert("bisections", rows.Bisection),
-    rows.CellRow: _upsert("cells", rows.CellRow),
-    rows.CellState: _upsert("standings", rows.CellState),
-    rows.Change: _upsert("changes", rows.Change),
-    rows.Definition: _upsert("definitions", rows.Definition),
-    rows.FirstDefinition: _upsert("first_definitions", rows.FirstDefinition),
-    rows.Listing: _upsert("listings", rows.Listing),
-    rows.Machine: _upsert("machines", rows.Machine),
-    rows.Notice: _upsert("notices", rows.Notice),
-    rows.Place: _upsert("rotation", rows.Place),
-    rows.SweepRow: _upsert("sweeps", rows.SweepRow),
-    rows.TestResults: _upsert("test_results", rows.TestResults),
-}
+_STATEMENTS = {row: _upsert(table, row) for row, table in rows.TABLES.items()}
 
 
 class Writer(Reader):

@@ -76,8 +76,9 @@ def _series(
     entries = [entry for entry in history.entries[record][-_WINDOW:] if entry.samples and not entry.stale]
     for index, entry in enumerate(entries if len(entries) > 1 else ()):
         for attempt in entry.samples:
-            for name, value in attempt.values.items():
-                by_name.setdefault(name, {}).setdefault(index, []).append(value)
+            if attempt.rung == entries[-1].samples[-1].rung:  # the rungs do different work
+                for name, value in attempt.values.items():
+                    by_name.setdefault(name, {}).setdefault(index, []).append(value)
     for name, points in by_name.items():
         if len(points) > 1 and (metric := record.cell.spec.metric(name)):
             yield record, name, metric, [entries[index] for index in points], list(points.values())

@@ -84,7 +84,7 @@ def failure_lines(path: str, record: Record, attempt: Attempt) -> list[Line]:
                 if (
                     _TROUBLE[kind - 1].search(without_colours(line).lower())
                     if kind
-                    else any(each.search(line) for each in own)
+                    else any(each.search(logs.as_shown(line)) for each in own)
                 ):
                     for offset, text in enumerate(batch[index : index + 1 + _AFTER]):
                         lines[start + index + offset] = Line(
@@ -125,6 +125,6 @@ def whole(path: str, marked: Iterable[Line]) -> Markup:
 
 def _batches(path: str) -> Iterator[list[str]]:
     try:
-        yield from logs.lines(path, on_cut=None)
+        yield from logs.lines(path, on_cut=None, raw=True)
     except OSError:  # it has just been pruned
         return

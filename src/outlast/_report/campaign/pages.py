@@ -301,9 +301,7 @@ class _Pages:
             setup_log=end_of_log(folder.setup_log(attempt.id), _LINES_OF_FAILURE, colours=True)
             if checked
             else None,
-            log_name=path.removeprefix(
-                f"{folder.root}/"
-            ),  # a published page should not name this machine's folders
+            log_name=folder.log_name(attempt.id),
             page=_log_page(attempt.id) if has_page else None,
             failure_lines=failure_lines,
         )

@@ -15,7 +15,7 @@ WRAPPER = Path(__file__).with_name("wrapper.sh")
 _MOMENT = rb"(\d{1,12}(?:\.\d+)?)\S*"  # a `date` without %N gives whole seconds
 # The first release's wrapper, whose jobs may still be adopted, wrote only the first line.
 _RECORD = re.compile(
-    rb"(\S+) (\S+) (\d{1,3}|timeout|no-workdir) %b %b +(\d{1,20}) end\n(?:(failed .*)\nend\n)?"
+    rb"(\S+) (\S+) (\d{1,3}|timeout|no-workdir|no-server) %b %b +(\d{1,20}) end\n(?:(failed .*)\nend\n)?"
     % (_MOMENT, _MOMENT),
     re.DOTALL,
 )
@@ -26,7 +26,7 @@ class Record:
     """What the wrapper saw of a command that ended without Slurm's help."""
 
     job_id: str
-    outcome: str  # `timeout`, `no-workdir`, or the exit status as a shell reports it
+    outcome: str  # `timeout`, `no-workdir`, `no-server`, or the exit status as a shell reports it
     seconds: float
     part: str = ""  # `setup` or `teardown`, if the outcome is not the run's own
     usage: Usage | None = field(default=None, compare=False)

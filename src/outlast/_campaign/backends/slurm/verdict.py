@@ -27,6 +27,8 @@ def decide(command: Command, row: Row | None, record: Record | None) -> Ending |
 def _recorded(command: Command, record: Record) -> Ending:
     if record.outcome == "no-workdir":
         return Ending("failed", f"cannot enter the folder {command.workdir} on the node")
+    if record.outcome == "no-server":
+        return Ending("failed", "all that it left running had ended before the run did")
     if record.outcome == "timeout":
         # The limit of an adopted job may have been raised or removed since it was submitted.
         limit = min(command.timeout or record.seconds, record.seconds)

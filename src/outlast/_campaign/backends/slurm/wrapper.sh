@@ -25,11 +25,11 @@ _claim=$_base.claim
 rm -f "$_base.result"
 : >"$_log"
 
-# Appends its arguments' process ids to `_found`: each is /proc/PID/environ.
+# Appends its arguments' process ids to `_found`: each is a file in /proc/PID.
 add_pids() {
     for _file; do
         _file=${_file#/proc/}
-        _found="$_found ${_file%/environ}"
+        _found="$_found ${_file%/*}"
     done
 }
 
@@ -44,6 +44,23 @@ signal_all() {
         ! kill -s "$1" -- "-$_each" || _found=yes
     done
     [ -n "$_found" ]
+}
+
+# Sets `_servers` to the processes that `setup`, which has just ended, left running.
+find_servers() {
+    _found=
+    add_pids $(grep -lzx "OUTLAST_SLURM_TOKEN=$_token" /proc/[0-9]*/environ </dev/null) \
+        $(grep -lE "^[0-9]+ \(.*\) . [0-9]+ $_group " /proc/[0-9]*/stat </dev/null)
+    _servers=$_found
+    any_server_lives || _servers=
+}
+
+# They are not this shell's children, so how one has ended cannot be known. One that is ending has no arguments left.
+any_server_lives() {
+    for _each in $_servers; do
+        ! grep -qa . "/proc/$_each/cmdline" || return 0
+    done
+    return 1
 }
 
 end_all() {
@@ -149,7 +166,7 @@ describe_usage() {
 
 # To end a job Slurm sends SIGCONT to all its processes, then SIGTERM. Such a job must leave no result,
 # whatever its command makes of the signal.
-_group= _groups= _timer= _copier= _aside= _aside_copier= _continued= _expired= _failed=
+_group= _groups= _timer= _copier= _aside= _aside_copier= _continued= _expired= _failed= _servers=
 trap '_continued=yes _interrupted=yes' CONT
 trap 'trap "" TERM; rm -f "$_base.result"; [ -z "$_group" ] || end_all; end_logs; exit 143' TERM INT HUP
 trap '_expired=yes' ALRM
@@ -172,6 +189,10 @@ if cd -- "$_workdir" 2>>"$_log"; then
             _result="$_outcome $_start $_end" _exit=$_status
             [ "$_status" = 0 ] || _failed=$_part
         fi
+        case $_part$_failed in
+        setup) find_servers ;;
+        run) [ -z "$_servers" ] || any_server_lives || _result="no-server $_start $_end" _exit=1 _failed=setup ;;
+        esac
     done
     end_all
     end_logs || exit $_not_run

@@ -40,6 +40,7 @@ class Options:
     rounds: int | None = None
     duration: float | None = None
     bisect: bool = False
+    bisecting: requests.Options = field(default_factory=requests.Options)  # for the bisections that it begins
     publish: Sequence[str] = ()  # a command to run whenever there are new results
 
 
@@ -312,7 +313,7 @@ class Soak:
 
     async def _bisect(self, cell: Cell, row: Bisection, rank: int, *, resume: bool) -> None:
         """Bisect, and then `resume` the cell's turns if nobody else will."""
-        await self._bisections.carry_out(cell, row, rank, requests.Options())
+        await self._bisections.carry_out(cell, row, rank, self._options.bisecting)
         self._publisher.wake()
         if resume:
             self._rotation.offer([cell])

@@ -1,6 +1,7 @@
-"""Looking for a step in a cell's metrics, after each of its turns in `soak`."""
+"""Looking for a step in a cell's metrics, or a move on its ladder, after each of its turns in `soak`."""
 
 from outlast._analysis import changes
+from outlast._analysis.intervals import FEWEST
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.engine.engine import Engine
 from outlast._campaign.events import ChangeFound
@@ -16,12 +17,16 @@ class Watcher:
 
     async def look(self, cell: Cell) -> list[Change]:
         """Save, announce and return the new steps in the cell's metrics."""
-        if not cell.spec.metrics:
+        if not cell.spec.metrics and not cell.spec.rung_metric:
             return []
         engine = self._engine
         turns = steps.latest_turns(cell, engine.ledger, engine.fingerprints, engine.loader.readings)
-        names = turns[-1].medians if turns else {}
-        found = list(filter(None, [await self._step(cell, name, turns) for name in names]))
+        if not turns:
+            return []
+        alike = [turn for turn in turns if turn.rung == turns[-1].rung]  # the rungs do different work
+        found = list(filter(None, [self._step(cell, name, alike) for name in turns[-1].medians]))
+        if (name := cell.spec.rung_metric) and (moved := self._move_on_ladder(cell, name, turns)):
+            found.append(moved)
         for change in found:
             self._starts[cell.id, change.metric] = change.attempt
             self._ledger.save(change)
@@ -29,12 +34,35 @@ class Watcher:
             engine.emit(ChangeFound(cell, change, words, steps.is_for_the_worse(cell, change)))
         return found
 
-    async def _step(self, cell: Cell, name: str, turns: list[steps.Turn]) -> Change | None:
+    def _move_on_ladder(self, cell: Cell, name: str, turns: list[steps.Turn]) -> Change | None:
+        """A fall counts at once. A climb must last, or a cell near its timeout would be news at every turn."""
+        turns = [turn for turn in turns if turn.first.id >= self._starts.get((cell.id, name), 0)]
+        rungs = [turn.rung for turn in turns]
+        for index in range(1, len(turns)):
+            lasting = rungs[index : index + FEWEST]
+            if rungs[index] > rungs[0] or (len(lasting) == FEWEST and max(lasting) < rungs[0]):
+                return self._change(cell, name, turns[index - 1 : index + 1], rungs[0], rungs[index])
+        return None
+
+    def _step(self, cell: Cell, name: str, turns: list[steps.Turn]) -> Change | None:
         metric, start = cell.spec.metric(name), self._starts.get((cell.id, name), 0)
         turns = [turn for turn in turns if turn.first.id >= start and name in turn.medians]
         values = [turn.medians[name] for turn in turns]
         if metric is None or (step := changes.first_step(values, metric.matters)) is None:
             return None
-        before, first = turns[step.first - 1].first, turns[step.first].first
-        where = (first.fingerprint, before.revision, first.revision, first.id, first.started)
-        return Change(self._ledger.next_id("changes"), cell.id, name, *where, step.old, step.new)
+        return self._change(cell, name, turns[step.first - 1 : step.first + 1], step.old, step.new)
+
+    def _change(self, cell: Cell, name: str, around: list[steps.Turn], old: float, new: float) -> Change:
+        before, first = (turn.first for turn in around)
+        return Change(
+            id=self._ledger.next_id("changes"),
+            cell=cell.id,
+            metric=name,
+            fingerprint=first.fingerprint,
+            before=before.revision,
+            since=first.revision,
+            attempt=first.id,
+            started=first.started,
+            old=old,
+            new=new,
+        )

@@ -1,0 +1,66 @@
+"""Watching the processes that a job's `setup` leaves running. This runs in a supervisor, whose children they become."""
+
+import contextlib
+import signal
+import time
+
+import psutil
+
+from outlast._system import processes
+from outlast._system.reaper import reap
+
+# The signals by which a run may ask a server to stop. A shell reports each as 128 and its number.
+_POLITE = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGPIPE)
+_HARMLESS = {0, *(-number for number in _POLITE), *(128 + number for number in _POLITE)}
+_EXITING = 0x4 | 0x200  # PF_EXITING and PF_DUMPCORE, among a process's flags
+_SETTLE = 0.1  # seconds for a shell to pass its child's death on
+_LONGEST_EXIT = 10.0
+
+
+class Servers:
+    """Make one when `setup` has ended."""
+
+    def __init__(self) -> None:
+        self._names = {}
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                self._names[process.pid] = process.name()
+        self._unreaped = set(self._names)
+        self._death: str | None = None
+
+    def reaped(self, pid: int, status: int) -> None:
+        if pid in self._unreaped:
+            self._unreaped.remove(pid)
+            if status not in _HARMLESS and self._death is None:
+                how = (
+                    f"was killed by {processes.describe_exit(status)}"
+                    if status < 0
+                    else f"ended with {processes.describe_exit(status)}"
+                )
+                self._death = f"{self._names[pid]}, which it left running, {how} during the run"
+
+    def death(self) -> str | None:
+        """How one of them has crashed or failed, if one has. Asked when the run has ended.
+
+        A client may see its connection close, and end, before the server's death is reported. So this waits for those
+        that are on their way out.
+        """
+        if not all(_flags(pid) == 0 for pid in self._unreaped):
+            give_up = time.monotonic() + _LONGEST_EXIT
+            while any(map(_flags, self._unreaped)) and time.monotonic() < give_up:
+                time.sleep(0.01)
+            time.sleep(_SETTLE)
+            for pid, status in reap().codes.items():
+                self.reaped(pid, status)
+        return self._death
+
+
+def _flags(pid: int) -> int | None:
+    """Whether the process is in the middle of exiting, as bits, or None if it has ended."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:  # noqa: PTH123 (a supervisor does not load pathlib)
+            fields = file.read().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    is_over = fields[0] in b"ZX" and fields[17] == b"1"  # until then, its other threads are still ending
+    return None if is_over else int(fields[6]) & _EXITING
