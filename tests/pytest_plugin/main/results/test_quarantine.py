@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -81,3 +82,21 @@ def test_the_list_as_people_write_it(tmp_path):
     for path, why in ((file, "not UTF-8"), (tmp_path / "none", "No such file")):
         with pytest.raises(pytest.UsageError, match=why):
             quarantine.read(path)
+
+
+def test_an_endless_list_is_refused():
+    with pytest.raises(pytest.UsageError, match="over 10 MB"):
+        quarantine.read(Path("/dev/zero"))
+
+
+def test_a_tests_escape_codes_stay_out_of_the_summary(suite):
+    suite.write("list.txt", "test_it.py::test_listed")
+    suite.tests(r"""
+        SAID = "\x1b[31mred\x1b[0m \x1b]0;title\a"
+        def test_listed(): raise OSError(SAID)
+        def test_wobbles():
+            if spy.nth("w") == 1: raise OSError(SAID)
+    """)
+    out = suite.pytest(LIST, "--outlast-retries=1").out
+    lines = [line for line in out.split("\n") if line.startswith(("FLAKY", "QUARANTINED"))]
+    assert len(lines) == 2 and all(line.endswith(r"OSError: red \x1b]0;title\x07") for line in lines)

@@ -1,10 +1,15 @@
 """What outlast adds to pytest's output: notices as the run goes, and a closing section."""
 
+import re
+
 import pytest
 
 from outlast._pytest.compat import reporters
 from outlast._pytest.main.events import AttemptEnded, Events, FailureHeld, Notice, RetryStarted, Tick
 from outlast._pytest.main.model import Attempt
+
+_COLOURS = re.compile(r"\x1b\[[0-9;:]*m")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Console:
@@ -45,7 +50,9 @@ class Console:
 
     def close_with(self, line: str, routine: bool = False, **markup: bool) -> None:
         if not (routine and self._config.get_verbosity() < 0):
-            self._closing.append((line, markup))
+            # It may quote a test's own words, which must not steer the terminal.
+            plain = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], _COLOURS.sub("", line))
+            self._closing.append((plain, markup))
 
     def write_closing_section(self, terminal: pytest.TerminalReporter) -> None:
         if self._closing:
