@@ -170,7 +170,7 @@ def bisect(campaign: Campaign, console: Console, name: str, options: Options) ->
             row = execute(campaign, campaign.with_needs([cell]), inputs, console, main)
         except Busy as busy:
             with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
-                fingerprint = Fingerprints(campaign, inputs, ledger).of(cell, "")
+                fingerprint = Fingerprints(campaign, inputs, ledger, as_last_run=True).of(cell, "")
             row = requests.ask(campaign, requests.Request(cell.id, fingerprint, options), console, busy)
     message = row.message or ""
     if row.outcome == "found" and not row.metric and message.endswith(")"):

@@ -25,6 +25,8 @@ class Trees:
     def __init__(self, campaign: Campaign, trash: Trash, supervisors: Supervisors) -> None:
         self._folder, self._trash, self._supervisors = campaign.folder, trash, supervisors
         self._spares: deque[tuple[list[Path], Path]] = deque()  # each with the trees that it started from
+        for leftover in self._folder.trees.glob("*/*.spare"):  # of a runner that was stopped
+            trash.discard(str(leftover))
 
     async def provide(self, work: Work, *, afresh: bool) -> None:
         """Give the work its tree. Unless it is to start `afresh`, one that it has is left as it is."""
@@ -60,7 +62,9 @@ class Trees:
             self.forget_build(work)
             tree = self._tree(work)
             with contextlib.suppress(FileNotFoundError):
-                self._spares.append((self._bases(work), tree.rename(tree.with_name(uuid.uuid4().hex))))
+                self._spares.append(
+                    (self._bases(work), tree.rename(tree.with_name(f"{uuid.uuid4().hex}.spare")))
+                )
             self.drop_spares(but=_MOST_SPARES)
 
     def drop_spares(self, but: int = 0) -> None:

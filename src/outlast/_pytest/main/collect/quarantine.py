@@ -26,7 +26,7 @@ def read(file: Path) -> Callable[[str], bool]:
         ends = [found.start() for found in re.finditer(r"(?<!\s)\s+#|$", line[:2000])][:_MOST_READINGS] + [
             len(line)
         ]
-        entries |= {line[:end].removeprefix("./").removesuffix("/") for end in ends}
+        entries |= {line[:end].removeprefix("./").removesuffix("/") for end in (*ends, len(line))}
     entries.discard("")
 
     def holds(nodeid: str) -> bool:
