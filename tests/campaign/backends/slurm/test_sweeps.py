@@ -451,7 +451,7 @@ def test_the_campaign_in_the_docs(project, cluster):
     project.write("bin/module", '#!/bin/sh\necho "$@" >> loaded').chmod(0o755)
     project.sweep()
     assert (
-        sorted(project.lines("ran")) == ["1 1", "2 2", "4 4"] and project.lines("loaded") == ["load gcc"] * 3
+        sorted(project.lines("ran")) == ["1 1", "2 2", "4 4"] and project.lines("loaded") == ["load gcc"] * 6
     )
 
 

@@ -23,9 +23,7 @@ def read(file: Path) -> Callable[[str], bool]:
     entries = set()
     for line in map(str.strip, text.split("\n")):
         # A parameter may hold a `#` too, so each reading counts. A wrong one is no test's id.
-        ends = [found.start() for found in re.finditer(r"(?<!\s)\s+#|$", line[:2000])][:_MOST_READINGS] + [
-            len(line)
-        ]
+        ends = [found.start() for found in re.finditer(r"(?<!\s)\s+#", line[:2000])][:_MOST_READINGS]
         entries |= {line[:end].removeprefix("./").removesuffix("/") for end in (*ends, len(line))}
     entries.discard("")
 
