@@ -15,13 +15,13 @@ from typing import Any
 from benchmarks.measure import Row
 from benchmarks.suites import last_line, make_suite, run_pytest
 from outlast._pytest.common import heap
-from outlast._pytest.main import events as ev
-from outlast._pytest.main.machines import messages as m
+from outlast._pytest.engine import agent_messages as m
+from outlast._pytest.engine import events as ev
+from outlast._pytest.engine.model import Attempt, Test
+from outlast._pytest.engine.schedule.executor import Stop
 from outlast._pytest.main.machines.controller import RemoteController
 from outlast._pytest.main.machines.launch import Launched, Target
 from outlast._pytest.main.machines.pool import MachinePool
-from outlast._pytest.main.model import Attempt, Test
-from outlast._pytest.main.schedule.executor import Stop
 from outlast._remote import client, engines
 from outlast._scheduler.model import Outcome, Unit
 

@@ -17,9 +17,9 @@ from outlast._campaign.config import listers
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.parsers import result_files
 from outlast._junit import reader
+from outlast._pytest.engine import events
+from outlast._pytest.engine.agent_messages import Language, Ready
 from outlast._pytest.ipc.messages import StopKind, StopRequest
-from outlast._pytest.main import events
-from outlast._pytest.main.machines.messages import Language, Ready
 from outlast._remote import wire
 from outlast._report.merge import merge
 from outlast._system.errors import BadInput

@@ -171,7 +171,7 @@ def test_only_visible_devices_are_dealt(gpu, variable, quirks, dealt):
 def test_trouble_at_the_start_costs_a_notice(gpu, quirks, words):
     gpu.write("nvml/quirks", quirks)
     if quirks == "hang":
-        gpu.write("conftest.py", "import outlast._pytest.main.workers.devices as it; it._PATIENCE = 1")
+        gpu.write("conftest.py", "import outlast._pytest.engine.workers.devices as it; it._PATIENCE = 1")
     gpu.tests("def test_it(): spy.log('device', os.environ.get('CUDA_VISIBLE_DEVICES')); time.sleep(0.05)")
     ran = gpu.pytest(ONE, *FIND)
     assert ran.code == 0 and words in ran.out and recorded(gpu) == {"it": None}

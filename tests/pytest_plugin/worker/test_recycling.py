@@ -162,7 +162,7 @@ def test_a_worker_that_starts_before_its_tests_come_loses_no_test(suite):
         "conftest.py",
         """
         import spy
-        from outlast._pytest.main.workers.proxy import WorkerProxy
+        from outlast._pytest.engine.workers.proxy import WorkerProxy
         give = WorkerProxy.give
         def give_late(self, *args):
             spy.until(lambda: len(spy.logged("started")) >= self.spec.number)

@@ -10,7 +10,7 @@ import pytest
 from outlast._pytest.agent.line import Line
 from outlast._pytest.agent.plugin import AgentPlugin
 from outlast._pytest.compat import plugin_objects
-from outlast._pytest.main.machines.messages import Invocation
+from outlast._pytest.engine.agent_messages import Invocation
 from outlast._pytest.options import PLUGIN_NAME
 from outlast._remote.connection import Closed
 

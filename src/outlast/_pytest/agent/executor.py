@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 from outlast._pytest.agent.line import Line
-from outlast._pytest.main import events as ev
-from outlast._pytest.main.machines import messages as m
-from outlast._pytest.main.model import Attempt, Test
-from outlast._pytest.main.schedule.executor import Executor, ExecutorEvent, Stop
+from outlast._pytest.engine import agent_messages as m
+from outlast._pytest.engine import events as ev
+from outlast._pytest.engine.model import Attempt, Test
+from outlast._pytest.engine.schedule.executor import Executor, ExecutorEvent, Stop
 from outlast._scheduler.model import Added, Lease, Released, Returned, Unit, Withdrawn
 from outlast._system.unpatched import real
 

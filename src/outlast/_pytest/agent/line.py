@@ -3,8 +3,8 @@
 from collections import deque
 from typing import Any, TypeVar
 
-from outlast._pytest.main.interrupts import Interrupts
-from outlast._pytest.main.machines.messages import Language
+from outlast._pytest.engine.agent_messages import Language
+from outlast._pytest.engine.interrupts import Interrupts
 from outlast._remote.connection import Closed, Connection
 from outlast._system.unpatched import real
 

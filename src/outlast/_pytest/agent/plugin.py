@@ -15,25 +15,22 @@ from outlast._pytest.agent.line import Line
 from outlast._pytest.agent.service import Service
 from outlast._pytest.common.output import flush_streams
 from outlast._pytest.common.randomness import Randomness
-from outlast._pytest.compat import plugins, replaced, reporters, versions, xdist
-from outlast._pytest.main.machines.messages import Differs, Invocation, PackedSuite, Suite
-from outlast._pytest.main.plugin import MainPlugin
-from outlast._pytest.main.settings import read_settings
+from outlast._pytest.compat import plugins, replaced, reporters, xdist
+from outlast._pytest.engine.agent_messages import Differs, Invocation, PackedSuite, Suite
+from outlast._pytest.engine.collect.plugin import CollectingPlugin
+from outlast._pytest.engine.settings import read_settings
 from outlast._remote.connection import Closed
 from outlast._system import debug_log
 
 _MOST_NAMED = 10
 
 
-class AgentPlugin(MainPlugin):
+class AgentPlugin(CollectingPlugin):
     """It watches the collection as the main process does, to know how its workers may start."""
 
-    is_agent = True
-
     def __init__(self, config: pytest.Config, line: Line, invocation: Invocation) -> None:
-        super().__init__(config, before_conftests=True)
+        super().__init__(config)
         self._line, self._invocation = line, invocation
-        self._problems: list[str] = []
         self._collection.randomness = Randomness(invocation.random_state)
         self._collection.given_plugins.take_over(invocation.plugins)
         identity = invocation.worker_input
@@ -78,10 +75,6 @@ class AgentPlugin(MainPlugin):
         reporters.mute_known(self._config)
         return (yield)
 
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            self._problems.append(f"{report.nodeid}:\n{report.longrepr}")
-
     @pytest.hookimpl(wrapper=True, specname="pytest_collection")
     def pytest_collection_around(self) -> Generator[None, Any, Any]:
         reporters.mute_around_the_loop(self._config)
@@ -89,9 +82,7 @@ class AgentPlugin(MainPlugin):
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        self._collection.look("collection")
-        self._collection.stop_watching()
-        versions.check(session)
+        self._finish_collecting(session)
         flush_streams()
         line, environment = self._line, pytest.MonkeyPatch()
         environment.delenv(xdist.WORKER, raising=False)  # leaked processes are told apart by it
@@ -122,10 +113,9 @@ class AgentPlugin(MainPlugin):
             for heading, nodeids in (("only there", extra), ("missing there", wanted - here))
             for number, nodeid in zip(range(_MOST_NAMED + 1), nodeids, strict=False)
         ]
-        if lines or (whole and len(self._problems) > suite.errors):
-            return "\n".join(
-                ["it collects other tests than the main process does", *lines, *self._problems[:3]]
-            )
+        problems = [f"{nodeid}:\n{text}" for nodeid, text in self._collection.errors.items()]
+        if lines or (whole and len(problems) > suite.errors):
+            return "\n".join(["it collects other tests than the main process does", *lines, *problems[:3]])
         return ""
 
     def _put_in_order(self, suite: Suite, session: pytest.Session) -> None:

@@ -10,17 +10,17 @@ from outlast._pytest.agent.line import Line
 from outlast._pytest.common import heap
 from outlast._pytest.compat import plugins
 from outlast._pytest.compat.xdist_nodes import Node, Nodes
+from outlast._pytest.engine import agent_messages as m
+from outlast._pytest.engine import events as ev
+from outlast._pytest.engine.collect import markers
+from outlast._pytest.engine.collect.collection import Collection
+from outlast._pytest.engine.machine import ThisMachine
+from outlast._pytest.engine.model import Attempt
+from outlast._pytest.engine.schedule.executor import Stop
+from outlast._pytest.engine.settings import Settings
+from outlast._pytest.engine.stopping import StopReasons
+from outlast._pytest.engine.suite import CollectedSuite
 from outlast._pytest.ipc.messages import StopKind, StopRequest
-from outlast._pytest.main import events as ev
-from outlast._pytest.main.collect import markers
-from outlast._pytest.main.collect.collection import Collection
-from outlast._pytest.main.context import Context
-from outlast._pytest.main.local import ThisMachine
-from outlast._pytest.main.machines import messages as m
-from outlast._pytest.main.model import Attempt
-from outlast._pytest.main.schedule.executor import Stop
-from outlast._pytest.main.settings import Settings
-from outlast._pytest.main.stopping import StopReasons
 from outlast._scheduler.model import Outcome
 
 # Slurm, or a shutdown, signals a machine's processes one by one. This long is left for the agent's own turn to come.
@@ -65,14 +65,10 @@ class Service:
         line.language.learn(self._tests)
         self._root, self._main_root = f"{session.config.rootpath}/", f"{invocation.root}/"
         self._events = events = ev.Events()
-        self._own_reasons = StopReasons(session, events, line.interrupts, math.inf)
-        self._told = Stop.NONE
+        self._stopping = StopReasons(session, events, line.interrupts, math.inf)
         nodes = _AgentNodes(session, line, invocation)
-        self._machine = ThisMachine(
-            Context(
-                session, settings, collection, self._adapters, nodes, events, line.interrupts, self._must_stop
-            )
-        )
+        suite = CollectedSuite(session, settings, collection, self._adapters, nodes)
+        self._machine = ThisMachine(suite, events, self._stopping)
         for kind in (ev.WorkerStarted, ev.RetryStarted, ev.ErrorOutsideTests, ev.ProcessLeaked, ev.Notice):
             events.on(kind, line.post)
         events.on(StopRequest, self._post_request)
@@ -80,12 +76,9 @@ class Service:
         events.on(ev.WorkerExited, self._post_exit)
         events.on(ev.Tick, lambda _: heap.freeze())
 
-    def _must_stop(self) -> Stop:
-        return max(self._told, self._own_reasons.must_stop())
-
     def _obey(self, order: Stop | m.Failures) -> None:
         if isinstance(order, Stop):
-            self._told = max(self._told, order)
+            self._stopping.order(order)
         else:
             self._machine.announce_failures(order.total)
 
@@ -129,7 +122,7 @@ class Service:
         self._line.post(attempt)
 
     def _post_request(self, request: StopRequest) -> None:
-        if request.kind is StopKind.INTERRUPT and not self._told:
+        if request.kind is StopKind.INTERRUPT and not self._stopping.ordered:
             self._line.hold(_TIME_FOR_A_SWEEP)
         self._line.post(request)
 

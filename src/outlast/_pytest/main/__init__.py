@@ -1,1 +1,1 @@
-"""Runs in the main process: the `pytest` that the user started. It collects, schedules and reports."""
+"""Runs only in the main process, the `pytest` that the user started: results, the ledger, and other machines."""

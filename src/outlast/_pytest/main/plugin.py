@@ -1,25 +1,22 @@
 """The plugin that is registered once outlast is switched on."""
 
-import contextlib
 import gc
 import os
 from collections.abc import Generator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
-from outlast._pytest.common import loaded_files
-from outlast._pytest.compat import importing_outlast, internals, plugins, replaced, versions, xdist
+from outlast._pytest.compat import importing_outlast, internals, plugins, replaced, xdist
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.compat.xdist_nodes import Nodes
+from outlast._pytest.engine.collect.plugin import CollectingPlugin
+from outlast._pytest.engine.settings import read_settings
+from outlast._pytest.engine.suite import CollectedSuite
 from outlast._pytest.ipc.scratch import PID
-from outlast._pytest.main.collect import selection
-from outlast._pytest.main.collect.collection import Collection
-from outlast._pytest.main.collect.rewrite_ahead import RewriteAhead
 from outlast._pytest.main.plain import watcher
 from outlast._pytest.main.results.console import Console
 from outlast._pytest.main.run import Run
-from outlast._pytest.main.settings import read_settings
 from outlast._system import debug_log
 from outlast._system.machine import usable_cpus
 
@@ -41,33 +38,18 @@ _IN_PROCESS_FLAGS = {
 }
 
 
-class MainPlugin:
-    is_agent = False
-
+class MainPlugin(CollectingPlugin):
     def __init__(self, config: pytest.Config, before_conftests: bool) -> None:
         """It is made before conftest files are imported, unless one of them loads the plugin."""
-        self._config = config
-        self._is_plain, self._watched = watcher.is_asked_for(config) and not self.is_agent, None
+        self._is_plain, self._watched = watcher.is_asked_for(config), None
         if self._is_plain and before_conftests and watcher.can_watch():
             self._watched = watcher.fork_below_a_watcher(config)
             self._is_plain = self._watched.cut_short is None
+        super().__init__(config)
         self._console = Console(config)
         self._in_process: str | None = None
         self._emptied_by_shard = False
         self._launched: Launched | None = None
-
-        environment = pytest.MonkeyPatch()
-        config.add_cleanup(environment.undo)
-        environment.delenv(xdist.WORKER, raising=False)  # that of an enclosing run
-        environment.setenv(xdist.RUN_ID, os.urandom(16).hex())
-        xdist.prepare(config)
-        config.add_cleanup(loaded_files.watch_loads())
-
-        devices = config.known_args_namespace.__dict__.get("outlast_devices") or config.getini(
-            "outlast_devices"
-        )
-        per_worker = {xdist.WORKER, xdist.WORKER_COUNT, devices.partition("=")[0].strip()}
-        self._collection = Collection(config, frozenset(per_worker))
 
     def take_over(self) -> None:
         """Before any other plugin acts on the command line."""
@@ -92,9 +74,6 @@ class MainPlugin:
             except OSError as error:
                 raise pytest.UsageError(f"--outlast-debug: {error}") from None
 
-    def pytest_configure(self, config: pytest.Config) -> None:
-        replaced.register_markers(config)
-
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._nodes = Nodes(session)
@@ -104,35 +83,10 @@ class MainPlugin:
 
             self._launched = launch.launch(session, self._settings, self._collection, self._nodes)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_collection(self, session: pytest.Session) -> Generator[None, Any, Any]:
-        with contextlib.closing(RewriteAhead(session, self._collection.not_cached)):
-            result = yield
-        self._collection.closing_code.collected()
-        return result
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
-        if isinstance(collector, pytest.Session):
-            self._collection.look("a conftest file or plugin")
-        report = yield
-        if isinstance(collector, pytest.File):
-            self._collection.look(collector.nodeid)
-        elif isinstance(collector, pytest.Directory):
-            self._collection.look(f"{collector.nodeid}/conftest.py")
-        return report
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            self._collection.errors[report.nodeid or "the session"] = report.longreprtext
-
-    def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._collection.items.append(item)
-
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         if self._settings.shard and items and not self._settings.only:
-            from outlast._pytest.main.collect import shards
+            from outlast._pytest.main import shards
 
             shards.keep_shard(config, items, self._settings, self._settings.shard)
             self._emptied_by_shard = not items
@@ -141,14 +95,12 @@ class MainPlugin:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """Here, no other plugin reorders the tests afterwards."""
         if self._settings.only:
-            selection.keep_only(session, self._settings.only)
+            _keep_only(session, self._settings.only)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         """Returning None leaves the run to pytest's own loop."""
-        self._collection.look("collection")
-        self._collection.stop_watching()
-        versions.check(session)
+        self._finish_collecting(session)
         cut_short = self._watched and self._watched.cut_short
         if cut_short:
             cut_short.tape.row[PID] = os.getpid()  # its start is over, so the watcher need not worry
@@ -174,7 +126,9 @@ class MainPlugin:
         return None
 
     def _run(self, session: pytest.Session, adapters: Sequence[Adapter]) -> Run:
-        return Run(session, self._settings, self._collection, adapters, self._console, self._nodes)
+        return Run(
+            CollectedSuite(session, self._settings, self._collection, adapters, self._nodes), self._console
+        )
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
@@ -186,3 +140,14 @@ class MainPlugin:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         self._console.write_closing_section(terminalreporter)
+
+
+def _keep_only(session: pytest.Session, nodeids: Sequence[str]) -> None:
+    """Deselect all but these tests, and put them in this order."""
+    others = {item.nodeid: item for item in session.items}
+    missing = [nodeid for nodeid in nodeids if nodeid not in others]
+    if missing and not session.testsfailed:  # or else pytest shows the error in collection that explains it
+        raise pytest.UsageError(f"--outlast-only: no selected test has the id {missing[0]}")
+    session.items[:] = [others.pop(nodeid) for nodeid in nodeids if nodeid in others]
+    if others:
+        session.config.hook.pytest_deselected(items=list(others.values()))

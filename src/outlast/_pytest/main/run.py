@@ -13,19 +13,19 @@ from outlast._ledger.history import STEADY, Known
 from outlast._pytest.common import heap
 from outlast._pytest.common.added_tests import AddedTests, list_tests
 from outlast._pytest.compat import junit
-from outlast._pytest.compat.plugins import Adapter
-from outlast._pytest.compat.xdist_nodes import Nodes
+from outlast._pytest.engine import events as ev
+from outlast._pytest.engine.collect import markers, shared_fixtures
+from outlast._pytest.engine.interrupts import Interrupts
+from outlast._pytest.engine.machine import ThisMachine
+from outlast._pytest.engine.model import Attempt, Finding, Test
+from outlast._pytest.engine.schedule import ordering
+from outlast._pytest.engine.schedule.groups import GroupSkips
+from outlast._pytest.engine.stopping import StopReasons
+from outlast._pytest.engine.suite import CollectedSuite
 from outlast._pytest.ipc.scratch import PHASE, Phase, Scratch
-from outlast._pytest.main import events as ev
-from outlast._pytest.main.collect import markers, shared_fixtures
-from outlast._pytest.main.collect.collection import Collection
-from outlast._pytest.main.context import Context
-from outlast._pytest.main.diagnose import reproduce
+from outlast._pytest.main import reproduce
 from outlast._pytest.main.history.recorder import Recorder
 from outlast._pytest.main.history.resume import Resumed, Resumer
-from outlast._pytest.main.interrupts import Interrupts
-from outlast._pytest.main.local import ThisMachine
-from outlast._pytest.main.model import Attempt, Finding, Test
 from outlast._pytest.main.plain.tape import CutShort
 from outlast._pytest.main.plain.witness import Witness
 from outlast._pytest.main.results.console import Console
@@ -35,10 +35,6 @@ from outlast._pytest.main.results.progress import Progress
 from outlast._pytest.main.results.replay import Replayer
 from outlast._pytest.main.results.results import Results
 from outlast._pytest.main.results.summary import Summary
-from outlast._pytest.main.schedule import ordering
-from outlast._pytest.main.schedule.groups import GroupSkips
-from outlast._pytest.main.settings import Settings
-from outlast._pytest.main.stopping import StopReasons
 from outlast._pytest.options import ON_EXIT
 from outlast._scheduler.model import Outcome, Unit
 from outlast._system.processes import describe_exit
@@ -77,15 +73,9 @@ class Machines(Protocol):
 
 
 class Run:
-    def __init__(
-        self,
-        session: pytest.Session,
-        settings: Settings,
-        collection: Collection,
-        adapters: Sequence[Adapter],
-        console: Console,
-        nodes: Nodes,
-    ) -> None:
+    def __init__(self, suite: CollectedSuite, console: Console) -> None:
+        self._suite = suite
+        session, settings, collection, adapters, nodes = suite
         self._session, self._config, self._settings = session, session.config, settings
         self._collection, self._adapters, self._console = collection, adapters, console
         self._tests = markers.read_tests(session.items, settings, adapters)
@@ -119,15 +109,13 @@ class Run:
 
     def go(self, launched: "Launched | None", cut_short: CutShort | None) -> None:
         """`launched` are the agents on other machines, if any. `cut_short` is a plain run to take over from."""
-        parts = (self._session, self._settings, self._collection, self._adapters, self._nodes, self._events)
-        context = Context(*parts, self._interrupts, self._stop_reasons.must_stop)
         machines: Machines
         if launched:
             from outlast._pytest.main.machines.remote import RemoteMachines
 
-            machines = RemoteMachines(context, launched, self._tests)
+            machines = RemoteMachines(self._suite, self._tests, launched, self._events, self._stop_reasons)
         else:
-            machines = ThisMachine(context)
+            machines = ThisMachine(self._suite, self._events, self._stop_reasons)
         with contextlib.closing(machines):
             self._go(machines, cut_short)
 

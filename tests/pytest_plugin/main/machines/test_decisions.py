@@ -3,9 +3,9 @@
 import pytest
 
 from outlast._pytest.compat.xdist_specs import read_specs
-from outlast._pytest.main import events as ev
+from outlast._pytest.engine import events as ev
+from outlast._pytest.engine.model import Attempt, Test
 from outlast._pytest.main.machines.suspects import Suspects
-from outlast._pytest.main.model import Attempt, Test
 from outlast._pytest.main.results.machines import MachineSummary
 from outlast._pytest.options import Machine
 from outlast._scheduler.model import Outcome, Unit

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from outlast._pytest.main.collect import quarantine
+from outlast._pytest.engine.collect import quarantine
 from pytest_plugin import machines
 from pytest_plugin.support import ONE, totals
 

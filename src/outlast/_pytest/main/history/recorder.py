@@ -10,12 +10,12 @@ import pytest
 
 from outlast._ledger.database import LedgerError, transaction
 from outlast._ledger.history import AttemptRow, Cause, History, Known
+from outlast._pytest.engine.events import AttemptEnded, Diagnosed, ErrorOutsideTests, Events, Notice, Tick
+from outlast._pytest.engine.model import Attempt
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import DevicePeak
-from outlast._pytest.main.events import AttemptEnded, Diagnosed, ErrorOutsideTests, Events, Notice, Tick
 from outlast._pytest.main.history.resume import Resumed, Resumer, owner_name
 from outlast._pytest.main.history.texts import Texts, storable
-from outlast._pytest.main.model import Attempt
 from outlast._scheduler.model import Outcome
 
 _WRITE_EVERY = 0.7  # seconds

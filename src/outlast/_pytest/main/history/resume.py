@@ -17,8 +17,8 @@ import pytest
 import outlast
 from outlast._ledger.history import AttemptRow, History
 from outlast._pytest.common.loaded_files import LoadedFiles
+from outlast._pytest.engine.model import Attempt, Test
 from outlast._pytest.ipc import pickling
-from outlast._pytest.main.model import Attempt, Test
 from outlast._scheduler.model import Outcome
 
 Attempts = dict[Test, list[Attempt]]

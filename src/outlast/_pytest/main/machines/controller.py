@@ -5,16 +5,16 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from outlast._pytest.engine import agent_messages as m
+from outlast._pytest.engine.events import RetryStarted, Running, TestSettled, Tick
+from outlast._pytest.engine.model import Attempt, Test
+from outlast._pytest.engine.schedule.controller import finish_attempt
+from outlast._pytest.engine.schedule.executor import Stop
+from outlast._pytest.engine.settings import Settings
+from outlast._pytest.engine.workers.death_reports import complete_reports
 from outlast._pytest.ipc.messages import Details, StopKind, StopRequest
-from outlast._pytest.main.events import RetryStarted, Running, TestSettled, Tick
-from outlast._pytest.main.machines import messages as m
 from outlast._pytest.main.machines.pool import Gone, MachinePool, MachineProxy, News, State
 from outlast._pytest.main.machines.suspects import Suspects
-from outlast._pytest.main.model import Attempt, Test
-from outlast._pytest.main.schedule.controller import finish_attempt
-from outlast._pytest.main.schedule.executor import Stop
-from outlast._pytest.main.settings import Settings
-from outlast._pytest.main.workers.death_reports import complete_reports
 from outlast._scheduler import dealer
 from outlast._scheduler.model import Added, Outcome, Settled, Stopped, Unit
 from outlast._system import debug_log

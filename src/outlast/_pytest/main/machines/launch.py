@@ -14,9 +14,9 @@ import pytest
 
 from outlast._pytest.compat import internals, interpreter, plugins
 from outlast._pytest.compat.xdist_nodes import Nodes
-from outlast._pytest.main.collect.collection import Collection
-from outlast._pytest.main.machines.messages import Invocation, Language
-from outlast._pytest.main.settings import Settings
+from outlast._pytest.engine.agent_messages import Invocation, Language
+from outlast._pytest.engine.collect.collection import Collection
+from outlast._pytest.engine.settings import Settings
 from outlast._pytest.options import Machine
 from outlast._pytest.worker import spawned
 from outlast._remote import engines, slurm

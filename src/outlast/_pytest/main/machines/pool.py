@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from outlast._pytest.common.output import flush_streams
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.compat.xdist_nodes import Nodes
+from outlast._pytest.engine import agent_messages as m
+from outlast._pytest.engine import events as ev
+from outlast._pytest.engine.model import Attempt, Test
 from outlast._pytest.ipc.messages import ExitReason, StopKind, StopRequest
-from outlast._pytest.main import events as ev
-from outlast._pytest.main.machines import messages as m
 from outlast._pytest.main.machines.launch import Launched, Target
-from outlast._pytest.main.model import Attempt, Test
 from outlast._remote import client
 from outlast._scheduler.model import Outcome, Unit
 from outlast._system import debug_log

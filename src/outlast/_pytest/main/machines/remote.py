@@ -8,16 +8,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from outlast._ledger.history import Known
+from outlast._pytest.engine import agent_messages as m
+from outlast._pytest.engine import events as ev
+from outlast._pytest.engine.model import Attempt, Finding, Test
+from outlast._pytest.engine.schedule import plan
+from outlast._pytest.engine.stopping import StopReasons
+from outlast._pytest.engine.suite import CollectedSuite
 from outlast._pytest.ipc.messages import StopRequest
 from outlast._pytest.ipc.scratch import Scratch
-from outlast._pytest.main import events as ev
-from outlast._pytest.main.context import Context
-from outlast._pytest.main.machines import messages as m
 from outlast._pytest.main.machines.controller import PATIENCE, RemoteController
 from outlast._pytest.main.machines.launch import Launched, flags_for
 from outlast._pytest.main.machines.pool import MachinePool, MachineProxy, News, State
-from outlast._pytest.main.model import Attempt, Finding, Test
-from outlast._pytest.main.schedule import plan
 from outlast._scheduler.model import Unit
 from outlast._system.quantities import counted
 
@@ -27,21 +28,29 @@ _TIME_TO_EXIT = 30.0  # for an agent's own closing hooks and threads, once its w
 
 
 class RemoteMachines:
-    def __init__(self, context: Context, launched: Launched, tests: Sequence[Test]) -> None:
+    def __init__(
+        self,
+        suite: CollectedSuite,
+        tests: Sequence[Test],
+        launched: Launched,
+        events: ev.Events,
+        stopping: StopReasons,
+    ) -> None:
+        self._events, self._stopping = events, stopping
         """`tests` are all of the run's, those that a resumed run has finished too."""
-        self._context, self._launched, self._tests = context, launched, tests
+        self._suite, self._launched, self._tests = suite, launched, tests
         self.jobs = launched.jobs
         self._failures = 0
 
     def plan(self, tests: list[Test], known: Mapping[str, Known], may_reorder: bool) -> list[Unit[Test]]:
         """Puts the tests in order. What each needs of a machine is for that machine's agent to work out."""
-        jobs = 1 if self._context.settings.stepwise else self.jobs
-        units = plan.make_order(tests, self._context.settings, jobs, known, may_reorder)
+        jobs = 1 if self._suite.settings.stepwise else self.jobs
+        units = plan.make_order(tests, self._suite.settings, jobs, known, may_reorder)
         ordered = list(dict.fromkeys([*(unit.payload for unit in units), *self._tests]))
         self._launched.language.learn(ordered)
-        session, options = self._context.session, vars(self._context.session.config.option)
-        deselected = [item.nodeid for item in set(self._context.collection.items) - set(session.items)]
-        self._suite = m.Suite(
+        session, options = self._suite.session, vars(self._suite.session.config.option)
+        deselected = [item.nodeid for item in set(self._suite.collection.items) - set(session.items)]
+        self._packed = m.Suite(
             [test.item.nodeid for test in ordered],
             len(units),
             None if options.get("lf") else deselected,
@@ -54,14 +63,14 @@ class RemoteMachines:
     def started(self, earlier_workers: int) -> Iterator[Scratch | None]:
         self._pool = MachinePool(
             self._launched,
-            self._suite,
+            self._packed,
             earlier_workers,
-            self._context.nodes,
-            self._context.adapters,
-            self._context.events,
+            self._suite.nodes,
+            self._suite.adapters,
+            self._events,
         )
         count = len(self._pool.machines)
-        self._context.events.emit(ev.Notice(counted(count, "machine"), routine=True))
+        self._events.emit(ev.Notice(counted(count, "machine"), routine=True))
         yield None
         self._finish()
 
@@ -70,14 +79,14 @@ class RemoteMachines:
         return any(machine.forks for machine in self._pool.machines)
 
     def announce_failures(self, count: int) -> None:
-        if count != self._failures and self._context.settings.retry_at_once:
+        if count != self._failures and self._suite.settings.retry_at_once:
             self._failures = count
             for machine in self._pool.those(State.JOINED):
                 self._pool.send(machine, m.Failures(count))
 
     def run(self, units: Sequence[Unit[Test]], emit: Callable[[object], None]) -> None:
-        context, places = self._context, self._launched.language.places
-        RemoteController(self._pool, places, context.settings, emit, context.must_stop).run(units)
+        suite, places = self._suite, self._launched.language.places
+        RemoteController(self._pool, places, suite.settings, emit, self._stopping.must_stop).run(units)
 
     def _listen(self, wanted: Callable[[], object]) -> Iterator[tuple[MachineProxy, News]]:
         """Yields the machines' news for as long as `wanted` is true. It is for after the tests have been dealt."""
@@ -85,23 +94,23 @@ class RemoteMachines:
         while wanted() and time.monotonic() < give_up_at:
             for machine, news in self._pool.poll():
                 if isinstance(news, StopRequest):
-                    self._context.events.emit(news)
+                    self._events.emit(news)
                 else:
                     yield machine, news
-            self._context.events.emit(ev.Tick(list))
-            if (how := self._context.must_stop()) in PATIENCE:
+            self._events.emit(ev.Tick(list))
+            if (how := self._stopping.must_stop()) in PATIENCE:
                 give_up_at = min(give_up_at, time.monotonic() + PATIENCE[how])
 
     def run_again(self, tests: list[Test]) -> list[Attempt]:
-        while not self._context.must_stop() and (joined := self._pool.those(State.JOINED)):
+        while not self._stopping.must_stop() and (joined := self._pool.those(State.JOINED)):
             self._pool.send(chosen := joined[0], m.RunAgain(tests))
             for _, news in self._listen(
-                lambda: chosen.state is State.JOINED and not self._context.interrupts.received
+                lambda: chosen.state is State.JOINED and not self._stopping.interrupts.received
             ):
                 if isinstance(news, m.RanAgain):
                     return news.attempts
-        if not self._context.must_stop():
-            self._context.events.emit(
+        if not self._stopping.must_stop():
+            self._events.emit(
                 ev.ErrorOutsideTests("machines", f"none is left to run the group of {tests[0]} again")
             )
         return []
@@ -123,7 +132,7 @@ class RemoteMachines:
                 self._pool.send(machine, m.Explain(there, ran_there[machine.name]))
 
         def wanted() -> bool:
-            return not self._context.interrupts.received and any(
+            return not self._stopping.interrupts.received and any(
                 each.state is State.JOINED for each in asked.values()
             )
 
@@ -138,7 +147,7 @@ class RemoteMachines:
                 self._pool.drop(machine, "it was stopped in a diagnosis")
         why = (
             "the run was stopped"
-            if self._context.interrupts.received
+            if self._stopping.interrupts.received
             else "its machine is no longer in the run"
         )
         for first, *_ in failures:
@@ -149,7 +158,7 @@ class RemoteMachines:
 
     def _finish(self) -> None:
         pool = self._pool
-        catch_up_by = 0 if self._context.must_stop() else time.monotonic() + _TIME_TO_CATCH_UP
+        catch_up_by = 0 if self._stopping.must_stop() else time.monotonic() + _TIME_TO_CATCH_UP
 
         def wanted() -> object:
             collecting = time.monotonic() < catch_up_by and pool.those(State.COLLECTING)
@@ -169,7 +178,7 @@ class RemoteMachines:
         for _ in self._listen(lambda: time.monotonic() < exit_by and pool.those(State.FINISHED)):
             pass
         if late:
-            self._context.events.emit(ev.MachinesUnused([machine.name for machine in late]))
+            self._events.emit(ev.MachinesUnused([machine.name for machine in late]))
 
     def close(self) -> None:
         self._launched.agents.close()

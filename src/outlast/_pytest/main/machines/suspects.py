@@ -7,7 +7,7 @@ may have been running are run again one at a time, each with a machine to itself
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from outlast._pytest.main.model import Test
+from outlast._pytest.engine.model import Test
 from outlast._scheduler.lanes import blocks
 from outlast._scheduler.model import Unit
 

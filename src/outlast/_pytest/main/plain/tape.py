@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from outlast._pytest.engine.model import Attempt, Test
+from outlast._pytest.engine.workers.proxy import WorkerProxy
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.channel import MainEnd
 from outlast._pytest.ipc.messages import Exited, Recycling, WorkerSpec
 from outlast._pytest.ipc.scratch import INDEX, Scratch
-from outlast._pytest.main.model import Attempt, Test
-from outlast._pytest.main.workers.proxy import WorkerProxy
 from outlast._system.unpatched import real
 
 

@@ -13,12 +13,12 @@ import pytest
 
 from outlast._pytest.common.output import flush_streams, read_path_cut
 from outlast._pytest.compat import internals
+from outlast._pytest.engine.workers import leaks
+from outlast._pytest.engine.workers.deadlines import is_being_debugged
+from outlast._pytest.engine.workers.stalls import Stall
 from outlast._pytest.ipc import channel, orphans
 from outlast._pytest.ipc.scratch import INDEX, LIMIT, PHASE, PID, SINCE, STOPPED, Phase, Scratch
 from outlast._pytest.main.plain.tape import CutShort, Tape
-from outlast._pytest.main.workers import leaks
-from outlast._pytest.main.workers.deadlines import is_being_debugged
-from outlast._pytest.main.workers.stalls import Stall
 from outlast._pytest.options import key_of
 from outlast._system import processes
 from outlast._system.processes import GRACE, describe_exit

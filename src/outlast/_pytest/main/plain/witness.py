@@ -6,15 +6,15 @@ from typing import Any
 
 import pytest
 
+from outlast._pytest.engine import events as ev
+from outlast._pytest.engine.model import Test
+from outlast._pytest.engine.settings import Settings
 from outlast._pytest.ipc import orphans
 from outlast._pytest.ipc.messages import TestDone
 from outlast._pytest.ipc.scratch import INDEX, LIMIT, PHASE, SINCE, STOPPED, Phase, Scratch
-from outlast._pytest.main import events as ev
 from outlast._pytest.main.history.recorder import Recorder
-from outlast._pytest.main.model import Test
 from outlast._pytest.main.plain.tape import Tape, reader_of
 from outlast._pytest.main.results.console import Console
-from outlast._pytest.main.settings import Settings
 from outlast._pytest.worker import isolation
 from outlast._pytest.worker.debugging import Debugging
 from outlast._pytest.worker.forwarder import Forwarder

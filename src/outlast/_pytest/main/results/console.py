@@ -5,8 +5,8 @@ import re
 import pytest
 
 from outlast._pytest.compat import reporters
-from outlast._pytest.main.events import AttemptEnded, Events, FailureHeld, Notice, RetryStarted, Tick
-from outlast._pytest.main.model import Attempt
+from outlast._pytest.engine.events import AttemptEnded, Events, FailureHeld, Notice, RetryStarted, Tick
+from outlast._pytest.engine.model import Attempt
 
 _COLOURS = re.compile(r"\x1b\[[0-9;:]*m")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Hashable
 
+from outlast._pytest.engine.events import AttemptEnded, Events, FailuresConfirmed, WorkerExited, WorkerStarted
 from outlast._pytest.ipc.messages import ExitReason
-from outlast._pytest.main.events import AttemptEnded, Events, FailuresConfirmed, WorkerExited, WorkerStarted
 from outlast._system.quantities import counted, format_duration, format_size
 
 _WORTH_TELLING = 10_000_000  # bytes; less is mostly the interpreter's own doing

@@ -5,8 +5,8 @@ from xml.etree.ElementTree import Element, SubElement
 import pytest
 
 from outlast._pytest.compat.junit import Writer, xml_escape
-from outlast._pytest.main import events as ev
-from outlast._pytest.main.model import Test
+from outlast._pytest.engine import events as ev
+from outlast._pytest.engine.model import Test
 
 
 class JUnit:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from outlast._pytest.main import events as ev
+from outlast._pytest.engine import events as ev
 from outlast._system.quantities import counted
 
 _FEW = 8  # machines, which are listed

@@ -7,8 +7,8 @@ import pytest
 
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.compat.xdist_nodes import Nodes
+from outlast._pytest.engine.events import ErrorOutsideTests, Events, WorkerExited, WorkerStarted
 from outlast._pytest.ipc.scratch import Scratch
-from outlast._pytest.main.events import ErrorOutsideTests, Events, WorkerExited, WorkerStarted
 
 
 class WorkerNews:

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from outlast._pytest.main.events import AttemptEnded, Events, Notice, Tick
-from outlast._pytest.main.model import Test
+from outlast._pytest.engine.events import AttemptEnded, Events, Notice, Tick
+from outlast._pytest.engine.model import Test
 from outlast._scheduler.model import Outcome
 from outlast._system.quantities import format_duration
 

@@ -11,9 +11,9 @@ import pytest
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.compat.reporters import HeldFlush, hide_nodes_from_terminal, rebuild
 from outlast._pytest.compat.xdist_nodes import Nodes
+from outlast._pytest.engine.events import ErrorOutsideTests, Events, ReplayStarted
+from outlast._pytest.engine.model import Attempt
 from outlast._pytest.ipc.messages import PlainPass, RecordedWarning, Report
-from outlast._pytest.main.events import ErrorOutsideTests, Events, ReplayStarted
-from outlast._pytest.main.model import Attempt
 from outlast._scheduler.model import Outcome
 
 

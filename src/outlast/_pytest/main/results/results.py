@@ -2,8 +2,8 @@
 
 import pytest
 
-from outlast._pytest.main import events as ev
-from outlast._pytest.main.model import Attempt, Test
+from outlast._pytest.engine import events as ev
+from outlast._pytest.engine.model import Attempt, Test
 from outlast._pytest.main.results.replay import Replayer
 from outlast._scheduler.model import Outcome
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from outlast._pytest.main.events import Diagnosed, Events, ProcessLeaked
+from outlast._pytest.engine.events import Diagnosed, Events, ProcessLeaked
 from outlast._pytest.main.results.console import Console
 from outlast._pytest.main.results.costs import Costs
 from outlast._pytest.main.results.results import Results

@@ -1,0 +1,49 @@
+"""What is noted while the suite is imported."""
+
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from outlast._pytest.common.heap import RaisedThresholds
+from outlast._pytest.common.randomness import Randomness
+from outlast._pytest.compat.closing import Afterwards, ClosingCode
+from outlast._pytest.compat.early_checks import EarlyChecks
+from outlast._pytest.compat.plugin_objects import GivenPlugins
+from outlast._pytest.compat.rewriting import Rewritten
+from outlast._pytest.engine.collect.imports import Imports
+from outlast._pytest.engine.collect.temporary_names import TemporaryNames
+from outlast._pytest.fork_server.fork_safety import ForkSafety
+from outlast._pytest.fork_server.open_files import OpenFiles
+
+
+class Collection:
+    def __init__(self, config: pytest.Config, per_worker_variables: frozenset[str]) -> None:
+        self.began = time.time()
+        self.path = list(sys.path)
+        self.items: list[pytest.Item] = []  # in the order found
+        self.errors: dict[str, str] = {}  # by the node id of what could not be collected
+        self.not_cached: dict[Path, Rewritten] = {}  # rewritten files whose bytecode pytest could not keep
+        self.afterwards = Afterwards(config)
+        self.closing_code = ClosingCode(config)
+        self.randomness = Randomness()
+        self.given_plugins = GivenPlugins(config)
+        self.fork_safety = ForkSafety(per_worker_variables)
+        self.open_files = OpenFiles()
+        self.early_checks = EarlyChecks(config)
+        self.temporary_names = TemporaryNames(config.rootpath)
+        self.per_worker_variables = per_worker_variables
+        self.imports = Imports(config)
+        config.add_cleanup(self.stop_watching)
+        self.gc_thresholds = RaisedThresholds()
+        config.add_cleanup(self.gc_thresholds.restore)
+
+    def look(self, place: str) -> None:
+        """Blame `place` for whatever is new since the last look."""
+        self.fork_safety.look(place)
+        self.open_files.look(place)
+
+    def stop_watching(self) -> None:
+        for watcher in (self.early_checks, self.fork_safety, self.temporary_names, self.imports):
+            watcher.stop_watching()

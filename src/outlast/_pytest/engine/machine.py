@@ -1,0 +1,190 @@
+"""This machine's devices, workers and diagnoses: all of a run on one machine, or an agent's part in one on several."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from outlast._ledger.history import Known
+from outlast._pytest.engine import events as ev
+from outlast._pytest.engine.model import Attempt, Finding, Test
+from outlast._pytest.engine.schedule import plan
+from outlast._pytest.engine.schedule.controller import Controller
+from outlast._pytest.engine.schedule.executor import Executor
+from outlast._pytest.engine.schedule.memory import MemoryPressure
+from outlast._pytest.engine.schedule.second_opinions import (
+    SecondOpinions,
+    failure_is_final,
+    may_follow_a_failure,
+)
+from outlast._pytest.engine.stopping import StopReasons
+from outlast._pytest.engine.suite import CollectedSuite
+from outlast._pytest.engine.workers.devices import LocalDevices
+from outlast._pytest.engine.workers.executor import LocalExecutor, Policy
+from outlast._pytest.engine.workers.launcher import Launcher
+from outlast._pytest.engine.workers.memory_watch import MemoryWatch
+from outlast._pytest.engine.workers.startup import worker_pool
+from outlast._pytest.ipc import channel
+from outlast._pytest.ipc.claims import Claims
+from outlast._pytest.ipc.messages import Recycling, Role, StopKind, StopRequest, WorkerSpec
+from outlast._pytest.ipc.scratch import Scratch
+from outlast._scheduler.model import Lease, Pool, Unit
+
+
+class ThisMachine:
+    def __init__(self, suite: CollectedSuite, events: ev.Events, stopping: StopReasons) -> None:
+        self._suite, self._events, self._stopping = suite, events, stopping
+        self._devices = LocalDevices(suite.settings.devices, events.emit)
+
+    def plan(self, tests: list[Test], known: Mapping[str, Known], may_reorder: bool) -> list[Unit[Test]]:
+        devices = self._devices
+        devices.find()
+        settings = dataclasses.replace(self._suite.settings, devices=devices.dealt)
+        self._suite = self._suite._replace(settings=settings)
+        self.jobs = 1 if settings.stepwise else plan.count_workers(settings, len(tests), devices.found)
+        self._plan = plan.make_plan(tests, settings, self.jobs, known, may_reorder, devices.found)
+        self._tests = tests
+        self._suite.nodes.set_up(self.jobs)
+        return self._plan.units
+
+    @contextlib.contextmanager
+    def started(self, earlier_workers: int) -> Iterator[Scratch | None]:
+        self._launcher = Launcher(self._suite, self._tests, earlier_workers)
+        with worker_pool(
+            self._suite, self._tests, self._launcher, self._events, self._stopping, jobs=self.jobs
+        ) as self.pool:
+            yield self.pool.scratch
+
+    @property
+    def forks(self) -> bool:
+        return not self._launcher.spawns
+
+    def announce_failures(self, count: int) -> None:
+        self.pool.announce_failures(count)
+
+    def run(self, units: Sequence[Unit[Test]], emit: Callable[[object], None]) -> None:
+        settings = self._suite.settings
+        self._devices.start_sampling(self.pool.scratch, self.jobs)
+        # A wrapper judges a whole worker, and a run that a failure can stop must know at once.
+        if self.forks or settings.recycle_given or settings.retry_at_once or settings.runner_prefix:
+            self._run_tests(units, emit)
+        else:
+            opinions = SecondOpinions(emit)
+            self._run_tests(units, opinions.emit, may_go_on=True)
+            opinions.settle(
+                self._try_alone, lambda tests, emit: self._run_tests(self._new_units(tests), emit)
+            )
+        self._devices.pass_on_notices()
+
+    def serve(self, emit: Callable[[object], None], wrap: Callable[[Executor], Executor]) -> None:
+        """In an agent, which `wrap`s the executor in one that adds the tests as they come."""
+        self._devices.start_sampling(self.pool.scratch, self.jobs)
+        self._control(wrap(self._executor(may_go_on=False)), self._plan.pool, emit).run([])
+        self._devices.pass_on_notices()
+
+    def _run_tests(
+        self, units: Sequence[Unit[Test]], emit: Callable[[object], None], may_go_on: bool = False
+    ) -> None:
+        self._control(self._executor(may_go_on), self._plan.pool, emit).run(units)
+
+    def _control(self, executor: Executor, pool: Pool, emit: Callable[[object], None]) -> Controller:
+        settings = self._suite.settings
+        return Controller(
+            executor,
+            pool,
+            emit,
+            self._stopping.must_stop,
+            memory_is_short=MemoryPressure(self._events).is_short if pool.slots > 1 else None,
+            retry_at_once=settings.retry_at_once,
+            retries_in_all=settings.limits.retries_in_all,
+        )
+
+    def _executor(self, may_go_on: bool) -> LocalExecutor:
+        settings = self._suite.settings
+
+        def spec(lease: Lease[Test]) -> WorkerSpec:
+            when = "failure" if lease.quiet and settings.recycle == "never" else settings.recycle
+            return self._launcher.spec(
+                lease.slot, Recycling(when, settings.batch_size, self._plan.max_rss, may_go_on)
+            )
+
+        watch = MemoryWatch(self._devices, self._plan.vram_limit)
+        return LocalExecutor(self.pool, Policy(spec, self._entry, fresh_retries=settings.diagnose), watch)
+
+    def _entry(self, test: Test) -> int:
+        settings = self._suite.settings
+        flags = {
+            channel.FRESH: test.fresh,
+            channel.GROUP_GOES_ON: test.group_goes_on,
+            # Where a failure decides what happens next, its worker must not run ahead of the decision.
+            channel.FAILURE_ENDS_WORKER: settings.stepwise or (settings.retry_at_once and test.retries > 0),
+            channel.FAILURE_IS_FINAL: failure_is_final(test),
+            # A long test is worth a new worker, since it might have to run twice.
+            channel.MAY_FOLLOW_FAILURE: may_follow_a_failure(test) and test.seconds < self.pool.first_start,
+        }
+        return test.index << channel.INDEX_SHIFT | sum(flag for flag, is_set in flags.items() if is_set)
+
+    def _new_units(self, tests: Sequence[Test]) -> list[Unit[Test]]:
+        """For tests that have run once already."""
+        return [
+            Unit(test, rank, needs=test.needs, exclusive=test.serial, cost=test.seconds)
+            for rank, test in enumerate(sorted(tests, key=lambda test: test.index))
+        ]
+
+    def _try_alone(self, tests: Sequence[Test]) -> list[Attempt]:
+        """Each in a new worker that collects only its file. The attempts are kept from the results."""
+        attempts: list[Attempt] = []
+
+        def spec(lease: Lease[Test]) -> WorkerSpec:
+            whole = self._launcher.spec(lease.slot, Recycling("always"), Role.EXPERIMENT)
+            return whole._replace(only_file=str(lease.units[0].payload.item.path))
+
+        def emit(event: object) -> None:
+            if isinstance(event, ev.AttemptEnded):
+                attempts.append(event.attempt)
+            elif isinstance(event, ev.Tick) or (
+                isinstance(event, StopRequest) and event.kind is StopKind.INTERRUPT
+            ):
+                self._events.emit(event)
+
+        began = time.monotonic()
+        executor = LocalExecutor(self.pool, Policy(spec, self._entry, fresh_retries=True))
+        self._control(executor, dataclasses.replace(self._plan.pool, longest_lease=1), emit).run(
+            self._new_units(tests)
+        )
+        Claims(self.pool.scratch.folder).restore()
+        if attempts:
+            self._events.emit(ev.FailuresConfirmed(len(attempts), time.monotonic() - began))
+        return attempts
+
+    def run_again(self, tests: list[Test]) -> list[Attempt]:
+        attempts: list[Attempt] = []
+
+        def emit(event: object) -> None:
+            if isinstance(event, ev.AttemptEnded):
+                if event.final:
+                    attempts.append(event.attempt)
+            elif not isinstance(event, ev.TestSettled):
+                self._events.emit(event)
+
+        policy = Policy(
+            lambda _: self._launcher.spec(0, Recycling("never")),
+            lambda test: test.index << channel.INDEX_SHIFT,
+            fresh_retries=True,
+        )
+        units = [Unit(test, rank, group=test.group) for rank, test in enumerate(tests)]
+        Controller(LocalExecutor(self.pool, policy), Pool(1), emit, self._stopping.must_stop).run(units)
+        return attempts
+
+    def explain(
+        self, failures: Sequence[Sequence[Attempt]], attempts: Sequence[Attempt]
+    ) -> Iterator[tuple[Test, Finding]]:
+        from outlast._pytest.engine.diagnosis import Diagnosis
+
+        budget = self._suite.settings.diagnose_budget
+        diagnosis = Diagnosis(self.pool, self._launcher, self._stopping.interrupts, attempts, budget)
+        for done, own in enumerate(failures):
+            yield own[0].test, diagnosis.explain(own, len(failures) - done)
+
+    def close(self) -> None:
+        self._devices.close()

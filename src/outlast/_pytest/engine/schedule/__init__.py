@@ -1,0 +1,1 @@
+"""The order and needs of the tests, and the loop between the scheduler and an executor."""

@@ -1,0 +1,112 @@
+"""The main loop: the scheduler's commands go to an executor, and what that reports goes back to the scheduler."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from outlast._pytest.engine.events import AttemptEnded, TestSettled, Tick
+from outlast._pytest.engine.model import Attempt, Test
+from outlast._pytest.engine.schedule.executor import Executor, Stop
+from outlast._scheduler import model
+from outlast._scheduler.model import Outcome, Pool, Unit
+from outlast._scheduler.scheduler import Scheduler, Stalled
+from outlast._system import debug_log
+
+C = TypeVar("C")
+
+
+def finish_attempt(
+    attempt: Attempt,
+    unit: Unit[Test],
+    handle: Callable[[model.Finished[Test]], list[C]],
+    emit: Callable[[object], None],
+) -> list[C]:
+    """Tells a scheduler or a dealer that an attempt has ended, and the run whether it was the test's last.
+
+    Returns the commands that follow from it.
+    """
+    attempt.number, outcome = unit.failures + 1, attempt.outcome
+    if outcome is Outcome.PASSED and unit.failures and attempt.skipped:
+        outcome = Outcome.FAILED  # a retry that skips does not clear the failure
+    retryable = attempt.details is None or attempt.details.retryable
+    commands = handle(model.Finished(unit, outcome, retryable))
+    final = outcome is Outcome.PASSED or not (
+        outcome is Outcome.CANCELLED or any(isinstance(command, model.Requeued) for command in commands)
+    )
+    emit(AttemptEnded(attempt, final))
+    return commands
+
+
+class Controller:
+    def __init__(
+        self,
+        executor: Executor,
+        pool: Pool,
+        emit: Callable[[object], None],
+        must_stop: Callable[[], Stop],
+        memory_is_short: Callable[[], bool] | None = None,
+        retry_at_once: bool = False,
+        retries_in_all: float = math.inf,
+    ) -> None:
+        self._executor, self._emit = executor, emit
+        self._must_stop, self._memory_is_short = must_stop, memory_is_short
+        log = debug_log.logger("scheduler")
+        self._scheduler: Scheduler[Test] = Scheduler(
+            {"": pool},
+            retry_at_once=retry_at_once,
+            retries_in_all=retries_in_all,
+            log=log.debug if log else None,
+        )
+        self._units: dict[Test, Unit[Test]] = {}
+        self._stop = Stop.NONE
+        self._strained = False
+
+    def run(self, units: Sequence[Unit[Test]]) -> None:
+        self._check_stop()
+        self._check_memory()
+        self._add(units)
+        tick = Tick(self._executor.running)
+        while self._executor.busy:
+            for event in self._executor.poll():
+                if isinstance(event, Attempt):
+                    unit = self._units[event.test]
+                    self._carry_out(finish_attempt(event, unit, self._scheduler.handle, self._emit))
+                elif isinstance(event, (model.Returned, model.Released, model.Withdrawn)):
+                    self._tell(event)
+                elif isinstance(event, model.Added):
+                    self._add(event.units)
+                else:
+                    self._emit(event)
+                self._check_stop()
+            self._emit(tick)
+            self._check_stop()
+            self._check_memory()
+        if not self._scheduler.done:
+            raise Stalled("tests are without a result, yet no worker is left to run them")
+
+    def _add(self, units: Sequence[Unit[Test]]) -> None:
+        self._units.update((unit.payload, unit) for unit in units)
+        self._tell(model.Added(units))
+
+    def _check_stop(self) -> None:
+        if (how := self._must_stop()) > self._stop:
+            self._stop = how
+            self._executor.stop(how)
+            self._tell(model.Stopped())
+
+    def _check_memory(self) -> None:
+        if self._memory_is_short and self._memory_is_short() != self._strained:
+            self._strained = not self._strained
+            self._tell(model.Strained(self._strained))
+
+    def _tell(self, event: model.Event[Test]) -> None:
+        self._carry_out(self._scheduler.handle(event))
+
+    def _carry_out(self, commands: list[model.Command[Test]]) -> None:
+        for command in commands:
+            if isinstance(command, model.Settled):
+                self._emit(TestSettled(command.unit.payload))
+            elif isinstance(command, model.Start):
+                self._executor.start(command.lease)
+            elif isinstance(command, model.Recall):
+                self._executor.recall(command.lease, command.everything)

@@ -1,0 +1,87 @@
+"""Not believing a failure that followed another in the same worker.
+
+Where each new worker must collect again, one goes on after a failure. That failure may have poisoned it, so its later
+failures are held back. Each is tried in a new worker that collects only its file, which is cheap. If it fails in the
+same place there, it stands. The rest get their results from ordinary new workers.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from outlast._pytest.common.added_tests import list_tests
+from outlast._pytest.engine import events as ev
+from outlast._pytest.engine.model import Attempt, Test
+from outlast._scheduler.model import Outcome
+
+Emit = Callable[[object], None]
+
+
+class SecondOpinions:
+    """Stands between the controller and the run's events."""
+
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+        self._first_failure: dict[int, Test] = {}  # by worker
+        self._held: dict[Test, Attempt] = {}
+
+    def emit(self, event: object) -> None:
+        if isinstance(event, ev.AttemptEnded) and event.attempt.failed:
+            attempt = event.attempt
+            earlier = self._first_failure.setdefault(attempt.worker, attempt.test)
+            if earlier is not attempt.test and may_follow_a_failure(attempt.test):
+                self._held[attempt.test] = attempt
+                self._emit(ev.FailureHeld(attempt, "to be confirmed in a new worker"))
+                return
+        if not (isinstance(event, ev.TestSettled) and event.test in self._held):
+            self._emit(event)
+
+    def settle(
+        self,
+        try_alone: Callable[[Sequence[Test]], list[Attempt]],
+        run: Callable[[Sequence[Test], Emit], None],
+    ) -> None:
+        """If the run is stopping, neither runs anything, and the tests count as not run."""
+        ordinary = [test for test, attempt in self._held.items() if attempt.outcome is Outcome.FAILED]
+        for second in try_alone(ordinary):
+            first = self._held[second.test]
+            if second.outcome is Outcome.FAILED and _places(second) == _places(first):
+                del self._held[second.test]
+                self._emit(ev.AttemptEnded(first, final=True))
+                self._emit(ev.TestSettled(first.test))
+        cleared: list[Attempt] = []
+
+        def emit(event: object) -> None:
+            if isinstance(event, ev.AttemptEnded) and event.attempt.outcome is Outcome.PASSED:
+                cleared.append(self._held[event.attempt.test])
+            self._emit(event)
+
+        run(list(self._held), emit)
+        for worker, culprit in self._first_failure.items():
+            if victims := [each.test.item.nodeid for each in cleared if each.worker == worker]:
+                self._emit(
+                    ev.Notice(
+                        f"{list_tests(victims)} failed after {culprit.item.nodeid}, and not in a new worker"
+                    )
+                )
+
+
+def failure_is_final(test: Test) -> bool:
+    """Whether its first failure fails the run."""
+    return not (test.retries or test.quarantined)
+
+
+def may_follow_a_failure(test: Test) -> bool:
+    """Only a run that has failed for good has such workers, so a second chance cannot make it pass."""
+    return failure_is_final(test) and test.group is None
+
+
+def _places(attempt: Attempt) -> list[object]:
+    """Each failure's phase, line and kind of error. The rest of a message may hold times or random numbers."""
+    places: list[object] = []
+    for report in attempt.reports if isinstance(attempt.reports, list) else ():
+        if report["outcome"] == "failed":
+            cause: Any = report["longrepr"]
+            if isinstance(cause, dict) and (crash := cause.get("reprcrash")):
+                cause = (crash["path"], crash["lineno"], crash["message"].split(maxsplit=1)[:1])
+            places.append((report["when"], str(cause)))
+    return places

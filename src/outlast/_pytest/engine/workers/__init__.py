@@ -1,0 +1,1 @@
+"""This machine's executor, and its pool of workers."""

@@ -1,0 +1,68 @@
+"""When a worker has taken too long: over a test, between tests, or over its start or its exit."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+
+import psutil
+
+from outlast._pytest.engine.model import Test
+from outlast._pytest.engine.settings import Settings
+from outlast._pytest.engine.workers.proxy import State, WorkerProxy
+from outlast._pytest.ipc.scratch import CALL_SINCE, DEBUGGED, FIRST_USER, PHASE, PID, SINCE, Phase
+
+_LEAST_TIME_BETWEEN_TESTS = 30.0
+_IN_A_TEST = (Phase.SETUP, Phase.CALL, Phase.TEARDOWN, Phase.OTHERS_SETUP, Phase.OTHERS_TEARDOWN)
+
+
+class Deadlines:
+    def __init__(self, settings: Settings, tests: Sequence[Test]) -> None:
+        self._settings = settings
+        # By index, how long each test allows for the set-up of its fixtures. 0 is for ever.
+        self._for_fixtures = {test.index: 0 if test.func_only else test.timeout for test in tests}
+        self._longest = max((test.timeout for test in tests), default=0)
+        self.first_start = time.time() - psutil.Process().create_time()
+        # Far more than this process took, and valgrind slows Python down fifty times.
+        self._to_collect = self.first_start * (500 if settings.runner_prefix else 10)
+
+    @property
+    def to_start(self) -> float:
+        return _LEAST_TIME_BETWEEN_TESTS + self._to_collect
+
+    def exceeded(self, worker: WorkerProxy, now: float) -> float:
+        """The limit that it has run over, in seconds, or 0."""
+        row, test = worker.channel.row, worker.in_flight
+        phase = row[PHASE]
+        if test and phase in _IN_A_TEST:
+            limit = self._of_test(worker, test, phase)
+            since = row[CALL_SINCE if test.func_only and phase == Phase.CALL else SINCE]
+            # Asked again: it may have gone on meanwhile.
+            is_over = 0 < limit < now - since and worker.in_flight is test and row[PHASE] == phase
+            return limit if is_over and not is_being_debugged(int(row[PID]), row, now) else 0
+        # Plain pytest would wait for ever for a thread that never ends. A wrapper's own checks have no limit.
+        exiting = phase == Phase.EXITING and not (worker.exiting and self._settings.runner_prefix)
+        if worker.state is State.WAITING or not (self._settings.timeout or exiting):
+            return 0
+        limit = max(self._settings.timeout, _LEAST_TIME_BETWEEN_TESTS)
+        if worker.collecting:
+            limit += self._to_collect
+        return limit if now - max(row[SINCE], worker.last_heard) > limit else 0
+
+    def _of_test(self, worker: WorkerProxy, test: Test, phase: float) -> float:
+        limit = 0.0 if test.func_only and phase != Phase.CALL else test.timeout
+        if limit and phase == Phase.OTHERS_SETUP:
+            theirs = self._for_fixtures.get(int(worker.channel.row[FIRST_USER]), self._longest)
+            limit = theirs and max(limit, theirs)
+        if worker.has_gone_on_after_a_failure and test.group is None:
+            # That failure may have left a lock held. A test that is ended for this runs again in a new worker.
+            return min(limit or self.to_start, self.to_start)
+        return limit
+
+
+def is_being_debugged(pid: int, row: "memoryview[float]", now: float) -> bool:
+    """By Python's debugger, or by one such as gdb that has stopped it. After the latter, its time starts again."""
+    with contextlib.suppress(psutil.Error, ValueError, OverflowError):
+        if psutil.Process(pid).status() == psutil.STATUS_TRACING_STOP:
+            row[SINCE] = row[CALL_SINCE] = now
+            return True
+    return bool(row[DEBUGGED])

@@ -1,0 +1,264 @@
+"""The executor for this machine: which worker runs which lease, and when a worker must make way.
+
+Each `poll`:
+
+1. lets every waiting worker go that has no lease to suit it, so an idle worker never holds memory or a device;
+2. puts each new lease to work in its slot: in the worker that waits there, or in a new one once it may start;
+3. yields what the workers have done.
+
+A lease is released when its worker asks for more, which is before the result of its last test is known.
+It is also released when its worker has gone, unless all that is left is one group, which may be of any length.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from outlast._pytest.engine.events import (
+    ErrorOutsideTests,
+    RetryStarted,
+    Running,
+    WorkerExited,
+    WorkerStarted,
+)
+from outlast._pytest.engine.model import Attempt, Test
+from outlast._pytest.engine.schedule.executor import ExecutorEvent, Stop
+from outlast._pytest.engine.workers.memory_watch import MemoryWatch
+from outlast._pytest.engine.workers.pool import Gone, WorkerPool
+from outlast._pytest.engine.workers.proxy import State, WorkerProxy
+from outlast._pytest.engine.workers.stalls import CURE
+from outlast._pytest.ipc.channel import QUEUE_SIZE
+from outlast._pytest.ipc.messages import ExitReason, QueueEmpty, StopKind, StopRequest, WorkerSpec
+from outlast._scheduler.model import Lease, Released, Returned, Unit
+from outlast._system import debug_log
+
+_MOST_FAILED_STARTS = 5
+
+
+class Policy(NamedTuple):
+    """What differs between the run itself and an experiment of a diagnosis."""
+
+    spec: Callable[[Lease[Test]], WorkerSpec]  # of a new worker for this lease
+    entry: Callable[[Test], int]  # in a worker's queue
+    fresh_retries: bool
+
+
+@dataclass
+class _Assignment:
+    lease: Lease[Test]
+    backlog: deque[Test]  # not yet given to a worker
+    worker: WorkerProxy | None = None
+    held_up_by: str = ""
+    recalled: bool = False  # all of it is wanted back
+
+    def units(self, tests: Iterable[Test]) -> list[Unit[Test]]:
+        wanted = set(tests)
+        return [unit for unit in self.lease.units if unit.payload in wanted] if wanted else []
+
+
+class LocalExecutor:
+    def __init__(self, pool: WorkerPool, policy: Policy, watch: MemoryWatch | None = None) -> None:
+        self._pool, self._policy, self._watch = pool, policy, watch
+        self._assignments: dict[int, _Assignment] = {}  # by slot
+        self._served: dict[int, Lease[Test]] = {}  # by slot: the last lease that its worker was given
+        self._alone: Test | None = None  # the last test of an exclusive lease, until it is done
+        self._outbox: deque[ExecutorEvent] = deque()
+        self._stop = Stop.NONE
+        self._failed_starts = 0
+        self._log = debug_log.logger("executor")
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._assignments or self._pool.workers or self._outbox)
+
+    def running(self) -> list[Running]:
+        return [
+            Running(worker.spec.number, test, worker.since)
+            for worker in self._pool.workers.values()
+            if (test := worker.in_flight) or worker.collecting
+        ]
+
+    def start(self, lease: Lease[Test]) -> None:
+        self._assignments[lease.slot] = _Assignment(lease, deque(unit.payload for unit in lease.units))
+
+    def stop(self, how: Stop) -> None:
+        self._stop = how
+        for assignment in list(self._assignments.values()):
+            self.recall(assignment.lease, everything=True)
+        if how >= Stop.INTERRUPT:
+            self._pool.interrupt(at_once=how is Stop.KILL)
+
+    def poll(self) -> Iterator[ExecutorEvent]:
+        yield from self._send()
+        for slot, worker in self._pool.workers.items():
+            if (assignment := self._assignments.get(slot)) is None:
+                if worker.state is State.WAITING:
+                    worker.quit()
+            elif not assignment.worker and not (
+                worker.usable and self._suits(self._served[slot], assignment.lease)
+            ):
+                worker.quit()
+        for slot, assignment in self._assignments.items():
+            if assignment.worker is None:
+                self._assign(slot, assignment)
+        if self._outbox or not self._pool.workers:
+            return
+        if self._watch:
+            self._watch.look(self._pool.workers)
+        for worker, event in self._pool.poll():
+            if isinstance(event, QueueEmpty):
+                self._feed_or_release(worker)
+            elif isinstance(event, Gone):
+                yield from self._record_exit(worker, event)
+            else:
+                yield self._finished(event) if isinstance(event, Attempt) else event
+            if self._outbox:
+                yield from self._send()
+
+    def _send(self) -> Iterator[ExecutorEvent]:
+        while self._outbox:
+            yield self._outbox.popleft()
+
+    # Putting a lease to work
+
+    def _assign(self, slot: int, assignment: _Assignment) -> None:
+        lease, worker = assignment.lease, self._pool.workers.get(slot)
+        if obstacle := self._obstacle(lease, worker):
+            if self._log and obstacle != assignment.held_up_by:
+                self._log.debug("slot %d is idle, since %s", slot, obstacle)
+            assignment.held_up_by = obstacle
+            return
+        if worker is None:
+            if lease.quiet:
+                self._pool.end_leaked_processes()
+            worker = self._pool.start(self._policy.spec(lease))
+            self._outbox.append(WorkerStarted(worker.spec.number, slot))
+        assignment.worker, self._served[slot] = worker, lease
+        if self._watch:
+            self._watch.limit(worker, lease)
+        first = lease.units[0]
+        worker.set_attempt(first.failures + 1 if lease.quiet else 1)
+        if lease.quiet:
+            self._outbox.append(RetryStarted(first.payload, first.failures))
+        self._feed(assignment, worker)
+
+    def _obstacle(self, lease: Lease[Test], worker: WorkerProxy | None) -> str | None:
+        if worker and not worker.usable:
+            return f"worker {worker.spec.number} has yet to exit"
+        for other in self._pool.workers.values():
+            if other is worker:
+                continue
+            if lease.exclusive:
+                return f"its tests run alone, and worker {other.spec.number} is alive"
+            if lease.holds and not other.usable and not self._is_elsewhere(other, lease):
+                return f"worker {other.spec.number} holds what its tests took until it has exited"
+            if self._alone and self._alone in other.queue:
+                return f"{self._alone} runs alone, and its teardown is not over"
+        return None
+
+    def _is_elsewhere(self, worker: WorkerProxy, lease: Lease[Test]) -> bool:
+        device = self._served[worker.spec.slot].device
+        return None not in (device, lease.device) and device != lease.device
+
+    def _suits(self, previous: Lease[Test], lease: Lease[Test]) -> bool:
+        if previous.quiet or lease.quiet:
+            return previous.quiet and lease.quiet and not self._policy.fresh_retries
+        # Libraries keep a device's memory for later, so a worker holds what it has used until it ends.
+        return all(
+            name in ("cpu", "memory") or lease.holds.get(name, 0) >= amount
+            for name, amount in previous.holds.items()
+        )
+
+    def _feed(self, assignment: _Assignment, worker: WorkerProxy) -> None:
+        tests = [assignment.backlog.popleft() for _ in range(min(len(assignment.backlog), QUEUE_SIZE))]
+        worker.give(tests, list(map(self._policy.entry, tests)))
+
+    def _feed_or_release(self, worker: WorkerProxy) -> None:
+        assignment = self._assignments.get(worker.spec.slot)
+        if assignment and assignment.worker is worker:
+            if assignment.backlog:
+                self._feed(assignment, worker)
+                return
+            if assignment.lease.exclusive and worker.queue:
+                self._alone = worker.queue[-1]
+            self._release(assignment, [])
+
+    # Taking it back
+
+    def recall(self, lease: Lease[Test], everything: bool) -> None:
+        assignment = self._assignments.get(lease.slot)
+        if not assignment or assignment.lease is not lease:
+            return
+        worker, backlog = assignment.worker, assignment.backlog
+        assignment.recalled |= everything
+        if worker and worker.usable and worker.queue and not self._stop:
+            everything &= worker.queue[0].group is None  # a group that has begun needs this worker's state
+        if worker is None and everything:
+            self._release(assignment, backlog)
+            return
+        if worker and not everything and not worker.usable:
+            self._outbox.append(Returned(lease, []))  # they all come back in a moment
+            return
+        tests = [*([] if worker is None else worker.quit() if everything else worker.take_back()), *backlog]
+        backlog.clear()
+        if not everything and tests:
+            if worker is None:
+                backlog.append(tests.pop(0))
+            # Its queue is empty only if it died, or has yet to ask for what it was last left with.
+            last = backlog[-1] if worker is None else worker.queue[-1] if worker.queue else tests[0]
+            staying = 0
+            while last.group is not None and staying < len(tests) and tests[staying].group == last.group:
+                staying += 1
+            backlog += tests[:staying]
+            del tests[:staying]
+        self._outbox.append(Returned(lease, assignment.units(tests)))
+
+    def _release(self, assignment: _Assignment, unstarted: Iterable[Test]) -> None:
+        del self._assignments[assignment.lease.slot]
+        self._outbox.append(Released(assignment.lease, assignment.units(unstarted)))
+
+    # Results
+
+    def _finished(self, attempt: Attempt) -> Attempt:
+        if attempt.test is self._alone:
+            self._alone = None
+        if self._watch:
+            self._watch.add_children(attempt)
+        return attempt
+
+    def _record_exit(self, worker: WorkerProxy, gone: Gone) -> Iterator[ExecutorEvent]:
+        if gone.attempt:
+            yield self._finished(gone.attempt)
+        if self._watch:
+            self._watch.forget(worker)
+        number, slot, reason = worker.spec.number, worker.spec.slot, gone.reason
+        waiting, served = self._assignments.get(slot), self._served[slot]
+        if reason is ExitReason.FINISHED and waiting and not (waiting.worker or waiting.lease.exclusive):
+            reason = reason if served.quiet or self._suits(served, waiting.lease) else ExitReason.RESOURCE
+        yield WorkerExited(number, slot, reason, worker.exiting, worker.overhead)
+        if gone.errors:
+            yield ErrorOutsideTests(worker.spec.title, "\n".join(gone.errors))
+        yield from self._count_failed_starts(worker)
+        assignment = self._assignments.get(slot)
+        if assignment and assignment.worker is worker:
+            rest = assignment.backlog
+            rest.extendleft(reversed(worker.queue))
+            if (
+                rest
+                and rest[0].group is not None
+                and rest[0].group == rest[-1].group
+                and not assignment.recalled
+            ):
+                assignment.worker = None
+            else:
+                self._release(assignment, rest)
+
+    def _count_failed_starts(self, worker: WorkerProxy) -> Iterator[StopRequest]:
+        self._failed_starts = 0 if worker.done else self._failed_starts + (not worker.exiting)
+        # A signal may have come from outside. An error is the suite's own, and does not go away.
+        is_an_error = worker.collecting and worker.exit is not None and worker.exit.code > 0
+        if self._failed_starts >= (2 if is_an_error else _MOST_FAILED_STARTS) and not self._stop:
+            words = f"{self._failed_starts} workers in a row died before their first test. The last: "
+            cure = f"\n\n{CURE}" if worker.collecting else ""
+            yield StopRequest(StopKind.NO_WORKER, words + worker.last_words() + cure)

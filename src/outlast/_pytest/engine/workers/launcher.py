@@ -1,0 +1,101 @@
+"""What each worker is told as it starts."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from outlast._pytest.compat import internals, xdist
+from outlast._pytest.compat.carried_fixtures import Carried
+from outlast._pytest.compat.plugins import Adapter
+from outlast._pytest.engine.collect.collection import Collection
+from outlast._pytest.engine.model import Test
+from outlast._pytest.engine.suite import CollectedSuite
+from outlast._pytest.fork_server.preloaded import Preload
+from outlast._pytest.ipc.messages import Recycling, Role, WorkerSpec
+from outlast._pytest.ipc.scratch import Scratch
+from outlast._pytest.worker import spawned
+
+
+class Launcher:
+    def __init__(self, suite: CollectedSuite, tests: Sequence[Test], earlier_workers: int) -> None:
+        """`earlier_workers` are those of a run that this one resumes."""
+        session = self._session = suite.session
+        self._settings, self._began, self._number = (
+            suite.settings,
+            suite.collection.began,
+            earlier_workers,
+        )
+        self._has_timeouts = any(test.timeout for test in tests)
+        self._command: list[str] = []
+        self._environment: dict[str, str] = {}
+        self._nodes = suite.nodes
+        self._used_slots: set[int] = set()
+        self._temp: Path | None = None
+        with contextlib.suppress(OSError):  # the tests that want `tmp_path` will say what is wrong
+            self._temp = internals.base_temp(session.config)
+
+    @property
+    def spawns(self) -> bool:
+        return bool(self._command)
+
+    def spawn_from_now_on(
+        self, scratch: Scratch, adapters: Sequence[Adapter], collection: Collection, fixtures: list[Carried]
+    ) -> None:
+        config = self._session.config
+        invocation = spawned.Invocation(
+            sys.argv,
+            list(config.invocation_params.args),
+            collection.given_plugins.carried,
+            [item.nodeid for item in self._session.items],
+            [item.nodeid for item in set(collection.items) - set(self._session.items)],
+            collection.randomness.start,
+            {adapter.name: adapter.data_for_spawned() for adapter in adapters},
+            fixtures,
+            collection.not_cached,
+        )
+        self._command = spawned.command(config, scratch, invocation, self._settings.runner_prefix)
+        self._environment = spawned.common_hash_seed()
+
+    def preload(self, collection: Collection) -> Preload:
+        """After `spawn_from_now_on`, whose workers are there to fall back on."""
+        plan = collection.imports.plan(collection.per_worker_variables, collection.fork_safety.readers)
+        folder = self._session.config.invocation_params.dir
+        return Preload(plan, folder, collection.path, sys.argv, dict(os.environ) | self._environment)
+
+    def spec(self, slot: int, recycling: Recycling, role: Role = Role.TESTS) -> WorkerSpec:
+        self._number += 1
+        first = slot not in self._used_slots
+        self._used_slots.add(slot)
+        node = self._nodes.configure(self._number, slot)
+        name = node.gateway.id
+        environment = (
+            self._environment
+            | node.gateway.spec.env
+            | {xdist.WORKER: name, xdist.WORKER_COUNT: str(node.workerinput["workercount"])}
+        )
+        if devices := self._settings.devices:
+            environment |= devices.environment(slot)
+        return WorkerSpec(
+            self._number,
+            slot,
+            recycling,
+            max_output=self._settings.max_output,
+            temp=self._temp_of(name if first else f"{name}-{self._number}"),
+            environment=environment,
+            worker_input=node.workerinput,
+            command=self._command,
+            run_began=self._began,
+            role=role,
+            is_replacement=not first,
+            has_timeouts=self._has_timeouts,
+        )
+
+    def control_for(self, worker: WorkerSpec) -> WorkerSpec:
+        self._number += 1
+        temp = self._temp_of(f"{worker.name}-{self._number}")
+        return worker._replace(number=self._number, temp=temp, role=Role.EXPERIMENT, control_of=worker.number)
+
+    def _temp_of(self, name: str) -> str | None:
+        return str(self._temp / name) if self._temp else None

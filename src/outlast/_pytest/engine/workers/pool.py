@@ -1,0 +1,298 @@
+"""The live workers: starting them, hearing from them, timing them out and ending them."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import psutil
+
+from outlast._pytest.engine.events import Events, Notice, ProcessLeaked
+from outlast._pytest.engine.interrupts import Interrupts
+from outlast._pytest.engine.model import Attempt
+from outlast._pytest.engine.suite import CollectedSuite
+from outlast._pytest.engine.workers import leaks
+from outlast._pytest.engine.workers.deadlines import Deadlines
+from outlast._pytest.engine.workers.fork_client import ForkClient, ForkServerDied
+from outlast._pytest.engine.workers.proxy import State, WorkerProxy
+from outlast._pytest.engine.workers.servers import Servers
+from outlast._pytest.engine.workers.stalls import CURE, Stall
+from outlast._pytest.fork_server.preloaded import Preload
+from outlast._pytest.fork_server.server import Workers
+from outlast._pytest.ipc import channel
+from outlast._pytest.ipc.channel import MainEnd
+from outlast._pytest.ipc.messages import (
+    Exited,
+    ExitReason,
+    Forked,
+    Preloaded,
+    QueueEmpty,
+    StopKind,
+    StopRequest,
+    WorkerSpec,
+)
+from outlast._pytest.ipc.orphans import PatientTermination
+from outlast._pytest.ipc.scratch import CALL_SINCE, FAILURES, PID, SINCE, Scratch
+from outlast._system import processes
+from outlast._system.processes import GRACE
+from outlast._system.quantities import format_duration
+from outlast._system.unpatched import readable
+
+_ROUND = 0.1  # the longest that a result waits to be shown, or a timeout to be noticed
+_TIME_TO_DUMP = 0.15
+_SPARE_DESCRIPTORS = 6  # for the ledger, a new fork server and reading /proc
+
+
+class Gone(NamedTuple):
+    reason: ExitReason
+    attempt: Attempt | None  # that its end cut short
+    errors: list[str]
+
+
+class WorkerPool:
+    def __init__(
+        self,
+        suite: CollectedSuite,
+        deadlines: Deadlines,
+        scratch: Scratch,
+        prepare: Callable[[], Workers],
+        interrupts: Interrupts,
+        events: Events,
+    ) -> None:
+        settings = suite.settings
+        self.gone: list[WorkerSpec] = []
+        self.workers: dict[int, WorkerProxy] = {}  # by slot
+        self._emit = events.emit
+        self.scratch = scratch
+        self._settings, self._interrupts = settings, interrupts
+        self._channels: dict[int, MainEnd] = {}
+        self._failures = 0
+        self._also_wake_on: list[int] = []
+        self._epoch = time.time() - time.monotonic()
+        self._last_round = self._last_wake = time.monotonic()
+        self._deadlines, self._stall = deadlines, Stall(deadlines.first_start)
+        # Start-up that asks whether it is in a worker may have more to wait for there than it had here.
+        self._may_stall = bool(suite.collection.early_checks.reason_to_spawn())
+        self._has_stalled = False
+        self.first_start = deadlines.first_start
+        self._servers = Servers(prepare, scratch, interrupts, events)
+        self._suite_processes = self._servers.suite_processes
+        # Should the fork server die, its children come to us.
+        self._adopts = processes.adopt_orphans()
+
+    @property
+    def _server(self) -> ForkClient:
+        return self._servers.current
+
+    def preload(self, preload: Preload) -> Preloaded | None:
+        """Before the first worker starts. Returns None if it did not work."""
+        return self._servers.preload(preload, self._deadlines.to_start, self._stall)
+
+    def open_channels(self, slots: int) -> None:
+        """All at the start, so that a lack of file descriptors shows before any test has run."""
+        with contextlib.ExitStack() as spares:
+            for _ in range(_SPARE_DESCRIPTORS):
+                spares.callback(os.close, os.dup(self.scratch.wakeup))
+            for slot in range(slots):
+                self._channels[slot] = MainEnd(self.scratch, slot)
+
+    def start(self, spec: WorkerSpec) -> WorkerProxy:
+        end = self._channels[spec.slot]
+        self.scratch.repair()
+        end.clear()
+        end.row[FAILURES] = self._failures
+        worker = self.workers[spec.slot] = WorkerProxy(self._servers.start_worker(spec), end, self._epoch)
+        return worker
+
+    def run_without_tests(self, spec: WorkerSpec, must_stop: Callable[[], bool]) -> bool:
+        """While no other worker is alive. Returns whether it got to the end of its session."""
+        if must_stop():
+            return False
+        worker = self.start(spec)
+        worker.quit()
+        while self.workers:
+            for _ in self.poll():
+                pass
+            if must_stop():
+                self.interrupt(at_once=True)
+        return worker.exiting is not None
+
+    def announce_failures(self, count: int) -> None:
+        """So that a worker knows when its own failure is the one that reaches --maxfail."""
+        if count != self._failures:
+            self._failures = count
+            for worker in self.workers.values():
+                worker.channel.row[FAILURES] = count
+
+    def wake_on(self, descriptor: int | None) -> None:
+        """Have `poll` wait no longer once this can be read."""
+        self._also_wake_on = [] if descriptor is None else [descriptor]
+
+    def poll(self) -> Iterator[tuple[WorkerProxy, Attempt | QueueEmpty | StopRequest | Gone]]:
+        """Wait a moment, then yield what has happened."""
+        hurried = any(worker.terminate_at for worker in self.workers.values())
+        wakeup = self.scratch.wakeup
+        for descriptor in readable(
+            [wakeup, self._server.socket.fileno(), *self._also_wake_on], 0.01 if hurried else _ROUND
+        ):
+            if descriptor == wakeup:
+                channel.drain(wakeup)
+            elif descriptor not in self._also_wake_on:
+                self._hear_server()
+        now = time.monotonic()
+        if self._interrupts.take_resumed():
+            # Ctrl-Z stops the clocks of the tests too.
+            for worker in self.workers.values():
+                for field in (SINCE, CALL_SINCE):
+                    if worker.channel.row[field]:  # or else that clock has not started
+                        worker.channel.row[field] += now - self._last_round
+                worker.last_heard = now
+        self._last_round = now
+        if now - self._last_wake > 1:
+            self._last_wake = now
+            self._server.wake()
+        yield from self._watch_starts()
+        for worker in list(self.workers.values()):
+            for event in worker.receive():
+                yield worker, event
+            if self._watch(worker, now):
+                del self.workers[worker.spec.slot]
+                self.gone.append(worker.spec)
+                stopped = worker.state is State.INTERRUPTED or bool(self._interrupts.received)
+                errors = worker.errors(next(iter(self._settings.runner_prefix), None))
+                yield worker, Gone(worker.exit_reason, worker.cut_short(stopped), errors)
+
+    def _watch_starts(self) -> Iterator[tuple[WorkerProxy, StopRequest]]:
+        workers = list(self.workers.values())
+        if self._has_stalled or not workers or not all(worker.collecting for worker in workers):
+            self._stall.reset()
+        elif self._stall.is_stalled(self._server.pid):
+            self._has_stalled = True
+            words = f"no worker's start has made progress for {format_duration(int(self._stall.patience))}. {CURE}"
+            if self._may_stall:
+                self._emit(Notice(words))
+                return
+            yield workers[0], StopRequest(StopKind.NO_WORKER, words)
+            self.interrupt(at_once=False)
+
+    def _hear_server(self) -> None:
+        by_number = {worker.spec.number: worker for worker in self.workers.values()}
+        try:
+            for message in self._server.receive():
+                if isinstance(message, Forked) and message.number in by_number:
+                    by_number[message.number].pid = message.pid
+                elif isinstance(message, Exited) and message.number in by_number:
+                    self._note_exit(by_number[message.number], message)
+        except ForkServerDied:
+            self._server.close()
+            leaks.end_adopted(self._suite_processes)
+            for worker in by_number.values():
+                lost = Exited(0, -signal.SIGKILL, "SIGKILL, when the fork server that forked it was killed")
+                worker.exit = worker.exit or lost
+            self._servers.replace()
+
+    def _note_exit(self, worker: WorkerProxy, exit: Exited) -> None:
+        if worker.channel.row[PID]:
+            self._servers.note_start()
+        elif (
+            worker.spec.preloaded
+            and self._servers.give_up_preloading(worker.spec)
+            and not worker.terminate_at
+        ):
+            worker.spec, worker.pid = self._servers.start_worker(worker.spec), None  # its queue is untouched
+            return
+        worker.exit = exit
+
+    # Ending workers
+
+    def _watch(self, worker: WorkerProxy, now: float) -> bool:
+        """Returns whether the worker is gone, along with all that must go with it."""
+        if worker.exit and worker.exiting and not worker.timed_out:
+            return True
+        if not (worker.exit or worker.terminate_at) and (limit := self._deadlines.exceeded(worker, now)):
+            worker.time_out(limit)
+            self._signal(worker, channel.DUMP_STACKS)
+            worker.terminate_at = now + _TIME_TO_DUMP
+        if not worker.termination:
+            if not worker.exit and (not worker.terminate_at or now < worker.terminate_at):
+                return False
+            self._terminate(worker, GRACE)
+        assert worker.termination
+        if worker.termination.poll():
+            worker.termination = None  # or, if it has not exited, we have yet to hear its pid
+        elif worker.termination.given_up:
+            # Stuck in a driver, most likely. The run's end names what is still there.
+            worker.exit = worker.exit or Exited(0, -signal.SIGKILL)
+            return True
+        return bool(worker.exit and not worker.termination)
+
+    def _terminate(self, worker: WorkerProxy, grace: float) -> None:
+        worker.terminate_at = time.monotonic()
+
+        def name_leak(process: psutil.Process) -> None:
+            self._emit(ProcessLeaked(f"ended {leaks.describe(process)}"))
+
+        worker.termination = PatientTermination(
+            lambda: self._tree(worker),
+            grace,
+            {worker.pid, int(worker.channel.row[PID])},
+            name_leak if worker.exit else None,
+        )
+
+    def _tree(self, worker: WorkerProxy) -> list[psutil.Process]:
+        others = {other.pid for other in self.workers.values() if other is not worker}
+        own = None if worker.exit else worker.pid
+        if self._settings.strays == "keep" and not worker.timed_out and worker.exit:
+            return []
+        test = worker.timed_out.test if worker.timed_out and self._settings.strays == "keep" else None
+        return leaks.of_worker(self._server.pid, own, others, worker.channel.path(""), worker.spec, test)
+
+    def _signal(self, worker: WorkerProxy, number: int) -> None:
+        """Under a wrapper, the interpreter is not the process that we started."""
+        if worker.exit or not (pid := worker.channel.row[PID]):
+            return
+        # The status row is in the worker's memory, where a stray write can leave any number.
+        processes.send((each for each in processes.descendants(self._server.pid) if each.pid == pid), number)
+
+    def interrupt(self, at_once: bool) -> None:
+        """Give the workers a moment to tear down, as plain pytest does after Ctrl-C; or none."""
+        for worker in self.workers.values():
+            worker.forbid_new_tests()
+            worker.state = State.INTERRUPTED
+            if at_once and worker.termination:
+                worker.termination.hurry()
+            elif at_once:
+                self._terminate(worker, grace=0)
+            elif not worker.terminate_at:
+                self._signal(worker, channel.INTERRUPT)
+                has_started = bool(worker.channel.row[PID])
+                worker.terminate_at = time.monotonic() + (GRACE if has_started else 0)
+
+    def _look_for_leaks(self) -> list[psutil.Process]:
+        return leaks.left(self._server.pid, None if self._adopts else self.scratch.folder)
+
+    def end_leaked_processes(self) -> None:
+        """With no worker alive, whatever is left below the fork server has been leaked."""
+        if self._settings.strays == "end":
+            for line in leaks.end_all(
+                self._look_for_leaks, 0 if len(self._interrupts.received) > 1 else GRACE
+            ):
+                self._emit(ProcessLeaked(line))
+
+    def close(self) -> None:
+        try:
+            if self.workers:  # only after an error of our own
+                processes.end(lambda: processes.descendants(self._server.pid), grace=1)
+            elif self._settings.strays == "keep":
+                for process in leaks.find(self._look_for_leaks):
+                    self._emit(ProcessLeaked(f"kept {leaks.describe(process)}"))
+            else:
+                self.end_leaked_processes()
+            # Killed since the last round, it would have left its children to us.
+            if not processes.is_alive(self._server.process):
+                leaks.end_adopted(self._suite_processes)
+        finally:
+            processes.adopt_orphans(False)
+            self._servers.close()

@@ -1,0 +1,248 @@
+"""One worker as the main process sees it: its queue, its messages, and the attempt that its death cuts short."""
+
+import signal
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from outlast._pytest.common.output import read_path_cut
+from outlast._pytest.engine.model import Attempt, Test
+from outlast._pytest.engine.workers.death_reports import When, complete_reports, own_frames
+from outlast._pytest.engine.workers.stalls import CURE
+from outlast._pytest.ipc import messages
+from outlast._pytest.ipc.channel import QUIT, MainEnd
+from outlast._pytest.ipc.messages import Details, ExitReason, QueueEmpty, StopKind, StopRequest
+from outlast._pytest.ipc.orphans import PatientTermination
+from outlast._pytest.ipc.scratch import ATTEMPT, INDEX, PHASE, SINCE, STOPPED, Phase
+from outlast._scheduler.model import Outcome
+from outlast._system.processes import describe_exit
+from outlast._system.quantities import format_duration
+
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+_PHASES: dict[float, When] = {Phase.SETUP: "setup", Phase.OTHERS_SETUP: "setup", Phase.CALL: "call"}
+
+
+class State(Enum):
+    WAITING = auto()  # for tests
+    RUNNING = auto()
+    QUITTING = auto()  # it has been told to exit
+    INTERRUPTED = auto()  # so whatever becomes of it is no test's fault
+
+
+class _Position(NamedTuple):
+    test: Test | None
+    when: When
+    seconds: float
+    limit: float = 0
+
+
+class WorkerProxy:
+    def __init__(self, spec: messages.WorkerSpec, end: MainEnd, epoch: float) -> None:
+        self.spec, self.channel = spec, end
+        self.pid: int | None = None
+        self.exit: messages.Exited | None = None
+        self.queue: deque[Test] = deque()  # given and not yet done; the first may be in flight
+        self.state = State.WAITING
+        self.exiting: messages.WorkerExiting | None = None
+        self.stop_request: StopRequest | None = None
+        self.terminate_at: float | None = None
+        self.termination: PatientTermination | None = None
+        self.timed_out: _Position | None = None
+        self.done = 0
+        self.has_gone_on_after_a_failure = False
+        self.last_heard = self._born = time.monotonic()
+        self._busy: tuple[float, float] | None = None  # from its first test's start to its last one's end
+        self._epoch = epoch
+        self._entries: Sequence[int] = ()
+        self._reports: list[messages.Report] = []
+
+    @property
+    def quitting(self) -> bool:
+        return self.state in (State.QUITTING, State.INTERRUPTED)
+
+    @property
+    def usable(self) -> bool:
+        return not (self.quitting or self.exiting or self.stop_request or self.exit)
+
+    @property
+    def in_flight(self) -> Test | None:
+        return self.queue[0] if self.queue and self.queue[0].index == self.channel.row[INDEX] else None
+
+    @property
+    def collecting(self) -> bool:
+        return self.spec.collects and self.channel.row[PHASE] == Phase.STARTING
+
+    @property
+    def since(self) -> float:
+        return self.channel.row[SINCE] or self.last_heard
+
+    def set_attempt(self, number: int) -> None:
+        self.channel.row[ATTEMPT] = number
+
+    def give(self, tests: Sequence[Test], entries: Sequence[int]) -> None:
+        self.queue.extend(tests)
+        self._entries = entries
+        self.state, self.last_heard = State.RUNNING, time.monotonic()
+        self.channel.put(entries)
+
+    def take_back(self) -> list[Test]:
+        """The tests that it has not taken. One stays if it has taken none, since it would not ask again."""
+        count = self.channel.take_back()
+        if count and count == len(self._entries):
+            self.channel.put(self._entries[:1])
+            self._entries = self._entries[:1]
+            count -= 1
+        return [self.queue.pop() for _ in range(count)][::-1]
+
+    def quit(self) -> list[Test]:
+        """Let it finish the test in flight and go. Returns those that it will not run."""
+        if self.quitting:
+            return []
+        count = self.channel.take_back()
+        self.channel.put([QUIT])
+        self.state, self.last_heard = State.QUITTING, time.monotonic()
+        return [self.queue.pop() for _ in range(count)][::-1]
+
+    def forbid_new_tests(self) -> None:
+        """Firmer than `quit`: not even a test that it has taken may start."""
+        self.channel.row[STOPPED] = 1
+        if not self.quitting:
+            self.channel.take_back()
+            self.channel.put([QUIT])
+            self.state = State.QUITTING
+
+    def _position(self) -> _Position:
+        row = self.channel.row
+        return _Position(self.in_flight, _PHASES.get(row[PHASE], "teardown"), time.monotonic() - row[SINCE])
+
+    def time_out(self, limit: float) -> None:
+        self.timed_out = self._position()._replace(limit=limit)
+        self.forbid_new_tests()
+
+    def receive(self) -> Iterator[Attempt | QueueEmpty | StopRequest]:
+        for message in self.channel.receive():
+            if self.timed_out:
+                continue  # whatever the test makes of our signals, it has timed out
+            if type(message) is tuple:
+                yield self._finished(messages.TestDone._make(message))
+            elif isinstance(message, messages.NotCollected):
+                yield self._not_collected(message.collection_errors)
+            elif isinstance(message, messages.PartialReports):
+                self._reports += message.reports
+            elif isinstance(message, messages.WorkerExiting):
+                self.exiting = message
+            elif isinstance(message, StopRequest):
+                self.stop_request = message
+                yield message
+            elif not self.quitting:
+                self.state = State.WAITING
+                yield message
+
+    def _finished(self, done: messages.TestDone) -> Attempt:
+        test, reports = self.queue.popleft(), done.reports
+        if self._reports and isinstance(reports, list):
+            reports, self._reports = self._reports + reports, []
+        self.has_gone_on_after_a_failure |= done.failed and self.spec.recycling.may_go_on
+        outcome = Outcome.FAILED if done.failed else Outcome.PASSED
+        return self._attempt(test, outcome, reports, *done[2:])
+
+    def _not_collected(self, errors: str) -> Attempt:
+        test = self.queue.popleft()
+        cause = "a spawned worker did not collect this test: does its id change between interpreters?"
+        if errors:
+            cause = f"a spawned worker could not collect this test:\n{errors}\n\n{CURE}"
+        reports = complete_reports(test.item, [], "setup", cause, [], 0)
+        return self._attempt(test, Outcome.FAILED, reports, time.monotonic(), 0.0)
+
+    def _attempt(
+        self, test: Test, outcome: Outcome, reports: Any, started: float, seconds: float, *measured: Any
+    ) -> Attempt:
+        self.done += 1
+        self._busy = (self._busy[0] if self._busy else started), started + seconds
+        place = (self.spec.slot, self.spec.number, self.done - 1)
+        return Attempt(test, outcome, reports, *place, started + self._epoch, seconds, *measured)
+
+    # After its end
+
+    @property
+    def overhead(self) -> float:
+        first, last = self._busy or (0, 0)
+        return max(time.monotonic() - self._born - (last - first), 0)
+
+    @property
+    def exit_reason(self) -> ExitReason:
+        if self.timed_out:
+            return ExitReason.TIMEOUT
+        if self.exiting:
+            return self.exiting.reason
+        return ExitReason.CRASH if self.in_flight else ExitReason.DIED_IDLE
+
+    def cut_short(self, stopped: bool) -> Attempt | None:
+        """The attempt that was in flight, if any. It is nobody's fault if the run was `stopped`."""
+        assert self.exit is not None
+        row = self.channel.row
+        test, when, seconds, limit = self.timed_out or self._position()
+        if test is None:
+            return None
+        self.queue.popleft()
+        cause: str | None
+        if self.timed_out:
+            outcome = Outcome.TIMEOUT
+            cause = f"timeout: still in {when} after the limit of {format_duration(limit)}; worker killed"
+        elif not (stopped or self.stop_request):
+            outcome = Outcome.LOST
+            cause = f"the worker died in {when}: {self.exit.error or describe_exit(self.exit.code)}"
+        elif any(report["outcome"] == "failed" for report in self._reports):
+            outcome, when, cause = Outcome.FAILED, "teardown", None
+        else:
+            attempt = self._attempt(test, Outcome.CANCELLED, self._reports, row[SINCE], seconds)
+            attempt.called_exit = self.stop_request is not None and self.stop_request.kind is StopKind.EXIT
+            return attempt
+        if cause and (stacks := own_frames(self._read("stacks"))):
+            cause += f"\n\n{stacks}"
+        output = [(name, self._read(name)) for name in ("stdout", "stderr", "log", "wrapper")]
+        reports = complete_reports(test.item, self._reports, when, cause, output, seconds)
+        details = Details(others_teardown=True) if row[PHASE] == Phase.OTHERS_TEARDOWN else None
+        return self._attempt(test, outcome, reports, row[SINCE], seconds, None, 0, details)
+
+    def errors(self, wrapper: str | None) -> list[str]:
+        """Those that belong to no test."""
+        assert self.exit is not None
+        errors, phase = list(self.exiting.errors) if self.exiting else [], self.channel.row[PHASE]
+        if self.state is State.INTERRUPTED or (self.timed_out.test if self.timed_out else self.in_flight):
+            return errors
+        if self.timed_out and phase >= Phase.FINISHING:
+            waited = format_duration(int(self.timed_out.seconds))
+            errors.append(
+                f"it had not exited {waited} after its last test, and was killed: a thread that is not a "
+                "daemon, a hook or an exit handler was still at work. If that needs longer, raise "
+                f"--outlast-timeout.\n\n{self._traces()}"
+            )
+        elif self.exiting and self.exit.code:
+            errors.append(f"{wrapper or 'after its last test, the process'} ended with {self.last_words()}")
+        # A kill from outside is no fault of the suite's, unless it prevents the verdict of a hook or a sanitizer.
+        elif (
+            not self.exiting
+            and self.done
+            and (phase >= Phase.FINISHING or -self.exit.code not in _FROM_OUTSIDE)
+        ):
+            errors.append(
+                f"it died {'after its last test' if phase >= Phase.FINISHING else 'between tests'}: {self.last_words()}"
+            )
+        return errors
+
+    def last_words(self) -> str:
+        """Why it died, and what it had printed, for a worker that no test's report speaks for."""
+        assert self.exit is not None
+        return f"{self.exit.error or describe_exit(self.exit.code)}\n\n{self._traces()}".strip()
+
+    def _traces(self) -> str:
+        texts = [own_frames(self._read("stacks")), *map(self._read, ("stdout", "stderr", "wrapper"))]
+        if self.collecting:
+            texts.append(self._read("start"))
+        return "\n\n".join(filter(None, texts))
+
+    def _read(self, name: str) -> str:
+        return read_path_cut(self.channel.path(name), self.spec.max_output // 2)

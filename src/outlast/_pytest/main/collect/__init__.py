@@ -1,1 +1,0 @@
-"""Main process: which tests run, what their markers ask for, and whether a fork is safe after importing them."""

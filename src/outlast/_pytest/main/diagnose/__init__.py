@@ -1,1 +1,0 @@
-"""Main process: finding out by experiment why a test failed."""

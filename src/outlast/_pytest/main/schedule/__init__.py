@@ -1,1 +1,0 @@
-"""Main process: the order and needs of the tests, and the loop between the scheduler and an executor."""

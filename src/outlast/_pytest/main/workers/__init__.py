@@ -1,1 +1,0 @@
-"""Main process: this machine's executor, and its pool of workers."""
