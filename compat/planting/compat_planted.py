@@ -6,6 +6,8 @@ from collections.abc import Generator
 
 import pytest
 
+_ONE_IN = int(os.environ["COMPAT_FAIL_ONE_IN"])  # now, since a test may empty the environment
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -15,7 +17,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
         item.nodeid.partition("[")[0],
         sorted(getattr(getattr(item, "callspec", None), "indices", {}).items()),
     )
-    is_chosen = zlib.crc32(repr(case).encode()) % int(os.environ["COMPAT_FAIL_ONE_IN"]) == 0
+    is_chosen = zlib.crc32(repr(case).encode()) % _ONE_IN == 0
     if (
         is_chosen
         and type(report) is pytest.TestReport

@@ -60,7 +60,7 @@ INI_ONLY = [
 
 
 class Machine(NamedTuple):
-    """As one of the flags has named it."""
+    """Another machine, as one of the flags has named it."""
 
     engine: str  # that flag: slurm, ssh or remote
     words: tuple[str, ...]

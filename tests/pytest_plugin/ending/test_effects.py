@@ -161,3 +161,18 @@ def test_the_probe_reaches_nothing_that_the_main_process_shares(suite):
     )
     suite.tests("def test_it(): pass")
     assert suite.pytest(ONE).code == 0 and suite.values("stops") == [[1, 1]]
+
+
+def test_what_closing_code_prints_is_shown_once(suite):
+    suite.write(
+        "conftest.py",
+        """
+        import atexit, sys
+        atexit.register(print, "by" + "e")
+        def pytest_unconfigure(): print("so" + " long", file=sys.stderr)
+        def pytest_terminal_summary(terminalreporter): terminalreporter.write_line("sum" + "med up")
+    """,
+    )
+    suite.tests("def test_a(): pass\ndef test_b(): pass")
+    ran = suite.pytest(TWO)
+    assert [ran.out.count(words) for words in ("bye", "so long", "summed up")] == [1, 1, 1]

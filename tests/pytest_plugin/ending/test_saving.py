@@ -212,3 +212,26 @@ def test_a_file_that_start_up_empties_and_tests_add_to_stays_whole(suite, flags)
     suite.tests(FAILING.format("print(f'row{i}', file=open('out', 'a')); assert i != 2"))
     suite.pytest(ONE, "--outlast-start=preload", *flags)
     assert suite.lines("out") == ["head", *ROWS] and not list(suite.root.glob("out.outlast*"))
+
+
+@pytest.mark.parametrize(
+    ("clearing", "start"),
+    [
+        ("@pytest.fixture(scope='session', autouse=True)\ndef clear():", "fork"),
+        ("def pytest_sessionstart():", "preload"),
+    ],
+    ids=["fixture", "start-up"],
+)
+def test_a_replacement_that_clears_the_results_folder_loses_nothing(suite, clearing, start):
+    suite.write("results/stale", "row9")
+    os.utime(suite.root / "results/stale", (1, 1))
+    suite.write(
+        "conftest.py", f"import os, pytest, shutil\n{clearing} shutil.rmtree('results'); os.mkdir('results')"
+    )
+    suite.tests(
+        FAILING.format("[print(f'row{i}', file=open(f'results/{name}', 'a')) for name in (i, 'all')]")
+    )
+    ran = suite.pytest(ONE, "--outlast-recycle=failure", f"--outlast-start={start}")
+    assert [suite.read(f"results/{i}").strip() for i in range(4)] == ROWS and not suite.read("results/stale")
+    assert sorted(" ".join(path.read_text() for path in suite.root.glob("results/all*")).split()) == ROWS
+    assert "all.outlast-before-gw0-2" in ran.out

@@ -21,7 +21,7 @@ class _Boot:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
-        """Before the entry point would register the main process's plugin under that name."""
+        """Register the agent's plugin, before the entry point would register the main process's under that name."""
         early_config.pluginmanager.register(
             AgentPlugin(early_config, self._line, self._invocation), PLUGIN_NAME
         )

@@ -20,7 +20,7 @@ class Line:
         self._held_until = 0.0
 
     def post(self, message: object) -> None:
-        """It leaves with the next `flush` or `listen`."""
+        """Queue a message, which leaves with the next `flush` or `listen`."""
         self._outbox.append(message)
 
     def hold(self, seconds: float) -> None:
@@ -39,7 +39,7 @@ class Line:
         self.inbox += self.connection.receive(0 if self.inbox else seconds)
 
     def wait_for(self, *kinds: type[T]) -> T:
-        """Other messages stay in the inbox."""
+        """Wait for a message of one of these kinds, and return it. Other messages stay in the inbox."""
         while True:
             for place, message in enumerate(self.inbox):
                 if isinstance(message, kinds):
@@ -49,7 +49,7 @@ class Line:
             self.inbox += self.connection.receive(0.1)
 
     def go_busy(self) -> None:
-        """Before work that may take any time. All that has been posted is sent first."""
+        """Send all that has been posted, and tell the other end that work of any length follows."""
         real.sleep(max(self._held_until - real.monotonic(), 0))
         self.flush()
         self.connection.busy()

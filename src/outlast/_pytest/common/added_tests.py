@@ -12,7 +12,7 @@ class AddedTests:
         self._known = list(session.items)
 
     def take(self) -> str | None:
-        """An error that names those added since the last call. Cheap if there are none."""
+        """Return an error that names the tests added since the last call, or None. It is cheap if there are none."""
         items, known = self._session.items, self._known
         if len(items) == len(known) and items[-1:] == known[-1:]:
             return None

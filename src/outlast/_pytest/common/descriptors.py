@@ -28,7 +28,7 @@ class Descriptor(NamedTuple):
 
     @property
     def path(self) -> str:
-        """Or the kernel's words for what has none, such as "pipe:[7]"."""
+        """The file's path, or the kernel's words for what has none, such as "pipe:[7]"."""
         return real.readlink(f"/proc/self/fd/{self.number}")
 
     @property
@@ -57,13 +57,13 @@ def open_descriptors() -> list[Descriptor]:
 
 
 def files_being_written() -> list[Descriptor]:
-    """Other than those in a run's scratch folder."""
+    """The named files that are open for writing, other than those in a run's scratch folder."""
     writing = (each for each in open_descriptors() if each.writes_a_named_file)
     return [each for each in writing if not _SCRATCH_FILE.search(each.path)]
 
 
 def append_from_now_on(descriptor: Descriptor) -> None:
-    """For a file that other processes write to as well. One that is also read is left as it is."""
+    """Make writes go to the end of a file that other processes write to as well, unless it is also read."""
     if descriptor.access == os.O_WRONLY:
         flags = fcntl.fcntl(descriptor.number, fcntl.F_GETFL)
         fcntl.fcntl(descriptor.number, fcntl.F_SETFL, flags | os.O_APPEND)
@@ -91,7 +91,7 @@ def shared_mappings() -> list[Mapping]:
 
 
 def _mappings(permissions: bytes) -> list[Mapping]:
-    """`permissions` is a pattern for such words as "rw-p"."""
+    """This process's mappings whose permissions, such as "rw-p", match this pattern."""
     listing = Path("/proc/self/maps").read_bytes() if sys.platform == "linux" else b""
     rows = re.findall(rb"^(\w+)-(\w+) " + permissions + rb" \S+ \S+ \S+ *(.*)", listing, re.MULTILINE)
     return [

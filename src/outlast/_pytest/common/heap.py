@@ -12,12 +12,12 @@ _MADV_COLLAPSE = 25
 
 
 def freeze() -> None:
-    """The collector then skips all that exists so far: it neither walks it nor copies its pages in a fork."""
+    """Have the collector skip every object so far, so that it neither walks them nor copies them in a fork."""
     gc.freeze()
 
 
 def prepare_for_many_forks() -> None:
-    """A fork and its exit take time for each entry of the page tables."""
+    """Move the heap to huge pages, since a fork and its exit take time for each entry of the page tables."""
     freeze()
     # One entry of a page table then covers 2 MiB. Kernels before 6.1 refuse, which costs only speed.
     for start, end, _ in private_memory():
@@ -31,6 +31,6 @@ class RaisedThresholds:
             gc.set_threshold(*_RAISED)
 
     def restore(self) -> None:
-        """A threshold that the suite has set stays."""
+        """Put the usual thresholds back, but keep any that the suite has set."""
         thresholds = zip(gc.get_threshold(), _RAISED, self._usual, strict=False)
         gc.set_threshold(*(usual if now == raised else now for now, raised, usual in thresholds))

@@ -14,7 +14,7 @@ _by_path: list[str] = []
 
 
 def watch_loads() -> Callable[[], None]:
-    """Returns a function that stops the watch."""
+    """Note each module that is run from now on. Returns a function that stops that."""
 
     def note(code: CodeType) -> None:
         if code.co_name == "<module>" and code.co_filename.endswith(".py"):
@@ -33,7 +33,7 @@ class LoadedFiles:
         self._modules, self._counts = set(sys.modules), (len(sys.modules), len(_by_path))
 
     def take_new(self) -> list[str]:
-        """Since the last call. Cheap if there are none."""
+        """The files under rootdir that have been loaded since the last call. It is cheap if there are none."""
         if (counts := (len(sys.modules), len(_by_path))) == self._counts:
             return []
         names = set(sys.modules) - self._modules

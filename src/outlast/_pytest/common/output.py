@@ -35,7 +35,7 @@ def read_path_cut(path: Path, limit: int) -> str:
 
 
 def cut_sections(sections: Sections, limit: int) -> Sections:
-    """Short sections stay whole, and the long ones share what is left of `limit`."""
+    """Cut captured output to `limit` in all. Short sections stay whole, and the long ones share the rest."""
     sizes = sorted(len(text) for _, text in sections)
     if sum(sizes) <= limit:
         return sections
@@ -52,7 +52,7 @@ def cut_text(text: str, limit: int, mark: str = _MARK) -> str:
 
 
 def flush_streams() -> None:
-    """Before a fork, or buffered output would be written twice; before `os._exit`, or it would be lost."""
+    """Flush Python's and C's standard streams. A fork would write their buffers twice, and `os._exit` not at all."""
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with contextlib.suppress(Exception):
             stream.flush()  # type: ignore[union-attr]

@@ -30,7 +30,10 @@ class Randomness:
             self._renew_unseeded_libraries()  # preloaded ones, before the suite draws from them at import
 
     def _note_torch_seed(self, *_: object) -> None:
-        """PyTorch goes on importing its modules after it has made its generator, so this comes before any seeding."""
+        """Remember the seed that PyTorch began with.
+
+        It goes on importing after it has made it, so no seeding is missed.
+        """
         if generator := _torch_generator():
             self._stop_listening()
             if generator.initial_seed() >= _LEAST_SYSTEM_SEED:

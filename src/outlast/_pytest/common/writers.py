@@ -18,7 +18,10 @@ class Writers:
     """The file objects and log handlers that may hold what has yet to reach a file."""
 
     def __init__(self, ignored: Container[tuple[int, int]] = ()) -> None:
-        """Before the heap is frozen, which hides its objects. The `ignored` files are not the suite's."""
+        """Find the file objects before the heap is frozen, which hides them.
+
+        The `ignored` files are not the suite's.
+        """
         self._ignored = ignored
         self._older = list(map(weakref.ref, self._find()))
 
@@ -26,7 +29,7 @@ class Writers:
         return [each for each in files_being_written() if each.identity not in self._ignored]
 
     def flush(self) -> None:
-        """Before a fork, or each copy would write it; and before an exit, or none would."""
+        """Write out all that is buffered. Each fork would otherwise write it again, and an exit might not at all."""
         handlers = list(vars(logging)["_handlerList"])[::-1]  # one may pass its records to an older one
         for file in [*(each() for each in (*handlers, *self._older)), *self._find()]:
             with contextlib.suppress(Exception):  # it is closed or gone, or its disk is full

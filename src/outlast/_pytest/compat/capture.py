@@ -33,7 +33,7 @@ def capture_files(config: pytest.Config) -> set[tuple[int, int]]:
 
 
 def restore_stdout(config: pytest.Config, terminal: int) -> None:
-    """Where uncaptured output goes from now on."""
+    """Send uncaptured output to the descriptor `terminal` from now on."""
     real.dup2(terminal, 1)
     for name, capture in _captures(config):
         if name == "stdout" and hasattr(capture, "targetfd_save"):
@@ -41,7 +41,10 @@ def restore_stdout(config: pytest.Config, terminal: int) -> None:
 
 
 def keep_in_files(config: pytest.Config, create: Callable[[str], int], limit: int) -> None:
-    """`create` makes a file of this name. Of captured descriptors, at most `limit` bytes are read for a phase."""
+    """Have pytest capture output and logs in files that outlive this process.
+
+    `create` makes a file of this name. Of captured descriptors, at most `limit` bytes are read for a phase.
+    """
     for name, capture in _captures(config):
         (_DescriptorCapture if hasattr(capture, "targetfd") else _StreamCapture)(
             name, capture, create(name), limit
@@ -102,7 +105,7 @@ class _Copy:
 
 
 class _StreamCapture:
-    """For --capture=sys."""
+    """Copies to a file what pytest captures in memory under --capture=sys."""
 
     def __init__(self, name: str, capture: Any, file: int, _: int) -> None:
         self._name, self._capture, self._copy, self._take = name, capture, _Copy(file), capture.snap

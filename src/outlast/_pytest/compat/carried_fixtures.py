@@ -30,7 +30,7 @@ class _LeftBehind:
 
 
 def pack(items: Sequence[pytest.Item], names: Sequence[str]) -> list[Carried]:
-    """Once they are set up. Raises ValueError for one that tests need, and that cannot be pickled."""
+    """Pickle the shared fixtures' values. Raises ValueError for one that tests need, and that cannot be pickled."""
     shared = {
         definition: None
         for item in items
@@ -46,7 +46,7 @@ def pack(items: Sequence[pytest.Item], names: Sequence[str]) -> list[Carried]:
 
 
 def _asked_for(items: Sequence[Any], shared: dict[Any, None]) -> Iterator[str]:
-    """By a test, or by a fixture that workers set up themselves."""
+    """Tell which shared fixtures a test asks for, itself or through a fixture that workers set up."""
     for item in items:
         yield from getattr(getattr(item, "_fixtureinfo", None), "argnames", ())
         for name in getattr(item, "fixturenames", ()):
@@ -76,7 +76,7 @@ def _place(definition: Any) -> tuple[str, int]:
 
 
 def install(items: Sequence[pytest.Item], fixtures: Iterable[Carried]) -> None:
-    """In a worker that has collected. With no finaliser, a fixture's cache is never cleared."""
+    """Put the shared values into a worker's fixture caches. With no finaliser, such a cache is never cleared."""
     for carried in fixtures:
         for definition in {fixture_definition(item, carried.name) for item in items}:
             if definition and _place(definition) == carried.place:

@@ -40,13 +40,13 @@ class Step(NamedTuple):
 
     @property
     def name(self) -> str:
-        """The same in every process."""
+        """The step's hook and place, which are the same in every process."""
         return f"{self.hook} at {self.file}:{self.line}"
 
 
 class ClosingCode:
     def __init__(self, config: pytest.Config) -> None:
-        """Before conftest files are imported."""
+        """Start noting the clean-ups that are added. It is made before conftest files are imported."""
         self._config = config
         self._loop_wrappers: list[Step] = []
         self._cleanups: list[Step] = []
@@ -63,7 +63,10 @@ class ClosingCode:
         vars(config)["add_cleanup"] = note_cleanup
 
     def collected(self) -> None:
-        """Just before `pytest_runtestloop`, whose wrappers a worker never returns to."""
+        """Keep hold of the wrappers of `pytest_runtestloop`, which is about to be called.
+
+        A worker never returns to them.
+        """
         vars(self._config).pop("add_cleanup", None)
         for implementation in self._implementations(LOOP):
             if hooks.is_wrapper(implementation):
@@ -91,7 +94,7 @@ class ClosingCode:
         return not all(map(self._is_known_handler, interpreter.exit_handlers()))
 
     def forget_known_exit_handlers(self) -> None:
-        """In a fork. Those of pytest and the known plugins are the main process's, and logging's is called by name."""
+        """Unregister the handlers of pytest and the known plugins, which are the main process's, and logging's."""
         for handler in filter(self._is_known_handler, interpreter.exit_handlers()):
             atexit.unregister(handler)
 
@@ -104,7 +107,7 @@ class ClosingCode:
         )
 
     def hook_steps(self, session: pytest.Session) -> Iterator[Step]:
-        """Run each before taking the next, whose arguments depend on it."""
+        """Yield the steps of the hooks. Run each before taking the next, whose arguments depend on it."""
         yield from reversed(self._loop_wrappers)
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         arguments = {"session": session, "config": self._config, "terminalreporter": terminal}
@@ -117,7 +120,7 @@ class ClosingCode:
         return self._cleanups[::-1]
 
     def drop_attributes(self, session: pytest.Session) -> None:
-        """Let go of what plugins keep on these two, which a worker's stack would hold through the shutdown."""
+        """Let go of what plugins keep on the config and the session, which a worker's stack would hold for ever."""
         for name in vars(self._config).keys() - self._pytests_attributes:
             del vars(self._config)[name]
         for stash in (self._config.stash, session.stash):
@@ -149,7 +152,7 @@ class Afterwards:
     """Work for when the main process has ended the session for real. Each piece may return a line to print."""
 
     def __init__(self, config: pytest.Config) -> None:
-        """Before conftest files are imported, since the clean-ups and exit handlers that are added first run last."""
+        """It is made before conftest files are imported, since the clean-ups and exit handlers added first run last."""
         self._after_pytest: list[Callable[[], str | None]] = []
         self._at_exit: list[Callable[[], str | None]] = []
         config.add_cleanup(functools.partial(self._run, self._after_pytest))

@@ -20,7 +20,7 @@ _FOR_NODES = ("pytest_configure_node", "pytest_testnodeready", "pytest_testnoded
 
 
 class EarlyChecks:
-    """A plugin of the main process."""
+    """A plugin of the main process, which notes who asks for `config.workerinput` during start-up."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -40,7 +40,7 @@ class EarlyChecks:
         self._files |= files_on_stack(frame)
 
     def aware_files(self) -> set[str]:
-        """Those whose code knows of xdist's workers: it has asked, or it has one of the controller's hooks."""
+        """The files whose code knows of xdist's workers: it has asked, or it has one of the controller's hooks."""
         for_nodes = (each for hook in _FOR_NODES for each in hooks.implementations(self._config, hook))
         return self._files | {hooks.file_of(each) for each in for_nodes}
 
@@ -65,7 +65,7 @@ class EarlyChecks:
         ]
 
     def start_again(self, session: pytest.Session) -> None:
-        """In a fork. What those hooks registered in the main process makes way for what they register now."""
+        """In a fork, call the start-up hooks that have asked again, and drop the plugins that they had registered."""
         manager = self._config.pluginmanager
         for implementation in [each for hook in _START_UP for each in self._to_call_again(hook)]:
             for plugin in filter(manager.is_registered, self._registered[hooks.code_of(implementation)]):

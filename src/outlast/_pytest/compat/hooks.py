@@ -41,7 +41,7 @@ def is_wrapper(implementation: HookImpl) -> bool:
 
 
 def replace(implementation: HookImpl, function: Callable[..., object]) -> None:
-    """It takes effect even in a call of the hook that is under way."""
+    """Have pluggy call `function` for this implementation, even in a call of the hook that is under way."""
     vars(HookImpl)["function"].__set__(implementation, function)
 
 

@@ -28,7 +28,7 @@ def ini_value(config: pytest.Config, key: str) -> Any:
 
 
 def is_marked_for_rewriting(config: pytest.Config, module: str) -> bool:
-    """As a plugin's modules are, and those given to `pytest.register_assert_rewrite`."""
+    """Whether the module is a plugin's, or was given to `pytest.register_assert_rewrite`."""
     marked = getattr(config.pluginmanager.rewrite_hook, "_must_rewrite", ())
     return any(module == name or module.startswith(f"{name}.") for name in marked)
 
@@ -37,7 +37,10 @@ def is_marked_for_rewriting(config: pytest.Config, module: str) -> bool:
 
 
 def intercept_teardown(session: pytest.Session, replacement: Teardown) -> Teardown:
-    """Returns the original, which tears down every node that is not its argument or an ancestor of it."""
+    """Replace pytest's teardown.
+
+    Returns the original, which tears down all but its argument and that node's ancestors.
+    """
     state: Any = session._setupstate
     original: Teardown = state.teardown_exact
     state.teardown_exact = replacement
@@ -135,7 +138,7 @@ def raise_late_errors(config: pytest.Config) -> None:
 
 
 def append_to_log_file(config: pytest.Config) -> None:
-    """Spawned workers open `--log-file` again, so the main process must not write over their lines."""
+    """Have this process append to `--log-file`, which spawned workers open again."""
     import fcntl
 
     if plugin := config.pluginmanager.get_plugin("logging-plugin"):

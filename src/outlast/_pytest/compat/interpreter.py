@@ -12,7 +12,10 @@ from typing import Any, NoReturn
 
 
 def exit_handlers() -> list[Callable[..., object]]:
-    """`atexit` has no list to read, but it compares each handler with one that is to be unregistered."""
+    """List the registered exit handlers.
+
+    `atexit` has no list to read, but it compares each handler with one that is to be unregistered.
+    """
     found: list[Any] = []
 
     class Collector:
@@ -43,13 +46,13 @@ def restore_finalizers(older: list[Any]) -> None:
 
 
 def join_child_processes() -> None:
-    """multiprocessing's exit handler, which acts only on what this very process has started."""
+    """Call multiprocessing's exit handler, which acts only on what this very process has started."""
     if util := sys.modules.get("multiprocessing.util"):
         util._exit_function()
 
 
 def wait_for_threads() -> None:
-    """Looked up now, as the interpreter does: eventlet and gevent put their own in its place."""
+    """Wait for the threads that are not daemons. eventlet and gevent replace the function, so it is looked up now."""
     threading._shutdown()  # type: ignore[attr-defined]
 
 
@@ -62,19 +65,22 @@ _check_for_leaks = getattr(_libc, "__lsan_do_leak_check", None)
 
 
 def exit_through_c(code: int) -> NoReturn:
-    """It runs C's exit handlers, through which sanitizers and gcov report, but finalises no Python object."""
+    """Exit through C's handlers, in which sanitizers and gcov report, but finalise no Python object."""
     _let_leak_sanitizer_look()
     _exit(code)
 
 
 def shut_down(code: int) -> NoReturn:
-    """As the interpreter does when its program has returned."""
+    """Finalise the interpreter and exit, as it does when its program has returned."""
     _let_leak_sanitizer_look()
     _shut_down(code)
 
 
 def _let_leak_sanitizer_look() -> None:
-    """It cannot see Python's stacks, which a worker never leaves, and would take what only they hold for leaked."""
+    """Run LeakSanitizer's check now, if it is loaded.
+
+    It cannot see Python's stacks, which a worker never leaves, and would take what only they hold for leaked.
+    """
     if _check_for_leaks:
         stacks = map(traceback.walk_stack, sys._current_frames().values())
         _held = [(frame, dict(frame.f_locals)) for stack in stacks for frame, _ in stack]

@@ -13,7 +13,7 @@ xml_escape = junitxml.bin_xml_escape
 
 
 class Writer:
-    """In the main process, with --junitxml."""
+    """Adds to the file that pytest writes for --junitxml. It is used in the main process."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._writer = config.stash[junitxml.xml_key]

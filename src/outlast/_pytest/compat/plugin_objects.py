@@ -34,7 +34,7 @@ _MAIN_PROCESS_HOOKS = (
 
 class GivenPlugins:
     def __init__(self, config: pytest.Config) -> None:
-        """Before they are configured, after which most hold something that cannot be pickled."""
+        """Pickle the plugins before they are configured, after which most hold something that cannot be pickled."""
         self.carried: list[str | bytes] = []
         self.refusal: str | None = None
         for plugin in config.invocation_params.plugins or ():
@@ -50,7 +50,7 @@ class GivenPlugins:
                     )
 
     def take_over(self, carried: list[str | bytes]) -> None:
-        """In an agent, whose spawned workers are to have the main process's plugins, and not its own."""
+        """Use the main process's plugins. An agent's spawned workers are to have those, and not the agent's own."""
         self.carried, self.refusal = carried, None
 
 

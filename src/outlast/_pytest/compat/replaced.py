@@ -68,7 +68,7 @@ def as_our_flags(config: pytest.Config) -> dict[str, tuple[str, object]]:
 
 
 def machines(config: pytest.Config) -> list[Machine]:
-    """Those of xdist's --tx, which its -n overrides."""
+    """The machines that xdist's --tx names, unless its -n overrides that."""
     return [] if config.option.numprocesses else _read_specs(config)[0]
 
 

@@ -30,7 +30,7 @@ def mute_known(config: pytest.Config) -> None:
     for plugin in config.pluginmanager.get_plugins():
         if plugin is terminal:
             # Output that shows as it happens needs the test's name before it.
-            kept = ["pytest_runtest_logstart"] * bool(live and terminal.showlongtestinfo)
+            kept = ["pytest_runtest_logstart"] if live and terminal.showlongtestinfo else []
             hooks.mute(config, plugin, lambda name, kept=kept: name not in kept)  # type: ignore[misc]
         elif type(plugin).__module__ in _PYTESTS_OWN:
             hooks.mute(config, plugin, lambda name: name not in _COLLECTING)
@@ -39,28 +39,31 @@ def mute_known(config: pytest.Config) -> None:
 
 
 def mute_around_the_loop(config: pytest.Config) -> None:
-    """In an agent, which has run no test: pytest-cov would write its reports as soon as the loop is over."""
+    """Keep pytest-cov and its like from writing reports when the loop ends in an agent, which has run no test."""
     for plugin in config.pluginmanager.get_plugins():
         if needs(plugin, Needs.NO_WORKER):
             hooks.mute(config, plugin, "pytest_runtestloop".__eq__)
 
 
 def mute_the_end(config: pytest.Config) -> None:
-    """In an agent, once its workers have gone. Known plugins have nothing to finish there, but files to overwrite."""
+    """Keep known plugins from ending the session in an agent, where they would only overwrite files."""
     for plugin in config.pluginmanager.get_plugins():
         if is_known(plugin) and hooks.package_of(plugin) != "_pytest":
             hooks.mute(config, plugin, ("pytest_sessionfinish", "pytest_unconfigure").__contains__)
 
 
 def silence(config: pytest.Config, implementation: HookImpl) -> None:
-    """What a plugin prints about a result, the main process prints too. xdist's workers have no stdout."""
+    """Discard what a hook prints about a result, since the main process prints it too.
+
+    xdist's workers have no stdout.
+    """
     if implementation.plugin is not config.pluginmanager.get_plugin("terminalreporter"):
         nowhere = real.open(os.devnull, os.O_WRONLY)
         hooks.surround(implementation, lambda: redirected(nowhere))
 
 
 def hide_nodes_from_terminal(config: pytest.Config) -> None:
-    """With -v, a report that has a `node` would be printed in xdist's layout, and not pytest's."""
+    """Keep `report.node` from the terminal, which with -v would print in xdist's layout and not pytest's."""
     terminal = config.pluginmanager.get_plugin("terminalreporter")
     for implementation in hooks.implementations(config, "pytest_runtest_logreport"):
         if getattr(terminal, "showlongtestinfo", False) and implementation.plugin is terminal:
@@ -92,7 +95,7 @@ class HeldFlush:
         self._terminal = getattr(config.pluginmanager.get_plugin("terminalreporter"), "__dict__", {})
 
     def __enter__(self) -> None:
-        self._terminal["flush"] = type(None)
+        self._terminal["flush"] = lambda: None
 
     def __exit__(self, *_: object) -> None:
         del self._terminal["flush"]

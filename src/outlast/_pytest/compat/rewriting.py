@@ -35,7 +35,7 @@ class Rewriter:
     def intercept(
         self, ready: Callable[[], Mapping[Path, Rewritten]], keep: dict[Path, Rewritten] | None
     ) -> Callable[[], None]:
-        """Whenever pytest has no cached bytecode for a file, it calls `ready`. Returns the function that ends this.
+        """Have pytest ask `ready` for each file that has no cached bytecode. Returns the function that ends this.
 
         `keep` gets the files whose bytecode pytest cannot cache.
         """
@@ -58,7 +58,7 @@ class Rewriter:
         return patch.undo
 
     def rewrite_quietly(self, path: Path) -> Rewritten | None:
-        """None if it is cached already, or if pytest would have a warning or an error to report."""
+        """Rewrite a file's assertions. Returns None if it is cached already, or if pytest would warn or fail."""
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
             try:
@@ -77,12 +77,16 @@ def _can_cache(path: Path) -> bool:
 
 
 def likely_test_files(session: Any) -> Iterator[Path]:
-    """While the session collects, in about its order. It calls none of the suite's hooks, so it may list too many."""
+    """Yield the test files in about the order of collection.
+
+    It calls no hook of the suite's, so it may list too many.
+    """
     config = session.config
     ignored = {config.invocation_params.dir / path for path in config.getoption("ignore") or ()}
 
     def walk(path: Path) -> Iterator[Path]:
-        for entry in sorted(path.iterdir()) if os.access(path, os.R_OK | os.X_OK) else ():
+        entries = sorted(path.iterdir()) if os.access(path, os.R_OK | os.X_OK) else []
+        for entry in entries:
             if entry in ignored or entry.is_symlink():
                 continue
             if entry.suffix == ".py" and matches(entry, "python_files"):

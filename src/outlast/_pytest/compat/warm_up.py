@@ -24,7 +24,7 @@ def index_modules() -> None:
 
 
 def describe_a_failure(config: pytest.Config) -> None:
-    """pytest imports much of that code only when it is needed, and Python makes code quicker as it is used."""
+    """Make a failure's report, since pytest imports that code late, and Python makes code quicker as it is used."""
     with warnings.catch_warnings(), contextlib.suppress(Exception):
         warnings.simplefilter("ignore")
         for _ in range(10):

@@ -15,7 +15,7 @@ WORKER, WORKER_COUNT, RUN_ID = "PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT
 
 
 def prepare(config: pytest.Config) -> None:
-    """Before conftest files load, so that their fixtures override ours, and before pytest-cov looks for xdist."""
+    """Add xdist's fixtures and switch it off, before conftest files can override those or pytest-cov looks for it."""
     if not hasattr(config.known_args_namespace, "numprocesses"):
         config.pluginmanager.register(_Fixtures(), "outlast-fixtures")
     switch_off(config.known_args_namespace)
@@ -27,7 +27,7 @@ def switch_off(options: object) -> None:
 
 
 def become_controller(config: pytest.Config, dist: str, workers: int) -> None:
-    """Before `pytest_configure`."""
+    """Have this process pass for xdist's controller. Call it before `pytest_configure`."""
     _take_its_place(config)
     count_workers(config, workers)
     config.option.dist = dist
@@ -58,7 +58,7 @@ def stop_being_controller(config: pytest.Config) -> None:
 
 
 def become_spawned_worker(config: pytest.Config) -> None:
-    """Before `pytest_configure`."""
+    """Have this process pass for one of xdist's workers. Call it before `pytest_configure`."""
     _take_its_place(config)
     switch_off(config.option)
 
@@ -80,7 +80,7 @@ def _hide(config: pytest.Config, need: Needs, hidden: hooks.Context) -> None:
 
 
 def _take_its_place(config: pytest.Config) -> None:
-    """Plugins ask for one called "xdist" before they register their hooks for it, so there is always one."""
+    """Disarm xdist, and see that some plugin has its name. Others look for that before they register their hooks."""
     manager = config.pluginmanager
     for name in ("pytest_cmdline_main", "pytest_configure"):
         for implementation in hooks.implementations(config, name):
@@ -132,7 +132,7 @@ class _Hooks:
 
 
 class _Fixtures:
-    """For suites that use xdist's fixtures where xdist is not installed."""
+    """xdist's fixtures, for suites that use them where it is not installed."""
 
     @pytest.fixture(scope="session")
     @classmethod
@@ -148,7 +148,7 @@ class _Fixtures:
 
 
 def scope_splitter(config: pytest.Config) -> Callable[[str], str] | None:
-    """From a node id to its group, where the suite has a scheduler of its own for xdist that keeps scopes together."""
+    """The function from a node id to its group, if the suite has a scheduler for xdist that keeps scopes together."""
     if "xdist" not in sys.modules or not hooks.implementations(config, "pytest_xdist_make_scheduler"):
         return None
     scheduler = config.hook.pytest_xdist_make_scheduler(config=config, log=None)

@@ -99,7 +99,7 @@ class Nodes:
         return self._configure(self.of(worker, slot))
 
     def configure_ahead(self, slot: int) -> Node:
-        """For the slot's first worker, whose input an agent needs before it collects."""
+        """Configure the node of a slot's first worker, whose input an agent needs before it collects."""
         self._ahead[slot] = self._configure(Node(self._config, self._spec(slot), self._workers))
         return self._ahead[slot]
 
@@ -127,7 +127,10 @@ class Nodes:
         )
 
     def crashed(self, report: pytest.TestReport) -> None:
-        """A plugin may reword the report. Retries are ours, so one that it would run again stays a failure."""
+        """Tell plugins of a crash.
+
+        A plugin may reword the report. Retries are ours, so one that it would run again stays a failure.
+        """
         pending: list[str] = []
         scheduler = SimpleNamespace(config=self._config, mark_test_pending=pending.append)
         self._config.hook.pytest_handlecrashitem(crashitem=report.nodeid, report=report, sched=scheduler)

@@ -13,7 +13,7 @@ _HERE = Machine("remote", ())
 
 
 def read_specs(specs: Sequence[str]) -> tuple[list[Machine], int | None]:
-    """The machines; or none, and the number of workers, if all are plain ones on this machine."""
+    """Read --tx. Returns its machines, or else no machines and the number of workers if all are on this one."""
     workers: Counter[Machine] = Counter()
     for spec in specs:
         shape = re.fullmatch(r"(?:([0-9]{1,9})\*)?(.*)", spec, re.DOTALL)

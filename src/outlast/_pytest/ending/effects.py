@@ -24,7 +24,7 @@ _OF_PROCESSES = ("os.kill", "os.killpg", "os.system", "os.exec", "os.posix_spawn
 
 class Effects:
     def __init__(self, writers: Writers, shared: Sequence[Descriptor]) -> None:
-        """Before the first test. `shared` are the descriptors that this process has in common with others."""
+        """Prepare before the first test. `shared` are the descriptors that this process has in common with others."""
         self.stand_ins = StandIns()
         self.files, self.processes = FileCalls(self.stand_ins), ProcessCalls()
         self.stand_ins.prepare(self.files.replacements() | self.processes.replacements())
@@ -32,7 +32,7 @@ class Effects:
         self._turned_away: list[tuple[Descriptor, int, os.stat_result]] = []
 
     def install(self, journal: Journal, shadow: Shadow) -> None:
-        """After the last test."""
+        """Put the stand-ins in place, after the last test. They do nothing until `withhold` is called."""
         self.processes.journal = journal
         self.files.shadow = shadow
         self.stand_ins.install()
@@ -49,7 +49,7 @@ class Effects:
             audit.listen(event, self._refuse)
 
     def withhold(self, only_those_of: Ending | None = None) -> None:
-        """Every effect, or only those that another rehearsal has had too."""
+        """From now on withhold every effect, or only those that another rehearsal has had too."""
         self.files.only_those_of = self.processes.only_those_of = only_those_of
         self.processes.begin_step()
         if self._shared and not only_those_of:
@@ -75,7 +75,7 @@ class Effects:
             real.close(saved)
 
     def _turn_away(self, descriptor: Descriptor) -> None:
-        """What is written to a file goes to its shadow, and what is sent to a pipe or socket goes nowhere."""
+        """Point a shared descriptor elsewhere: a file's at its shadow, and a pipe's or socket's at nothing."""
         status = real.fstat(descriptor.number)
         if not os.path.samestat(status, descriptor.status):
             return

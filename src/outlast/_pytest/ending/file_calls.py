@@ -130,7 +130,7 @@ class FileCalls:
                 raise
 
     def withhold_removal(self, path: Any, dir_fd: int | None) -> bool:
-        """Returns False if the removal is to be real."""
+        """Remove a path in the shadow only. Returns False, and does nothing, if the removal is to be real."""
         if self.only_those_of and not self.shadow.made(named := _absolute(path, dir_fd, follow=False)):
             return self.only_those_of.includes(Removal(named))
         if located := self.locate(path, dir_fd):
@@ -150,7 +150,7 @@ class FileCalls:
         return function(shadow, *arguments, **keywords) if shadow else []
 
     def _leave_to_main(self, make: Function, *arguments: Any, **keywords: Any) -> None:
-        """A link holds nothing that the tests have gathered."""
+        """Skip the making of a link or a pipe, which holds nothing that the tests have gathered."""
         if self.only_those_of:
             make(*arguments, **keywords)
 

@@ -72,7 +72,7 @@ class Circumstances(NamedTuple):
 
 
 class Journal:
-    """Written as the rehearsal goes, since the process may not live to its end. Most workers have no entry."""
+    """Writes entries as the rehearsal goes, since the process may not live to its end. Most workers have none."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -111,20 +111,20 @@ class Ending:
     circumstances: Circumstances | None = None
 
     def contents(self, path: str) -> bytes:
-        """What it has written to that file, or added to it."""
+        """What the rehearsal has written to that file, or added to it."""
         with shadow_of(self.folder, path).open("rb") as file:
             file.seek(self.files[path].appended_at or 0)
             return file.read()
 
     def counterparts(self, path: str) -> list[bytes]:
-        """Its version of that file or, since a name may hold the time, those of its files that lie beside it."""
+        """This rehearsal's version of that file or, since a name may hold the time, its files that lie beside it."""
         if path in self.files:
             return [self.contents(path)]
         place = (Path(path).parent, Path(path).suffix)
         return [self.contents(each) for each in self.files if (Path(each).parent, Path(each).suffix) == place]
 
     def is_within(self, other: "Ending") -> bool:
-        """Whether it has failed nothing, and has done and written only what the other has too."""
+        """Whether this rehearsal has failed nothing, and has done and written only what the other has too."""
         return (
             not self.verdicts
             and all(map(other.includes, self.effects))
@@ -134,7 +134,7 @@ class Ending:
         )
 
     def includes(self, effect: Removal | Command | Signal) -> bool:
-        """A command's environment names the worker, and so does not count."""
+        """Whether this rehearsal has had that effect too. A command's environment names the worker, and is ignored."""
         if isinstance(effect, Command):
             return any(isinstance(each, Command) and each.words == effect.words for each in self.effects)
         if isinstance(effect, Removal):

@@ -35,7 +35,7 @@ _NO_THREADS = "it waits for a thread or process that a fork does not have"
 
 
 def claim(scratch: Path, aware_files: Collection[str]) -> int:
-    """Returns a descriptor for the probe to inherit. Until that is closed everywhere, workers wait for it.
+    """Make workers wait for the probe, until the returned descriptor is closed in every process.
 
     `aware_files` hold code that has asked, during start-up, whether it is in a worker.
     """
@@ -47,7 +47,7 @@ def claim(scratch: Path, aware_files: Collection[str]) -> int:
 
 
 def rehearse(session: pytest.Session, code: ClosingCode, writers: Writers, scratch: Path, lock: int) -> None:
-    """In the fork. A hook may act only after a failure, so the end of a run that has one is rehearsed too."""
+    """Be the probe, in a fork. A hook may act only after a failure, so the end of a failed run is rehearsed too."""
     _part_from_the_main_process(lock)
     code.forget_known_exit_handlers()
     effects = Effects(writers, shared=())
@@ -81,7 +81,7 @@ def rehearse(session: pytest.Session, code: ClosingCode, writers: Writers, scrat
 
 
 def _part_from_the_main_process(lock: int) -> None:
-    """Nothing that a step writes to a descriptor or to shared memory may reach another process."""
+    """Replace this fork's descriptors and shared memory, so that nothing a step writes reaches another process."""
     os.setsid()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import functools
+import inspect
 import os
 import signal
 import time
@@ -25,7 +26,10 @@ class ProcessExit(BaseException):
 
 
 class ProcessCalls:
-    """Commands succeed at once with no output, and only this process's own descendants get signals."""
+    """Stand-ins for starting, signalling and waiting for processes.
+
+    Commands succeed at once with no output, and only this process's own descendants get signals.
+    """
 
     journal: Journal
 
@@ -54,20 +58,20 @@ class ProcessCalls:
         if self.withheld:
             signal.setitimer(signal.ITIMER_REAL, 0)
 
-    def start_child(self, start: Function, popen: Any, args: Any, executable: Any, *rest: Any) -> None:
-        """In place of `Popen._execute_child`."""
-        _, _, _, folder, environment, _, _, shell, stdin, _, _, stdout, *_ = rest
-        if shell:
-            words = ["/bin/sh", "-c", *([args] if isinstance(args, str | bytes) else args)]
-        else:
-            words = [args] if isinstance(args, str | bytes | os.PathLike) else list(args)
-        if not self._withhold_command(words, folder, environment, repeatable=stdin == -1):
-            start(popen, args, executable, *rest)
-            return
-        if stdout != -1:
-            self.journal.add(Guessed())
-        # A real child, so that its pipes and its status behave.
-        start(popen, ":" if shell else ["/bin/sh", "-c", ":"], None, None, *rest[1:3], None, *rest[4:])
+    def start_child(self, start: Function, *arguments: Any) -> None:
+        """Stand in for `Popen._execute_child`, whose arguments these are."""
+        given = inspect.signature(start).bind(*arguments).arguments
+        args = given["args"]
+        words = [args] if isinstance(args, str | bytes | os.PathLike) else list(args)
+        if given["shell"]:
+            words = ["/bin/sh", "-c", *words]
+        has_input, has_output = given["p2cread"] != -1, given["c2pwrite"] != -1
+        if self._withhold_command(words, given["cwd"], given["env"], repeatable=not has_input):
+            if has_output:
+                self.journal.add(Guessed())
+            # A real child, so that its pipes and its status behave.
+            given |= {"args": ":", "shell": True, "executable": None, "preexec_fn": None, "cwd": None}
+        start(*given.values())
 
     def _system(self, command: Any) -> int:
         return 0 if self._withhold_command(["/bin/sh", "-c", command], None, None) else os.system(command)
@@ -75,7 +79,7 @@ class ProcessCalls:
     def _withhold_command(
         self, words: list[Any], folder: Any, environment: Any, repeatable: bool = True
     ) -> bool:
-        """A command that is given input cannot be run later."""
+        """Record a command, unless it is to run for real. One that is given input is not `repeatable` later."""
         variables = os.environ if environment is None else environment
         command = Command(
             tuple(map(os.fsdecode, words)),
@@ -111,7 +115,7 @@ class ProcessCalls:
         raise ProcessExit
 
     def _sleep(self, seconds: float) -> None:
-        """What has been withheld takes no time, and no wait brings it about."""
+        """Sleep, unless something has been withheld. That takes no time, and no wait brings it about."""
         if not self.withheld:
             time.sleep(seconds)
             return
@@ -120,7 +124,7 @@ class ProcessCalls:
             raise CannotGoOn
 
     def note_withheld(self, what: str) -> None:
-        """From now on, the step may be waiting for something that never comes."""
+        """Start watching the step, which may from now on wait for something that never comes."""
         if not self.withheld:
             self.withheld = what
             with contextlib.suppress(ValueError):  # this is not the main thread
@@ -129,7 +133,7 @@ class ProcessCalls:
 
 
 def _end_a_wait(cpu_times: list[float], *_: object) -> None:
-    """`cpu_times` has this process's at each look so far."""
+    """End a step that has been idle, or has spun, for too long. `cpu_times` has a reading for each look so far."""
     cpu_times.append(time.process_time())
     lately = cpu_times[-1 - int(_MOST_IDLE / _LOOK_EVERY) :]
     is_idle = len(cpu_times) > len(lately) and lately[-1] - lately[0] < 0.01 * _MOST_IDLE

@@ -59,7 +59,7 @@ class Rehearsal:
                 terminal.stats.setdefault(category, []).append(report)
 
     def go_offline(self) -> None:
-        """For good: no step can be real after this."""
+        """Refuse the network for the rest of this process's life. No step can be real after this."""
 
         def note() -> None:
             with self._effects.stand_ins.set_aside():
@@ -69,7 +69,10 @@ class Rehearsal:
         network.refuse_connections(note)
 
     def run(self, step: Step, only_those_of: Ending | None = None, may_be_stuck: str = "") -> None:
-        """With `only_those_of`, its effects are real but for those. `may_be_stuck` is why it may wait in vain."""
+        """Run one step with its effects withheld, and note its verdict.
+
+        With `only_those_of`, its effects are real but for those. `may_be_stuck` is why it may wait in vain.
+        """
         session, error = self._session, None
         self.begin(step.name, only_those_of, may_be_stuck)
         failures = session.testsfailed
@@ -103,7 +106,10 @@ class Rehearsal:
             self._journal.add(Verdict(f"{self.step}, exit {code}", text, code))
 
     def conclude(self) -> None:
-        """After the last of pytest's steps, since one may forgive what another has failed."""
+        """Record a bad status.
+
+        Call it after the last of pytest's steps, since one may forgive what another has failed.
+        """
         status = self._session.exitstatus
         if status not in (0, self._status) and self._set_by:
             who = self._set_by[-1].rpartition(", line ")[0]
@@ -118,7 +124,7 @@ class Rehearsal:
 
     @contextlib.contextmanager
     def _watching_the_status(self) -> Iterator[None]:
-        """One hook may fail the session for several reasons, which its lines tell apart."""
+        """Note each line that fails the session. One hook may do so for several reasons, which its lines tell apart."""
 
         def watch(session: object, name: str, value: Any) -> None:
             if name in ("exitstatus", "testsfailed") and value:

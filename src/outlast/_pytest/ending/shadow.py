@@ -21,7 +21,7 @@ _MOST_COPIED = 16 << 20  # bytes of a file that is only read or added to
 
 
 class Shadow:
-    """Paths are absolute, with no link but perhaps in their last part."""
+    """A rehearsal's view of the files. Its paths are absolute, with no link but perhaps in their last part."""
 
     def __init__(self, journal: Journal, run_began: float, original: Ending | None) -> None:
         """`original` is the rehearsal that this one is the control for."""
@@ -34,7 +34,7 @@ class Shadow:
             self.seen = original.circumstances.seen
 
     def is_exempt(self, path: str) -> bool:
-        """Bytecode is cached as modules are imported, and the run's scratch folder is our own."""
+        """Whether the path is always the real one, as cached bytecode and the run's own scratch folder are."""
         folders = ("/proc/", "/sys/", f"{self._journal.folder.parent}/")
         return path == os.devnull or path.startswith(folders) or "/__pycache__" in path
 
@@ -90,7 +90,7 @@ class Shadow:
     # Changing
 
     def open(self, path: str, flags: int) -> Path:
-        """What to open in its place."""
+        """Return the file that is to be opened in this one's place, with these flags."""
         if not flags & _WRITING:
             return self._source(path)
         status = None
@@ -129,7 +129,7 @@ class Shadow:
         self._add(path, None).mkdir(exist_ok=True)
 
     def remove(self, path: str) -> None:
-        """With all that is below it."""
+        """Make a path vanish for the rehearsal, with all that is below it."""
         self.stat(path, follow=False)
         if os.path.lexists(path):
             self._journal.add(Removal(path))

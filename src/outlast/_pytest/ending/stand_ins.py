@@ -40,7 +40,7 @@ class CannotGoOn(BaseException):
 
 
 class StandIns:
-    """They act only while `active`, and not in the threads that were running before they were installed."""
+    """Replacement functions. They act only while `active`, and not in threads that were there before `install`."""
 
     def __init__(self) -> None:
         self.active = False
@@ -48,7 +48,7 @@ class StandIns:
         self._spared: set[int] = set()  # threads
 
     def prepare(self, replacements: Mapping[Function, Function]) -> None:
-        """Before the first test, and in the fork server if there is one."""
+        """Find every name of the functions to replace. A fork server does this once for all its workers."""
         stand_ins = {original: self.wrap(original, new) for original, new in replacements.items()}
         self._places = [
             (contents, key, function, stand_ins[function])
@@ -57,7 +57,7 @@ class StandIns:
         ]
 
     def wrap(self, original: Function, replacement: Function) -> Function:
-        """Within `replacement`, the standard library is the real one."""
+        """Return the stand-in for `original`. Within `replacement`, the standard library is the real one."""
 
         @functools.wraps(original)
         def stand_in(*arguments: Any, **keywords: Any) -> Any:
@@ -80,7 +80,7 @@ class StandIns:
 
     @contextlib.contextmanager
     def set_aside(self) -> Iterator[None]:
-        """For this thread."""
+        """Let this thread use the real functions meanwhile."""
         was_spared = (thread := _thread.get_ident()) in self._spared
         self._spared.add(thread)
         try:

@@ -34,7 +34,7 @@ class Diagnosis:
         self._end = time.monotonic() + budget
 
     def explain(self, own: Sequence[Attempt], still_to_explain: int) -> Finding:
-        """One hard case may use twice its share of the time left, and no more."""
+        """Find out why a test failed, given its attempts. One hard case may use twice its share of the time left."""
         now = time.monotonic()
         self._deadline = min(self._end, now + 2 * (self._end - now) / still_to_explain)
         first, victim = own[0], own[0].test

@@ -39,7 +39,7 @@ class MachineLost(NamedTuple):
 
 
 class MachinesUnused(NamedTuple):
-    """They had not joined when the work was done."""
+    """These machines had not joined when the work was done."""
 
     names: Sequence[str]
 
@@ -75,7 +75,7 @@ class AttemptRestored(NamedTuple):
 
 
 class TestSettled(NamedTuple):
-    """No attempt at it follows."""
+    """This test has had its last attempt."""
 
     test: Test
 
@@ -133,7 +133,7 @@ class Running(NamedTuple):
 
 
 class Tick(NamedTuple):
-    """After each round of results, and ten times a second while there are none."""
+    """Time has passed. It comes after each round of results, and ten times a second while there are none."""
 
     running: Callable[[], list[Running]]
 

@@ -24,13 +24,13 @@ class Interrupts:
         self.restore()
 
     def restore(self) -> None:
-        """Also in the fork server, so that tests find the handlers that a plain run has."""
+        """Put the earlier handlers back. The fork server does too, so that tests find those that a plain run has."""
         for number, handler in self._previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
     @contextlib.contextmanager
     def raising(self) -> Iterator[None]:
-        """While the suite's own code runs in this process, where no controller would get to act."""
+        """Have signals raise KeyboardInterrupt, while the suite's own code runs here and no controller gets to act."""
         self._raising = True
         try:
             yield

@@ -77,7 +77,7 @@ class ThisMachine:
         self._devices.pass_on_notices()
 
     def serve(self, emit: Callable[[object], None], wrap: Callable[[Executor], Executor]) -> None:
-        """In an agent, which `wrap`s the executor in one that adds the tests as they come."""
+        """Run tests for the main process, in an agent. `wrap` makes an executor that adds them as they come."""
         self._devices.start_sampling(self.pool.scratch, self.jobs)
         self._control(wrap(self._executor(may_go_on=False)), self._plan.pool, emit).run([])
         self._devices.pass_on_notices()
@@ -125,14 +125,14 @@ class ThisMachine:
         return test.index << channel.INDEX_SHIFT | sum(flag for flag, is_set in flags.items() if is_set)
 
     def _new_units(self, tests: Sequence[Test]) -> list[Unit[Test]]:
-        """For tests that have run once already."""
+        """Make the scheduler's units for tests that have run once already."""
         return [
             Unit(test, rank, needs=test.needs, exclusive=test.serial, cost=test.seconds)
             for rank, test in enumerate(sorted(tests, key=lambda test: test.index))
         ]
 
     def _try_alone(self, tests: Sequence[Test]) -> list[Attempt]:
-        """Each in a new worker that collects only its file. The attempts are kept from the results."""
+        """Run each test in a new worker that collects only its file. The attempts are kept from the results."""
         attempts: list[Attempt] = []
 
         def spec(lease: Lease[Test]) -> WorkerSpec:

@@ -62,10 +62,13 @@ class Attempt:
         return self.outcome not in (Outcome.PASSED, Outcome.CANCELLED)
 
     @property
+    def full_reports(self) -> list[Report]:
+        """Its reports, or none for a plain pass, which has nothing to them but times."""
+        return self.reports if isinstance(self.reports, list) else []
+
+    @property
     def skipped(self) -> bool:
-        return isinstance(self.reports, list) and any(
-            report["outcome"] == "skipped" and not subtest_of(report) for report in self.reports
-        )
+        return any(report["outcome"] == "skipped" and not subtest_of(report) for report in self.full_reports)
 
     @property
     def result(self) -> str | None:
@@ -73,7 +76,7 @@ class Attempt:
 
         It is None if the attempt shows nothing: an interrupted or skipped retry must not pass for a success.
         """
-        reports = self.reports if isinstance(self.reports, list) else []
+        reports = self.full_reports
         failed_phases = {report["when"] for report in reports if report["outcome"] == "failed"}
         cancelled = self.outcome is Outcome.CANCELLED
         if self.failed:
@@ -94,7 +97,7 @@ class Attempt:
     @property
     def reason(self) -> str | None:
         """One line on why it failed."""
-        for report in self.reports if isinstance(self.reports, list) else ():
+        for report in self.full_reports:
             if report["outcome"] == "failed":
                 cause = report["longrepr"]
                 if isinstance(cause, dict) and cause.get("reprcrash"):

@@ -80,7 +80,7 @@ class Settings:
 
 
 def read_settings(config: pytest.Config, in_agent: bool = False) -> Settings:
-    """Our flag wins over another plugin's, which wins over our ini key."""
+    """Read and check every setting. Our flag wins over another plugin's, which wins over our ini key."""
     theirs, limits = replaced.as_our_flags(config), replaced.read_limits(config)
 
     def given(name: str) -> tuple[str, object]:
@@ -116,13 +116,9 @@ def read_settings(config: pytest.Config, in_agent: bool = False) -> Settings:
         for name, parse in (("slurm", _nodes), ("ssh", _words), ("remote", _words)):
             # Machines in the ini file are a default, which any of the flags replaces.
             source, value = (f"--outlast-{name}", config.getoption(key_of(name))) if flagged else given(name)
-            texts = (
-                value
-                if isinstance(value, list)
-                else []
-                if value is None or not (value or flagged)
-                else [value]
-            )
+            texts = value if isinstance(value, list) else [value]
+            if value is None or not (value or flagged):
+                texts = []
             found += [Machine(name, parsed(source, text, parse)) for text in texts]
         return found
 

@@ -38,7 +38,7 @@ class StopReasons:
             self._session.shouldfail = self._session.shouldfail or "session-timeout exceeded"
 
     def order(self, how: Stop) -> None:
-        """In an agent, on behalf of the main process."""
+        """Stop an agent's work, on behalf of the main process."""
         self.ordered = max(self.ordered, how)
 
     def must_stop(self) -> Stop:
@@ -56,7 +56,7 @@ class StopReasons:
 
     @property
     def cut_short(self) -> bool:
-        """As opposed to a run that ended where the suite or its options said that it should."""
+        """Whether the run was stopped, and did not end where the suite or its options said that it should."""
         planned = not self._request or self._request.kind in (StopKind.SHOULD_STOP, StopKind.SHOULD_FAIL)
         return bool(self._signals) or not planned
 

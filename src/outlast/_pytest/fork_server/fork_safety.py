@@ -57,13 +57,19 @@ class ForkSafety:
         return None
 
     def child_process(self) -> str | None:
-        """At the last look. A fork cannot wait for it, and Python then takes it to have ended with status 0."""
+        """Name a child of the last look, if any.
+
+        A fork cannot wait for it, and Python then takes it to have exited 0.
+        """
         if not self._has_children:
             return None
         return f"a child process was started by {next(iter(self._children.values()), 'the suite')}"
 
     def native_threads(self) -> str | None:
-        """To be asked after a fork, for which pools such as OpenBLAS's have stopped their threads."""
+        """Name a thread that is not Python's, if any.
+
+        Ask after a fork, for which pools such as OpenBLAS's stop theirs.
+        """
         if self._other_threads():
             real.sleep(0.01)  # a thread is listed for a moment after it was joined
         if not (threads := self._other_threads()):
@@ -85,7 +91,7 @@ class ForkSafety:
 
 
 def reason_against_any_fork() -> str | None:
-    """Even of a fresh interpreter."""
+    """Why not even a fresh interpreter can be forked here, if that is so."""
     if sys.platform == "darwin":
         return "system libraries on macOS do not survive a fork"
     options = os.environ.get("ASAN_OPTIONS", "") + os.environ.get("LSAN_OPTIONS", "")
@@ -107,7 +113,7 @@ def _name_of(thread: int) -> str:
 
 
 def _children() -> list[int]:
-    """Those that the main thread has started, where the kernel lists them."""
+    """The processes that the main thread has started, where the kernel lists them."""
     with contextlib.suppress(OSError):
         return list(map(int, (_TASKS / str(os.getpid()) / "children").read_bytes().split()))
     return []

@@ -28,7 +28,7 @@ class Surroundings(NamedTuple):
         return cls(dict(os.environb), list(sys.path), os.getcwd(), sys.getdlopenflags(), patches())  # noqa: PTH109
 
     def enter(self) -> None:
-        """All but the patches, which only the suite's own code can make."""
+        """Give this process these surroundings, but for the patches, which only the suite's own code can make."""
         for name in os.environb.keys() - self.environment.keys():
             del os.environb[name]
         os.environb.update(self.environment.items() - os.environb.items())

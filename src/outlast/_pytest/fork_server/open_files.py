@@ -24,7 +24,7 @@ class OpenFiles:
             self._opened_by.setdefault(descriptor.identity, place)
 
     def of_the_suite(self) -> list[Descriptor]:
-        """Those that were opened before the last look, and are still open."""
+        """The descriptors that the suite opened before the last look, and that are still open."""
         new = self._opened_by.keys() - self._inherited
         return [descriptor for descriptor in open_descriptors() if descriptor.identity in new]
 
@@ -35,7 +35,7 @@ class OpenFiles:
         }
 
     def device(self) -> str | None:
-        """A driver that has started holds its device open, whoever its vendor is."""
+        """Name an open device, if there is one. A driver that has started holds its device open, whoever made it."""
         for descriptor in self.of_the_suite():
             status = descriptor.status
             is_device = stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode)
@@ -44,7 +44,7 @@ class OpenFiles:
         return None
 
     def connection(self, harmless: Container[tuple[int, int]] = ()) -> str | None:
-        """Anything else that two processes cannot both use, but for the files with these identities."""
+        """Name anything else that two processes cannot both use, but for the files with the `harmless` identities."""
         for descriptor in self.of_the_suite():
             if descriptor.identity not in harmless and (
                 what := _kind_of_stream(descriptor) or _database(descriptor)
@@ -53,7 +53,7 @@ class OpenFiles:
         return None
 
     def shared_memory(self) -> str | None:
-        """Such as a lock or a value of multiprocessing's."""
+        """Name memory that a fork would share, such as a lock or a value of multiprocessing's, if there is any."""
         for mapping in shared_mappings():
             if not Path(mapping.path).name.startswith(_UNUSED_IN_WORKERS):
                 return f"shared memory ({mapping.path}) was mapped at import"
@@ -68,7 +68,10 @@ class OpenFiles:
         ]
 
     def offsets(self) -> dict[int, int]:
-        """By descriptor, for the files that can be read. One that is only written is safer with a shared offset."""
+        """The offset of each file that can be read, by descriptor.
+
+        One that is only written is safer with a shared one.
+        """
         found = {}
         for descriptor in self.of_the_suite():
             if descriptor.is_file and descriptor.access != os.O_WRONLY:
@@ -89,7 +92,7 @@ def _kind_of_stream(descriptor: Descriptor) -> str | None:
 
 
 def _database(descriptor: Descriptor) -> str | None:
-    """A file that is both read and written, as those of SQLite, dbm and HDF5 are, has a part of its state in memory."""
+    """Describe a file that is both read and written, as SQLite's and HDF5's are. Part of its state is in memory."""
     if not descriptor.is_file or descriptor.access != os.O_RDWR or descriptor.is_added_to:
         return None
     name = Path(descriptor.path).name

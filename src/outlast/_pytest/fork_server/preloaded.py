@@ -50,7 +50,7 @@ class _Handover(NamedTuple):
 def start(
     preload: Preload, scratch: Path, main: _socket.socket, mask: set[Any], suite: list[psutil.Process]
 ) -> NoReturn:
-    """In a child of the main process. Until it serves, the first fork server is there to clear up."""
+    """Turn a child of the main process into the server. Until it serves, the first fork server is there to clear up."""
     _execute(_Handover(preload, main.fileno(), mask, os.getpgrp(), [each.pid for each in suite]), scratch)
 
 

@@ -22,7 +22,7 @@ class UnsafeImport(Exception):
 
 
 class _Forbidden(BaseException):
-    """It must get past a library's `except Exception`."""
+    """A library imports what only a worker may. This must get past its `except Exception`."""
 
 
 class Preloader:
@@ -66,7 +66,7 @@ class Preloader:
         self.packages = [name for name in dict.fromkeys(loaded) if name not in sys.stdlib_module_names]
 
     def _import(self, module: str, seen: Surroundings) -> str | None:
-        """Returns why it was a mistake."""
+        """Import a module. Returns why that was a mistake, or None if the process is still safe to fork."""
         try:
             seen.enter()
             importlib.import_module(module)
@@ -83,7 +83,7 @@ class Preloader:
             return "it starts a process at import"
         self.open_files.look("its import")
         if self._safety.look("its import"):
-            real.waitpid(fork(bool), 0)  # for which pools such as OpenBLAS's stop their threads
+            real.waitpid(fork(lambda: None), 0)  # for which pools such as OpenBLAS's stop their threads
             if threads := self._safety.python_thread() or self._safety.native_threads():
                 return threads
         return self.open_files.device() or self.open_files.connection() or self.open_files.shared_memory()

@@ -44,7 +44,7 @@ class ForkServer:
         self._reaper = Reaper()
 
     def serve(self, suite_processes: list[psutil.Process], scratch: Path) -> None:
-        """Until the main process dies. Then it clears up, also what the suite had started from there."""
+        """Start workers until the main process dies. Then end them, and what the suite had started from there."""
         inbox, main = pickling.Inbox(), self._main.fileno()
         with contextlib.suppress(ConnectionError):
             while True:
@@ -86,7 +86,7 @@ class ForkServer:
 
 
 def fork(child: Callable[[], object], outlives_us: bool = False) -> int:
-    """The child must not unwind into pytest's hooks, nor run the exit handlers that it inherited."""
+    """Call `child` in a fork, and return its pid. It neither unwinds into pytest nor runs inherited exit handlers."""
     exit_with_us = processes.exit_with_us()
     # Python and JAX warn of threads at every fork. We look at the threads ourselves, and say more.
     with warnings.catch_warnings():

@@ -56,14 +56,14 @@ class MainEnd:
         self.row[:SAMPLED] = array.array("d", [0] * SAMPLED)
         self.row[PHASE], self.row[INDEX], self.row[ATTEMPT] = Phase.STARTING, -1, 1
         # Removed, not emptied: the last worker's children may still write to them.
-        for name in ("stdout", "stderr", "log", "stacks", "wrapper", "start"):
+        for name in ("stdout", "stderr", "log", "stacks", "wrapper", "start", "closing"):
             self.path(name).unlink(missing_ok=True)
 
     def put(self, entries: Sequence[int]) -> None:
         real.write(self._queue, array.array("i", entries))
 
     def take_back(self) -> int:
-        """Returns how many entries the worker had not taken."""
+        """Empty the queue. Returns how many entries the worker had not taken."""
         return len(drain(self._queue)) // 4
 
     def receive(self) -> Iterator[Any]:

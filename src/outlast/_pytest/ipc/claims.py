@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import glob
 import hashlib
 import itertools
 import os
@@ -17,6 +16,8 @@ from typing import NamedTuple
 from outlast._system.unpatched import real
 
 START_UP, TEST, CLOSING = "start-up", "a test", "the session's end"  # who opens a file, besides fixtures
+_MOST_COPIED = 256 << 20  # bytes, where the scratch folder is on another file system
+_ALIAS = re.compile(r"gw1\d{4}")
 _FIRST_ALIAS = 10_000  # no run has a slot of this number
 
 
@@ -48,7 +49,7 @@ class Claims:
 
     @contextlib.contextmanager
     def locked(self, path: str) -> Iterator[Held]:
-        """The claim on this path, which may be replaced."""
+        """Lock and yield the claim on this path, which the caller may replace."""
         file = real.open(self._file("claim", path), os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -64,11 +65,27 @@ class Claims:
         return [claim for data in contents if data and (claim := pickle.loads(data))]
 
     def back_up(self, path: str) -> None:
-        """Before an experiment writes to a file, if the run has claimed it."""
+        """Copy a file that the run has claimed, before an experiment first writes to it."""
         if self._file("claim", path).exists():
             with self.locked(path):
                 if not self._file("backup", path).exists() and Path(path).is_file():
                     shutil.copyfile(path, self._file("backup", path))
+
+    def keep_removed(self, path: str, worker: str) -> None:
+        """Keep a file that this worker is about to remove. A link also gets what others have yet to write to it."""
+        kept = Path(f"{self._scratch}/removed/{worker}{path}")
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            kept.hardlink_to(path)
+        except OSError:
+            if real.stat(path).st_size <= _MOST_COPIED and not kept.exists():
+                shutil.copy2(path, kept)
+
+    def removed(self) -> Iterator[tuple[str, str, Path]]:
+        """Yield each such file's path, the worker that removed it, and where it is kept."""
+        for worker in sorted((self._scratch / "removed").glob("*")):
+            for kept in filter(Path.is_file, worker.rglob("*")):
+                yield f"/{kept.relative_to(worker)}", worker.name, kept
 
     def restore(self) -> None:
         """After experiments: undo what they have written."""
@@ -84,11 +101,12 @@ def share_of(path: str, worker: str) -> str:
 
 
 class Aliases:
-    """For a path that has a worker's name in it: the same path with the name of a worker that does not exist."""
+    """Makes other paths for a file that is named by a worker, with the name of a worker that does not exist."""
 
     def __init__(self, project: Path) -> None:
         """A name within the path of the `project` itself is no worker's."""
         self._project = project
+        self._listings: dict[Path, list[str]] = {}
 
     def has_name(self, path: str, name: str) -> bool:
         return self._around_name(path, name) is not None
@@ -98,10 +116,27 @@ class Aliases:
         aliases = (Path(f"{before}gw{number}{after}") for number in itertools.count(_FIRST_ALIAS))
         return next(alias for alias in aliases if not alias.exists())
 
-    def existing(self, path: str) -> list[str]:
-        if not (around := self._around_name(path, r"gw\d+")):
-            return []
-        return glob.glob(f"{glob.escape(around[0])}gw1{'[0-9]' * 4}{glob.escape(around[1])}")  # noqa: PTH207
+    def leftovers(self, path: str) -> list[Path]:
+        """The shares and aliases that this file has, from any run."""
+        names = self._marked_names(Path(path).parent)
+        found = [
+            Path(path).with_name(name) for name in names if name.startswith(share_of(Path(path).name, ""))
+        ]
+        if around := self._around_name(path, r"gw\d+"):
+            numbers = set(_ALIAS.findall(" ".join(self._marked_names(Path(f"{around[0]}gw").parent))))
+            found += filter(Path.exists, (Path(f"{around[0]}{alias}{around[1]}") for alias in numbers))
+        return found
+
+    def _marked_names(self, folder: Path) -> list[str]:
+        """The names in a folder that may be shares or aliases. It is listed once, however many files it has."""
+        if folder not in self._listings:
+            self._listings[folder] = []
+            with contextlib.suppress(OSError):
+                names = (each.name for each in folder.iterdir())
+                self._listings[folder] = [
+                    name for name in names if share_of("", "") in name or _ALIAS.search(name)
+                ]
+        return self._listings[folder]
 
     def _around_name(self, path: str, name: str) -> tuple[str, str] | None:
         common = len(os.path.commonpath([path, self._project]))

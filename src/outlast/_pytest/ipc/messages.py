@@ -45,17 +45,17 @@ class WorkerSpec(NamedTuple):
 
     @property
     def collects(self) -> bool:
-        """Whether it starts a session of its own, as opposed to inheriting the main process's."""
+        """Whether the worker starts a session of its own, as opposed to inheriting the main process's."""
         return bool(self.command)
 
     @property
     def name(self) -> str:
-        """Such as gw0, which its replacements have too."""
+        """xdist's name for the worker, such as gw0, which its replacements have too."""
         return str(self.worker_input["workerid"])
 
     @property
     def label(self) -> str:
-        """Such as gw0-3, which no other worker has."""
+        """A name that no other worker has, such as gw0-3."""
         return f"{self.name}-{self.number}"
 
     @property
@@ -126,7 +126,7 @@ DevicePeak = tuple[int, bool]
 
 
 class TestDone(NamedTuple):
-    """The commonest message travels as a bare tuple, which pickles several times faster."""
+    """A test has ended. As the commonest message it travels as a bare tuple, which pickles several times faster."""
 
     reports: list[Report] | PlainPass
     failed: bool
@@ -184,7 +184,7 @@ class ExitReason(StrEnum):
 
 
 class WorkerExiting(NamedTuple):
-    """All that is left is for its interpreter to shut down."""
+    """A worker has ended its session, and all that is left is for its interpreter to shut down."""
 
     reason: ExitReason
     errors: list[str]

@@ -46,8 +46,9 @@ class PatientTermination:
         def find() -> list[psutil.Process]:
             return [each for each in self._find() if each not in self._helpers]
 
-        for process in find() if self._on_signal else ():
-            self._on_signal(process)  # type: ignore[misc]
+        if self._on_signal:
+            for process in find():
+                self._on_signal(process)
         self._termination = processes.Termination(find, self._grace, patience=5)
 
     @property
@@ -69,14 +70,14 @@ class PatientTermination:
         return not self._helpers and self._termination.poll()
 
     def wait(self) -> list[psutil.Process]:
-        """Returns the survivors."""
+        """Block until all have gone or cannot be ended. Returns the survivors."""
         while not self.poll() and not self.given_up:
             time.sleep(0.005)
         return self._termination.alive
 
 
 def _has_own_pipe(process: psutil.Process) -> bool:
-    """One that this process does not have too, as it has the run's standard streams."""
+    """Whether it holds a pipe that this process does not, as it does the run's standard streams."""
     return bool(_pipes(process.pid) - _pipes(os.getpid()))
 
 
@@ -90,7 +91,7 @@ def _pipes(pid: int) -> set[str]:
 
 
 def claim(scratch: Path) -> int:
-    """Returns what to keep open while the run lives. Unlike `flock`, this lock does not pass to a fork."""
+    """Mark the scratch folder as a live run's, until the returned descriptor is closed. No fork inherits this lock."""
     lock = os.open(scratch / "claiming", os.O_RDWR | os.O_CREAT, 0o600)
     with contextlib.suppress(OSError):  # a file system without locks
         fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -99,7 +100,10 @@ def claim(scratch: Path) -> int:
 
 
 def find(scratch: Path) -> list[psutil.Process]:
-    """A child that only forked shows no variable that was set after its program began, but shares our memory."""
+    """The processes that came from a run's workers.
+
+    One that only forked shows no new variable, but shares our memory.
+    """
     shared = os.fsencode(scratch / "status")
     return processes.matching(
         lambda process: (

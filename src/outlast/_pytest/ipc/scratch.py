@@ -37,7 +37,7 @@ class Phase(IntEnum):
 
 
 class Scratch:
-    """As any of the run's processes sees it."""
+    """The run's scratch folder, as any of its processes sees it."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -78,7 +78,7 @@ class Scratch:
         self._held[name] = os.open(self.folder / name, os.O_RDONLY)
 
     def repair(self) -> None:
-        """A cleaner of temporary files may have been here. What we hold open can still be reached through /proc."""
+        """Make again what a cleaner of temporary files has removed. What we hold open can be reached through /proc."""
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         if self.folder.lstat().st_uid != os.getuid():
             raise PermissionError(f"{self.folder} was removed, and now belongs to another user")

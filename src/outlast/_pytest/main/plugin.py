@@ -52,7 +52,7 @@ class MainPlugin(CollectingPlugin):
         self._launched: Launched | None = None
 
     def take_over(self) -> None:
-        """Before any other plugin acts on the command line."""
+        """Read the settings and take xdist's place, before any other plugin acts on the command line."""
         options = vars(self._config.option)
         self._settings = read_settings(self._config)
         self._in_process = next((flag for name, flag in _IN_PROCESS_FLAGS.items() if options.get(name)), None)
@@ -93,13 +93,13 @@ class MainPlugin(CollectingPlugin):
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """Here, no other plugin reorders the tests afterwards."""
+        """Apply --outlast-only here, where no other plugin reorders the tests afterwards."""
         if self._settings.only:
             _keep_only(session, self._settings.only)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
-        """Returning None leaves the run to pytest's own loop."""
+        """Run the tests in workers, or return None to leave them to pytest's own loop."""
         self._finish_collecting(session)
         cut_short = self._watched and self._watched.cut_short
         if cut_short:

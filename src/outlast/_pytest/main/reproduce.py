@@ -26,9 +26,10 @@ _DROPPED = re.compile(
 
 def describe(victim: Test, finding: Finding) -> str:
     names = " and ".join(test.item.nodeid for test in finding.culprits)
+    together = " together" if len(finding.culprits) > 1 else ""
     words = {
         "broken": "fails alone in a fresh worker",
-        "polluted": f"fails after {names}{' together' * (len(finding.culprits) > 1)}",
+        "polluted": f"fails after {names}{together}",
         "contended": f"fails beside {names}",
         "unexplained": finding.remark or "no experiment made it fail again",
     }
@@ -43,7 +44,7 @@ def rerun(config: pytest.Config, adapters: Sequence[Adapter]) -> list[str]:
 
 
 def reproduction(config: pytest.Config, adapters: Sequence[Adapter], victim: Test, finding: Finding) -> str:
-    """As short as it can be: a flag is left out unless the configuration may have asked for the opposite."""
+    """The shortest command that shows a failure again. A flag is in it only if the configuration may undo it."""
     keys = ("outlast_retries", "outlast_diagnose", "outlast_keep_together", "outlast_quarantine")
     set_in_ini = [key for key in keys if internals.ini_value(config, key)]
     standing = " ".join([*config.getini("addopts"), os.environ.get("PYTEST_ADDOPTS", ""), *set_in_ini])
@@ -57,17 +58,20 @@ def reproduction(config: pytest.Config, adapters: Sequence[Adapter], victim: Tes
     )
 
     def command(tests: Sequence[Test], jobs: int = 1) -> str:
-        ours = [*finding.flags, *[f"--outlast-jobs={jobs}"] * (len(tests) > 1)]
-        ours += ["--outlast-recycle=never"] * (len(tests) > jobs)
-        ours += ["--outlast-fail-on-flaky"] * bool(retried)  # or a retry could turn the failure into exit 0
-        ours += ["--outlast-keep-together=none"] * bool(jobs > 1 and re.search("together|dist", standing))
-        ours += [f"--outlast-quarantine={os.devnull}"] * (victim.quarantined and "quarantine" in standing)
+        is_needed = {
+            f"--outlast-jobs={jobs}": len(tests) > 1,
+            "--outlast-recycle=never": len(tests) > jobs,
+            "--outlast-fail-on-flaky": retried,  # or a retry could turn the failure into exit 0
+            "--outlast-keep-together=none": jobs > 1 and re.search("together|dist", standing),
+            f"--outlast-quarantine={os.devnull}": victim.quarantined and "quarantine" in standing,
+        }
+        ours = [*finding.flags, *(flag for flag, needed in is_needed.items() if needed)]
         # Not as paths: importing another module may be what breaks the test, and a hook may reorder them.
         ours += [f"--outlast-only={test.item.nodeid}" for test in tests]
         return shlex.join([*rerun(config, adapters), *ours])
 
     if not finding.head_start:
-        return command([*finding.culprits, victim], jobs=1 + (finding.cause == "contended"))
+        return command([*finding.culprits, victim], jobs=2 if finding.cause == "contended" else 1)
     # A pipe runs both at once, waits for both, and has the victim's output and exit code.
     rival, own = command(finding.culprits), command([victim])
     if finding.head_start < 0:
@@ -76,13 +80,11 @@ def reproduction(config: pytest.Config, adapters: Sequence[Adapter], victim: Tes
 
 
 def _program() -> list[str]:
-    """`python -m pytest` puts the current folder on the path and `pytest` does not, so keep to the one used."""
+    """The words that started pytest. `python -m pytest` puts the current folder on the path, and `pytest` does not."""
     script = Path(sys.argv[0]).name in ("pytest", "py.test")
     path = Path(sys.argv[0] if script else sys.executable)
-    return [
-        path.name if shutil.which(path.name) == str(path) else str(path),
-        *["-m", "pytest"] * (not script),
-    ]
+    program = path.name if shutil.which(path.name) == str(path) else str(path)
+    return [program] if script else [program, "-m", "pytest"]
 
 
 def _kept_arguments(config: pytest.Config) -> list[str]:

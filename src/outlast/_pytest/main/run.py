@@ -52,19 +52,19 @@ class Machines(Protocol):
     def plan(self, tests: list[Test], known: Mapping[str, Known], may_reorder: bool) -> list[Unit[Test]]: ...
 
     def started(self, earlier_workers: int) -> contextlib.AbstractContextManager[Scratch | None]:
-        """`earlier_workers` are those of a run that this one resumes."""
+        """Have the workers ready meanwhile. `earlier_workers` counts those of a run that this one resumes."""
 
     def announce_failures(self, count: int) -> None: ...
 
     def run(self, units: Sequence[Unit[Test]], emit: Callable[[object], None]) -> None: ...
 
     def run_again(self, tests: list[Test]) -> list[Attempt]:
-        """In one new worker, with their attempts kept from the results."""
+        """Run these tests in one new worker, and keep their attempts from the results."""
 
     def explain(
         self, failures: Sequence[Sequence[Attempt]], attempts: Sequence[Attempt]
     ) -> Iterator[tuple[Test, Finding]]:
-        """`failures` has each failed test's own attempts, and `attempts` all of the run's."""
+        """Diagnose the failed tests. `failures` has each one's own attempts, and `attempts` all of the run's."""
 
     @property
     def forks(self) -> bool: ...
@@ -108,7 +108,7 @@ class Run:
         Witness(self._session, self._tests, self._settings, scratch, events).begin(recorder, self._console)
 
     def go(self, launched: "Launched | None", cut_short: CutShort | None) -> None:
-        """`launched` are the agents on other machines, if any. `cut_short` is a plain run to take over from."""
+        """Run the tests. `launched` are the agents on other machines, and `cut_short` a plain run to take over from."""
         machines: Machines
         if launched:
             from outlast._pytest.main.machines.remote import RemoteMachines
@@ -180,7 +180,9 @@ class Run:
         return attempts
 
     def record_failed_collection(self) -> None:
-        """Or else a report would show the run before this one, which may have passed, as the latest."""
+        """Record a run with no test, or else a report would show the one before, which may have passed, as the
+        latest.
+        """
         recorder = self._recorder(self._events)
         recorder.begin(0, len(self._tests), self._session.testsfailed, self._collection.errors)
         recorder.close(whole=True)
@@ -203,7 +205,7 @@ class Run:
                 self._events.emit(ev.AttemptRestored(attempt))
             if test in resumed.finished:
                 self._events.emit(ev.TestSettled(test))
-        for unit in units if resumed.awaiting_retry else ():
+        for unit in units:
             if attempts := resumed.awaiting_retry.get(unit.payload, []):
                 unit.failures = len(attempts)
                 unit.pool = (attempts[-1].machine or "") if self._settings.machines else ""

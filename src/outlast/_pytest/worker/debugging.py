@@ -8,7 +8,7 @@ from outlast._pytest.ipc.scratch import DEBUGGED
 
 
 class Debugging:
-    """A plugin."""
+    """A plugin that marks the running test in the worker's status row once a debugger has it."""
 
     def connect(self, row: "memoryview[float]") -> None:
         self._row = row

@@ -27,7 +27,7 @@ class Outlet(Protocol):
 
 
 class Forwarder:
-    """A plugin. Plain passing reports wait for the test's end, so that most tests cost one message."""
+    """A plugin that sends reports on. Plain passes wait for the test's end, so that most tests cost one message."""
 
     def __init__(self, config: pytest.Config) -> None:
         self.failed = False
@@ -53,7 +53,7 @@ class Forwarder:
         self._renamed = renamed
 
     def leave_if_forked(self) -> None:
-        """A child that a test forked has come back into pytest. Two workers on one channel would garble it."""
+        """Exit, if this is a child that a test forked. Two workers on one channel would garble it."""
         if real.getpid() != self._pid:
             os._exit(int(self.failed))
 
@@ -85,9 +85,16 @@ class Forwarder:
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
         if when == "runtest":
             found, kind = warning_message, warning_message.category
-            place = (str(found.filename), found.lineno, found.line, found.source is not None)
             self.details.warnings.append(
-                RecordedWarning(kind.__module__, kind.__name__, str(found.message), *place)
+                RecordedWarning(
+                    module=kind.__module__,
+                    category=kind.__name__,
+                    text=str(found.message),
+                    filename=str(found.filename),
+                    lineno=found.lineno,
+                    line=found.line,
+                    has_source=found.source is not None,
+                )
             )
 
     def add_teardown_failure(self, report: pytest.TestReport) -> None:

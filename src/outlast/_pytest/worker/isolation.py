@@ -36,7 +36,7 @@ def own_offsets(offsets: Mapping[int, int]) -> None:
 
 
 def own_files(config: pytest.Config, scratch: Scratch, slot: int, max_output: int) -> None:
-    """Captured output and stack dumps go where the main process can read them after a death."""
+    """Send captured output and stack dumps to files that the main process can read after a death."""
     capture.keep_in_files(config, lambda name: create(scratch, slot, name), max_output)
     stacks = create(scratch, slot, "stacks")
     faulthandler.enable(stacks)

@@ -105,7 +105,10 @@ class Worker:
         start_plugins: Callable[[], object] | None = None,
         start_seconds: float = 0,
     ) -> NoReturn:
-        """`start_seconds` is what it took this worker to start its own session, if it has one."""
+        """Run tests until it is time to exit.
+
+        `start_seconds` is what the worker's own session took to start, if any.
+        """
         self._spec, self._overwrites, self._start_seconds = spec, overwrites, start_seconds
         self._channel = channel.WorkerEnd(self._scratch, spec.slot)
         self._row = self._channel.row
@@ -159,7 +162,7 @@ class Worker:
         interpreter.exit_through_c(0)
 
     def _must_shut_down(self) -> bool:
-        """Finalising every object costs more than all the rest of a replacement. It may crash, or complete a file."""
+        """Whether to finalise every object, which may crash or complete a file, but costs more than a replacement."""
         if self._spec.role is Role.EXPERIMENT:
             return self._spec.control_of is not None
         return not self._failed_for_good or self._session_end.may_have_unfinished_files()
@@ -239,7 +242,7 @@ class Worker:
     # Choosing the next test
 
     def _adapt_hooks(self) -> None:
-        """Those of plugins that are not known, and that have not been adapted yet."""
+        """Silence unknown plugins' hooks for results, and give their teardown hooks the real next test, once each."""
 
         def real_one(guess: pytest.Item | None) -> pytest.Item | None:
             return self._choose_next() if self._item and guess is self._provisional else guess
@@ -301,7 +304,7 @@ class Worker:
         return ExitReason.FINISHED if self._session.shouldfail or self._session.shouldstop else None
 
     def _may_go_on(self) -> bool:
-        """After this test's failure. Failures in a row are what poison looks like, and each has to run again."""
+        """Whether to go on after this test's failure. Failures in a row look like poison, and each has to run again."""
         is_allowed = self._spec.recycling.may_go_on and bool(self._entry & channel.MAY_FOLLOW_FAILURE)
         return is_allowed and self._wasted < self._start_seconds
 

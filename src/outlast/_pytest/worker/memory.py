@@ -31,7 +31,7 @@ _STALE = 3.0  # a monitor that has been silent this long is stuck in the driver
 
 
 class MemoryMeter:
-    """Counts private memory only: library pages that a fork touches again are no growth."""
+    """Measures a worker's growth, in private memory only: library pages that a fork touches again are none."""
 
     def __init__(self, row: "memoryview[float]") -> None:
         self._row = row
@@ -47,7 +47,7 @@ class MemoryMeter:
         self._at_start = self._latest = self._before_test = self._private()
 
     def has_outgrown(self, limit: int | None) -> bool:
-        """Between tests, with the child processes that are still there."""
+        """Whether the worker has grown beyond the limit, with the child processes that are still there."""
         self._latest = self._private()
         growth = self._latest - self._at_start
         if limit and growth <= limit < growth + self._row[CHILDREN]:

@@ -1,4 +1,4 @@
-"""Keeping what another worker has saved in a file that this one is about to empty.
+"""Keeping what another worker has saved in a file that this one is about to empty or remove.
 
 A plain run starts up and sets each fixture up once, so code there may well open its file with "w". Here every worker
 does. And a replacement has its predecessor's name, by which plugins name their files. An audit event comes before the
@@ -46,6 +46,8 @@ class Overwrites:
         self._ours = (f"{scratch}/", f"{spec.temp}/", os.devnull, "/dev/std", "/dev/fd/", "/proc/")
         audit.listen("open", self._before_open)
         audit.listen("os.rename", self._before_rename)
+        if spec.is_replacement or spec.role is Role.EXPERIMENT:
+            audit.listen("os.remove", self._before_removal)
 
     @contextlib.contextmanager
     def setting_up(self, fixture: str) -> Iterator[None]:
@@ -57,7 +59,7 @@ class Overwrites:
             self.enter(outer)
 
     def enter(self, opener: str, saves: bool = False) -> None:
-        """The files that are opened from now on are this code's."""
+        """Take the files opened from now on to be this opener's, and note which of the last one's stay open."""
         if self._opened:
             with self._unheard():
                 self._note_what_is_still_open()
@@ -72,19 +74,37 @@ class Overwrites:
             self._before_write(target, empties=True)
 
     def _before_write(self, name: Any, empties: bool) -> None:
-        if self._busy or real.getpid() != self._pid or (self.is_rehearsed and self.is_rehearsed()):
+        if not self._is_listening():
             return
         with self._unheard():
-            # Not through `os.path`, which the test may have replaced with a mock that counts its calls.
-            path = os.fsdecode(name)
-            path = _NEEDLESS.sub("/", path if path.startswith("/") else f"{real.getcwd()}/{path}")
-            if path.startswith(self._ours) or "/__pycache__/" in path or not _is_the_suites(sys._getframe()):  # noqa: SLF001
-                return
-            self.has_written = True
-            if self._spec.role is Role.EXPERIMENT:
-                self._claims.back_up(path)
-            elif empties:
-                self._claim(path)
+            if path := self._path_of_the_suites(name):
+                self.has_written = True
+                if self._spec.role is Role.EXPERIMENT:
+                    self._claims.back_up(path)
+                elif empties:
+                    self._claim(path)
+
+    def _before_removal(self, name: Any, dir_fd: int) -> None:
+        """Keep a file of this run's that start-up or a fixture takes for the last run's, as it clears a folder."""
+        if self._opener == TEST or self._saves or not self._is_listening():
+            return
+        with self._unheard():
+            if dir_fd != -1:
+                name = f"{real.readlink(f'/proc/self/fd/{dir_fd}')}/{os.fsdecode(name)}"
+            if (path := self._path_of_the_suites(name)) and _stamp(path)[1] >= self._spec.run_began * 1e9:
+                self._claims.keep_removed(path, self._spec.label)
+
+    def _is_listening(self) -> bool:
+        return not (self._busy or real.getpid() != self._pid or (self.is_rehearsed and self.is_rehearsed()))
+
+    def _path_of_the_suites(self, name: Any) -> str | None:
+        """The absolute path, or None if the file is one of pytest's or our own."""
+        # Not through `os.path`, which the test may have replaced with a mock that counts its calls.
+        path = os.fsdecode(name)
+        path = _NEEDLESS.sub("/", path if path.startswith("/") else f"{real.getcwd()}/{path}")
+        if path.startswith(self._ours) or "/__pycache__/" in path:
+            return None
+        return path if _is_the_suites(sys._getframe()) else None  # noqa: SLF001
 
     def _claim(self, path: str) -> None:
         mine = Claim(path, self._spec.label, self._pid, self._opener, self._saves)
@@ -103,7 +123,10 @@ class Overwrites:
         self._opened.add(path)
 
     def _keep_share(self, earlier: Claim, mine: Claim) -> Claim:
-        """It is copied and not moved, since the name may be that of a lock, or of data that other tests read."""
+        """Copy a file's contents to a share if they are another worker's.
+
+        A move would break a lock, or others' reading.
+        """
         path = mine.path
         is_open = earlier.is_open or _has_open(earlier.pid, path)
         has_grown = earlier.saves or earlier.stamp != _stamp(path)
@@ -137,7 +160,7 @@ class Overwrites:
 
     @contextlib.contextmanager
     def _unheard(self) -> Iterator[None]:
-        """Our own files are no news, and no trouble with them may fail a test."""
+        """Ignore the files that are opened meanwhile, which are our own. No trouble with them may fail a test."""
         self._busy = True
         try:
             with contextlib.suppress(Exception):

@@ -20,14 +20,14 @@ _SEPARATORS = re.compile(r"[\s:;,]+")
 
 
 class Libraries(NamedTuple):
-    """Those that are preloaded."""
+    """What is known of the preloaded libraries."""
 
     packages: Collection[str]
     variables_read: Collection[str]  # by their Python code
     shared_objects: Collection[str]
 
     def variable_missed(self, before: Mapping[str, str], scratch: Scratch) -> str | None:
-        """One that has changed in this worker, and that they may have read."""
+        """Name a variable that has changed in this worker, and that the libraries may have read."""
         now = dict(os.environ)
         for name in sorted({name for name, _ in before.items() ^ now.items()} - {_READ_LATER}):
             # A worker begins with the main process's variables, so the suite adds to PATH or XLA_FLAGS twice.

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import pytest
 
 from outlast._pytest.common.descriptors import Descriptor
-from outlast._pytest.common.output import read_cut, redirected
+from outlast._pytest.common.output import flush_streams, read_cut, redirected
 from outlast._pytest.common.writers import Writers
 from outlast._pytest.compat import closing, hooks, interpreter, reporters
 from outlast._pytest.compat.closing import ClosingCode, Step
@@ -31,6 +31,7 @@ from outlast._pytest.ipc.messages import Role, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.worker import isolation
 from outlast._pytest.worker.overwrites import Overwrites
+from outlast._system.unpatched import real
 
 _MOST_OUTPUT_KEPT = 2000  # characters of a report that is kept for the closing hooks
 
@@ -39,7 +40,7 @@ class SessionEnd:
     def __init__(
         self, session: pytest.Session, code: ClosingCode, writers: Writers, shared: Sequence[Descriptor]
     ) -> None:
-        """Before the first test, and in the fork server if there is one. See `Effects` for `shared`."""
+        """Prepare before the first test, in the fork server if there is one. See `Effects` for `shared`."""
         self._session, self._config, self._code, self._writers = session, session.config, code, writers
         self._effects = Effects(writers, shared)
         self._reports: list[pytest.TestReport] = []
@@ -57,7 +58,10 @@ class SessionEnd:
         self._output = isolation.create(scratch, spec.slot, "closing")
 
     def begin(self, status: int) -> None:
-        """After the last test. `status` is what pytest would exit with, as far as this worker knows."""
+        """Begin the rehearsal, after the last test.
+
+        `status` is what pytest would exit with, as far as this worker knows.
+        """
         scratch, spec, overwrites, self._status = self._scratch, self._spec, self._overwrites, status
         self._probe = Findings(scratch.folder)
         self._journal = Journal(ending_folder(scratch.folder, spec.number))
@@ -107,7 +111,7 @@ class SessionEnd:
         self._session.exitstatus = pytest.ExitCode(self._status)
 
     def _is_expected_in_a_worker(self, hook: str) -> bool:
-        """By a plugin for xdist. Only what was configured in this process may be unconfigured in it."""
+        """Whether a plugin for xdist expects this hook here. Only what was configured here may be unconfigured here."""
         if hook in (closing.UNCONFIGURE, closing.CLEANUP):
             return self._spec.collects
         return hook in (closing.LOOP, closing.FINISH)
@@ -127,7 +131,8 @@ class SessionEnd:
         elif step.name in probe.main.connected:
             self._postponed.append(step)  # until nothing is left that may use the network
         else:
-            self._rehearsal.run(step)
+            with redirected(self._output, stream=2):
+                self._rehearsal.run(step)
 
     def call_exit_handlers(self) -> None:
         try:
@@ -140,12 +145,15 @@ class SessionEnd:
 
     def _before_older_exit_handlers(self) -> None:
         interpreter.join_child_processes()
+        # The main process will print whatever the rest prints. It is shown only if this worker fails the run.
+        flush_streams()
+        for stream in (1, 2):
+            real.dup2(self._output, stream)
         if self._postponed or EXIT_HANDLERS in self._probe.main.connected:
             self._rehearsal.go_offline()
         if self._postponed:
-            with redirected(self._output):
-                for step in self._postponed:
-                    self._rehearsal.run(step)
+            for step in self._postponed:
+                self._rehearsal.run(step)
             self._rehearsal.conclude()
         interpreter.restore_finalizers(self._finalizers)
         self._shadow.at_exit = True
@@ -159,20 +167,20 @@ class SessionEnd:
             self._journal.add(Circumstances(self._status, pickling.pack(reports), self._shadow.seen))
 
     def may_have_unfinished_files(self) -> bool:
-        """Such as a database or an archive that nobody has closed."""
+        """Whether some file may be complete only once it is finalised, as a database or an archive is."""
         return self._overwrites.has_written or not all(
             each.is_added_to for each in self._writers.open_files()
         )
 
     def shut_down(self) -> NoReturn:
-        """As the interpreter does. Most of what its finalisers then close or remove is start-up's."""
+        """Finalise the interpreter, with effects withheld: most of what its finalisers remove is start-up's."""
         self._rehearsal.begin("the interpreter's shutdown")
         self._code.drop_attributes(self._session)
         interpreter.shut_down(0)
 
 
 class _ReportKeeper:
-    """A plugin. The closing hooks may read the terminal's statistics, and a control must hear the same results."""
+    """A plugin that keeps the reports. Closing hooks may count them, and a control must hear of the same ones."""
 
     def __init__(self, reports: list[pytest.TestReport]) -> None:
         self._reports = reports

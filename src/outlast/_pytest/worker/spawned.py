@@ -60,7 +60,10 @@ class Invocation(NamedTuple):
 
 
 def python(module: str) -> list[str]:
-    """An interpreter like this one that calls the module's `main`. Its argument follows, and then `sys.path`."""
+    """The command for an interpreter like this one that calls the module's `main`.
+
+    Its argument and `sys.path` follow.
+    """
     # The path comes first, or outlast itself might not be found.
     boot = f"import sys; sys.path[:] = sys.argv[2:]; from {module} import main; main(sys.argv[1])"
     return [sys.executable, *interpreter.flags(), "-c", boot]
@@ -74,7 +77,7 @@ def command(config: pytest.Config, scratch: Scratch, invocation: Invocation, pre
 
 
 def common_hash_seed() -> dict[str, str]:
-    """With one seed, workers agree on the order of sets, and so on what `test[value0]` means."""
+    """A variable that gives all workers one hash seed, so that they agree on what `test[value0]` of a set means."""
     given = os.environ.get("PYTHONHASHSEED", "random")
     return {"PYTHONHASHSEED": given if given.isdigit() else str(random.SystemRandom().randrange(1, 2**32))}
 
@@ -106,7 +109,7 @@ def main(spec_file: str) -> None:
 
 
 def run_preloaded(scratch: Scratch, spec: WorkerSpec, libraries: Libraries) -> NoReturn:
-    """In a child of the preloading fork server."""
+    """Start pytest as a worker, in a child of the preloading fork server."""
     os.environ.update(spec.environment)
     # The libraries' exit handlers would remove what all their forks use, such as a temporary folder.
     code = _run_pytest(scratch, spec, libraries)
@@ -115,7 +118,7 @@ def run_preloaded(scratch: Scratch, spec: WorkerSpec, libraries: Libraries) -> N
 
 
 def _run_pytest(scratch: Scratch, spec: WorkerSpec, libraries: Libraries | None) -> int:
-    """Returns only if it has not got as far as the tests."""
+    """Run pytest with the worker's plugin. It returns, with a status, only if it has not got as far as the tests."""
     invocation: Invocation = pickle.loads((scratch.folder / "invocation").read_bytes())
     sys.argv[:] = invocation.argv
     # The main process has printed whatever starting and collecting print. This is read only if they fail here.
@@ -191,7 +194,7 @@ class SpawnedPlugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        """Or else pytest would make a node for each of that file's neighbours."""
+        """Skip the neighbours of the only file to collect, for each of which pytest would make a node."""
         only = self._spec.only_file
         return True if only and not f"{only}/".startswith(f"{collection_path}/") else None
 

@@ -15,7 +15,10 @@ from outlast._system.unpatched import real
 
 
 class WideFixtures:
-    """A plugin. A plain run sets such a fixture up once, so only the first test that uses it has to allow for that."""
+    """A plugin that times such fixtures.
+
+    A plain run sets each up once, so only its first user has to allow for that.
+    """
 
     def __init__(self, items: Sequence[pytest.Item | None], forwarder: Forwarder) -> None:
         self._items, self._forwarder = items, forwarder
@@ -42,7 +45,7 @@ class WideFixtures:
 
     @contextlib.contextmanager
     def _clock_stopped(self, fixture: str, scope: pytest.Collector) -> Iterator[None]:
-        """Unless the running test is the fixture's first user. That test's limit holds meanwhile."""
+        """Stop the test's clock meanwhile, unless it is the fixture's first user, whose limit holds instead."""
         row, start = self._row, real.monotonic()
         phase, since = row[PHASE], row[SINCE]
         is_timed = self._spec.has_timeouts and phase in (Phase.SETUP, Phase.CALL)
@@ -59,7 +62,7 @@ class WideFixtures:
             row[SINCE], row[PHASE] = since + spent, phase
 
     def _first_user(self, fixture: str, scope: pytest.Collector) -> int | None:
-        """Its index, or None if it is the running test. -1 stands for another test that cannot be told."""
+        """The index of the first test that uses it, or None for the running test. -1 is another that cannot be told."""
         index = int(self._row[INDEX])
         item = self._items[index]
         if self._spec.only_file or fixture not in getattr(item, "fixturenames", ()):

@@ -142,3 +142,15 @@ def test_a_worker_that_is_still_starting_when_the_run_is_continued_has_not_run_f
     wait_until(lambda: "collection has been running" in suite.output(process))
     suite.release()
     assert "has been running for 1s" in suite.finish(process).out
+
+
+def test_a_lock_that_a_failure_has_left_held_hangs_nobody(suite):
+    suite.write(
+        "conftest.py",
+        THREAD
+        + "from outlast._pytest.engine.workers import deadlines\ndeadlines._MOST_IDLE = 0.5\nlock = threading.Lock()",
+    )
+    suite.tests(
+        "from conftest import lock\ndef test_a(): assert not lock.acquire()\ndef test_b(): lock.acquire()"
+    )
+    assert totals(suite.pytest(ONE)) == "1 failed, 1 passed"

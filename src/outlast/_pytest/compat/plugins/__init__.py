@@ -25,7 +25,10 @@ _ADAPTERS = {
 
 
 class Adapter:
-    """Every method is optional. Its `data` must be plain, since it travels between processes."""
+    """What one plugin needs in order to work across processes.
+
+    Every method is optional. Its `data` must be plain, since it travels between processes.
+    """
 
     name: str
 
@@ -50,13 +53,16 @@ class Adapter:
         return []
 
     def receive_test(self, data: Any) -> None:
-        """For the attempt that enters the results."""
+        """Take what `test_finished` has returned, for the attempt that enters the results."""
 
     def receive_worker(self, scratch: Scratch | None, slot: int, data: Any) -> None:
-        """For each worker that has gone. The data is None if it died, and the scratch if it was on another machine."""
+        """Take what `worker_finishing` has returned, or None if the worker died.
+
+        On another machine it has no scratch.
+        """
 
     def receive_from_machine(self, data: Any) -> None:
-        """What `for_main_machine` has returned."""
+        """Take what `for_main_machine` has returned."""
 
     def finish(self, whole: bool) -> str | None:
         """Returns a line for the summary. The run is `whole` if every test ran in a worker that left in order."""
@@ -65,7 +71,7 @@ class Adapter:
     # In an agent
 
     def for_main_machine(self, scratch: Scratch, slot: int, as_in_main: Callable[[str], str]) -> Any:
-        """What a worker that has gone has left in files. `as_in_main` translates a path in the project."""
+        """Return what a worker that has gone has left in files. `as_in_main` translates a path in the project."""
 
     # In a spawned worker or an agent, before it collects
 

@@ -29,7 +29,8 @@ class Coverage(Adapter):
 
     def receive_worker(self, scratch: Scratch | None, slot: int, data: Any) -> None:
         self._lost += data is None
-        for theirs in _saved(scratch, slot) if scratch else ():
+        saved = _saved(scratch, slot) if scratch else ()
+        for theirs in saved:
             try:
                 theirs.read()
                 self._measurement._data.update(theirs)
@@ -39,7 +40,7 @@ class Coverage(Adapter):
         self._measurement._warn_unimported_source = False
 
     def for_main_machine(self, scratch: Scratch, slot: int, as_in_main: Callable[[str], str]) -> Any:
-        """As rows, since coverage's own form for sending data is SQL, which the receiver would have to run."""
+        """Return the data as rows. coverage's own form for sending it is SQL, which the receiver would have to run."""
         found: dict[str, Any] = {"lines": {}, "arcs": {}, "tracers": {}}
 
         def of(kind: str, context: str, path: str) -> Any:

@@ -18,7 +18,10 @@ _PLAIN_LOADERS = (SourceFileLoader, SourcelessFileLoader, ExtensionFileLoader)
 
 
 class Imports:
-    """A finder that finds nothing. Wrapping the import itself would show in tracebacks and move warnings."""
+    """Notes each import and its surroundings.
+
+    A finder that finds nothing. Wrapping the import itself would show in tracebacks and move warnings.
+    """
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -49,7 +52,7 @@ class Imports:
             sys.meta_path.remove(self)
 
     def plan(self, per_worker_variables: frozenset[str], readers: dict[str, str]) -> ImportPlan:
-        """`readers` are the modules that have read one of those variables, by variable."""
+        """Choose the modules to preload. `readers` has, for each of those variables, the module that has read it."""
         homes = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
         folders = tuple(f"{form(home)}{os.sep}" for home in homes for form in (str, os.path.realpath))
         modules = dict(sys.modules)
@@ -74,7 +77,7 @@ class Imports:
         return ImportPlan(imports, frozenset(forbidden), per_worker_variables, left_out)
 
     def _is_library(self, name: str, module: object, folders: tuple[str, ...]) -> bool:
-        """As opposed to the project's own code, a plugin, a test, and a mock that stands in for a module."""
+        """Whether a module is an installed library's, and not the project's, a plugin, a test or a mock."""
         if not issubclass(type(module), ModuleType):
             return False
         # `vars` would make a lazy module import itself.

@@ -42,7 +42,7 @@ def set_up(
 
 
 def check_names(session: pytest.Session) -> None:
-    """Those in the ini key are let be, since they may serve another part of the suite."""
+    """Refuse a flag that names no fixture. Names in the ini key may serve another part of the suite, and pass."""
     for name in session.config.option.outlast_share_fixture or ():
         if not internals.fixture_exists(session, name):
             raise pytest.UsageError(f"--outlast-share-fixture: no selected test can see a fixture {name!r}")

@@ -17,7 +17,7 @@ Emit = Callable[[object], None]
 
 
 class SecondOpinions:
-    """Stands between the controller and the run's events."""
+    """Passes the controller's events on to the run, but holds back each failure that followed another."""
 
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
@@ -40,7 +40,7 @@ class SecondOpinions:
         try_alone: Callable[[Sequence[Test]], list[Attempt]],
         run: Callable[[Sequence[Test], Emit], None],
     ) -> None:
-        """If the run is stopping, neither runs anything, and the tests count as not run."""
+        """Give the held tests their results. If the run is stopping, nothing runs, and they count as not run."""
         ordinary = [test for test, attempt in self._held.items() if attempt.outcome is Outcome.FAILED]
         for second in try_alone(ordinary):
             first = self._held[second.test]
@@ -66,19 +66,22 @@ class SecondOpinions:
 
 
 def failure_is_final(test: Test) -> bool:
-    """Whether its first failure fails the run."""
+    """Whether the test's first failure fails the run."""
     return not (test.retries or test.quarantined)
 
 
 def may_follow_a_failure(test: Test) -> bool:
-    """Only a run that has failed for good has such workers, so a second chance cannot make it pass."""
+    """Whether a worker may go on after this test's failure, and run it after another's.
+
+    The run has then failed for good, so a second chance cannot make it pass.
+    """
     return failure_is_final(test) and test.group is None
 
 
 def _places(attempt: Attempt) -> list[object]:
     """Each failure's phase, line and kind of error. The rest of a message may hold times or random numbers."""
     places: list[object] = []
-    for report in attempt.reports if isinstance(attempt.reports, list) else ():
+    for report in attempt.full_reports:
         if report["outcome"] == "failed":
             cause: Any = report["longrepr"]
             if isinstance(cause, dict) and (crash := cause.get("reprcrash")):

@@ -53,7 +53,7 @@ def probing(suite: CollectedSuite, scratch: Scratch, writers: Writers) -> Iterat
 
 
 def claim_files(scratch: Scratch, written: Sequence[Descriptor]) -> None:
-    """Each worker's own start-up will open these files again."""
+    """Note the files that this process is writing, which each worker's own start-up will open again."""
     for descriptor in written:
         if descriptor.is_file:
             with Claims(scratch.folder).locked(descriptor.path) as held:
@@ -61,7 +61,7 @@ def claim_files(scratch: Scratch, written: Sequence[Descriptor]) -> None:
 
 
 def share_claimed_files(scratch: Scratch, written: Sequence[Descriptor]) -> None:
-    """What this process writes from now on must not land on what the workers have written."""
+    """Append to the files that workers have opened too, so as not to write over what they have written."""
     shared = {claim.path for claim in Claims(scratch.folder).all() if claim.is_shared}
     for descriptor in written:
         with contextlib.suppress(OSError):  # it has been closed
@@ -83,13 +83,13 @@ def weigh_endings(
     endings.weigh(list(pool.gone))
     claims = Claims(pool.scratch.folder)
     claims.restore()
-    shares.keep(claims.all())
+    shares.keep(claims)
     endings.carry_out_effects()
     if status := endings.status:
         suite.collection.afterwards.add(functools.partial(_fail, suite.session, status), at_exit=False)
 
 
 def _fail(session: pytest.Session, status: int) -> None:
-    """Last of all, since the same hook has seen nothing wrong here, and may have set the status to 0."""
+    """Set the session's status last of all. The same hook has seen nothing wrong here, and may have set it to 0."""
     if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         session.exitstatus = status

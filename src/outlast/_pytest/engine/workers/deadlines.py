@@ -10,14 +10,17 @@ from outlast._pytest.engine.model import Test
 from outlast._pytest.engine.settings import Settings
 from outlast._pytest.engine.workers.proxy import State, WorkerProxy
 from outlast._pytest.ipc.scratch import CALL_SINCE, DEBUGGED, FIRST_USER, PHASE, PID, SINCE, Phase
+from outlast._system import processes
 
 _LEAST_TIME_BETWEEN_TESTS = 30.0
+_MOST_IDLE = 10.0  # seconds, in a worker that has gone on after a failure
 _IN_A_TEST = (Phase.SETUP, Phase.CALL, Phase.TEARDOWN, Phase.OTHERS_SETUP, Phase.OTHERS_TEARDOWN)
 
 
 class Deadlines:
     def __init__(self, settings: Settings, tests: Sequence[Test]) -> None:
         self._settings = settings
+        self._cpu_times: dict[int, tuple[float, float]] = {}  # by worker: when it was read, and the seconds
         # By index, how long each test allows for the set-up of its fixtures. 0 is for ever.
         self._for_fixtures = {test.index: 0 if test.func_only else test.timeout for test in tests}
         self._longest = max((test.timeout for test in tests), default=0)
@@ -30,11 +33,15 @@ class Deadlines:
         return _LEAST_TIME_BETWEEN_TESTS + self._to_collect
 
     def exceeded(self, worker: WorkerProxy, now: float) -> float:
-        """The limit that it has run over, in seconds, or 0."""
+        """The limit that the worker has run over, in seconds, or 0."""
         row, test = worker.channel.row, worker.in_flight
         phase = row[PHASE]
         if test and phase in _IN_A_TEST:
             limit = self._of_test(worker, test, phase)
+            if worker.has_gone_on_after_a_failure and test.group is None and self._is_idle(worker, now):
+                limit = (
+                    _MOST_IDLE  # that failure may have left a lock held; the test runs again in a new worker
+                )
             since = row[CALL_SINCE if test.func_only and phase == Phase.CALL else SINCE]
             # Asked again: it may have gone on meanwhile.
             is_over = 0 < limit < now - since and worker.in_flight is test and row[PHASE] == phase
@@ -48,19 +55,28 @@ class Deadlines:
             limit += self._to_collect
         return limit if now - max(row[SINCE], worker.last_heard) > limit else 0
 
+    def _is_idle(self, worker: WorkerProxy, now: float) -> bool:
+        """Whether the worker and all below it have used hardly any CPU time of late."""
+        looked, used = self._cpu_times.get(worker.spec.number, (0.0, -1.0))
+        if now - max(looked, worker.since) < _MOST_IDLE:
+            return False
+        total = 0.0
+        with contextlib.suppress(psutil.Error):
+            for process in processes.with_descendants([psutil.Process(worker.pid)]):
+                total += sum(process.cpu_times()[:4])
+        self._cpu_times[worker.spec.number] = now, total
+        return looked > worker.since and 0 <= total - used < 0.01 * _MOST_IDLE
+
     def _of_test(self, worker: WorkerProxy, test: Test, phase: float) -> float:
         limit = 0.0 if test.func_only and phase != Phase.CALL else test.timeout
         if limit and phase == Phase.OTHERS_SETUP:
             theirs = self._for_fixtures.get(int(worker.channel.row[FIRST_USER]), self._longest)
             limit = theirs and max(limit, theirs)
-        if worker.has_gone_on_after_a_failure and test.group is None:
-            # That failure may have left a lock held. A test that is ended for this runs again in a new worker.
-            return min(limit or self.to_start, self.to_start)
         return limit
 
 
 def is_being_debugged(pid: int, row: "memoryview[float]", now: float) -> bool:
-    """By Python's debugger, or by one such as gdb that has stopped it. After the latter, its time starts again."""
+    """Whether Python's debugger has the test, or one such as gdb has stopped it. The latter restarts its clock."""
     with contextlib.suppress(psutil.Error, ValueError, OverflowError):
         if psutil.Process(pid).status() == psutil.STATUS_TRACING_STOP:
             row[SINCE] = row[CALL_SINCE] = now

@@ -24,7 +24,16 @@ def _make_report(
     keywords: Any = dict.fromkeys(item.keywords, 1)
     now = time.time()
     report = pytest.TestReport(
-        item.nodeid, item.location, keywords, outcome, cause, when, sections, seconds, now - seconds, now
+        item.nodeid,
+        item.location,
+        keywords,
+        outcome,
+        cause,
+        when,
+        sections=sections,
+        duration=seconds,
+        start=now - seconds,
+        stop=now,
     )
     data: Report = item.config.hook.pytest_report_to_serializable(config=item.config, report=report)
     return data
@@ -38,7 +47,7 @@ def complete_reports(
     output: Sections,
     seconds: float,
 ) -> list[Report]:
-    """`sent`, with the plain passes that the worker was holding, the failure, and a closing teardown."""
+    """Add to the `sent` reports the plain passes that the worker was holding, the failure, and a closing teardown."""
     by_phase = {report["when"]: report for report in sent if not subtest_of(report)}
     if when in by_phase:  # it died after this phase's report had left
         when = "call" if when == "setup" and by_phase[when]["outcome"] == "passed" else "teardown"

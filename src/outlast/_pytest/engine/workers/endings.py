@@ -37,7 +37,7 @@ class Endings:
         self._cut_short: dict[str, str] = {}
 
     def weigh(self, workers: Sequence[WorkerSpec]) -> None:
-        """These have all gone."""
+        """Report the verdicts of these workers, which have all gone, and gather their files and effects."""
         for spec in workers:
             if (folder := ending_folder(self._scratch, spec.number)).exists():
                 self._weigh(spec, read_ending(folder))
@@ -78,7 +78,10 @@ class Endings:
         return control
 
     def _clear_up_after(self, spec: WorkerSpec, ending: Ending) -> None:
-        """What it found does not count, but what its own start-up began must still be stopped."""
+        """Put off the effects of an experiment.
+
+        Its findings do not count, but what its own start-up began must stop.
+        """
         if spec.collects:
             self._put_off_effects(ending, [self._probe])
 
@@ -111,7 +114,7 @@ class Endings:
             self._shares.add(Version(spec, ending, path, expected, is_checked=bool(control)))
 
     def carry_out_effects(self) -> None:
-        """Those that were put off, and that the main process will not have."""
+        """Run the commands and make the removals that workers have put off, and that the main process will not."""
         commands = {each.words: each for each in self._put_off if isinstance(each, Command)}
         for words, folder, environment in commands.values():
             with contextlib.suppress(OSError, subprocess.SubprocessError):

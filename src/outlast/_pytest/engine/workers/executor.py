@@ -255,7 +255,10 @@ class LocalExecutor:
                 self._release(assignment, rest)
 
     def _count_failed_starts(self, worker: WorkerProxy) -> Iterator[StopRequest]:
-        self._failed_starts = 0 if worker.done else self._failed_starts + (not worker.exiting)
+        if worker.done:
+            self._failed_starts = 0
+        elif not worker.exiting:
+            self._failed_starts += 1
         # A signal may have come from outside. An error is the suite's own, and does not go away.
         is_an_error = worker.collecting and worker.exit is not None and worker.exit.code > 0
         if self._failed_starts >= (2 if is_an_error else _MOST_FAILED_STARTS) and not self._stop:

@@ -51,11 +51,11 @@ class ForkClient:
         raise ForkServerDied
 
     def wake(self) -> None:
-        """Somebody may have stopped it, and nothing goes on without it."""
+        """Continue the server, in case somebody has stopped it. Nothing goes on without it."""
         os.kill(self.pid, signal.SIGCONT)
 
     def close(self) -> None:
-        """Whatever is still below it lives on."""
+        """Kill the server. Whatever is still below it lives on."""
         processes.send([self.process], signal.SIGKILL)
         with contextlib.suppress(ChildProcessError):
             real.waitpid(self.pid, 0)

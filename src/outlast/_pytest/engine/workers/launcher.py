@@ -45,21 +45,21 @@ class Launcher:
     ) -> None:
         config = self._session.config
         invocation = spawned.Invocation(
-            sys.argv,
-            list(config.invocation_params.args),
-            collection.given_plugins.carried,
-            [item.nodeid for item in self._session.items],
-            [item.nodeid for item in set(collection.items) - set(self._session.items)],
-            collection.randomness.start,
-            {adapter.name: adapter.data_for_spawned() for adapter in adapters},
-            fixtures,
-            collection.not_cached,
+            argv=sys.argv,
+            arguments=list(config.invocation_params.args),
+            plugins=collection.given_plugins.carried,
+            nodeids=[item.nodeid for item in self._session.items],
+            deselected=[item.nodeid for item in set(collection.items) - set(self._session.items)],
+            random_state=collection.randomness.start,
+            plugin_data={adapter.name: adapter.data_for_spawned() for adapter in adapters},
+            fixtures=fixtures,
+            rewritten=collection.not_cached,
         )
         self._command = spawned.command(config, scratch, invocation, self._settings.runner_prefix)
         self._environment = spawned.common_hash_seed()
 
     def preload(self, collection: Collection) -> Preload:
-        """After `spawn_from_now_on`, whose workers are there to fall back on."""
+        """Describe the preloading server. Call it after `spawn_from_now_on`, whose workers are the fall-back."""
         plan = collection.imports.plan(collection.per_worker_variables, collection.fork_safety.readers)
         folder = self._session.config.invocation_params.dir
         return Preload(plan, folder, collection.path, sys.argv, dict(os.environ) | self._environment)

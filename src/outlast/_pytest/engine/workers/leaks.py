@@ -16,13 +16,13 @@ from outlast._system import processes
 
 
 def left(server: int, scratch: Path | None) -> list[psutil.Process]:
-    """While no worker is alive. With `scratch`, orphans cannot be adopted here, and have to be looked for."""
+    """The processes that tests have left, once no worker is alive. Give `scratch` where orphans cannot be adopted."""
     escaped = set(orphans.find(scratch)) - set(processes.descendants(os.getpid())) if scratch else ()
     return [*processes.descendants(server), *escaped]
 
 
 def find(look: Callable[[], list[psutil.Process]]) -> list[psutil.Process]:
-    """Those that are still there after a moment."""
+    """The processes that `look` still finds after a moment."""
     give_up = time.monotonic() + 0.1
     while (found := look()) and time.monotonic() < give_up:
         time.sleep(0.01)
@@ -30,7 +30,7 @@ def find(look: Callable[[], list[psutil.Process]]) -> list[psutil.Process]:
 
 
 def end_all(look: Callable[[], list[psutil.Process]], grace: float) -> list[str]:
-    """Returns a line for each."""
+    """End the processes that `look` finds. Returns a line for each that did not leave by itself."""
     described: dict[psutil.Process, str] = {}
     if not find(look):
         return []
@@ -58,7 +58,7 @@ def of_worker(
 
 
 def _has_only(server: int, workers: set[int | None]) -> bool:
-    """Spares most crashes psutil's walk over every process of the machine, where the kernel lists children."""
+    """Whether the server has no child but these workers. That spares most crashes a walk over every process."""
     try:
         return workers.issuperset(
             map(int, Path(f"/proc/{server}/task/{server}/children").read_bytes().split())

@@ -17,7 +17,7 @@ _LOOK_EVERY = 0.09  # seconds; just under a round of the worker pool
 
 @dataclass
 class _Children:
-    """Of one worker. Sizes are by process id."""
+    """What is known of one worker's child processes. Sizes are by process id."""
 
     test: int = -1
     before: Mapping[int, int] = field(default_factory=dict)  # that test began

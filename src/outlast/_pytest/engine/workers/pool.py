@@ -87,11 +87,11 @@ class WorkerPool:
         return self._servers.current
 
     def preload(self, preload: Preload) -> Preloaded | None:
-        """Before the first worker starts. Returns None if it did not work."""
+        """Switch to a preloading server, before the first worker starts. Returns None if it did not work."""
         return self._servers.preload(preload, self._deadlines.to_start, self._stall)
 
     def open_channels(self, slots: int) -> None:
-        """All at the start, so that a lack of file descriptors shows before any test has run."""
+        """Open every slot's channel now, so that a lack of file descriptors shows before any test has run."""
         with contextlib.ExitStack() as spares:
             for _ in range(_SPARE_DESCRIPTORS):
                 spares.callback(os.close, os.dup(self.scratch.wakeup))
@@ -107,7 +107,10 @@ class WorkerPool:
         return worker
 
     def run_without_tests(self, spec: WorkerSpec, must_stop: Callable[[], bool]) -> bool:
-        """While no other worker is alive. Returns whether it got to the end of its session."""
+        """Run a worker that only starts and ends its session, with no other alive.
+
+        Returns whether it got to the end.
+        """
         if must_stop():
             return False
         worker = self.start(spec)
@@ -120,7 +123,7 @@ class WorkerPool:
         return worker.exiting is not None
 
     def announce_failures(self, count: int) -> None:
-        """So that a worker knows when its own failure is the one that reaches --maxfail."""
+        """Tell the workers how many tests have failed, so that each knows when its own failure reaches --maxfail."""
         if count != self._failures:
             self._failures = count
             for worker in self.workers.values():
@@ -208,7 +211,7 @@ class WorkerPool:
     # Ending workers
 
     def _watch(self, worker: WorkerProxy, now: float) -> bool:
-        """Returns whether the worker is gone, along with all that must go with it."""
+        """Time a worker out and end it as needed. Returns whether it is gone, along with all that must go with it."""
         if worker.exit and worker.exiting and not worker.timed_out:
             return True
         if not (worker.exit or worker.terminate_at) and (limit := self._deadlines.exceeded(worker, now)):
@@ -250,7 +253,7 @@ class WorkerPool:
         return leaks.of_worker(self._server.pid, own, others, worker.channel.path(""), worker.spec, test)
 
     def _signal(self, worker: WorkerProxy, number: int) -> None:
-        """Under a wrapper, the interpreter is not the process that we started."""
+        """Signal a worker's interpreter, which under a wrapper is not the process that we started."""
         if worker.exit or not (pid := worker.channel.row[PID]):
             return
         # The status row is in the worker's memory, where a stray write can leave any number.
@@ -274,7 +277,7 @@ class WorkerPool:
         return leaks.left(self._server.pid, None if self._adopts else self.scratch.folder)
 
     def end_leaked_processes(self) -> None:
-        """With no worker alive, whatever is left below the fork server has been leaked."""
+        """End whatever is below the fork server. With no worker alive, all of that has been leaked."""
         if self._settings.strays == "end":
             for line in leaks.end_all(
                 self._look_for_leaks, 0 if len(self._interrupts.received) > 1 else GRACE

@@ -88,7 +88,7 @@ class WorkerProxy:
         self.channel.put(entries)
 
     def take_back(self) -> list[Test]:
-        """The tests that it has not taken. One stays if it has taken none, since it would not ask again."""
+        """Take back the tests that it has not taken. One stays if it has taken none, since it would not ask again."""
         count = self.channel.take_back()
         if count and count == len(self._entries):
             self.channel.put(self._entries[:1])
@@ -106,7 +106,7 @@ class WorkerProxy:
         return [self.queue.pop() for _ in range(count)][::-1]
 
     def forbid_new_tests(self) -> None:
-        """Firmer than `quit`: not even a test that it has taken may start."""
+        """Let no further test start, not even one that it has taken, as `quit` would."""
         self.channel.row[STOPPED] = 1
         if not self.quitting:
             self.channel.take_back()
@@ -146,7 +146,14 @@ class WorkerProxy:
             reports, self._reports = self._reports + reports, []
         self.has_gone_on_after_a_failure |= done.failed and self.spec.recycling.may_go_on
         outcome = Outcome.FAILED if done.failed else Outcome.PASSED
-        return self._attempt(test, outcome, reports, *done[2:])
+        attempt = self._attempt(test, outcome, reports, done.started, done.seconds)
+        attempt.peak, attempt.grown, attempt.vram, attempt.details = (
+            done.peak,
+            done.grown,
+            done.vram,
+            done.details,
+        )
+        return attempt
 
     def _not_collected(self, errors: str) -> Attempt:
         test = self.queue.popleft()
@@ -156,13 +163,19 @@ class WorkerProxy:
         reports = complete_reports(test.item, [], "setup", cause, [], 0)
         return self._attempt(test, Outcome.FAILED, reports, time.monotonic(), 0.0)
 
-    def _attempt(
-        self, test: Test, outcome: Outcome, reports: Any, started: float, seconds: float, *measured: Any
-    ) -> Attempt:
+    def _attempt(self, test: Test, outcome: Outcome, reports: Any, started: float, seconds: float) -> Attempt:
         self.done += 1
         self._busy = (self._busy[0] if self._busy else started), started + seconds
-        place = (self.spec.slot, self.spec.number, self.done - 1)
-        return Attempt(test, outcome, reports, *place, started + self._epoch, seconds, *measured)
+        return Attempt(
+            test,
+            outcome,
+            reports,
+            slot=self.spec.slot,
+            worker=self.spec.number,
+            place=self.done - 1,
+            started=started + self._epoch,
+            seconds=seconds,
+        )
 
     # After its end
 
@@ -204,11 +217,13 @@ class WorkerProxy:
             cause += f"\n\n{stacks}"
         output = [(name, self._read(name)) for name in ("stdout", "stderr", "log", "wrapper")]
         reports = complete_reports(test.item, self._reports, when, cause, output, seconds)
-        details = Details(others_teardown=True) if row[PHASE] == Phase.OTHERS_TEARDOWN else None
-        return self._attempt(test, outcome, reports, row[SINCE], seconds, None, 0, details)
+        attempt = self._attempt(test, outcome, reports, row[SINCE], seconds)
+        if row[PHASE] == Phase.OTHERS_TEARDOWN:
+            attempt.details = Details(others_teardown=True)
+        return attempt
 
     def errors(self, wrapper: str | None) -> list[str]:
-        """Those that belong to no test."""
+        """The errors of a worker that has gone which belong to no test."""
         assert self.exit is not None
         errors, phase = list(self.exiting.errors) if self.exiting else [], self.channel.row[PHASE]
         if self.state is State.INTERRUPTED or (self.timed_out.test if self.timed_out else self.in_flight):
@@ -239,7 +254,10 @@ class WorkerProxy:
         return f"{self.exit.error or describe_exit(self.exit.code)}\n\n{self._traces()}".strip()
 
     def _traces(self) -> str:
-        texts = [own_frames(self._read("stacks")), *map(self._read, ("stdout", "stderr", "wrapper"))]
+        texts = [
+            own_frames(self._read("stacks")),
+            *map(self._read, ("stdout", "stderr", "closing", "wrapper")),
+        ]
         if self.collecting:
             texts.append(self._read("start"))
         return "\n\n".join(filter(None, texts))

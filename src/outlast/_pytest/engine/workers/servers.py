@@ -37,7 +37,10 @@ class Servers:
         )
 
     def preload(self, preload: preloaded.Preload, limit: float, stall: Stall) -> Preloaded | None:
-        """While no worker is alive. If it dies, stalls or takes over `limit` seconds, workers are spawned."""
+        """Start a preloading server, with no worker alive.
+
+        If it dies, stalls or outlasts `limit`, workers are spawned.
+        """
         self._scratch.repair()
         folder, give_up = self._scratch.folder, time.monotonic() + limit
         server = ForkClient(
@@ -64,7 +67,7 @@ class Servers:
         return self._preloaded
 
     def replace(self) -> None:
-        """After its death."""
+        """Start a new fork server after the death of the last."""
         self.current = ForkClient(self._serve)
         if self._preload:
             self.preload(*self._preload)
@@ -79,7 +82,7 @@ class Servers:
         self._proven = True
 
     def give_up_preloading(self, spec: WorkerSpec) -> bool:
-        """For a preloaded worker that has ended before its first test. Returns whether to spawn it instead."""
+        """Decide about a preloaded worker that has ended before its first test. Returns whether to spawn it instead."""
         note = self._scratch.path(spec.slot, "unfit")
         why = read_path_cut(note, 1000)
         note.unlink(missing_ok=True)

@@ -6,7 +6,6 @@ beside the file and named.
 
 import contextlib
 import functools
-import glob
 import itertools
 import re
 import shutil
@@ -18,7 +17,7 @@ from typing import NamedTuple
 from outlast._pytest.ending.journal import Ending, shadow_of
 from outlast._pytest.engine.events import ErrorOutsideTests, Events, Notice
 from outlast._pytest.engine.suite import CollectedSuite
-from outlast._pytest.ipc.claims import Aliases, Claim, share_of
+from outlast._pytest.ipc.claims import Aliases, Claim, Claims, share_of
 from outlast._pytest.ipc.messages import WorkerSpec
 from outlast._system.quantities import counted
 
@@ -54,17 +53,21 @@ class Shares:
         self._paths: set[str] = set()
 
     def note_paths(self, paths: Iterable[str]) -> None:
-        """This run saves these files again."""
+        """Note that this run saves these files, so that their shares from earlier runs are removed."""
         self._paths.update(paths)
 
     def add(self, version: Version) -> None:
         self._versions[version.path].append(version)
 
-    def keep(self, claims: Sequence[Claim]) -> None:
-        """After the last test, and before the main process ends the session."""
+    def keep(self, record: Claims) -> None:
+        """Keep and name the shares, after the last test and before the main process ends the session."""
+        claims = record.all()
         for path in self._paths | {claim.path for claim in claims}:
             self._remove_stale(path)
         kept = {claim.path: _worth_keeping(claim) for claim in claims if claim.kept}
+        for path, worker, removed in record.removed():
+            with contextlib.suppress(OSError):
+                kept.setdefault(path, []).extend(_bring_back(path, worker, removed))
         for path, versions in self._versions.items():
             try:
                 kept.setdefault(path, []).extend(self._keep_versions(path, versions))
@@ -77,9 +80,8 @@ class Shares:
                 self._emit(Notice(_naming(path, shares)))
 
     def _remove_stale(self, path: str) -> None:
-        shares = glob.glob(share_of(glob.escape(path), "*"))  # noqa: PTH207
-        for leftover in map(Path, [*shares, *self._aliases.existing(path)]):
-            if leftover.exists() and not self._is_of_this_run(leftover):
+        for leftover in self._aliases.leftovers(path):
+            if not self._is_of_this_run(leftover):
                 with contextlib.suppress(OSError):
                     leftover.unlink()
 
@@ -87,7 +89,7 @@ class Shares:
         return file.exists() and file.stat().st_mtime >= self._run_began
 
     def _keep_versions(self, path: str, versions: list[Version]) -> list[str]:
-        """Returns the shares that are to be named."""
+        """Keep the workers' versions of one file. Returns the shares that are to be named."""
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         if not versions[0].expected and all(
             self._aliases.has_name(path, each.worker.name) for each in versions
@@ -106,7 +108,15 @@ class Shares:
             return shares
         start = _size(path) if versions[0].is_appended else 0
         untouched = None if versions[0].expected else _stamp(path)
-        put = functools.partial(_put_in_place, path, start, whole, versions[0].expected, untouched, shares)
+        put = functools.partial(
+            _put_in_place,
+            path,
+            whole,
+            start=start,
+            expected=versions[0].expected,
+            untouched=untouched,
+            shares=shares,
+        )
         self._afterwards.add(put, at_exit=any(each.ending.files[path].at_exit for each in versions))
         return []
 
@@ -142,9 +152,9 @@ def _whole(versions: Sequence[Version]) -> bytes | None:
 
 
 def _put_in_place(
-    path: str, start: int, whole: bytes, expected: list[bytes], untouched: object, shares: list[str]
+    path: str, whole: bytes, *, start: int, expected: list[bytes], untouched: object, shares: list[str]
 ) -> str | None:
-    """After the main process's end. What that has written makes way, if the controls foresaw it.
+    """Write the whole file after the main process's end, over what that has written if the controls foresaw it.
 
     `start` is where in the file it began to write. Returns a notice if the shares have to stay.
     """
@@ -163,6 +173,21 @@ def _put_in_place(
     except OSError:
         return _naming(path, shares) if Path(shares[0]).exists() else None
     return None
+
+
+def _bring_back(path: str, worker: str, removed: Path) -> list[str]:
+    """Put back a file that a later worker's set-up has removed. Returns its share, if a new file has its name."""
+    file = Path(path)
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(removed, file)
+        return []
+    with removed.open("rb") as start:
+        if b"\0" in start.read(1024):  # such as a database, which the set-up has made anew
+            return []
+    if _has_lines(file.read_bytes(), removed.read_bytes()):
+        return []
+    return [shutil.copy(removed, share_of(path, f"before-{worker}"))]
 
 
 def _worth_keeping(claim: Claim) -> list[str]:

@@ -16,7 +16,7 @@ _MINOR_FAULTS, _MAJOR_FAULTS = 7, 9  # among the fields of `stat` that follow th
 
 
 class Stall:
-    """Importing and collecting touch new memory all the time. Waiting does not, whether asleep or spinning."""
+    """Tells a start that waits, asleep or spinning, from one at work, which touches new memory all the time."""
 
     def __init__(self, first_start: float) -> None:
         """`first_start` is the seconds that this process took to start and collect."""

@@ -16,7 +16,10 @@ from outlast._system.quantities import counted
 
 class StartMethod:
     def __init__(self, config: pytest.Config, settings: Settings, collection: Collection, jobs: int) -> None:
-        """Before shared fixtures are set up, whose connections are shared on purpose."""
+        """Decide by what collection has left.
+
+        It is made before the shared fixtures, whose connections are on purpose.
+        """
         self._settings, self._collection, self._jobs = settings, collection, jobs
         self._automatic = settings.start == "auto" and not settings.runner_prefix
         self._why_not_fork: str | None = None
@@ -52,7 +55,9 @@ class StartMethod:
         return self._settings.start == "preload"
 
     def look_again(self) -> None:
-        """After the shared fixtures, and after the first fork, for which some libraries stop their threads."""
+        """Look for devices and native threads again, after the shared fixtures and a fork, for which some threads
+        stop.
+        """
         if self._automatic and self.forks:
             collection = self._collection
             self._rule_out_fork(collection.open_files.device() or collection.fork_safety.native_threads())

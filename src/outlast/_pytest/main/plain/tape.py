@@ -14,7 +14,7 @@ from outlast._system.unpatched import real
 
 
 class Tape(MainEnd):
-    """Both ends of a worker's channel. Each test's key goes before its messages."""
+    """Stands in for both ends of a worker's channel. Each test's key goes before its messages."""
 
     def __init__(self, scratch: Scratch) -> None:
         self.row, self._scratch, self._slot = scratch.row(0), scratch, 0
@@ -39,15 +39,25 @@ class Tape(MainEnd):
         return iter(messages)
 
     def put(self, entries: Sequence[int]) -> None:
-        """There is no queue."""
+        """Do nothing, since a plain run has no queue."""
 
     def take_back(self) -> int:
         return 0
 
 
 def reader_of(tape: Tape, max_output: int) -> WorkerProxy:
-    """It turns the tape's messages into attempts at the tests in its queue."""
-    spec = WorkerSpec(1, 0, Recycling("never"), max_output, None, {}, {}, [], run_began=0)
+    """Make the proxy that turns the tape's messages into attempts at the tests in its queue."""
+    spec = WorkerSpec(
+        1,
+        0,
+        Recycling("never"),
+        max_output,
+        temp=None,
+        environment={},
+        worker_input={},
+        command=[],
+        run_began=0,
+    )
     return WorkerProxy(spec, tape, epoch=real.time() - real.monotonic())
 
 

@@ -37,7 +37,7 @@ _OF_OTHER_PLUGINS = ("reruns", "force_reruns", "forked", "tx")
 
 
 def is_asked_for(config: pytest.Config) -> bool:
-    """Before conftest files are imported, when only a first reading of the command line is there."""
+    """Whether the settings ask for a plain run, by the first reading of the command line, before any conftest file."""
     options = vars(config.known_args_namespace)
 
     def value(name: str) -> str:
@@ -61,12 +61,12 @@ class Watched(NamedTuple):
 
 
 def can_watch() -> bool:
-    """A program that calls `pytest.main` may already hold what a fork would lose."""
+    """Whether this process can be forked. A program that calls `pytest.main` may already have threads or children."""
     return threading.active_count() == 1 and not processes.has_children()
 
 
 def fork_below_a_watcher(config: pytest.Config) -> Watched:
-    """Returns only in the process that is to go on as pytest."""
+    """Fork the watcher and its child. This returns only in the process that is to go on as pytest."""
     try:
         scratch = Scratch.create(1)
     except OSError as error:
@@ -83,7 +83,7 @@ def fork_below_a_watcher(config: pytest.Config) -> Watched:
 
 
 def _wait_for(watcher: int, tell: int, scratch: Scratch, mask: set[int]) -> NoReturn:
-    """In the user's process."""
+    """In the user's process, pass signals on to the watcher, and exit as it does."""
 
     def pass_on(number: int, _: object) -> None:
         with contextlib.suppress(OSError):
@@ -103,7 +103,10 @@ def _wait_for(watcher: int, tell: int, scratch: Scratch, mask: set[int]) -> NoRe
 
 
 class _Watcher:
-    """It has a process group of its own, to outlive a kill of the whole job, and adopts every orphan."""
+    """Enforces timeouts and adopts every orphan.
+
+    It has a process group of its own, to outlive a kill of the whole job.
+    """
 
     def __init__(self, scratch: Scratch, signals: int, ends_strays: bool) -> None:
         self._scratch, self._signals, self._ends_strays = scratch, signals, ends_strays
@@ -145,7 +148,7 @@ class _Watcher:
         return 0
 
     def _watch_tests(self, pid: int) -> int:
-        """Returns its exit code."""
+        """Watch the plain run until it ends. Returns its exit code."""
         row, process = self._row, psutil.Process(pid)
         interrupt_at = kill_at = float("inf")
         while (code := self._wait_a_round(pid)) is None:
@@ -175,7 +178,10 @@ class _Watcher:
         return 0 < row[LIMIT] < now - row[SINCE] and not is_being_debugged(pid, row, now)
 
     def _watch_successor(self, pid: int) -> int:
-        """It watches its own workers. Until it has them, its start may be waiting for what can be had only once."""
+        """Wait for the process that takes over, and return its exit code.
+
+        Its start may wait for what exists only once.
+        """
         process, stall, passed_on = psutil.Process(pid), Stall(self._first_start), len(self._received)
         while (code := self._wait_a_round(pid)) is None:
             for number in self._received[passed_on:]:
@@ -188,7 +194,7 @@ class _Watcher:
         return code
 
     def _wait_a_round(self, pid: int) -> int | None:
-        """Returns the child's exit code, if it has ended."""
+        """Wait a moment for a signal or the child's end. Returns its exit code, if it has ended."""
         before = time.monotonic()
         if self._signals in readable([self._signals, self._reaper.fileno()], _ROUND):
             if not (numbers := os.read(self._signals, 64)):  # the user's process has been killed
@@ -202,7 +208,7 @@ class _Watcher:
         return self._reaper.reap().codes.get(pid)
 
     def _end(self, only: list[psutil.Process] | None) -> None:
-        """What is still below this process, or `only` those of them."""
+        """End what is still below this process, or `only` those of them."""
 
         def look() -> list[psutil.Process]:
             return [each for each in processes.own_descendants() if only is None or each in only]
@@ -221,7 +227,7 @@ class _Watcher:
 
 
 def _is_in_the_foreground(group: int) -> bool:
-    """Then the terminal's Ctrl-C reaches all of it."""
+    """Whether the terminal's Ctrl-C reaches this process group."""
     with contextlib.suppress(OSError):
         return os.tcgetpgrp(sys.stderr.fileno()) == group
     return False

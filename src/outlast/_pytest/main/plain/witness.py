@@ -76,7 +76,18 @@ class Witness:
         peak, grown = self._memory.peaks(seconds)
         reports, details = forwarder.take_reports(), forwarder.take_details()
         self._tape.send(
-            tuple(TestDone(reports, forwarder.failed, started, seconds, peak, grown, details, None))
+            tuple(
+                TestDone(
+                    reports,
+                    forwarder.failed,
+                    started,
+                    seconds,
+                    peak=peak,
+                    grown=grown,
+                    details=details,
+                    vram=None,
+                )
+            )
         )
         row[PHASE] = Phase.BETWEEN
         for attempt in self._reader.receive():

@@ -30,7 +30,7 @@ class Console:
             self._name_failure(event.attempt, "to be retried")
 
     def _name_failure(self, attempt: Attempt, what_follows: str) -> None:
-        """pytest hears of a failure only once it is final, which may be hours away."""
+        """Show a failure now. pytest hears of it only once it is final, which may be hours away."""
         self.notice(f"failed, {what_follows}: {attempt.test.item.nodeid} - {attempt.reason}")
 
     def _name_retry(self, event: RetryStarted) -> None:
@@ -42,7 +42,7 @@ class Console:
         return terminal
 
     def notice(self, text: str, routine: bool = False) -> None:
-        """`-q` hides what is routine."""
+        """Print a line at once. `-q` hides one that is routine."""
         if (terminal := self.terminal) and not (routine and self._config.get_verbosity() < 0):
             reporters.start_new_line(terminal)
             terminal.write_line(f"outlast: {text}", yellow=not routine)

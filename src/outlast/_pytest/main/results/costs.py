@@ -44,8 +44,11 @@ class Costs:
         attempt = event.attempt
         if attempt.grown > self._most_grown[0]:
             self._most_grown = (attempt.grown, attempt.test.item.nodeid)
-        for instance, seconds in attempt.details.fixtures if attempt.details else ():
-            self._set_up_again += seconds if (attempt.slot, instance) in self._set_up else 0
+        if attempt.details is None:
+            return
+        for instance, seconds in attempt.details.fixtures:
+            if (attempt.slot, instance) in self._set_up:
+                self._set_up_again += seconds
             self._set_up.add((attempt.slot, instance))
 
     def lines(self) -> list[str]:

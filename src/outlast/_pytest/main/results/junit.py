@@ -25,15 +25,18 @@ class JUnit:
         events.on(ev.TestInterrupted, self._add_interrupted)
 
     def _add_suite_properties(self, event: ev.AttemptEnded | ev.AttemptRestored) -> None:
-        for pair in event.attempt.details.junit_suite_properties if event.attempt.details else ():
+        if event.attempt.details is None:
+            return
+        for pair in event.attempt.details.junit_suite_properties:
             if pair not in self._properties:  # each worker's session fixtures record the same ones again
                 self._properties.add(pair)
                 self._writer.add_suite_property(*pair)
 
     def _add_attributes(self, event: ev.ReplayStarted) -> None:
         self._next_testcase = self._writer.count_testcases()
-        for pair in event.attempt.details.junit_attributes if event.attempt.details else ():
-            self._writer.add_attribute(event.first_report, *pair)
+        if event.attempt.details:
+            for pair in event.attempt.details.junit_attributes:
+                self._writer.add_attribute(event.first_report, *pair)
 
     def _add_earlier_attempts(self, event: ev.FailureReplayed) -> None:
         if self._next_testcase < self._writer.count_testcases():
@@ -55,7 +58,7 @@ class JUnit:
 
 
 def _add_earlier_attempt(testcase: Element, tag: str, report: pytest.TestReport, reason: str) -> None:
-    """As Maven Surefire writes them, which is what CI servers read."""
+    """Add an attempt to a testcase in Maven Surefire's form, which is what CI servers read."""
     kind = (
         reason.partition(":")[0] if reason.partition(":")[0].replace(".", "_").isidentifier() else "failure"
     )

@@ -33,7 +33,7 @@ class MachineSummary:
 
     def _on_loss(self, event: ev.MachineLost) -> None:
         what = "was lost" if event.had_joined else "could not be used"
-        held = f", with {counted(event.tests, 'test')} unfinished" * bool(event.tests)
+        held = f", with {counted(event.tests, 'test')} unfinished" if event.tests else ""
         first, _, rest = event.why.partition("\n")
         self._lost.append(f"machine {event.name} {what}{held}: {first}")
         self._emit(ev.Notice("\n    ".join([self._lost[-1], *rest.splitlines()])))
@@ -66,7 +66,7 @@ class MachineSummary:
 
 
 def _chance(failed: int, ran: int, failures: int, tests: int) -> float:
-    """That so many of the failures, or more, fall to a machine that takes its tests at random: Fisher's exact test."""
+    """The chance that this many failures or more fall to a machine with tests dealt at random: Fisher's exact test."""
 
     def log_choose(n: int, k: int) -> float:
         return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)

@@ -4,7 +4,7 @@ import functools
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import pytest
 
@@ -15,6 +15,8 @@ from outlast._pytest.engine.events import ErrorOutsideTests, Events, ReplayStart
 from outlast._pytest.engine.model import Attempt
 from outlast._pytest.ipc.messages import PlainPass, RecordedWarning, Report
 from outlast._scheduler.model import Outcome
+
+_PHASES: tuple[Literal["setup", "call", "teardown"], ...] = ("setup", "call", "teardown")
 
 
 class Replayer:
@@ -36,8 +38,8 @@ class Replayer:
         fields = self._nodes.of(attempt.worker, attempt.slot).report_fields
         for report in reports:
             vars(report).update(fields, item_index=attempt.test.index)
-        for report in reports if attempt.machine else ():
-            report.user_properties = [*report.user_properties, ("outlast.machine", attempt.machine)]
+            if attempt.machine:
+                report.user_properties = [*report.user_properties, ("outlast.machine", attempt.machine)]
         if attempt.outcome is Outcome.LOST:
             self._nodes.crashed(next(report for report in reversed(reports) if report.failed))
         if attempt.failed and attempt.test.quarantined:
@@ -78,17 +80,26 @@ class Replayer:
 
     def _rebuild(self, item: pytest.Item, sent: list[Report] | PlainPass) -> list[pytest.TestReport]:
         if isinstance(sent, tuple):
-            nodeid, (location, keywords, (setup, call, teardown)) = item.nodeid, sent
+            location, keywords, times = sent
             return [
-                pytest.TestReport(nodeid, location, keywords, "passed", None, "setup", (), *setup),
-                pytest.TestReport(nodeid, location, keywords, "passed", None, "call", (), *call),
-                pytest.TestReport(nodeid, location, keywords, "passed", None, "teardown", (), *teardown),
+                pytest.TestReport(
+                    item.nodeid,
+                    location,
+                    keywords,
+                    "passed",
+                    None,
+                    when,
+                    duration=duration,
+                    start=start,
+                    stop=stop,
+                )
+                for when, (duration, start, stop) in zip(_PHASES, times, strict=True)
             ]
         return [rebuild(self._config, data) for data in sent]
 
 
 def _excuse(attempt: Attempt, reports: list[pytest.TestReport]) -> None:
-    """To pytest and its plugins, it has failed as expected. The teardown of other tests' fixtures has no excuse."""
+    """Turn a quarantined test's failures into expected ones, but for the teardown of other tests' fixtures."""
     for report in reports:
         if report.failed and not (
             report.when == "teardown" and attempt.details and attempt.details.others_teardown
@@ -102,7 +113,7 @@ def _warning(warning: RecordedWarning) -> warnings.WarningMessage:
     message.args = (warning.text,)
     source = object() if warning.has_source else None
     return warnings.WarningMessage(
-        message, category, warning.filename, warning.lineno, None, warning.line, source
+        message, category, warning.filename, warning.lineno, line=warning.line, source=source
     )
 
 

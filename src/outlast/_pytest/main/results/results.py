@@ -53,7 +53,9 @@ class Results:
         self._replayer.replay(last)
         failures = [(self._replayer.first_failure(each), each.reason or "failed") for each in earlier]
         self._emit(ev.FailureReplayed(test, not last.failed, failures))
-        for attempt in () if last.failed else earlier:
+        if last.failed:
+            return
+        for attempt in earlier:
             # The retry never set those fixtures up, so its pass does not clear their teardown.
             others = attempt.details and attempt.details.others_teardown
             if others and (report := self._replayer.failed_teardown(attempt)):
@@ -62,7 +64,7 @@ class Results:
                 )
 
     def _add_error(self, error: ev.ErrorOutsideTests) -> None:
-        """Not through the hooks: `--lf` would remember for ever a test that does not exist."""
+        """Count an error, but not through the hooks: `--lf` would remember for ever a test that does not exist."""
         self._session.testsfailed += 1
         if terminal := self._session.config.pluginmanager.get_plugin("terminalreporter"):
             terminal.stats.setdefault("error", []).append(error.report)

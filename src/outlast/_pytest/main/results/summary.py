@@ -43,7 +43,10 @@ class Summary:
             say(f"not run: {counted(not_run, 'test')}", routine=not stopped, yellow=True)
         for line in [*(f"leaked process: {text}" for text in self._leaked), *remarks]:
             say(line, yellow=True)
-        for line in self._machines.warnings() if self._machines else ():
-            say(line, yellow=True)
-        for line in [*(self._machines.lines() if self._machines else ()), *self._costs.lines()]:
+        if self._machines:
+            for line in self._machines.warnings():
+                say(line, yellow=True)
+            for line in self._machines.lines():
+                say(line, routine=True)
+        for line in self._costs.lines():
             say(line, routine=True)
