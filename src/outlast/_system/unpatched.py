@@ -23,7 +23,7 @@ class real:
         os.ftruncate,
     )
     fork, getpid, waitpid, set_handler = os.fork, os.getpid, os.waitpid, staticmethod(signal.signal)
-    listdir, readlink, stat, getcwd = os.listdir, os.readlink, os.stat, os.getcwd
+    access, listdir, readlink, stat, getcwd = os.access, os.listdir, os.readlink, os.stat, os.getcwd
     monotonic, sleep, time = time.monotonic, time.sleep, time.time
     poll, socketpair = select.poll, _socket.socketpair
 

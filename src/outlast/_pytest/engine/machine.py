@@ -131,17 +131,25 @@ class ThisMachine:
             for rank, test in enumerate(sorted(tests, key=lambda test: test.index))
         ]
 
-    def _try_alone(self, tests: Sequence[Test]) -> list[Attempt]:
-        """Run each test in a new worker that collects only its file. The attempts are kept from the results."""
+    def _try_alone(self, tests: Sequence[Test], in_forks: bool) -> list[Attempt]:
+        """Run each test in a process in which no other has run. The attempts are kept from the results.
+
+        That is a new worker that collects only the test's file or, `in_forks`, a fork of one that collects all theirs.
+        """
         attempts: list[Attempt] = []
+        files = tuple(dict.fromkeys(str(test.item.path) for test in tests))
 
         def spec(lease: Lease[Test]) -> WorkerSpec:
             whole = self._launcher.spec(lease.slot, Recycling("always"), Role.EXPERIMENT)
-            return whole._replace(only_file=str(lease.units[0].payload.item.path))
+            own_file = (str(lease.units[0].payload.item.path),)
+            return whole._replace(only_files=files if in_forks else own_file, forks_for_each_test=in_forks)
 
         def emit(event: object) -> None:
+            nonlocal in_forks
             if isinstance(event, ev.AttemptEnded):
                 attempts.append(event.attempt)
+            elif isinstance(event, ev.WorkerExited):
+                in_forks = False  # it has found that it cannot fork, or a fork has died
             elif isinstance(event, ev.Tick) or (
                 isinstance(event, StopRequest) and event.kind is StopKind.INTERRUPT
             ):
@@ -149,9 +157,8 @@ class ThisMachine:
 
         began = time.monotonic()
         executor = LocalExecutor(self.pool, Policy(spec, self._entry, fresh_retries=True))
-        self._control(executor, dataclasses.replace(self._plan.pool, longest_lease=1), emit).run(
-            self._new_units(tests)
-        )
+        pool = dataclasses.replace(self._plan.pool, longest_lease=1)
+        self._control(executor, pool, emit).run(self._new_units(tests))
         Claims(self.pool.scratch.folder).restore()
         if attempts:
             self._events.emit(ev.FailuresConfirmed(len(attempts), time.monotonic() - began))

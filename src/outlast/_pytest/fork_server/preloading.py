@@ -4,10 +4,10 @@ import importlib
 import sys
 import warnings
 
+from outlast._pytest.common.forking import fork
+from outlast._pytest.common.open_files import OpenFiles
 from outlast._pytest.fork_server.fork_safety import ForkSafety
 from outlast._pytest.fork_server.import_plan import ImportPlan, Surroundings, package_of, patches
-from outlast._pytest.fork_server.open_files import OpenFiles
-from outlast._pytest.fork_server.server import fork
 from outlast._system import processes, reaper
 from outlast._system.unpatched import real
 

@@ -8,20 +8,18 @@ import contextlib
 import os
 import shutil
 import signal
-import traceback
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import psutil
 
-from outlast._pytest.common.output import flush_streams
+from outlast._pytest.common.forking import fork
 from outlast._pytest.ipc import orphans, pickling
 from outlast._pytest.ipc.messages import Exited, Forked, WorkerSpec
 from outlast._system import processes
 from outlast._system.reaper import Reaper
-from outlast._system.unpatched import readable, real
+from outlast._system.unpatched import readable
 
 
 class Workers(NamedTuple):
@@ -83,25 +81,3 @@ class ForkServer:
         self._main.close()
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
         self._run_worker(spec)
-
-
-def fork(child: Callable[[], object], outlives_us: bool = False) -> int:
-    """Call `child` in a fork, and return its pid. It neither unwinds into pytest nor runs inherited exit handlers."""
-    exit_with_us = processes.exit_with_us()
-    # Python and JAX warn of threads at every fork. We look at the threads ourselves, and say more.
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        pid = real.fork()
-    if pid:
-        return pid
-    leave, code = os._exit, 1
-    try:
-        if not outlives_us:
-            exit_with_us()
-        child()
-        code = 0
-    except Exception:
-        traceback.print_exc()
-        flush_streams()
-    finally:
-        leave(code)

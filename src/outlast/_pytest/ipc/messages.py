@@ -39,7 +39,8 @@ class WorkerSpec(NamedTuple):
     is_replacement: bool = False
     has_timeouts: bool = False  # for any test
     start_after: tuple[int, float] | None = None  # wait for the worker in this slot, and then so many seconds
-    only_file: str | None = None  # it collects no other
+    only_files: tuple[str, ...] = ()  # it collects no others
+    forks_for_each_test: bool = False  # if it shares nothing with a fork; or else it runs one test
     control_of: int | None = None  # it runs no test, and rehearses the session's end as that worker did
     preloaded: bool = False  # it starts pytest in a fork of the preloading server, and does not run `command`
 
@@ -107,6 +108,7 @@ class Details:
     # These fail the run, though no report of the test shows them.
     errors: list[str] = field(default_factory=list)
     retryable: bool = True  # as far as the filters on exceptions go
+    needs_no_thread: bool = False  # it has failed, and no thread from start-up had run by then
     others_teardown: bool = False  # it tore down a wide fixture that only earlier tests used
 
 

@@ -4,8 +4,10 @@ pytest wants to know the next test before this one starts, to know what to tear 
 once the test's own fixtures are down, so no test is ever promised to a worker that is busy with a slow one.
 """
 
+import atexit
 import contextlib
 import gc
+import os
 import signal
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,9 +18,19 @@ import pytest
 from pluggy import HookImpl
 
 from outlast._pytest.common.added_tests import AddedTests, list_tests
+from outlast._pytest.common.forking import OtherThreads, fork
 from outlast._pytest.common.output import flush_streams
 from outlast._pytest.common.randomness import Randomness
-from outlast._pytest.compat import capture, hooks, internals, interpreter, junit, reporters, shortcuts
+from outlast._pytest.compat import (
+    capture,
+    hooks,
+    internals,
+    interpreter,
+    junit,
+    reporters,
+    shortcuts,
+    warm_up,
+)
 from outlast._pytest.compat.known_plugins import is_known
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.ipc import channel
@@ -136,8 +148,14 @@ class Worker:
                 self._wait_for(*spec.start_after)
             # Without asking: the first tests may still be on their way, and asking would end their lease.
             self._accept(self._channel.wait_and_take())
+            self._other_threads = OtherThreads() if spec.recycling.may_go_on else None
+            if spec.forks_for_each_test:
+                warm_up.describe_a_failure(self._config)
             while self._exit_reason is None:
-                self._run_test()
+                if spec.forks_for_each_test:
+                    self._run_test_in_a_fork()
+                else:
+                    self._run_test()
         try:
             self._leave()
         except BaseException:  # which must not unwind into pytest, where the session would end for real
@@ -167,6 +185,22 @@ class Worker:
             return self._spec.control_of is not None
         return not self._failed_for_good or self._session_end.may_have_unfinished_files()
 
+    def _run_test_in_a_fork(self) -> None:
+        """For a second opinion. This process stays clean, and what the fork reports is all that is wanted of it."""
+
+        def run_and_exit() -> None:
+            atexit.register(os._exit, 0)  # after the test's own handlers, and before those of start-up
+            self._forwarder.connect(self._channel, self._spec.max_output)
+            self._randomness.enter_worker()
+            self._run_test()
+            flush_streams()
+            interpreter.run_exit_handlers()
+
+        if real.waitpid(fork(run_and_exit), 0)[1]:
+            os._exit(1)  # the main process takes it for this worker's death, and so gets no opinion
+        self._next = None
+        self._take_entry()
+
     def _run_test(self) -> None:
         assert self._next is not None
         self._entry, self._next = self._next, None
@@ -180,7 +214,8 @@ class Worker:
         item = self._item = self._items[index]
         if item is None:
             self._channel.send(NotCollected(self._collection_errors))
-            self._take_entry()
+            if not self._spec.forks_for_each_test:
+                self._take_entry()
             return
         self._count += 1
         self._teardown_raised = False
@@ -232,6 +267,8 @@ class Worker:
         if not self._forwarder.failed:
             self._wasted = 0
             return
+        if self._other_threads:
+            self._forwarder.details.needs_no_thread = self._other_threads.are_untouched()
         self._failed_for_good |= bool(self._entry & channel.FAILURE_IS_FINAL)
         if self._may_go_on():
             self._went_on_after_a_failure = True

@@ -95,7 +95,8 @@ class Overwrites:
                 self._claims.keep_removed(path, self._spec.label)
 
     def _is_listening(self) -> bool:
-        return not (self._busy or real.getpid() != self._pid or (self.is_rehearsed and self.is_rehearsed()))
+        is_a_tests_child = real.getpid() != self._pid and not self._spec.forks_for_each_test
+        return not (self._busy or is_a_tests_child or (self.is_rehearsed and self.is_rehearsed()))
 
     def _path_of_the_suites(self, name: Any) -> str | None:
         """The absolute path, or None if the file is one of pytest's or our own."""

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 import pytest
 
 from outlast._pytest.common import heap, loaded_files
-from outlast._pytest.common.descriptors import open_descriptors
+from outlast._pytest.common.open_files import OpenFiles
 from outlast._pytest.common.output import flush_streams
 from outlast._pytest.common.randomness import Randomness
 from outlast._pytest.common.writers import Writers
@@ -42,6 +42,7 @@ from outlast._pytest.worker.loop import Collected, Worker
 from outlast._pytest.worker.overwrites import Overwrites
 from outlast._pytest.worker.preload_check import Libraries
 from outlast._pytest.worker.session_end import SessionEnd
+from outlast._system import processes
 from outlast._system.unpatched import real
 
 
@@ -145,7 +146,8 @@ class SpawnedPlugin:
     ) -> None:
         self._scratch, self._spec, self._invocation, self._stdout = scratch, spec, invocation, stdout
         self._problems: list[str] = []
-        self._inherited_files = {descriptor.identity for descriptor in open_descriptors()}
+        self._wanted = {path for file in map(Path, spec.only_files) for path in (file, *file.parents)}
+        self._open_files = OpenFiles()
         self._began = real.monotonic()
         self._libraries, self._environment = libraries, dict(os.environ)
 
@@ -186,17 +188,16 @@ class SpawnedPlugin:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> Any:
-        if self._spec.only_file:
-            self._config.args, self._config.option.pyargs = [self._spec.only_file], False
+        if self._spec.only_files:
+            self._config.args, self._config.option.pyargs = list(self._spec.only_files), False
         result = yield
         self._closing_code.collected()
         return result
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        """Skip the neighbours of the only file to collect, for each of which pytest would make a node."""
-        only = self._spec.only_file
-        return True if only and not f"{only}/".startswith(f"{collection_path}/") else None
+        """Skip the neighbours of the only files to collect, for each of which pytest would make a node."""
+        return True if self._wanted and collection_path not in self._wanted else None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -206,7 +207,7 @@ class SpawnedPlugin:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self._stop_intercepting()
         collected = match_items(self._invocation, session.items)._replace(errors="\n".join(self._problems))
-        if self._spec.only_file:
+        if self._spec.only_files:
             collected = collected._replace(extra=())
         if unfit := self._why_not_preloaded(collected):
             self._scratch.path(self._spec.slot, "unfit").write_bytes(os.fsencode(unfit))
@@ -216,14 +217,24 @@ class SpawnedPlugin:
         capture.restore_stdout(self._config, self._stdout)
         session.testsfailed = 0
         self._randomness.collected()
-        session_end = SessionEnd(session, self._closing_code, Writers(self._inherited_files), shared=())
+        self._open_files.look("the suite")
+        if self._spec.forks_for_each_test and self._would_share_with_a_fork():
+            self._spec = self._spec._replace(forks_for_each_test=False)
+        session_end = SessionEnd(
+            session, self._closing_code, Writers(self._open_files.not_the_suites()), shared=()
+        )
         warm_up.index_modules()
         heap.freeze()
         worker = Worker(session, collected, self._scratch, self._adapters, self._randomness, session_end)
         return worker.run(self._spec, self._overwrites, start_seconds=real.monotonic() - self._began)
 
+    def _would_share_with_a_fork(self) -> bool:
+        files = self._open_files
+        connection = files.connection(harmless=capture.capture_files(self._config))
+        return bool(connection or files.device() or files.shared_memory() or processes.has_children())
+
     def _why_not_preloaded(self, collected: Collected) -> str | None:
-        if self._libraries is None or self._spec.only_file:
+        if self._libraries is None or self._spec.only_files:
             return None
         if variable := self._libraries.variable_missed(self._environment, self._scratch):
             return f"the suite gives {variable} another value in a worker, and a preloaded library may have read it"

@@ -65,7 +65,7 @@ class WideFixtures:
         """The index of the first test that uses it, or None for the running test. -1 is another that cannot be told."""
         index = int(self._row[INDEX])
         item = self._items[index]
-        if self._spec.only_file or fixture not in getattr(item, "fixturenames", ()):
+        if self._spec.only_files or fixture not in getattr(item, "fixturenames", ()):
             return -1 if self._spec.is_replacement else None
         start = 0
         if not isinstance(scope, pytest.Session):

@@ -154,3 +154,27 @@ def test_a_lock_that_a_failure_has_left_held_hangs_nobody(suite):
         "from conftest import lock\ndef test_a(): assert not lock.acquire()\ndef test_b(): lock.acquire()"
     )
     assert totals(suite.pytest(ONE)) == "1 failed, 1 passed"
+
+
+def test_a_test_that_fails_for_want_of_a_poisoned_thread_is_not_tried_in_a_fork(suite):
+    suite.write(
+        "conftest.py",
+        "import threading\nstop = threading.Event()\n"
+        "server = threading.Thread(target=stop.wait, daemon=True); server.start()",
+    )
+    suite.tests("""
+        from conftest import server, stop
+        def test_poisons(): stop.set(); server.join(); assert 0
+        def test_victim(): assert server.is_alive()
+    """)
+    assert totals(suite.pytest(ONE)) == "1 failed, 1 passed"
+
+
+@pytest.mark.parametrize(
+    ("conftest", "imports"), [(THREAD, 3), ("import socket; kept = socket.socketpair()", 5)]
+)
+def test_second_opinions_are_forks_of_one_worker_unless_they_would_share_something(suite, conftest, imports):
+    suite.write("conftest.py", f"{conftest}\nimport spy, time; spy.log('import'); time.sleep(0.3)")
+    suite.tests("@pytest.mark.parametrize('i', range(4))\ndef test_it(i): spy.log('ran'); assert 0")
+    assert totals(suite.pytest(ONE)) == "4 failed"
+    assert len(suite.logged("import")) == imports and len(set(suite.pids("ran"))) == 4

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from outlast._pytest.common.heap import RaisedThresholds
+from outlast._pytest.common.open_files import OpenFiles
 from outlast._pytest.common.randomness import Randomness
 from outlast._pytest.compat.closing import Afterwards, ClosingCode
 from outlast._pytest.compat.early_checks import EarlyChecks
@@ -15,7 +16,6 @@ from outlast._pytest.compat.rewriting import Rewritten
 from outlast._pytest.engine.collect.imports import Imports
 from outlast._pytest.engine.collect.temporary_names import TemporaryNames
 from outlast._pytest.fork_server.fork_safety import ForkSafety
-from outlast._pytest.fork_server.open_files import OpenFiles
 
 
 class Collection:

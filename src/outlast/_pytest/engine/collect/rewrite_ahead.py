@@ -15,9 +15,9 @@ from typing import IO, NamedTuple
 
 import pytest
 
+from outlast._pytest.common.forking import fork
 from outlast._pytest.compat import rewriting
 from outlast._pytest.compat.rewriting import Rewriter, Rewritten
-from outlast._pytest.fork_server.server import fork
 from outlast._system import framing
 from outlast._system.machine import usable_cpus
 from outlast._system.unpatched import real

@@ -3,6 +3,9 @@
 Where each new worker must collect again, one goes on after a failure. That failure may have poisoned it, so its later
 failures are held back. Each is tried in a new worker that collects only its file, which is cheap. If it fails in the
 same place there, it stands. The rest get their results from ordinary new workers.
+
+Cheaper still is a fork of one such worker for each test. It lacks the suite's threads, and so could fail just as a test
+does whose thread was poisoned. So it serves only where those threads had never run by the time of the failure.
 """
 
 from collections.abc import Callable, Sequence
@@ -37,12 +40,14 @@ class SecondOpinions:
 
     def settle(
         self,
-        try_alone: Callable[[Sequence[Test]], list[Attempt]],
+        try_alone: Callable[[Sequence[Test], bool], list[Attempt]],
         run: Callable[[Sequence[Test], Emit], None],
     ) -> None:
         """Give the held tests their results. If the run is stopping, nothing runs, and they count as not run."""
-        ordinary = [test for test, attempt in self._held.items() if attempt.outcome is Outcome.FAILED]
-        for second in try_alone(ordinary):
+        failed = [attempt for attempt in self._held.values() if attempt.outcome is Outcome.FAILED]
+        forkable = {each.test: None for each in failed if each.details and each.details.needs_no_thread}
+        others = [each.test for each in failed if each.test not in forkable]
+        for second in [*try_alone(list(forkable), True), *try_alone(others, False)]:
             first = self._held[second.test]
             if second.outcome is Outcome.FAILED and _places(second) == _places(first):
                 del self._held[second.test]

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from outlast._pytest.common.descriptors import Descriptor, append_from_now_on
+from outlast._pytest.common.forking import fork
 from outlast._pytest.common.writers import Writers
 from outlast._pytest.ending import probe
 from outlast._pytest.engine.events import Events
@@ -20,7 +21,6 @@ from outlast._pytest.engine.workers.endings import Endings
 from outlast._pytest.engine.workers.launcher import Launcher
 from outlast._pytest.engine.workers.pool import WorkerPool
 from outlast._pytest.engine.workers.shares import Shares
-from outlast._pytest.fork_server.server import fork
 from outlast._pytest.ipc.claims import START_UP, Claim, Claims
 from outlast._pytest.ipc.messages import WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch

@@ -13,7 +13,7 @@ from outlast._pytest.ipc.scratch import CALL_SINCE, DEBUGGED, FIRST_USER, PHASE,
 from outlast._system import processes
 
 _LEAST_TIME_BETWEEN_TESTS = 30.0
-_MOST_IDLE = 10.0  # seconds, in a worker that has gone on after a failure
+_MOST_IDLE = 10.0  # seconds, in a worker that may hang a good test
 _IN_A_TEST = (Phase.SETUP, Phase.CALL, Phase.TEARDOWN, Phase.OTHERS_SETUP, Phase.OTHERS_TEARDOWN)
 
 
@@ -38,10 +38,12 @@ class Deadlines:
         phase = row[PHASE]
         if test and phase in _IN_A_TEST:
             limit = self._of_test(worker, test, phase)
-            if worker.has_gone_on_after_a_failure and test.group is None and self._is_idle(worker, now):
-                limit = (
-                    _MOST_IDLE  # that failure may have left a lock held; the test runs again in a new worker
-                )
+            # A failure may have left a lock held, and a fork lacks threads. The test then runs again in a new worker.
+            may_hang = (
+                worker.has_gone_on_after_a_failure and test.group is None
+            ) or worker.spec.forks_for_each_test
+            if may_hang and self._is_idle(worker, now):
+                limit = _MOST_IDLE
             since = row[CALL_SINCE if test.func_only and phase == Phase.CALL else SINCE]
             # Asked again: it may have gone on meanwhile.
             is_over = 0 < limit < now - since and worker.in_flight is test and row[PHASE] == phase

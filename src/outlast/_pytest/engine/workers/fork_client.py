@@ -9,8 +9,8 @@ from typing import Any
 
 import psutil
 
+from outlast._pytest.common.forking import fork
 from outlast._pytest.common.output import flush_streams
-from outlast._pytest.fork_server.server import fork
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import Exited, Forked, Preloaded, WorkerSpec
 from outlast._system import processes

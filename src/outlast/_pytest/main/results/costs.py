@@ -17,13 +17,13 @@ class Costs:
         self._last_exit: dict[int, ExitReason] = {}  # by slot
         self._replacements: set[int] = set()  # by number
         self._replacing = 0.0
-        self._confirmed: FailuresConfirmed | None = None
+        self._confirmed: list[FailuresConfirmed] = []
         self._set_up: set[Hashable] = set()
         self._set_up_again = 0.0
         self._most_grown = (_WORTH_TELLING, "")
         events.on(WorkerStarted, self._on_start)
         events.on(WorkerExited, self._on_exit)
-        events.on(FailuresConfirmed, self._on_confirmed)
+        events.on(FailuresConfirmed, self._confirmed.append)
         events.on(AttemptEnded, self._on_attempt)
 
     def _on_start(self, event: WorkerStarted) -> None:
@@ -36,9 +36,6 @@ class Costs:
         self._last_exit[event.slot] = event.reason
         if event.number in self._replacements:
             self._replacing += event.overhead
-
-    def _on_confirmed(self, event: FailuresConfirmed) -> None:
-        self._confirmed = event
 
     def _on_attempt(self, event: AttemptEnded) -> None:
         attempt = event.attempt
@@ -61,7 +58,8 @@ class Costs:
                 f"replacements: {format_duration(self._replacing)} spent starting and ending them, {each} each"
             )
         if self._confirmed:
-            tests, seconds = self._confirmed
+            tests = sum(each.tests for each in self._confirmed)
+            seconds = sum(each.seconds for each in self._confirmed)
             lines.append(
                 f"second opinions: {format_duration(seconds)} spent trying {counted(tests, 'failure')} again"
             )
