@@ -48,30 +48,30 @@ _FORMS: dict[type, Form] = {
 }
 
 
-def _check_of(annotation: Any) -> Callable[[object], bool] | None:
-    """A test of a field's value, if its type is a scalar, a literal or a dataclass, or one of those or None."""
-    if get_origin(annotation) is Literal:
-        return get_args(annotation).__contains__
+def _types_of(annotation: Any) -> tuple[type, ...]:
+    """The types that a field may have, if each is a scalar or a dataclass. Other fields are not checked."""
     kinds = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
     if not all(kind in _SCALARS or dataclasses.is_dataclass(kind) for kind in kinds):
-        return None
-    allowed = (*kinds, int) if float in kinds else kinds
-    return lambda value: isinstance(value, allowed)
+        return ()
+    return (*kinds, int) if float in kinds else kinds
 
 
 def _form_of(record: type) -> Form:
     if issubclass(record, Enum):
         return Form(lambda member: member.value, record)
-    checks = [
-        (place, check)
-        for place, kind in enumerate(record.__annotations__.values())
-        if (check := _check_of(kind))
+    fields = list(enumerate(record.__annotations__.values()))
+    typed = [(place, kinds) for place, annotation in fields if (kinds := _types_of(annotation))]
+    literals = [
+        (place, get_args(annotation)) for place, annotation in fields if get_origin(annotation) is Literal
     ]
 
     def rebuild(parts: list[Any]) -> object:
-        for place, check in checks:
-            if not check(parts[place]):
+        for place, kinds in typed:
+            if not isinstance(parts[place], kinds):
                 raise TypeError(f"field {place} of {record.__name__}")
+        for place, values in literals:
+            if parts[place] not in values:
+                raise ValueError(f"field {place} of {record.__name__}")
         return record(*parts)
 
     if dataclasses.is_dataclass(record):
