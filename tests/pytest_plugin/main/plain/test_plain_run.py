@@ -133,3 +133,5 @@ def test_under_mpiexec(suite):
     """)
     ran = suite.run("mpiexec.mpich", "-n", "2", "pytest", "-p", "outlast", *PLAIN)
     assert ran.code == 0 and suite.values("sum") == [2, 2]
+    ran = suite.run("mpiexec.mpich", "-n", "2", "pytest", "-p", "outlast", ONE)
+    assert ran.code == 4 and "has initialised MPI" in ran.out and "--outlast-recycle never" in ran.out

@@ -1,8 +1,12 @@
 """Noticing a session that cannot be started a second time, and saying what to do about it."""
 
+import contextlib
+import ctypes
+import os
 import time
 from pathlib import Path
 
+from outlast._pytest.common.descriptors import loaded_code
 from outlast._system import processes
 
 CURE = (
@@ -10,9 +14,22 @@ CURE = (
     "once, such as a port, a lock or a rank of mpiexec. Take it in a fixture that --outlast-share-fixture names, or "
     "run in one process with --outlast-jobs 1 --outlast-recycle never"
 )
+_RANKS = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")  # as the launchers of MPI set them
 _LOOK_EVERY = 0.5  # seconds
 _LEAST_PATIENCE = 4.0
 _MINOR_FAULTS, _MAJOR_FAULTS = 7, 9  # among the fields of `stat` that follow the name
+
+
+def has_taken_a_rank() -> bool:
+    """Whether this process has joined an MPI job. A worker that tries to join as the same rank hangs the whole job."""
+    if not any(name in os.environ for name in _RANKS):
+        return False
+    initialised = ctypes.c_int()
+    for library in loaded_code():
+        if Path(library).name.startswith("libmpi") and not initialised:
+            with contextlib.suppress(OSError, AttributeError):
+                ctypes.CDLL(library).MPI_Initialized(ctypes.byref(initialised))
+    return bool(initialised)
 
 
 class Stall:

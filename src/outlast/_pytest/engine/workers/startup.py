@@ -16,6 +16,7 @@ from outlast._pytest.engine.workers import closing
 from outlast._pytest.engine.workers.deadlines import Deadlines
 from outlast._pytest.engine.workers.launcher import Launcher
 from outlast._pytest.engine.workers.pool import WorkerPool
+from outlast._pytest.engine.workers.stalls import CURE, has_taken_a_rank
 from outlast._pytest.engine.workers.start_method import StartMethod
 from outlast._pytest.fork_server import preparation
 from outlast._pytest.fork_server.server import Workers
@@ -37,6 +38,10 @@ def worker_pool(
     interrupts, items = stopping.interrupts, [test.item for test in tests]
     slots = max(jobs, 2) if settings.diagnose else jobs
     method = StartMethod(session.config, settings, collection, jobs)
+    if not method.forks and has_taken_a_rank():
+        raise pytest.UsageError(
+            f"the suite has initialised MPI, which cannot be done again in a worker. {CURE}"
+        )
 
     def prepare() -> Workers:
         collection.gc_thresholds.restore()
