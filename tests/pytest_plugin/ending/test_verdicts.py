@@ -115,3 +115,11 @@ def test_a_crash_as_the_interpreter_shuts_down_fails_the_run(suite, start):
     """)
     ran = suite.pytest(ONE, start)
     assert ran.code == 1 and "SIGSEGV" in ran.out
+
+
+def test_each_verdict_of_a_worker_is_a_result_of_its_own(suite):
+    suite.write("conftest.py", BAD + ENDS["unconfigure"] + "\n" + ENDS["clean-up"])
+    suite.tests(TESTS.format("c.bad.append(1)"))
+    suite.pytest(ONE)
+    errors = [name for name, tags in suite.results().items() if "error" in tags]
+    assert errors == ["worker 1 (gw0)", "worker 1 (gw0), error 2"]

@@ -1,6 +1,6 @@
 """What happens in a run. The console, the recorder, JUnit and the debug log learn of it only from here."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -148,12 +148,21 @@ class Events:
     def __init__(self) -> None:
         self._handlers: dict[type, list[Callable[[Any], object]]] = defaultdict(list)
         self._log = debug_log.logger("event")
+        self._subjects: Counter[str] = Counter()
 
     def on(self, kind: type[E], handler: Callable[[E], object]) -> None:
         self._handlers[kind].append(handler)
 
     def emit(self, event: object) -> None:
+        if isinstance(event, ErrorOutsideTests):
+            event = self._with_unique_subject(event)
         if self._log and not isinstance(event, Tick):
             self._log.debug("%.500r", event)
         for handler in self._handlers[type(event)]:
             handler(event)
+
+    def _with_unique_subject(self, error: ErrorOutsideTests) -> ErrorOutsideTests:
+        """Number the later errors of one subject: the ledger and the readers of JUnit keep one result for a name."""
+        self._subjects[error.subject] += 1
+        count = self._subjects[error.subject]
+        return error if count == 1 else error._replace(subject=f"{error.subject}, error {count}")
