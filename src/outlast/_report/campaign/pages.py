@@ -286,6 +286,10 @@ class _Pages:
                 "text": logs.whole(path, failure_lines),
             }
             self._site.page(_log_page(attempt.id), "log.html", self._common | values, stamp)
+        check_log = setup_log = None
+        if checked:
+            check_log = end_of_log(folder.check_log(attempt.id), _LINES_OF_FAILURE, colours=True)
+            setup_log = end_of_log(folder.setup_log(attempt.id), _LINES_OF_FAILURE, colours=True)
         return AttemptView(
             attempt=attempt,
             mark=MARKS["stale"]._replace(words=mark.words) if stale and passed else mark,
@@ -295,12 +299,8 @@ class _Pages:
                 for name, value in attempt.values.items()
             ],
             log=end_of_log(path, _LINES_OF_PASS if passed else _LINES_OF_FAILURE, colours=True),
-            check_log=end_of_log(folder.check_log(attempt.id), _LINES_OF_FAILURE, colours=True)
-            if checked
-            else None,
-            setup_log=end_of_log(folder.setup_log(attempt.id), _LINES_OF_FAILURE, colours=True)
-            if checked
-            else None,
+            check_log=check_log,
+            setup_log=setup_log,
             log_name=folder.log_name(attempt.id),
             page=_log_page(attempt.id) if has_page else None,
             failure_lines=failure_lines,
