@@ -1,5 +1,6 @@
 """Whether `soak` stays cheap as its history grows."""
 
+import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,15 +42,22 @@ def _large_repository(home: Path) -> Row:
     )
     command = [SCRIPTS / "outlast", "run", "--fresh"]
     seconds([*command, "--select=a[n=0]"], home)  # clones, and checks out
-    taken = medians(
-        {
-            "one": lambda: seconds([*command, "--select=a[n=0]"], home),
-            "all": lambda: seconds(command, home),
-            "copy": lambda: seconds(["sh", "-c", "cp -a .outlast/checkouts copy; rm -rf copy"], home),
-        }
-    )
+
+    def cpu_seconds(*argv: str | Path) -> float:
+        before = os.times()
+        seconds(list(argv), home)
+        after = os.times()
+        return after.children_user + after.children_system - before.children_user - before.children_system
+
+    taken = {
+        "one": cpu_seconds(*command, "--select=a[n=0]"),
+        "all": cpu_seconds(*command),
+        "copy": cpu_seconds("sh", "-c", "cp -a .outlast/checkouts copy; rm -rf copy"),
+    }
     each = (taken["all"] - taken["one"]) / 20
-    detail = f"{each:.2f} s; a sweep of one cell {taken['one']:.1f} s; cp -a and rm {taken['copy']:.1f} s"
+    detail = (
+        f"CPU: {each:.2f} s; a sweep of one cell {taken['one']:.1f} s; cp -a and rm {taken['copy']:.1f} s"
+    )
     return Row(
         f"A further cell's checkout of {FILES:,} files", each / taken["copy"], "of a copy", None, detail
     )

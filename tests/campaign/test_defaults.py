@@ -181,3 +181,13 @@ def test_limits_of_the_machine_and_of_the_file_are_named(project):
     for part in ("a", " 'a' ", '"a.\\""'):
         project.campaign(f"{'.'.join([part] * 20_000)} = 1")
         assert "over 100 dotted parts" in project.sweep(2, **small).out
+
+
+def test_an_ambiguous_number_is_settled_without_another_run(project):
+    project.campaign("[jobs.a]\nrun = 'echo >> ran; echo 1,412'\nmetrics.ns = { pattern = '(.+)' }")
+    assert 'decimal = "." or ","' in project.sweep(75).out
+    for old, new, value in ((" }", ", decimal = '.' }", 1412), ("= '.'", "= ','", 1.412)):
+        project.edit(old, new)
+        project.sweep()
+        assert project.cells()["a"]["metrics"]["ns"]["median"] == value
+    assert len(project.lines("ran")) == 1
