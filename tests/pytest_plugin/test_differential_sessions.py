@@ -228,5 +228,6 @@ def test_it_ends_as_under_plain_pytest(suite, index):
         _, _, xdists_rows, _ = observe(suite, "-p", "xdist", f"-n{jobs}")
         for process in suite.leftovers():
             process.kill()
-        # A replacement has a share of its own, where xdist's one worker has gone on.
-        assert plain_rows - xdists_rows or (jobs == 1 and "replaced (" in ours.out), said
+        # A replacement has a share of its own, where xdist's one worker has gone on, or ran all of a fixture's tests.
+        is_one_for_xdist = jobs == 1 or "@pytest.fixture" in conftest
+        assert plain_rows - xdists_rows or (is_one_for_xdist and "replaced (" in ours.out), said
