@@ -1,5 +1,6 @@
 """Nothing survives, even where a watcher dies with its own watcher, or cannot adopt orphans."""
 
+import contextlib
 import signal
 import subprocess
 import sys
@@ -62,9 +63,11 @@ def kill_with_its_children(process):
 
 
 def commands(project):
-    return sorted(
-        filter(None, (" ".join(each.as_dict(["cmdline"])["cmdline"] or []) for each in project.leftovers()))
-    )
+    found = []
+    for process in project.leftovers():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found.append(" ".join(process.cmdline()))
+    return sorted(filter(None, found))
 
 
 def test_the_kernel_ends_a_command_and_the_next_sweep_what_has_detached(project):
