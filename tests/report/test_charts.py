@@ -76,6 +76,21 @@ def test_values_in_another_unit_are_not_drawn_as_these(project):
     assert [(point.median, point.stale) for point in chart.points] == [(None, False), (5, True), (6, False)]
 
 
+def test_values_of_another_rung_are_not_drawn_as_these(project):
+    project.campaign("""
+        [jobs.a]
+        run = 'test $OUTLAST_RUNG -ge 1 || sleep 600; echo t=$((9 - OUTLAST_RUNG))'
+        ladder = [{ timeout = "1s" }, { timeout = "1m" }]
+        metrics.t.pattern = 't=(.)'
+    """)
+    project.sweep()
+    project.edit("-ge 1", "-ge 2")
+    project.sweep()
+    results, history = load(project)
+    (chart,) = plots.over_time(results.records, "t", history, {})
+    assert [point.median for point in chart.points] == [None, 7]
+
+
 @pytest.mark.parametrize(
     ("values", "scale"),
     [

@@ -74,9 +74,10 @@ def _series(
 ) -> Iterator[tuple[Record, str, Metric, list[Entry], list[list[float]]]]:
     by_name: dict[str, dict[int, list[float]]] = {}
     entries = [entry for entry in history.entries[record][-_WINDOW:] if entry.samples and not entry.stale]
+    rung = history.rung(record)
     for index, entry in enumerate(entries if len(entries) > 1 else ()):
         for attempt in entry.samples:
-            if attempt.rung == entries[-1].samples[-1].rung:  # the rungs do different work
+            if attempt.rung == rung:
                 for name, value in attempt.values.items():
                     by_name.setdefault(name, {}).setdefault(index, []).append(value)
     for name, points in by_name.items():

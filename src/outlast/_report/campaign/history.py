@@ -63,6 +63,12 @@ class History:
         found = {entry.period for record in records for entry in self.entries[record]}
         return sorted(found, key=lambda period: period.index)
 
+    def rung(self, record: Record) -> int:
+        """The rung of a cell's latest sample. Other rungs do different work, so their values are not set beside it."""
+        measured = [entry for entry in self.entries[record] if entry.samples]
+        current = [entry for entry in measured if not entry.stale] or measured
+        return current[-1].samples[-1].rung if current else 1
+
     def last_pass_and_first_failure(self, record: Record) -> tuple[Entry | None, Entry] | None:
         """For a cell whose last result is a failure, its last pass if it had one, and the failure after that."""
         entries = self.entries[record]

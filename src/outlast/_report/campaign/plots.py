@@ -85,12 +85,13 @@ def _ids(records: Sequence[Record]) -> tuple[str, ...]:
 
 
 def _past(record: Record, name: str, places: dict[Period, float], history: History) -> Iterator[Point]:
-    unit = record.cell.spec.unit(name)
+    unit, rung = record.cell.spec.unit(name), history.rung(record)
     for entry in history.entries[record]:
         if entry.period not in places or not (entry.passed or entry.failed or entry.need):
             continue
         comparable = not entry.need and history.results.unit_of(record.cell, entry.attempt, name) == unit
-        samples = [each.values[name] for each in entry.samples if comparable and name in each.values]
+        runs = [each for each in entry.samples if comparable and each.rung == rung]
+        samples = [each.values[name] for each in runs if name in each.values]
         yield _point(places[entry.period], samples, entry.stale)
 
 
