@@ -32,7 +32,7 @@ for night in monday tuesday wednesday thursday; do
 done
 
 say "On Wednesday one engine got slower, and on Thursday the other broke. Each night brought two commits, so which was it?"
-last_lines() { echo "\$ $*" && "$@" | tail -2; }
+last_lines() { echo "\$ $*" && "$@" | tail -3; }
 last_lines outlast bisect 'bench[engine=hashed,keys=20000]' --metric ops --good tuesday --bad wednesday
 last_lines outlast bisect 'bench[engine=sorted,keys=80000]' | tee answer
 grep -q 'Keep keys in two bytes' answer || { echo "The bisection did not end as it should." >&2 && exit 1; }
