@@ -103,6 +103,14 @@ FORMAT = Format(
                     ) WHERE result IN ('failed', 'timeout', 'crashed', 'cancelled')
                 )
             END WHERE ended NOTNULL""",
+            # The fields of `Checkout`.
+            "ALTER TABLE runs ADD COLUMN commit_hash TEXT",
+            "ALTER TABLE runs ADD COLUMN subject TEXT",
+            "ALTER TABLE runs ADD COLUMN branch TEXT",
+            "ALTER TABLE runs ADD COLUMN base TEXT",
+            "ALTER TABLE runs ADD COLUMN edited INTEGER NOT NULL DEFAULT 0",
+            # Its tests were picked one by one: by their ids, or as the last failures.
+            "ALTER TABLE runs ADD COLUMN picked INTEGER NOT NULL DEFAULT 0",
         ],
     ],
 )
@@ -118,6 +126,16 @@ class Known(NamedTuple):
     vram_exact: bool = False
 
 
+class Checkout(NamedTuple):
+    """What a run tested. Outside a git repository none of it is known."""
+
+    commit_hash: str | None = None
+    subject: str | None = None
+    branch: str | None = None
+    base: str | None = None  # the branch that a pull request is to be merged into
+    edited: bool = False  # tracked files differed from the commit
+
+
 class RunRow(NamedTuple):
     id: int
     started: float
@@ -131,6 +149,7 @@ class RunRow(NamedTuple):
     errors: int
     rerun: str
     exit_status: int | None
+    picked: bool
 
 
 class Failure(NamedTuple):
@@ -180,7 +199,12 @@ class History:
 
     def runs(self) -> list[RunRow]:
         """All runs, the newest first."""
-        return [RunRow(*row) for row in self.connection.execute("SELECT * FROM runs ORDER BY id DESC")]
+        query = f"SELECT {', '.join(RunRow._fields)} FROM runs ORDER BY id DESC"
+        return [RunRow(*row) for row in self.connection.execute(query)]
+
+    def checkout(self, run: int) -> Checkout:
+        query = f"SELECT {', '.join(Checkout._fields)} FROM runs WHERE id = ?"
+        return Checkout(*self.connection.execute(query, (run,)).fetchone() or ())
 
     def attempts(self, run: int) -> list[AttemptRow]:
         rows = self.connection.execute("SELECT * FROM attempts WHERE run = ?", (run,))
@@ -219,9 +243,17 @@ class History:
         for (earlier,) in superseded.fetchall():
             self._forget(earlier, "saved", "stamps")
         values = (started, jobs, arguments, owner, rerun)
-        run = execute("INSERT INTO runs VALUES (NULL, ?, NULL, 0, 0, ?, ?, ?, 0, 0, ?, NULL)", values)
+        run = execute(
+            "INSERT INTO runs (started, jobs, arguments, owner, rerun, whole, attempts, tests, errors)"
+            " VALUES (?, ?, ?, ?, ?, 0, 0, 0, 0)",
+            values,
+        )
         assert run.lastrowid is not None
         return run.lastrowid
+
+    def describe_run(self, run: int, checkout: Checkout, picked: bool) -> None:
+        columns = ", ".join(f"{name} = ?" for name in (*Checkout._fields, "picked"))
+        self.connection.execute(f"UPDATE runs SET {columns} WHERE id = ?", (*checkout, picked, run))
 
     def reopen_run(self, run: int, owner: str) -> None:
         self.connection.execute(

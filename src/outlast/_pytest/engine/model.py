@@ -108,6 +108,18 @@ class Attempt:
                 return first[:200]
         return None
 
+    @property
+    def skip_reason(self) -> str | None:
+        """Why it was skipped, or expected to fail."""
+        for report in self.full_reports:
+            if report["outcome"] == "skipped" and not subtest_of(report):
+                if "wasxfail" in report:
+                    return f"expected to fail: {report['wasxfail']}".removesuffix(": ")[:200]
+                cause = report["longrepr"]  # its file, its line and its message
+                message = cause[-1] if isinstance(cause, list | tuple) and cause else cause
+                return str(message or "").removeprefix("Skipped: ")[:200]
+        return None
+
 
 class Finding(NamedTuple):
     cause: str

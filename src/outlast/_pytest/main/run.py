@@ -195,7 +195,9 @@ class Run:
         wrapped = bool(self._settings.runner_prefix)
         resumer = Resumer(self._session, self._tests, self._collection.began, wrapped)
         rerun = shlex.join(reproduce.rerun(self._config, self._adapters))
-        recorder = Recorder(folder, resumer, events, rerun, self._replayer.reports_of)
+        by_id = any("::" in argument for argument in self._config.args)
+        picked = bool(by_id or self._settings.only or self._config.getoption("lf", False))
+        recorder = Recorder(folder, resumer, events, rerun, self._replayer.reports_of, picked)
         self._config.stash[ON_EXIT] = recorder.record_exit
         return recorder
 

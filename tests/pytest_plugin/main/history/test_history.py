@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from campaign.support import GIT
 from harness import wait_until
 from outlast._ledger import history
 from outlast._ledger.history import History
@@ -263,3 +264,26 @@ def test_a_run_that_fails_in_collection_is_on_record(suite):
     ledger = History(suite.root / "state", write=False)
     with closing(ledger.connection):
         assert [(run.tests, run.attempts, run.errors) for run in ledger.runs()] == [(1, 0, 1)]
+
+
+def test_a_run_records_its_checkout_whether_its_tests_were_picked_and_why_one_was_skipped(suite):
+    suite.tests("""
+        def test_skips(): pytest.skip("no device")
+        @pytest.mark.xfail(reason="a known bug")
+        def test_xfails(): assert False
+    """)
+    names = ("GITHUB_", "CI_", "CHANGE_", "BRANCH_")
+    suite.env = {name: value for name, value in suite.env.items() if not name.startswith(names)} | GIT
+    script = "git init -qb trunk; git add test_it.py; git commit -qm 'The subject'; git rev-parse HEAD"
+    commit = suite.run("sh", "-ec", script).out.strip()
+    suite.pytest(ONE, STATE)
+    suite.write("test_it.py", suite.read("test_it.py") + "\n# edited")
+    suite.env |= {"GITHUB_HEAD_REF": "topic", "GITHUB_BASE_REF": "trunk"}
+    suite.pytest(ONE, STATE, "test_it.py::test_skips")
+    ledger = History(suite.root / "state", write=False)
+    with closing(ledger.connection):
+        assert [(*ledger.checkout(run.id), run.picked) for run in ledger.runs()] == [
+            (commit, "The subject", "topic", "trunk", True, True),
+            (commit, "The subject", "trunk", None, False, False),
+        ]
+        assert [row.reason for row in ledger.attempts(1)] == ["no device", "expected to fail: a known bug"]

@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 
 from outlast._ledger.database import LedgerError, transaction
-from outlast._ledger.history import AttemptRow, Cause, History, Known
+from outlast._ledger.history import AttemptRow, Cause, Checkout, History, Known
 from outlast._pytest.engine.events import AttemptEnded, Diagnosed, ErrorOutsideTests, Events, Notice, Tick
 from outlast._pytest.engine.model import Attempt
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import DevicePeak
+from outlast._pytest.main.history.checkout import read_checkout
 from outlast._pytest.main.history.resume import Resumed, Resumer, owner_name
 from outlast._pytest.main.history.texts import Texts, storable
 from outlast._scheduler.model import Outcome
@@ -30,7 +31,10 @@ class Recorder:
         events: Events,
         rerun: str,
         reports_of: Callable[[Attempt], list[pytest.TestReport]],
+        picked: bool,
     ) -> None:
+        """`picked` says that the tests were chosen one by one, as when a failure is run again."""
+        self._picked, self._checkout = picked, Checkout()
         self.streaks: dict[str, int] = {}  # of the quarantined tests that have run
         self._rerun, self._reports_of, self._texts = storable(rerun), reports_of, Texts(resumer.root)
         self._earlier_streaks: dict[str, int] | None = None
@@ -50,6 +54,7 @@ class Recorder:
                 found.mkdir(parents=True, exist_ok=True)
                 self._history = History(found, write=True, patience=1)
                 self._folder, self.known = found, self._history.known()
+                self._checkout = read_checkout(resumer.root)
 
     def resume(self) -> Resumed:
         with self._advisory():
@@ -96,7 +101,8 @@ class Recorder:
             self._stamps += self._resumer.stamp_files(details.files)
         if details or isinstance(attempt.reports, list):
             outcome = "skipped" if outcome == "passed" and attempt.skipped else outcome
-            reason = attempt.reason and storable(attempt.reason)
+            reason = attempt.skip_reason if outcome == "skipped" else attempt.reason
+            reason = reason and storable(reason)
             self._saved.append((self._sequence, pickling.pack((attempt.reports, details))))
         key = test.key if test.key.isascii() else storable(test.key)
         self._rows.append(
@@ -182,6 +188,8 @@ class Recorder:
                 run = self._run or history.begin_run(
                     self._started, self._jobs, self._resumer.arguments, owner_name(), self._rerun
                 )
+                if self._run is None:
+                    history.describe_run(run, self._checkout, self._picked)
                 history.add(run, self._rows, self._saved, self._stamps)
                 history.add_texts(run, self._texts.failures, self._texts.errors)
                 history.count(run, self._tests, self._errors)
