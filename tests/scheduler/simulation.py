@@ -95,6 +95,9 @@ class Simulation:
         for unit in lease.units:
             assert unit not in leased and unit not in self.settled
             assert lease.quiet == bool(unit.failures)
+            if unit.processes > 1:
+                self.check_processes(lease, pool)
+                continue
             oversized = any(amount > pool.budget.get(name, amount) for name, amount in unit.needs.items())
             devices = [pool.device_budgets.get(pool.device_of(slot), {}) for slot in range(pool.slots)]
             roomy = [
@@ -104,20 +107,28 @@ class Simulation:
             oversized |= not any(roomy)
             assert lease.exclusive == (unit.exclusive or oversized or lease.quiet)
 
+    def check_processes(self, lease, pool):
+        (unit,) = lease.units
+        if not lease.exclusive:
+            assert not unit.exclusive and len(lease.other_slots) == unit.processes - 1
+            devices = {pool.device_of(slot) for slot in (lease.slot, *lease.other_slots)}
+            assert len(devices) == (unit.processes if pool.devices else 1)
+
     def check_leases(self):
         leases = list(self.unstarted)
         assert len(leases) == 1 or not any(lease.quiet for lease in leases)
         for name, pool in self.pools.items():
             own = [lease for lease in leases if lease.pool == name]
-            assert len({lease.slot for lease in own}) == len(own)
-            assert all(0 <= lease.slot < pool.slots for lease in own)
-            budgets = [(pool.budget, own)] + [
-                (budget, [lease for lease in own if pool.device_of(lease.slot) == device])
+            held = [(slot, lease) for lease in own for slot in (lease.slot, *lease.other_slots)]
+            assert len({slot for slot, _ in held}) == len(held)
+            assert all(0 <= slot < pool.slots for slot, _ in held)
+            budgets = [(pool.budget, [lease for _, lease in held])] + [
+                (budget, [lease for slot, lease in held if pool.device_of(slot) == device])
                 for device, budget in pool.device_budgets.items()
             ]
             for budget, sharing in budgets:
                 for resource, limit in budget.items():
                     needs = [max(unit.needs.get(resource, 0) for unit in lease.units) for lease in sharing]
-                    assert len(own) == 1 or sum(needs) <= limit
+                    assert len(held) == 1 or sum(needs) <= limit
             neighbours = [lease for lease in leases if self.pools[lease.pool].machine == pool.machine]
             assert len(neighbours) == 1 or not any(lease.exclusive for lease in neighbours)

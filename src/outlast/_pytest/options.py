@@ -7,6 +7,10 @@ import pytest
 
 PLUGIN_NAME = "outlast-run"  # of the plugin that is registered once outlast is switched on
 ON_EXIT = pytest.StashKey[Callable[[int], None]]()  # is given the exit status, once nothing can change it
+RANK_INPUT = "outlast_rank"  # the key in `config.workerinput` of a worker that is a rank
+# As the launchers of MPI number their processes, and count them. Slurm's come last: its allocations set them too.
+MPI_RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
+MPI_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 # name, metavar (None for a switch), help
 FLAGS = [
@@ -15,6 +19,7 @@ FLAGS = [
     ("max-rss", "SIZE", "replace a worker that has grown by this much (default: its share of free memory)"),
     ("batch-size", "N", "replace a worker after N tests"),
     ("timeout", "T", "limit for each attempt, set-up and teardown included; 0 means none"),
+    ("memory-limit", "SIZE", "fail a test that grows by more than this, with its child processes"),
     ("retries", "N", "run failed tests again up to N times, one at a time on an idle machine"),
     ("fail-on-flaky", None, "exit 1 if a test passed only on a retry"),
     ("quarantine", "FILE", "tests listed here run, but do not fail the run; write it with ="),
@@ -29,6 +34,7 @@ FLAGS = [
     ("resource", "NAME=AMOUNT", "a budget that running tests share, such as vram=8GiB; repeatable"),
     ("devices", "VAR[=a,b]", "deal devices round the workers through this variable"),
     ("device-resource", "NAME=AMOUNT", "a budget that each device has, such as vram=8GiB; repeatable"),
+    ("mpiexec", "CMD", "start the ranks of MPI tests with this command (default: mpiexec)"),
     ("share-fixture", "NAME", "set this session fixture up once, before forking; repeatable"),
     ("diagnose", None, "find out by experiment why each failed test failed"),
     ("slurm", "N|auto", "run on N Slurm nodes, through srun; auto takes the whole allocation"),

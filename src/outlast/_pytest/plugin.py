@@ -8,7 +8,16 @@ from typing import Any
 
 import pytest
 
-from outlast._pytest.options import FLAGS, INI_ONLY, ON_EXIT, PLUGIN_NAME, REPEATABLE, key_of
+from outlast._pytest.options import (
+    FLAGS,
+    INI_ONLY,
+    MPI_SIZES,
+    ON_EXIT,
+    PLUGIN_NAME,
+    RANK_INPUT,
+    REPEATABLE,
+    key_of,
+)
 
 
 class Hooks:
@@ -46,9 +55,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "outlast(serial=False, timeout=None, retries=None, fresh=False, group=None, needs=None): "
-        "how `pytest --outlast` runs this test",
+        "outlast(serial=False, timeout=None, retries=None, fresh=False, group=None, needs=None, "
+        "memory_limit=None, ranks=None, launcher='torchrun'): how `pytest --outlast` runs this test",
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Skip a test of several ranks in a process that is none of them, where it would hang or prove nothing."""
+    if "outlast" not in item.keywords or RANK_INPUT in vars(item.config).get("workerinput", ()):
+        return
+    given = (marker.kwargs.get("ranks") for marker in item.iter_markers("outlast"))
+    ranks = next((each for each in given if each is not None), None)
+    if ranks and str(ranks) not in map(os.environ.get, ("WORLD_SIZE", *MPI_SIZES)):
+        pytest.skip(f"its {ranks} ranks need the workers of `pytest --outlast`, or torchrun or mpiexec")
 
 
 @pytest.hookimpl(wrapper=True)

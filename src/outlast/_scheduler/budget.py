@@ -1,5 +1,6 @@
 """What one pool has left: free slots and unspent resources, in all and on each device."""
 
+import functools
 import heapq
 import math
 from collections import Counter
@@ -66,8 +67,25 @@ class Budget:
     def has_slot(self) -> bool:
         return self._whole.leases < self.pool.slots
 
-    def exceeded_by(self, needs: Mapping[str, float]) -> bool:
+    def exceeded_by(self, needs: Mapping[str, float], processes: int = 0) -> bool:
+        """Whether `needs` would not fit even if nothing ran, for one process or for each of several."""
+        if processes > 1:
+            return not self._idle.devices_for(needs, processes)
         return bool(self._whole.excess(needs)) or all(each.excess(needs) for each in self._devices.values())
+
+    @functools.cached_property
+    def _idle(self) -> "Budget":
+        return Budget(self.pool)
+
+    def devices_for(self, share: Mapping[str, float], processes: int) -> list[str]:
+        """A device for each of several processes that hold `share` each, or none if they do not all fit now."""
+        total = {name: amount * processes for name, amount in share.items()}
+        if self.running + processes > self.pool.slots or not self._whole.fits(total):
+            return []
+        if "" in self._devices:
+            return [""] * processes if self._devices[""].fits(total) else []
+        roomy = sorted(self._devices_with_room(share), key=lambda name: self._devices[name].leases)
+        return roomy[:processes] if len(roomy) >= processes else []
 
     def share(self, needs: Mapping[str, float]) -> Mapping[str, float]:
         """The part of `needs` that counts here."""
@@ -94,12 +112,14 @@ class Budget:
         for account in (self._whole, *self._devices.values()):
             account.reserved.clear()
 
-    def take(self, share: Mapping[str, float]) -> int:
+    def take(self, share: Mapping[str, float], device: str | None = None) -> int:
         """Spend `share` and a slot: if it can be, the one freed last, whose executor is the likeliest to be warm."""
         # What runs alone, or is running already, need not fit.
         devices = self._devices_with_room(share) or [
             min(self._devices, key=lambda name: self._devices[name].excess(share))
         ]
+        if device is not None:
+            devices = [device]
         if self._warm_slot is not None and self.pool.device_of(self._warm_slot) in devices:
             slot, self._warm_slot = self._warm_slot, None
         else:

@@ -29,10 +29,11 @@ def blocks(units: Iterable[Unit[T]]) -> Iterator[list[Unit[T]]]:
 class Lane(Generic[T]):
     """Units that ask the same of one pool, lowest rank first."""
 
-    def __init__(self, pool: str, share: Mapping[str, float], exclusive: bool) -> None:
+    def __init__(self, pool: str, share: Mapping[str, float], exclusive: bool, processes: int = 0) -> None:
         self.pool = pool
         self.share = share
         self.exclusive = exclusive
+        self.processes = processes
         self.cost = 0.0
         self._heap: list[tuple[int, int, Unit[T]]] = []
         self._arrivals = count()
@@ -91,10 +92,10 @@ class Lanes(Generic[T]):
         return any(self._waiting.values())
 
     def push(self, unit: Unit[T], share: Mapping[str, float], exclusive: bool) -> None:
-        key = (unit.pool, exclusive, frozenset(share.items()))
+        key = (unit.pool, exclusive, unit.processes, frozenset(share.items()))
         lane = self._lanes.get(key)
         if lane is None:
-            lane = self._lanes[key] = Lane(unit.pool, share, exclusive)
+            lane = self._lanes[key] = Lane(unit.pool, share, exclusive, unit.processes)
         if lane and unit.rank >= lane.head.rank:
             lane.push(unit)
         else:

@@ -76,6 +76,7 @@ class Unit(Generic[T]):
     retries: int = 0
     breaker: Breaker | None = None
     rung: int = 1  # the scheduler moves it on
+    processes: int = 0  # that it starts together, each with a slot, a device and `needs` of its own
 
     failures: int = 0
     verdict: Verdict | None = None
@@ -95,6 +96,7 @@ class Lease(Generic[T]):
     exclusive: bool
     quiet: bool = False  # a retry: nothing else runs in any pool
     device: str | None = None  # its slot's, if it holds nothing but that device's resources
+    other_slots: Sequence[int] = ()  # for a unit of several processes, unless it is exclusive
 
     _unfinished: int = 0
     _recall: "Recall[T] | None" = None  # the last that was sent

@@ -3,6 +3,7 @@
 `Scheduler.handle` applies an event, then admits whatever may start:
 
 1. Ready units start by rank. One that must wait reserves what it asks for, so later ones cannot starve it.
+   One of several processes takes all its slots at once, and no later one starts before it.
 2. A slot that finds nothing queued has the longest lease recalled, and the returned units are dealt again.
 3. Retries start one at a time, once nothing else is queued or running. With `retry_at_once` they go first.
 """
@@ -81,6 +82,8 @@ class Scheduler(Generic[T]):
                 why = "nothing is queued"
             elif self._strained:
                 why = "memory is short"
+            elif waiting.processes > 1 and not waiting.exclusive:
+                why = f"{waiting.head.payload} waits for {waiting.processes} slots with {dict(waiting.share)} each"
             else:
                 wish = "to run alone" if waiting.exclusive else f"for {dict(waiting.share)}"
                 why = f"{waiting.head.payload} waits {wish}"
@@ -146,7 +149,8 @@ class Scheduler(Generic[T]):
     def _release(self, lease: Lease[T]) -> None:
         del self._leases[lease]
         budget = self._budgets[lease.pool]
-        budget.give_back(lease.slot, lease.holds)
+        for slot in (*lease.other_slots, lease.slot):
+            budget.give_back(slot, lease.holds)
         if lease.exclusive:
             del self._sole[budget.pool.machine]
         if lease.quiet:
@@ -164,7 +168,7 @@ class Scheduler(Generic[T]):
             self._retries.push(unit)
         else:
             budget = self._budgets[unit.pool]
-            oversized = bool(unit.needs) and budget.exceeded_by(unit.needs)
+            oversized = bool(unit.needs or unit.processes) and budget.exceeded_by(unit.needs, unit.processes)
             self._ready.push(unit, budget.share(unit.needs), unit.exclusive or oversized)
 
     def _settle(self, unit: Unit[T], verdict: Verdict) -> None:
@@ -211,6 +215,11 @@ class Scheduler(Generic[T]):
                     self._lease_from(lane)
                     return True
                 closed.add(machine)
+            elif lane.processes > 1:
+                if budget.devices_for(lane.share, lane.processes):
+                    self._lease_from(lane)
+                    return True
+                closed.add(machine)
             elif budget.has_slot:
                 if budget.fits(lane.share):
                     self._lease_from(lane)
@@ -224,7 +233,11 @@ class Scheduler(Generic[T]):
         # Half a slot's share of what is queued: leases shrink towards the end, so the slots finish together.
         cost = math.inf if lane.exclusive or pool.slots == 1 else lane.cost / (2 * pool.slots)
         with self._ready.changing(lane):
-            units = [lane.pop()] if self._strained else lane.pop_neighbours(cost, pool.longest_lease)
+            units = (
+                [lane.pop()]
+                if self._strained or lane.processes
+                else lane.pop_neighbours(cost, pool.longest_lease)
+            )
         self._grant(units, lane.share, lane.exclusive)
 
     def _grant(
@@ -233,10 +246,22 @@ class Scheduler(Generic[T]):
         budget = self._budgets[units[0].pool]
         if exclusive:
             budget.forget_reservations()
-        slot = budget.take(holds)
-        device = budget.pool.device_of(slot) if holds.keys().isdisjoint(budget.pool.budget) else None
+        if units[0].processes > 1 and not exclusive:
+            devices = budget.devices_for(holds, units[0].processes)
+            slot, *other_slots = sorted(budget.take(holds, each) for each in devices)
+        else:
+            slot, other_slots = budget.take(holds), []
+        is_on_one_device = not other_slots and holds.keys().isdisjoint(budget.pool.budget)
         lease = Lease(
-            units[0].pool, slot, units, holds, exclusive, quiet=quiet, device=device, _unfinished=len(units)
+            units[0].pool,
+            slot,
+            units,
+            holds,
+            exclusive,
+            quiet=quiet,
+            device=budget.pool.device_of(slot) if is_on_one_device else None,
+            other_slots=other_slots,
+            _unfinished=len(units),
         )
         for unit in units:
             unit._lease = lease

@@ -50,10 +50,10 @@ class ProcessTable:
         sizes = {}
         for child in self.below(pid):
             # In this order, since a program that is just being started has its parent's size until the exec.
-            forked, size = _stat(child, _FLAGS) & _FORKED_WITHOUT_EXEC, _private(child)
+            forked, size = _stat(child, _FLAGS) & _FORKED_WITHOUT_EXEC, private_memory(child)
             if forked:
                 if child not in self._inherited:
-                    self._inherited[child] = min(size, _private(self._parents[child]))
+                    self._inherited[child] = min(size, private_memory(self._parents[child]))
                 size -= self._inherited[child]
             sizes[child] = max(size, 0)
         return sizes
@@ -64,7 +64,7 @@ def _stat(pid: int, field: int) -> int:
     return int(fields[field]) if fields else 0
 
 
-def _private(pid: int) -> int:
+def private_memory(pid: int) -> int:
     pages = _read(f"/proc/{pid}/statm").split()
     return (int(pages[1]) - int(pages[2])) * mmap.PAGESIZE if pages else 0
 

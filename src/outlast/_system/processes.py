@@ -16,6 +16,7 @@ GRACE = 3.0  # seconds from SIGTERM to SIGKILL
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PTRACER = 0x59616D61
 _libc = ctypes.CDLL(None)
 
 
@@ -48,6 +49,12 @@ def adopt_orphans(adopt: bool = True) -> bool:
 def signal_on_parent_death(number: int) -> None:
     if sys.platform == "linux":
         _libc.prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
+
+
+def allow_tracing_by(pid: int) -> None:
+    """Let that process and all below it trace this one, where the kernel lets only ancestors, as Ubuntu's does."""
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_PTRACER, ctypes.c_ulong(pid), 0, 0, 0)
 
 
 def exit_with_us(number: int = signal.SIGKILL) -> Callable[[], None]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from _pytest import threadexception, unraisableexception, warnings
+from _pytest import skipping, threadexception, unraisableexception, warnings
 
 from outlast._pytest.compat.capture import captured
 
@@ -94,6 +94,14 @@ def forget_value(item: pytest.Item, name: str) -> None:
     if definition := fixture_definition(item, name):
         definition.cached_result = None
         definition._finalizers.clear()
+
+
+def skip_reason(item: pytest.Item) -> str | None:
+    """The reason for which the test's markers would skip it in this process, if they would."""
+    with contextlib.suppress(Exception, pytest.fail.Exception):  # a condition that cannot be evaluated
+        if skip := skipping.evaluate_skip_marks(item):
+            return skip.reason
+    return None
 
 
 def forget_output(item: pytest.Item) -> None:

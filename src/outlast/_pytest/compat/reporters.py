@@ -3,7 +3,7 @@
 import copy
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, cast
 
@@ -104,6 +104,46 @@ class HeldFlush:
 def subtest_of(report: Report) -> Any:
     """The message and arguments of the subtest that this report is for, if it is for one."""
     return report.get("_subtest.context")
+
+
+def message_of(report: Report) -> str:
+    """The exception's message, or the reason of a skip or a death, without any traceback."""
+    cause = report["longrepr"]
+    if isinstance(cause, dict):
+        return str((cause.get("reprcrash") or {}).get("message", ""))
+    return str(cause[2] if isinstance(cause, tuple | list) else cause)
+
+
+def text_of(report: Report) -> str:
+    """The failure as pytest would print it."""
+    if not isinstance(report["longrepr"], dict):
+        return str(report["longrepr"])
+    return pytest.TestReport._from_json(copy.deepcopy(report)).longreprtext
+
+
+def brief_text_of(report: Report) -> str:
+    """An exception's places and message, without any source."""
+    entries = report["longrepr"]["reprtraceback"]["reprentries"]
+    places = filter(None, (entry["data"].get("reprfileloc") for entry in entries))
+    return "\n".join([*(f"{place['path']}:{place['lineno']}" for place in places), message_of(report)])
+
+
+def annotate_failure(report: Report, prefix: str, heading: str, sections: Sequence[tuple[str, str]]) -> None:
+    """Put `prefix` before a failure's message, `heading` above its traceback, and titled `sections` below."""
+    cause = report["longrepr"]
+    if not isinstance(cause, dict):
+        first, _, rest = str(cause).partition("\n")
+        below = [f"{f' {title} ':-^80}\n{text}".rstrip() for title, text in sections]
+        parts = [f"{prefix}{first}", heading, rest.strip("\n"), *below]
+        report["longrepr"] = "\n\n".join(filter(None, parts))
+        return
+    chain = cause["chain"] or [(cause["reprtraceback"], cause["reprcrash"], None)]
+    for crash in {id(each): each for each in (cause["reprcrash"], chain[-1][1]) if each}.values():
+        crash["message"] = prefix + crash["message"]
+    if heading:
+        entry = {"type": "ReprEntryNative", "data": {"lines": [f"{heading}\n"]}}
+        chain[0][0]["reprentries"] = [entry, *chain[0][0]["reprentries"]]
+    cause["sections"] = [*cause["sections"], *((title, text, "-") for title, text in sections)]
 
 
 def serialise(config: pytest.Config, report: pytest.TestReport) -> Report:

@@ -88,6 +88,7 @@ class Diagnosis:
         """Run each sequence in a fresh worker, side by side."""
         failed: list[bool] = []
         requests: list[StopRequest] = []
+        widths = [tests[0].ranks or 1 for tests in sequences]
 
         def note(event: AttemptEnded) -> None:
             if event.attempt.test is victim and event.attempt.outcome is not Outcome.CANCELLED:
@@ -95,7 +96,8 @@ class Diagnosis:
 
         def spec(lease: Lease[Test]) -> WorkerSpec:
             delay = max(-head_start if lease.units[0].group else head_start, 0)
-            start_after = (1 - lease.slot, delay) if len(sequences) == 2 else None
+            other_slot = 0 if lease.units[0].group else widths[0]
+            start_after = (other_slot, delay) if len(sequences) == 2 else None
             return self._launcher.spec(lease.slot, Recycling("never"), Role.EXPERIMENT)._replace(
                 start_after=start_after
             )
@@ -110,11 +112,13 @@ class Diagnosis:
             events.on(AttemptEnded, note)
             events.on(StopRequest, requests.append)
             sides = [(side, test) for side, tests in enumerate(sequences) for test in tests]
-            units = [Unit(test, rank, group=side) for rank, (side, test) in enumerate(sides)]
+            units = [
+                Unit(test, rank, group=side, processes=test.ranks) for rank, (side, test) in enumerate(sides)
+            ]
             self._pool.announce_failures(0)
             self._pool.end_leaked_processes()
             executor = LocalExecutor(self._pool, Policy(spec, lambda test: test.index << INDEX_SHIFT, True))
-            Controller(executor, Pool(len(sequences)), events.emit, must_stop).run(units)
+            Controller(executor, Pool(sum(widths)), events.emit, must_stop).run(units)
         if not failed and self._is_overdue():
             raise _OutOfTime
         return any(failed)

@@ -41,7 +41,8 @@ class ThisMachine:
         devices.find()
         settings = dataclasses.replace(self._suite.settings, devices=devices.dealt)
         self._suite = self._suite._replace(settings=settings)
-        self.jobs = 1 if settings.stepwise else plan.count_workers(settings, len(tests), devices.found)
+        processes = sum(test.ranks or 1 for test in tests)
+        self.jobs = 1 if settings.stepwise else plan.count_workers(settings, processes, devices.found)
         self._plan = plan.make_plan(tests, settings, self.jobs, known, may_reorder, devices.found)
         self._tests = tests
         self._suite.nodes.set_up(self.jobs)
@@ -127,7 +128,7 @@ class ThisMachine:
     def _new_units(self, tests: Sequence[Test]) -> list[Unit[Test]]:
         """Make the scheduler's units for tests that have run once already."""
         return [
-            Unit(test, rank, needs=test.needs, exclusive=test.serial, cost=test.seconds)
+            Unit(test, rank, needs=test.needs, exclusive=test.serial, cost=test.seconds, processes=test.ranks)
             for rank, test in enumerate(sorted(tests, key=lambda test: test.index))
         ]
 

@@ -23,6 +23,9 @@ class Test:
     timeout: float
     retries: int
     func_only: bool = False  # the timeout spares its fixtures
+    memory_limit: int = 0  # 0 is none
+    ranks: int = 0  # 0 for an ordinary test
+    uses_mpi: bool = False  # to start its ranks
     serial: bool = False
     fresh: bool = False
     group: Hashable | None = None

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -27,9 +27,21 @@ class Devices(NamedTuple):
 
     def environment(self, slot: int) -> dict[str, str]:
         """The variables that leave a slot's worker with its one device."""
-        name = self.names[slot % len(self.names)]
-        filters = gpus.AMD_FILTERS if self.variable == gpus.AMD and name else ()
-        return {self.variable: name} | {each: "0" for each in filters if os.environ.get(each)}
+        return self._showing([self.names[slot % len(self.names)]])
+
+    @property
+    def distinct(self) -> int:
+        return len(set(filter(None, self.names)))
+
+    def for_ranks(self, slots: Sequence[int]) -> dict[str, str]:
+        """The variables that leave a test's ranks with a device each: their slots', unless that is one twice."""
+        own = [self.names[slot % len(self.names)] for slot in slots]
+        return self._showing(list(dict.fromkeys([*own, *self.names]))[: len(slots)])
+
+    def _showing(self, names: Sequence[str]) -> dict[str, str]:
+        filters = gpus.AMD_FILTERS if self.variable == gpus.AMD and any(names) else ()
+        places = ",".join(map(str, range(len(names))))
+        return {self.variable: ",".join(names)} | {each: places for each in filters if os.environ.get(each)}
 
 
 class Shard(NamedTuple):
@@ -46,6 +58,7 @@ class Settings:
     batch_size: int | None
     timeout: float  # 0 is none
     func_only: bool
+    memory_limit: int  # 0 is none
     retries: int
     fail_on_flaky: bool
     quarantine: Path | None
@@ -56,6 +69,7 @@ class Settings:
     resources: Mapping[str, float]
     devices: Devices | None
     device_resources: Mapping[str, float]
+    mpiexec: Sequence[str]
     share_fixtures: list[str]
     diagnose: bool
     machines: list[Machine]  # none for a run on this one
@@ -135,6 +149,7 @@ def read_settings(config: pytest.Config, in_agent: bool = False) -> Settings:
         batch_size=one("batch-size", lambda text: parse_count(text, 1), None),
         timeout=one("timeout", parse_duration, 0.0),
         func_only=limits.func_only and given("timeout")[0] == "--timeout",
+        memory_limit=one("memory-limit", parse_size, 0),
         retries=max(one("retries", parse_count, 0), int(diagnose)),
         fail_on_flaky=bool(given("fail-on-flaky")[1]),
         quarantine=None if in_agent else path("quarantine"),
@@ -145,6 +160,7 @@ def read_settings(config: pytest.Config, in_agent: bool = False) -> Settings:
         resources=dict(many("resource", _resource)),
         devices=None if machines else one("devices", _devices, None),
         device_resources=dict(many("device-resource", _resource)),
+        mpiexec=one("mpiexec", _words, ("mpiexec",)),
         share_fixtures=list(dict.fromkeys(many("share-fixture", str))),
         diagnose=diagnose,
         machines=machines,

@@ -56,7 +56,17 @@ class MainEnd:
         self.row[:SAMPLED] = array.array("d", [0] * SAMPLED)
         self.row[PHASE], self.row[INDEX], self.row[ATTEMPT] = Phase.STARTING, -1, 1
         # Removed, not emptied: the last worker's children may still write to them.
-        for name in ("stdout", "stderr", "log", "stacks", "wrapper", "start", "closing"):
+        for name in (
+            "stdout",
+            "stderr",
+            "log",
+            "stacks",
+            "evidence",
+            "wrapper",
+            "launcher",
+            "start",
+            "closing",
+        ):
             self.path(name).unlink(missing_ok=True)
 
     def put(self, entries: Sequence[int]) -> None:
@@ -102,10 +112,14 @@ class WorkerEnd:
             self._unread += written
             # Wake it well before the pipe is full, or the next write would wait for the main process's next round.
             if self._unread >= 4 * select.PIPE_BUF or (urgent and not data):
-                self._unread = 0
-                with contextlib.suppress(BlockingIOError):
-                    real.write(self._wakeup, b".")
+                self.wake()
         self._torn = False
+
+    def wake(self) -> None:
+        """Have the main process read what has been sent."""
+        self._unread = 0
+        with contextlib.suppress(BlockingIOError):
+            real.write(self._wakeup, b".")
 
 
 def drain(pipe: int) -> bytes:

@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
 Report = dict[str, Any]  # as pytest's serialisation hooks make and read it
+UNEXPECTED_PASS = "[XPASS(strict)]"  # how pytest begins the failure of a test that should have failed
 
 # Between the main process and the fork server
 
@@ -21,6 +22,16 @@ class Recycling(NamedTuple):
 class Role(StrEnum):
     TESTS = auto()
     EXPERIMENT = auto()  # neither its results nor what it has gathered count
+    LAUNCHER = auto()  # it is no worker, but the `mpiexec` that starts a test's ranks
+
+
+class Rank(NamedTuple):
+    """A worker's place among the ranks of its one test."""
+
+    number: int
+    size: int
+    uses_mpi: bool
+    variables: tuple[str, ...]  # those of its environment that say so
 
 
 class WorkerSpec(NamedTuple):
@@ -43,6 +54,9 @@ class WorkerSpec(NamedTuple):
     forks_for_each_test: bool = False  # if it shares nothing with a fork; or else it runs one test
     control_of: int | None = None  # it runs no test, and rehearses the session's end as that worker did
     preloaded: bool = False  # it starts pytest in a fork of the preloading server, and does not run `command`
+    rank: Rank | None = None
+    shows_output: bool = False  # a launcher's goes to the terminal
+    main_pid: int = 0
 
     @property
     def collects(self) -> bool:
@@ -61,7 +75,8 @@ class WorkerSpec(NamedTuple):
 
     @property
     def title(self) -> str:
-        return f"worker {self.number} (gw{self.slot})"
+        rank = f", rank {self.rank.number}" if self.rank else ""
+        return f"worker {self.number} (gw{self.slot}{rank})"
 
 
 class Preloaded(NamedTuple):
@@ -183,6 +198,7 @@ class ExitReason(StrEnum):
     ALWAYS = "after every test"
     FRESH = "for a test that wants its own"
     RESOURCE = "to free a resource"
+    OTHER_RANK = "after another rank's failure"
 
 
 class WorkerExiting(NamedTuple):

@@ -15,9 +15,11 @@ from outlast._pytest.ipc import orphans
 
 # The fields of a slot's row of `status`. The main process writes the last three. LIMIT is a plain run's timeout.
 PID, PHASE, INDEX, SINCE, CALL_SINCE, FIRST_USER, DEBUGGED, LIMIT, STOPPED, FAILURES, ATTEMPT = range(11)
+# The parent of an MPI rank writes the first three. MEMORY is the worker's own before its test, in bytes.
+RANK_PID, RANK_CODE, RANK_EXITED, MEMORY = range(ATTEMPT + 1, ATTEMPT + 5)
 # Then memory, in bytes. The main process writes the first two, and the device monitor the rest. SAMPLED is when
 # that last looked, below zero if it learned nothing, and 0 where there is no monitor. It outlasts the worker.
-CHILDREN, VRAM_LIMIT, VRAM, VRAM_PEAK, VRAM_SHARED, SAMPLED = range(ATTEMPT + 1, ATTEMPT + 7)
+CHILDREN, VRAM_LIMIT, VRAM, VRAM_PEAK, VRAM_SHARED, SAMPLED = range(MEMORY + 1, MEMORY + 7)
 _FIELDS = range(SAMPLED + 1)
 SAMPLE_REQUESTS = "sample"  # a pipe to the device monitor
 

@@ -96,7 +96,9 @@ class Run:
 
     def go_plainly(self, scratch: Scratch) -> None:
         """Prepare for pytest's own loop, which runs the tests in this process once this has returned."""
-        if test := next((test for test in self._tests if test.retries or test.fresh), None):
+        if test := next(
+            (test for test in self._tests if test.retries or test.fresh or test.memory_limit), None
+        ):
             scratch.row(0)[PHASE] = Phase.HANDING_OVER
             pytest.exit(f"{test.item.nodeid} needs a worker, so the session starts again with workers")
         events = ev.Events()  # pytest's hooks hear of the results first-hand

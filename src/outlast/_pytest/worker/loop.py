@@ -51,8 +51,10 @@ from outlast._pytest.worker.debugging import Debugging
 from outlast._pytest.worker.forwarder import Forwarder
 from outlast._pytest.worker.memory import DeviceMeter, MemoryMeter
 from outlast._pytest.worker.overwrites import Overwrites
+from outlast._pytest.worker.rank import RankPlugin
 from outlast._pytest.worker.session_end import SessionEnd
 from outlast._pytest.worker.wide_fixtures import WideFixtures
+from outlast._system import processes
 from outlast._system.unpatched import real
 
 _COST_OF_A_SECOND_OPINION = 0.05  # seconds, besides the test's own
@@ -127,6 +129,9 @@ class Worker:
         self._forwarder.connect(self._channel, spec.max_output)
         self._wide_fixtures.connect(self._row, overwrites, spec)
         self._debugging.connect(self._row)
+        if spec.rank:
+            self._config.pluginmanager.register(RankPlugin(spec.rank, self._forwarder, self._channel))
+        processes.allow_tracing_by(spec.main_pid)  # for py-spy, after a timeout
         self._session_end.connect(self._scratch, spec, overwrites)
         isolation.own_files(self._config, self._scratch, spec.slot, spec.max_output)
         if spec.temp:
@@ -183,7 +188,9 @@ class Worker:
         """Whether to finalise every object, which may crash or complete a file, but costs more than a replacement."""
         if self._spec.role is Role.EXPERIMENT:
             return self._spec.control_of is not None
-        return not self._failed_for_good or self._session_end.may_have_unfinished_files()
+        # A rank serves one test, and finalising PyTorch takes ten times as long as most of those. MPI ends in it.
+        is_spared = self._failed_for_good or (self._spec.rank and not self._spec.rank.uses_mpi)
+        return not is_spared or self._session_end.may_have_unfinished_files()
 
     def _run_test_in_a_fork(self) -> None:
         """For a second opinion. This process stays clean, and what the fork reports is all that is wanted of it."""

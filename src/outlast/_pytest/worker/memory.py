@@ -10,6 +10,7 @@ import psutil
 from outlast._pytest.ipc.messages import DevicePeak
 from outlast._pytest.ipc.scratch import (
     CHILDREN,
+    MEMORY,
     PHASE,
     SAMPLE_REQUESTS,
     SAMPLED,
@@ -45,6 +46,7 @@ class MemoryMeter:
             self._process = psutil.Process()
         self._shared = 0
         self._at_start = self._latest = self._before_test = self._private()
+        row[MEMORY] = self._before_test
 
     def has_outgrown(self, limit: int | None) -> bool:
         """Whether the worker has grown beyond the limit, with the child processes that are still there."""
@@ -65,6 +67,7 @@ class MemoryMeter:
             self._latest = self._private()
             peak = max(peak, self._latest, self._high_water() - self._shared)
         added, self._before_test = peak - self._before_test, self._latest
+        self._row[MEMORY] = self._before_test
         return max(added, 0), max(peak - self._at_start, 0)
 
     def _private(self) -> int:

@@ -34,9 +34,9 @@ from outlast._pytest.compat.carried_fixtures import Carried
 from outlast._pytest.compat.closing import ClosingCode
 from outlast._pytest.compat.rewriting import Rewriter, Rewritten
 from outlast._pytest.ipc import pickling
-from outlast._pytest.ipc.messages import WorkerSpec
+from outlast._pytest.ipc.messages import Role, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
-from outlast._pytest.options import PLUGIN_NAME
+from outlast._pytest.options import MPI_RANKS, PLUGIN_NAME
 from outlast._pytest.worker import isolation
 from outlast._pytest.worker.loop import Collected, Worker
 from outlast._pytest.worker.overwrites import Overwrites
@@ -70,11 +70,9 @@ def python(module: str) -> list[str]:
     return [sys.executable, *interpreter.flags(), "-c", boot]
 
 
-def command(config: pytest.Config, scratch: Scratch, invocation: Invocation, prefix: list[str]) -> list[str]:
-    """Leaves `invocation` for the workers. Returns their command, which `start` completes."""
+def leave_invocation(config: pytest.Config, scratch: Scratch, invocation: Invocation) -> None:
     scratch.make_file("invocation", pickle.dumps(invocation))
     internals.append_to_log_file(config)
-    return [*prefix, *python(__name__)]
 
 
 def common_hash_seed() -> dict[str, str]:
@@ -86,18 +84,22 @@ def common_hash_seed() -> dict[str, str]:
 def start(scratch: Scratch, spec: WorkerSpec, folder: Path, path: list[str]) -> NoReturn:
     """In a child of the fork server: become the wrapper or the interpreter."""
     # A wrapper's output is kept for the report. The interpreter inside it gets the terminal back.
-    terminal = (os.dup(1), os.dup(2))
-    wrapper_output = os.open(
-        scratch.path(spec.slot, "wrapper"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
-    )
+    terminal, environment = (os.dup(1), os.dup(2)), os.environ | spec.environment
+    name = "launcher" if spec.role is Role.LAUNCHER else "wrapper"
+    output = os.open(scratch.path(spec.slot, name), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     for stream, saved in enumerate(terminal, 1):
-        os.set_inheritable(saved, True)
-        os.dup2(wrapper_output, stream)
+        os.set_inheritable(saved, spec.role is not Role.LAUNCHER)
+        if not spec.shows_output:
+            os.dup2(output, stream)
+    if spec.role is Role.LAUNCHER:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # it would read the terminal, for its first rank
+        # An enclosing srun may have numbered this process, and no rank must take that number for its own.
+        environment = {name: value for name, value in environment.items() if name not in MPI_RANKS}
     spec_file = scratch.path(spec.slot, "spec")
     spec_file.write_bytes(pickling.pack((spec, terminal)))
     os.chdir(folder)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.execvpe(spec.command[0], [*spec.command, str(spec_file), *path], os.environ | spec.environment)
+    os.execvpe(spec.command[0], [*spec.command, str(spec_file), *path], environment)
 
 
 def main(spec_file: str) -> None:
@@ -106,19 +108,19 @@ def main(spec_file: str) -> None:
         with contextlib.suppress(OSError):  # the wrapper has closed it
             os.dup2(saved, stream)
             os.close(saved)
-    sys.exit(_run_pytest(Scratch(Path(spec_file).parent), spec, None))
+    sys.exit(run_pytest(Scratch(Path(spec_file).parent), spec, None))
 
 
 def run_preloaded(scratch: Scratch, spec: WorkerSpec, libraries: Libraries) -> NoReturn:
     """Start pytest as a worker, in a child of the preloading fork server."""
     os.environ.update(spec.environment)
     # The libraries' exit handlers would remove what all their forks use, such as a temporary folder.
-    code = _run_pytest(scratch, spec, libraries)
+    code = run_pytest(scratch, spec, libraries)
     flush_streams()
     os._exit(code)
 
 
-def _run_pytest(scratch: Scratch, spec: WorkerSpec, libraries: Libraries | None) -> int:
+def run_pytest(scratch: Scratch, spec: WorkerSpec, libraries: Libraries | None) -> int:
     """Run pytest with the worker's plugin. It returns, with a status, only if it has not got as far as the tests."""
     invocation: Invocation = pickle.loads((scratch.folder / "invocation").read_bytes())
     sys.argv[:] = invocation.argv
@@ -234,13 +236,12 @@ class SpawnedPlugin:
         return bool(connection or files.device() or files.shared_memory() or processes.has_children())
 
     def _why_not_preloaded(self, collected: Collected) -> str | None:
-        if self._libraries is None or self._spec.only_files:
+        if self._libraries is None or (self._spec.only_files and not self._spec.rank):
             return None
         if variable := self._libraries.variable_missed(self._environment, self._scratch):
             return f"the suite gives {variable} another value in a worker, and a preloaded library may have read it"
-        return (
-            "a preloaded worker collected other tests" if collected.extra or None in collected.items else None
-        )
+        differs = collected.extra or (None in collected.items and not self._spec.only_files)
+        return "a preloaded worker collected other tests" if differs else None
 
 
 def match_items(invocation: Invocation, collected: Sequence[pytest.Item]) -> Collected:

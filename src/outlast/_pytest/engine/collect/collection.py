@@ -17,9 +17,12 @@ from outlast._pytest.engine.collect.imports import Imports
 from outlast._pytest.engine.collect.temporary_names import TemporaryNames
 from outlast._pytest.fork_server.fork_safety import ForkSafety
 
+_RANK_VARIABLES = frozenset(("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_PORT"))
+
 
 class Collection:
     def __init__(self, config: pytest.Config, per_worker_variables: frozenset[str]) -> None:
+        per_worker_variables |= _RANK_VARIABLES
         self.began = time.time()
         self.path = list(sys.path)
         self.items: list[pytest.Item] = []  # in the order found
@@ -43,6 +46,12 @@ class Collection:
         """Blame `place` for whatever is new since the last look."""
         self.fork_safety.look(place)
         self.open_files.look(place)
+
+    def disregard_rank_variables(self) -> None:
+        """Forget who has read torchrun's variables, for a suite in which no fork will be given them."""
+        self.per_worker_variables -= _RANK_VARIABLES
+        for variable in _RANK_VARIABLES:
+            self.fork_safety.readers.pop(variable, None)
 
     def stop_watching(self) -> None:
         for watcher in (self.early_checks, self.fork_safety, self.temporary_names, self.imports):

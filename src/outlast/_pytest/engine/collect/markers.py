@@ -6,14 +6,16 @@ from typing import Any
 
 import pytest
 
-from outlast._pytest.compat import xdist
+from outlast._pytest.compat import mpi_markers, xdist
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.engine.collect import quarantine
 from outlast._pytest.engine.model import Test
 from outlast._pytest.engine.settings import Settings, parse_count
-from outlast._system.quantities import parse_amount, parse_duration
+from outlast._system.quantities import parse_amount, parse_duration, parse_size
 
-_MARKERS = frozenset(("outlast", "serial", "forked", "timeout", "flaky", "xdist_group"))
+_MARKERS = frozenset(("outlast", "serial", "forked", "timeout", "flaky", "xdist_group", "parallel", "mpi"))
+_ARGUMENTS = ("serial", "timeout", "retries", "fresh", "group", "needs", "memory_limit", "ranks", "launcher")
+_MOST_RANKS = 256
 
 
 def read_tests(
@@ -27,7 +29,7 @@ def read_tests(
         seen[nodeid] += 1
         key = nodeid if seen[nodeid] == 1 else f"{nodeid} #{seen[nodeid]}"
         test = Test(item, index, key, settings.timeout, settings.retries)
-        test.func_only = settings.func_only
+        test.func_only, test.memory_limit = settings.func_only, settings.memory_limit
         if scope_of:
             test.group = scope_of(nodeid)
         elif settings.keep_together != "none":
@@ -38,6 +40,8 @@ def read_tests(
                 _apply(marker, test, settings)
             except (ValueError, TypeError) as error:
                 raise pytest.UsageError(f"{nodeid}: marker {marker.name}: {error}") from None
+        if test.ranks:
+            test.fresh, test.group = True, None  # its processes run no other test
         if (forced := settings.limits.forced_retries) is not None:
             test.retries = forced
         if any(map(item.path.is_relative_to, settings.limits.never_retried)):
@@ -81,12 +85,15 @@ def _apply(marker: pytest.Mark, test: Test, settings: Settings) -> None:
         # Two other plugins have a marker of that name, and do their own retrying.
         case "flaky" if not any(map(test.item.config.pluginmanager.has_plugin, ("flaky", "pytest-retry"))):
             _set(test, "retries", argument("reruns", 1))
+        case "parallel" | "mpi" if ranks := mpi_markers.ranks_for(test.item, marker):
+            _set(test, "ranks", ranks)
+            test.uses_mpi = True
 
 
 def _set(test: Test, name: str, value: object) -> None:
-    if name not in ("serial", "fresh", "timeout", "retries", "group", "needs"):
+    if name not in _ARGUMENTS:
         raise ValueError(
-            f"unknown argument {name!r}; it takes serial, timeout, retries, fresh, group and needs"
+            f"unknown argument {name!r}; it takes {', '.join(_ARGUMENTS[:-1])} and {_ARGUMENTS[-1]}"
         )
     if value is None:
         return
@@ -97,6 +104,16 @@ def _set(test: Test, name: str, value: object) -> None:
         test.func_only = False
     elif name == "retries":
         test.retries = parse_count(str(value))
+    elif name == "memory_limit":
+        test.memory_limit = parse_size(f"{value:f}" if isinstance(value, float) else str(value))
+    elif name == "ranks":
+        test.ranks = parse_count(str(value), 1)
+        if test.ranks > _MOST_RANKS:
+            raise ValueError(f"ranks is {value}, and may be at most {_MOST_RANKS}")
+    elif name == "launcher":
+        if value not in ("torchrun", "mpi"):
+            raise ValueError(f"launcher is {value!r}, not 'torchrun' or 'mpi'")
+        test.uses_mpi = value == "mpi"
     elif name == "group":
         test.group = ("named", str(value))
     elif isinstance(value, Mapping):

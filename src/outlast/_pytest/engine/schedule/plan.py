@@ -65,6 +65,9 @@ def make_order(
     # One worker keeps to the collected order, unless a test between two members would end their lease or worker.
     gather = jobs > 1 or (any(test.fresh or test.needs for test in tests) and not settings.stepwise)
     blocks = _blocks(tests, gather)
+    if jobs > 1:
+        # Ranks take the places of warm workers, and wait for several slots at once. So they go together.
+        blocks.sort(key=lambda block: block[0].ranks)
     if may_reorder and jobs > 1 and known:
         blocks = ordering.urgent_first(blocks, jobs)
     if not settings.stepwise:
@@ -82,6 +85,7 @@ def make_order(
             group=test.group,
             cost=test.seconds,
             retries=test.retries,
+            processes=test.ranks,
         )
         for rank, test in enumerate(ordered)
     ]

@@ -1,4 +1,4 @@
-"""The reports for an attempt that its worker did not live to make."""
+"""The reports for an attempt that no worker has lived to make."""
 
 import time
 from collections.abc import Iterable
@@ -37,6 +37,15 @@ def _make_report(
     )
     data: Report = item.config.hook.pytest_report_to_serializable(config=item.config, report=report)
     return data
+
+
+def skip_reports(item: pytest.Item, reason: str) -> list[Report]:
+    """The reports of a test that is skipped before any worker has seen it."""
+    place = (str(item.path), (item.location[1] or 0) + 1, f"Skipped: {reason}")
+    return [
+        _make_report(item, "setup") | {"outcome": "skipped", "longrepr": place},
+        _make_report(item, "teardown"),
+    ]
 
 
 def complete_reports(

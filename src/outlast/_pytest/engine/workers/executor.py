@@ -8,11 +8,12 @@ Each `poll`:
 
 A lease is released when its worker asks for more, which is before the result of its last test is known.
 It is also released when its worker has gone, unless all that is left is one group, which may be of any length.
+A test of several ranks has a lease to itself and new workers in all its slots, and holds those until they have gone.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from outlast._pytest.engine.events import (
@@ -27,6 +28,7 @@ from outlast._pytest.engine.schedule.executor import ExecutorEvent, Stop
 from outlast._pytest.engine.workers.memory_watch import MemoryWatch
 from outlast._pytest.engine.workers.pool import Gone, WorkerPool
 from outlast._pytest.engine.workers.proxy import State, WorkerProxy
+from outlast._pytest.engine.workers.ranks import Ranks, attempt_without_ranks
 from outlast._pytest.engine.workers.stalls import CURE
 from outlast._pytest.ipc.channel import QUEUE_SIZE
 from outlast._pytest.ipc.messages import ExitReason, QueueEmpty, StopKind, StopRequest, WorkerSpec
@@ -51,6 +53,19 @@ class _Assignment:
     worker: WorkerProxy | None = None
     held_up_by: str = ""
     recalled: bool = False  # all of it is wanted back
+    ranks: Ranks | None = None
+
+    @property
+    def test_of_ranks(self) -> Test | None:
+        test = self.lease.units[0].payload
+        return test if test.ranks else None
+
+    @property
+    def slots(self) -> Sequence[int]:
+        """A test that runs alone may have more ranks than the scheduler has slots."""
+        if self.lease.exclusive and self.test_of_ranks:
+            return range(self.test_of_ranks.ranks)
+        return [self.lease.slot, *self.lease.other_slots]
 
     def units(self, tests: Iterable[Test]) -> list[Unit[Test]]:
         wanted = set(tests)
@@ -62,6 +77,7 @@ class LocalExecutor:
         self._pool, self._policy, self._watch = pool, policy, watch
         self._assignments: dict[int, _Assignment] = {}  # by slot
         self._served: dict[int, Lease[Test]] = {}  # by slot: the last lease that its worker was given
+        self._of_ranks: dict[WorkerProxy, _Assignment] = {}
         self._alone: Test | None = None  # the last test of an exclusive lease, until it is done
         self._outbox: deque[ExecutorEvent] = deque()
         self._stop = Stop.NONE
@@ -76,7 +92,8 @@ class LocalExecutor:
         return [
             Running(worker.spec.number, test, worker.since)
             for worker in self._pool.workers.values()
-            if (test := worker.in_flight) or worker.collecting
+            if (test := worker.queue[0] if worker.spec.rank and worker.queue else worker.in_flight)
+            or worker.collecting
         ]
 
     def start(self, lease: Lease[Test]) -> None:
@@ -92,6 +109,8 @@ class LocalExecutor:
     def poll(self) -> Iterator[ExecutorEvent]:
         yield from self._send()
         for slot, worker in self._pool.workers.items():
+            if worker in self._of_ranks:
+                continue
             if (assignment := self._assignments.get(slot)) is None:
                 if worker.state is State.WAITING:
                     worker.quit()
@@ -99,15 +118,21 @@ class LocalExecutor:
                 worker.usable and self._suits(self._served[slot], assignment.lease)
             ):
                 worker.quit()
-        for slot, assignment in self._assignments.items():
-            if assignment.worker is None:
+        for slot, assignment in list(self._assignments.items()):
+            if assignment.ranks:
+                assignment.ranks.watch()
+            elif test := assignment.test_of_ranks:
+                self._start_ranks(assignment, test)
+            elif assignment.worker is None:
                 self._assign(slot, assignment)
         if self._outbox or not self._pool.workers:
             return
         if self._watch:
             self._watch.look(self._pool.workers)
         for worker, event in self._pool.poll():
-            if isinstance(event, QueueEmpty):
+            if worker in self._of_ranks:
+                self._hear_rank(worker, event)
+            elif isinstance(event, QueueEmpty):
                 self._feed_or_release(worker)
             elif isinstance(event, Gone):
                 yield from self._record_exit(worker, event)
@@ -124,10 +149,7 @@ class LocalExecutor:
 
     def _assign(self, slot: int, assignment: _Assignment) -> None:
         lease, worker = assignment.lease, self._pool.workers.get(slot)
-        if obstacle := self._obstacle(lease, worker):
-            if self._log and obstacle != assignment.held_up_by:
-                self._log.debug("slot %d is idle, since %s", slot, obstacle)
-            assignment.held_up_by = obstacle
+        if self._is_held_up(assignment, self._obstacle(lease, worker)):
             return
         if worker is None:
             if lease.quiet:
@@ -142,6 +164,12 @@ class LocalExecutor:
         if lease.quiet:
             self._outbox.append(RetryStarted(first.payload, first.failures))
         self._feed(assignment, worker)
+
+    def _is_held_up(self, assignment: _Assignment, obstacle: str | None) -> bool:
+        if obstacle and self._log and obstacle != assignment.held_up_by:
+            self._log.debug("slot %d is idle, since %s", assignment.lease.slot, obstacle)
+        assignment.held_up_by = obstacle or ""
+        return bool(obstacle)
 
     def _obstacle(self, lease: Lease[Test], worker: WorkerProxy | None) -> str | None:
         if worker and not worker.usable:
@@ -162,6 +190,8 @@ class LocalExecutor:
         return None not in (device, lease.device) and device != lease.device
 
     def _suits(self, previous: Lease[Test], lease: Lease[Test]) -> bool:
+        if lease.units[0].payload.ranks:
+            return False
         if previous.quiet or lease.quiet:
             return previous.quiet and lease.quiet and not self._policy.fresh_retries
         # Libraries keep a device's memory for later, so a worker holds what it has used until it ends.
@@ -184,11 +214,56 @@ class LocalExecutor:
                 self._alone = worker.queue[-1]
             self._release(assignment, [])
 
+    # Tests of several ranks
+
+    def _start_ranks(self, assignment: _Assignment, test: Test) -> None:
+        lease, failures = assignment.lease, assignment.lease.units[0].failures
+        if attempt := attempt_without_ranks(test, self._pool.settings, lease.slot):
+            self._outbox.append(attempt)
+            self._release(assignment, [])
+            return
+        is_taken = any(slot in self._pool.workers for slot in assignment.slots)
+        if self._is_held_up(
+            assignment, "its ranks' slots have workers" if is_taken else self._obstacle(lease, None)
+        ):
+            return
+        if lease.quiet:
+            self._pool.end_leaked_processes()
+            self._outbox.append(RetryStarted(test, failures))
+        specs = [self._policy.spec(replace(lease, slot=slot)) for slot in assignment.slots]
+        assignment.ranks = Ranks(self._pool, test, specs, attempt=failures + 1)
+        for worker in assignment.ranks.workers:
+            self._of_ranks[worker], self._served[worker.spec.slot] = assignment, lease
+            self._outbox.append(WorkerStarted(worker.spec.number, worker.spec.slot))
+
+    def _hear_rank(self, worker: WorkerProxy, event: Attempt | QueueEmpty | StopRequest | Gone) -> None:
+        assignment = self._of_ranks[worker]
+        ranks = assignment.ranks
+        assert ranks
+        if isinstance(event, StopRequest):
+            self._outbox.append(event)
+        elif isinstance(event, Attempt):
+            ranks.note_attempt(worker, self._finished(event))
+        elif isinstance(event, Gone):
+            if event.attempt:
+                ranks.note_attempt(worker, self._finished(event.attempt))
+            if self._watch:
+                self._watch.forget(worker)
+            del self._of_ranks[worker]
+            spec = worker.spec
+            self._outbox.append(WorkerExited(spec.number, spec.slot, ExitReason.FINISHED, worker.exiting))
+            if errors := ranks.note_exit(worker, event):
+                self._outbox.append(ErrorOutsideTests(spec.title, "\n".join(errors)))
+            if ranks.are_gone:
+                if attempt := ranks.conclude():
+                    self._outbox.append(attempt)
+                self._release(assignment, [] if attempt else assignment.backlog)
+
     # Taking it back
 
     def recall(self, lease: Lease[Test], everything: bool) -> None:
         assignment = self._assignments.get(lease.slot)
-        if not assignment or assignment.lease is not lease:
+        if not assignment or assignment.lease is not lease or assignment.ranks:
             return
         worker, backlog = assignment.worker, assignment.backlog
         assignment.recalled |= everything
@@ -234,7 +309,11 @@ class LocalExecutor:
             self._watch.forget(worker)
         number, slot, reason = worker.spec.number, worker.spec.slot, gone.reason
         waiting, served = self._assignments.get(slot), self._served[slot]
-        if reason is ExitReason.FINISHED and waiting and not (waiting.worker or waiting.lease.exclusive):
+        if (
+            reason is ExitReason.FINISHED
+            and waiting
+            and not (waiting.worker or waiting.lease.exclusive or waiting.test_of_ranks)
+        ):
             reason = reason if served.quiet or self._suits(served, waiting.lease) else ExitReason.RESOURCE
         yield WorkerExited(number, slot, reason, worker.exiting, worker.overhead)
         if gone.errors:

@@ -40,9 +40,14 @@ class Launcher:
     def spawns(self) -> bool:
         return bool(self._command)
 
-    def spawn_from_now_on(
+    def spawn_from_now_on(self) -> None:
+        self._command = [*self._settings.runner_prefix, *spawned.python(spawned.__name__)]
+        self._environment = spawned.common_hash_seed()
+
+    def leave_invocation(
         self, scratch: Scratch, adapters: Sequence[Adapter], collection: Collection, fixtures: list[Carried]
     ) -> None:
+        """Leave what a worker needs that collects again."""
         config = self._session.config
         invocation = spawned.Invocation(
             argv=sys.argv,
@@ -55,8 +60,7 @@ class Launcher:
             fixtures=fixtures,
             rewritten=collection.not_cached,
         )
-        self._command = spawned.command(config, scratch, invocation, self._settings.runner_prefix)
-        self._environment = spawned.common_hash_seed()
+        spawned.leave_invocation(config, scratch, invocation)
 
     def preload(self, collection: Collection) -> Preload:
         """Describe the preloading server. Call it after `spawn_from_now_on`, whose workers are the fall-back."""
@@ -90,11 +94,20 @@ class Launcher:
             role=role,
             is_replacement=not first,
             has_timeouts=self._has_timeouts,
+            main_pid=os.getpid(),
         )
 
     def control_for(self, worker: WorkerSpec) -> WorkerSpec:
         self._number += 1
         temp = self._temp_of(f"{worker.name}-{self._number}")
+        if worker.rank:  # a control has no peers to wait for
+            kept = {
+                name: value for name, value in worker.environment.items() if name not in worker.rank.variables
+            }
+            command = (
+                [*self._settings.runner_prefix, *spawned.python(spawned.__name__)] if worker.collects else []
+            )
+            worker = worker._replace(rank=None, environment=kept, command=command)
         return worker._replace(number=self._number, temp=temp, role=Role.EXPERIMENT, control_of=worker.number)
 
     def _temp_of(self, name: str) -> str | None:

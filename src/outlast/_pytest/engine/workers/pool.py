@@ -4,7 +4,8 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import psutil
@@ -16,12 +17,14 @@ from outlast._pytest.engine.suite import CollectedSuite
 from outlast._pytest.engine.workers import leaks
 from outlast._pytest.engine.workers.deadlines import Deadlines
 from outlast._pytest.engine.workers.fork_client import ForkClient, ForkServerDied
+from outlast._pytest.engine.workers.memory_limit import LOOK_EVERY, MemoryLimit
+from outlast._pytest.engine.workers.mpi_job import MpiJob
 from outlast._pytest.engine.workers.proxy import State, WorkerProxy
 from outlast._pytest.engine.workers.servers import Servers
 from outlast._pytest.engine.workers.stalls import CURE, Stall
 from outlast._pytest.fork_server.preloaded import Preload
 from outlast._pytest.fork_server.server import Workers
-from outlast._pytest.ipc import channel
+from outlast._pytest.ipc import channel, pickling
 from outlast._pytest.ipc.channel import MainEnd
 from outlast._pytest.ipc.messages import (
     Exited,
@@ -35,13 +38,14 @@ from outlast._pytest.ipc.messages import (
 )
 from outlast._pytest.ipc.orphans import PatientTermination
 from outlast._pytest.ipc.scratch import CALL_SINCE, FAILURES, PID, SINCE, Scratch
-from outlast._system import processes
+from outlast._system import oom, processes
+from outlast._system.evidence import Evidence
 from outlast._system.processes import GRACE
 from outlast._system.quantities import format_duration
 from outlast._system.unpatched import readable
 
 _ROUND = 0.1  # the longest that a result waits to be shown, or a timeout to be noticed
-_TIME_TO_DUMP = 0.15
+_TIME_TO_DUMP, _LEAST_TIME_TO_DUMP = 0.15, 0.02
 _SPARE_DESCRIPTORS = 6  # for the ledger, a new fork server and reading /proc
 
 
@@ -66,8 +70,11 @@ class WorkerPool:
         self.workers: dict[int, WorkerProxy] = {}  # by slot
         self._emit = events.emit
         self.scratch = scratch
-        self._settings, self._interrupts = settings, interrupts
+        self.settings, self._interrupts = settings, interrupts
         self._channels: dict[int, MainEnd] = {}
+        self._mpi_jobs: dict[WorkerProxy, MpiJob] = {}  # of each rank that a launcher has started
+        self._memory_limit = MemoryLimit()
+        self._oom_kills = deque([oom.kills()], 2)  # as of the last two seconds
         self._failures = 0
         self._also_wake_on: list[int] = []
         self._epoch = time.time() - time.monotonic()
@@ -99,11 +106,24 @@ class WorkerPool:
                 self._channels[slot] = MainEnd(self.scratch, slot)
 
     def start(self, spec: WorkerSpec) -> WorkerProxy:
+        worker = self._add(spec)
+        worker.spec = self._servers.start_worker(spec)
+        return worker
+
+    def launch(self, launcher: WorkerSpec, ranks: Sequence[WorkerSpec]) -> list[WorkerProxy]:
+        """Start an MPI launcher, which starts these workers."""
+        workers = list(map(self._add, ranks))
+        self.scratch.path(launcher.slot, "ranks").write_bytes(pickling.pack(list(ranks)))
+        job = MpiJob(self._servers.start_worker(launcher), workers, self.scratch.folder)
+        self._mpi_jobs |= dict.fromkeys(workers, job)
+        return workers
+
+    def _add(self, spec: WorkerSpec) -> WorkerProxy:
         end = self._channels[spec.slot]
         self.scratch.repair()
         end.clear()
         end.row[FAILURES] = self._failures
-        worker = self.workers[spec.slot] = WorkerProxy(self._servers.start_worker(spec), end, self._epoch)
+        worker = self.workers[spec.slot] = WorkerProxy(spec, end, self._epoch)
         return worker
 
     def run_without_tests(self, spec: WorkerSpec, must_stop: Callable[[], bool]) -> bool:
@@ -136,10 +156,9 @@ class WorkerPool:
     def poll(self) -> Iterator[tuple[WorkerProxy, Attempt | QueueEmpty | StopRequest | Gone]]:
         """Wait a moment, then yield what has happened."""
         hurried = any(worker.terminate_at for worker in self.workers.values())
-        wakeup = self.scratch.wakeup
-        for descriptor in readable(
-            [wakeup, self._server.socket.fileno(), *self._also_wake_on], 0.01 if hurried else _ROUND
-        ):
+        is_limited = any(each.queue and each.queue[0].memory_limit for each in self.workers.values())
+        wakeup, seconds = self.scratch.wakeup, 0.01 if hurried else LOOK_EVERY if is_limited else _ROUND
+        for descriptor in readable([wakeup, self._server.socket.fileno(), *self._also_wake_on], seconds):
             if descriptor == wakeup:
                 channel.drain(wakeup)
             elif descriptor not in self._also_wake_on:
@@ -156,20 +175,44 @@ class WorkerPool:
         if now - self._last_wake > 1:
             self._last_wake = now
             self._server.wake()
+            self._oom_kills.append(oom.kills())
+        for job in set(self._mpi_jobs.values()):
+            job.look()
         yield from self._watch_starts()
         for worker in list(self.workers.values()):
             for event in worker.receive():
                 yield worker, event
-            if self._watch(worker, now):
+        if is_limited:
+            for worker, grown in self._memory_limit.exceeded(self.workers.values(), now):
+                self.abort(worker, ExitReason.MEMORY, grown)
+        for worker in list(self.workers.values()):
+            if self._watch(worker, now) and self._leave_mpi_job(worker):
+                self._name_oom_kill(worker)
                 del self.workers[worker.spec.slot]
                 self.gone.append(worker.spec)
                 stopped = worker.state is State.INTERRUPTED or bool(self._interrupts.received)
-                errors = worker.errors(next(iter(self._settings.runner_prefix), None))
+                errors = worker.errors(next(iter(self.settings.runner_prefix), None))
                 yield worker, Gone(worker.exit_reason, worker.cut_short(stopped), errors)
+
+    def _leave_mpi_job(self, worker: WorkerProxy) -> bool:
+        """Returns whether a worker that has ended may count as gone. A job's last rank waits for its launcher."""
+        if job := self._mpi_jobs.get(worker):
+            if sum(each in self._mpi_jobs for each in job.workers) == 1 and not job.finish():
+                return False
+            del self._mpi_jobs[worker]
+        return True
+
+    def _name_oom_kill(self, worker: WorkerProxy) -> None:
+        exit = worker.exit
+        is_unexplained = exit and exit.code == -signal.SIGKILL and not (exit.error or worker.aborted)
+        if exit and is_unexplained and oom.kills() > self._oom_kills[0]:
+            worker.exit = exit._replace(error=f"killed by {oom.KILLER}")
 
     def _watch_starts(self) -> Iterator[tuple[WorkerProxy, StopRequest]]:
         workers = list(self.workers.values())
-        if self._has_stalled or not workers or not all(worker.collecting for worker in workers):
+        # Ranks may wait for each other as they start, and their launcher in a queue.
+        has_ranks = any(worker.spec.rank for worker in workers)
+        if self._has_stalled or has_ranks or not workers or not all(worker.collecting for worker in workers):
             self._stall.reset()
         elif self._stall.is_stalled(self._server.pid):
             self._has_stalled = True
@@ -181,7 +224,10 @@ class WorkerPool:
             self.interrupt(at_once=False)
 
     def _hear_server(self) -> None:
-        by_number = {worker.spec.number: worker for worker in self.workers.values()}
+        by_number: dict[int, WorkerProxy | MpiJob] = {}
+        for worker in self.workers.values():
+            child = self._mpi_jobs.get(worker, worker)
+            by_number[child.spec.number] = child
         try:
             for message in self._server.receive():
                 if isinstance(message, Forked) and message.number in by_number:
@@ -191,37 +237,57 @@ class WorkerPool:
         except ForkServerDied:
             self._server.close()
             leaks.end_adopted(self._suite_processes)
-            for worker in by_number.values():
+            for child in by_number.values():
                 lost = Exited(0, -signal.SIGKILL, "SIGKILL, when the fork server that forked it was killed")
-                worker.exit = worker.exit or lost
+                child.exit = child.exit or lost
             self._servers.replace()
 
-    def _note_exit(self, worker: WorkerProxy, exit: Exited) -> None:
+    def _note_exit(self, worker: WorkerProxy | MpiJob, exit: Exited) -> None:
+        if isinstance(worker, MpiJob):
+            worker.exit = exit
+            return
         if worker.channel.row[PID]:
             self._servers.note_start()
         elif (
             worker.spec.preloaded
+            and not worker.was_ended_for_another
             and self._servers.give_up_preloading(worker.spec)
             and not worker.terminate_at
         ):
             worker.spec, worker.pid = self._servers.start_worker(worker.spec), None  # its queue is untouched
             return
-        worker.exit = exit
+        worker.note_exit(exit)
 
     # Ending workers
 
+    def abort(
+        self, worker: WorkerProxy, reason: ExitReason, amount: float = 0, with_evidence: bool = False
+    ) -> None:
+        """Dump a worker's stacks, and then end it with all that it has started. `amount` is as its proxy takes it."""
+        worker.abort(reason, amount)
+        if with_evidence:
+            worker.evidence = Evidence(self._tree(worker))
+        self._signal(worker, channel.DUMP_STACKS)
+        is_urgent = reason is ExitReason.MEMORY or worker.exiting
+        worker.terminate_at = time.monotonic() + (_LEAST_TIME_TO_DUMP if is_urgent else _TIME_TO_DUMP)
+
     def _watch(self, worker: WorkerProxy, now: float) -> bool:
         """Time a worker out and end it as needed. Returns whether it is gone, along with all that must go with it."""
-        if worker.exit and worker.exiting and not worker.timed_out:
+        if worker.exit and worker.exiting and not worker.aborted:
             return True
         if not (worker.exit or worker.terminate_at) and (limit := self._deadlines.exceeded(worker, now)):
-            worker.time_out(limit)
-            self._signal(worker, channel.DUMP_STACKS)
-            worker.terminate_at = now + _TIME_TO_DUMP
+            self.abort(worker, ExitReason.TIMEOUT, limit, with_evidence=True)
+        if worker.evidence:
+            if not (worker.evidence.poll() or worker.state is State.INTERRUPTED):
+                return False
+            with contextlib.suppress(OSError):
+                worker.channel.path("evidence").write_text(worker.evidence.text(), "utf-8")
+            worker.evidence = None
         if not worker.termination:
             if not worker.exit and (not worker.terminate_at or now < worker.terminate_at):
                 return False
-            self._terminate(worker, GRACE)
+            is_growing = worker.aborted and worker.aborted.reason is ExitReason.MEMORY
+            self._terminate(worker, 0 if is_growing else GRACE)
         assert worker.termination
         if worker.termination.poll():
             worker.termination = None  # or, if it has not exited, we have yet to hear its pid
@@ -241,23 +307,31 @@ class WorkerPool:
             lambda: self._tree(worker),
             grace,
             {worker.pid, int(worker.channel.row[PID])},
-            name_leak if worker.exit else None,
+            name_leak if worker.exit and not (worker.exit.error and worker.spec.rank) else None,
         )
 
     def _tree(self, worker: WorkerProxy) -> list[psutil.Process]:
         others = {other.pid for other in self.workers.values() if other is not worker}
+        others |= {job.pid for job in self._mpi_jobs.values()}
         own = None if worker.exit else worker.pid
-        if self._settings.strays == "keep" and not worker.timed_out and worker.exit:
+        if self.settings.strays == "keep" and not worker.aborted and worker.exit:
             return []
-        test = worker.timed_out.test if worker.timed_out and self._settings.strays == "keep" else None
-        return leaks.of_worker(self._server.pid, own, others, worker.channel.path(""), worker.spec, test)
+        launched = processes.with_descendants(self._launched(worker))
+        test = worker.aborted.test if worker.aborted and self.settings.strays == "keep" else None
+        return launched + leaks.of_worker(
+            self._server.pid, own, others, worker.channel.path(""), worker.spec, test
+        )
+
+    def _launched(self, worker: WorkerProxy) -> list[psutil.Process]:
+        return self._mpi_jobs[worker].process_of(worker) if worker in self._mpi_jobs else []
 
     def _signal(self, worker: WorkerProxy, number: int) -> None:
         """Signal a worker's interpreter, which under a wrapper is not the process that we started."""
         if worker.exit or not (pid := worker.channel.row[PID]):
             return
         # The status row is in the worker's memory, where a stray write can leave any number.
-        processes.send((each for each in processes.descendants(self._server.pid) if each.pid == pid), number)
+        ours = self._launched(worker) or processes.descendants(self._server.pid)
+        processes.send((each for each in ours if each.pid == pid), number)
 
     def interrupt(self, at_once: bool) -> None:
         """Give the workers a moment to tear down, as plain pytest does after Ctrl-C; or none."""
@@ -278,7 +352,7 @@ class WorkerPool:
 
     def end_leaked_processes(self) -> None:
         """End whatever is below the fork server. With no worker alive, all of that has been leaked."""
-        if self._settings.strays == "end":
+        if self.settings.strays == "end":
             for line in leaks.end_all(
                 self._look_for_leaks, 0 if len(self._interrupts.received) > 1 else GRACE
             ):
@@ -288,7 +362,7 @@ class WorkerPool:
         try:
             if self.workers:  # only after an error of our own
                 processes.end(lambda: processes.descendants(self._server.pid), grace=1)
-            elif self._settings.strays == "keep":
+            elif self.settings.strays == "keep":
                 for process in leaks.find(self._look_for_leaks):
                     self._emit(ProcessLeaked(f"kept {leaks.describe(process)}"))
             else:

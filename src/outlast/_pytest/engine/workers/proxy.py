@@ -17,8 +17,9 @@ from outlast._pytest.ipc.messages import Details, ExitReason, QueueEmpty, StopKi
 from outlast._pytest.ipc.orphans import PatientTermination
 from outlast._pytest.ipc.scratch import ATTEMPT, INDEX, PHASE, SINCE, STOPPED, Phase
 from outlast._scheduler.model import Outcome
+from outlast._system.evidence import Evidence
 from outlast._system.processes import describe_exit
-from outlast._system.quantities import format_duration
+from outlast._system.quantities import format_duration, format_size
 
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 _PHASES: dict[float, When] = {Phase.SETUP: "setup", Phase.OTHERS_SETUP: "setup", Phase.CALL: "call"}
@@ -35,7 +36,8 @@ class _Position(NamedTuple):
     test: Test | None
     when: When
     seconds: float
-    limit: float = 0
+    reason: ExitReason = ExitReason.TIMEOUT  # for which it is being ended
+    amount: float = 0  # the seconds that it was allowed, or the bytes by which it has grown
 
 
 class WorkerProxy:
@@ -49,7 +51,9 @@ class WorkerProxy:
         self.stop_request: StopRequest | None = None
         self.terminate_at: float | None = None
         self.termination: PatientTermination | None = None
-        self.timed_out: _Position | None = None
+        self.exit_heard: float | None = None
+        self.aborted: _Position | None = None  # where it stood when we began to end it
+        self.evidence: Evidence | None = None  # while that is being gathered
         self.done = 0
         self.has_gone_on_after_a_failure = False
         self.last_heard = self._born = time.monotonic()
@@ -77,6 +81,18 @@ class WorkerProxy:
     @property
     def since(self) -> float:
         return self.channel.row[SINCE] or self.last_heard
+
+    @property
+    def reports_so_far(self) -> list[messages.Report]:
+        """Those that it has sent of the test in flight."""
+        return self._reports
+
+    @property
+    def was_ended_for_another(self) -> bool:
+        return self.aborted is not None and self.aborted.reason is ExitReason.OTHER_RANK
+
+    def note_exit(self, exit: messages.Exited) -> None:
+        self.exit, self.exit_heard = exit, time.monotonic()
 
     def set_attempt(self, number: int) -> None:
         self.channel.row[ATTEMPT] = number
@@ -117,14 +133,14 @@ class WorkerProxy:
         row = self.channel.row
         return _Position(self.in_flight, _PHASES.get(row[PHASE], "teardown"), time.monotonic() - row[SINCE])
 
-    def time_out(self, limit: float) -> None:
-        self.timed_out = self._position()._replace(limit=limit)
+    def abort(self, reason: ExitReason, amount: float) -> None:
+        self.aborted = self._position()._replace(reason=reason, amount=amount)
         self.forbid_new_tests()
 
     def receive(self) -> Iterator[Attempt | QueueEmpty | StopRequest]:
         for message in self.channel.receive():
-            if self.timed_out:
-                continue  # whatever the test makes of our signals, it has timed out
+            if self.aborted:
+                continue  # whatever the test makes of our signals, its result stands
             if type(message) is tuple:
                 yield self._finished(messages.TestDone._make(message))
             elif isinstance(message, messages.NotCollected):
@@ -186,8 +202,8 @@ class WorkerProxy:
 
     @property
     def exit_reason(self) -> ExitReason:
-        if self.timed_out:
-            return ExitReason.TIMEOUT
+        if self.aborted:
+            return self.aborted.reason
         if self.exiting:
             return self.exiting.reason
         return ExitReason.CRASH if self.in_flight else ExitReason.DIED_IDLE
@@ -196,14 +212,20 @@ class WorkerProxy:
         """The attempt that was in flight, if any. It is nobody's fault if the run was `stopped`."""
         assert self.exit is not None
         row = self.channel.row
-        test, when, seconds, limit = self.timed_out or self._position()
-        if test is None:
+        test, when, seconds, reason, amount = self.aborted or self._position()
+        if test is None or not self.queue:
             return None
         self.queue.popleft()
         cause: str | None
-        if self.timed_out:
+        if self.was_ended_for_another:
+            has_failed = any(report["outcome"] == "failed" for report in self._reports)
+            outcome, cause = Outcome.FAILED if has_failed else Outcome.CANCELLED, None
+        elif self.aborted and reason is ExitReason.MEMORY:
+            outcome, limit = Outcome.FAILED, format_size(test.memory_limit)
+            cause = f"memory limit: grew by {format_size(amount)} in {when}, past the limit of {limit}; worker killed"
+        elif self.aborted:
             outcome = Outcome.TIMEOUT
-            cause = f"timeout: still in {when} after the limit of {format_duration(limit)}; worker killed"
+            cause = f"timeout: still in {when} after the limit of {format_duration(amount)}; worker killed"
         elif not (stopped or self.stop_request):
             outcome = Outcome.LOST
             cause = f"the worker died in {when}: {self.exit.error or describe_exit(self.exit.code)}"
@@ -213,7 +235,7 @@ class WorkerProxy:
             attempt = self._attempt(test, Outcome.CANCELLED, self._reports, row[SINCE], seconds)
             attempt.called_exit = self.stop_request is not None and self.stop_request.kind is StopKind.EXIT
             return attempt
-        if cause and (stacks := own_frames(self._read("stacks"))):
+        if cause and (stacks := self.stacks()):
             cause += f"\n\n{stacks}"
         output = [(name, self._read(name)) for name in ("stdout", "stderr", "log", "wrapper")]
         reports = complete_reports(test.item, self._reports, when, cause, output, seconds)
@@ -222,14 +244,26 @@ class WorkerProxy:
             attempt.details = Details(others_teardown=True)
         return attempt
 
+    def died_before(self, test: Test) -> Attempt:
+        """The attempt of a rank that has gone before it began its test."""
+        cause = f"the worker died before the test began: {self.last_words()}"
+        if self.aborted:
+            cause = f"timeout: its start took more than {format_duration(self.aborted.amount)}\n\n{self._traces()}"
+        reports = complete_reports(test.item, [], "setup", cause, [], 0)
+        return self._attempt(test, Outcome.LOST, reports, time.monotonic(), 0.0)
+
+    def stacks(self) -> str:
+        """Where its threads stood, and what else was found out before it was ended."""
+        return "\n\n".join(filter(None, [own_frames(self._read("stacks")), self._read("evidence")]))
+
     def errors(self, wrapper: str | None) -> list[str]:
         """The errors of a worker that has gone which belong to no test."""
         assert self.exit is not None
         errors, phase = list(self.exiting.errors) if self.exiting else [], self.channel.row[PHASE]
-        if self.state is State.INTERRUPTED or (self.timed_out.test if self.timed_out else self.in_flight):
+        if self.state is State.INTERRUPTED or (self.aborted.test if self.aborted else self.in_flight):
             return errors
-        if self.timed_out and phase >= Phase.FINISHING:
-            waited = format_duration(int(self.timed_out.seconds))
+        if self.aborted and phase >= Phase.FINISHING:
+            waited = format_duration(int(self.aborted.seconds))
             errors.append(
                 f"it had not exited {waited} after its last test, and was killed: a thread that is not a "
                 "daemon, a hook or an exit handler was still at work. If that needs longer, raise "
@@ -255,7 +289,7 @@ class WorkerProxy:
 
     def _traces(self) -> str:
         texts = [
-            own_frames(self._read("stacks")),
+            self.stacks(),
             *map(self._read, ("stdout", "stderr", "closing", "wrapper")),
         ]
         if self.collecting:

@@ -14,7 +14,7 @@ from outlast._pytest.engine.workers.stalls import Stall
 from outlast._pytest.fork_server import preloaded
 from outlast._pytest.fork_server.server import ForkServer, Workers
 from outlast._pytest.ipc import orphans
-from outlast._pytest.ipc.messages import Preloaded, WorkerSpec
+from outlast._pytest.ipc.messages import Preloaded, Role, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._system import processes
 from outlast._system.unpatched import readable
@@ -74,7 +74,8 @@ class Servers:
 
     def start_worker(self, spec: WorkerSpec) -> WorkerSpec:
         environment = spec.environment | {orphans.MARK: str(self._scratch.folder)}
-        spec = spec._replace(preloaded=bool(self._preload), environment=environment)
+        is_preloaded = bool(self._preload) and spec.role is not Role.LAUNCHER
+        spec = spec._replace(preloaded=is_preloaded, environment=environment)
         self.current.start_worker(spec)
         return spec
 

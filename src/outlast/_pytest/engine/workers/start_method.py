@@ -66,6 +66,10 @@ class StartMethod:
         try:
             return carried_fixtures.pack(items, self._settings.share_fixtures)
         except ValueError as error:
+            if self.forks:
+                raise pytest.UsageError(
+                    f"--outlast-share-fixture: {error}, so no MPI rank can have it"
+                ) from None
             raise self._refusal(f"--outlast-share-fixture: {error}", str(self._why_not_fork)) from None
 
     def notice(self, preloaded: Preloaded | None) -> Notice:

@@ -36,7 +36,10 @@ def worker_pool(
 ) -> Iterator[WorkerPool]:
     session, settings, collection, adapters, _ = suite
     interrupts, items = stopping.interrupts, [test.item for test in tests]
-    slots = max(jobs, 2) if settings.diagnose else jobs
+    slots = max(jobs, 2 if settings.diagnose else 1, *(test.ranks for test in tests))
+    if all(test.uses_mpi or not test.ranks for test in tests):
+        collection.disregard_rank_variables()
+    mpi_items = [test.item for test in tests if test.ranks and test.uses_mpi]
     method = StartMethod(session.config, settings, collection, jobs)
     if not method.forks and has_taken_a_rank():
         raise pytest.UsageError(
@@ -77,9 +80,12 @@ def worker_pool(
             stack.enter_context(closing.probing(suite, scratch, writers))
         except OSError as error:
             raise pytest.UsageError(f"outlast cannot start {jobs} workers: {error}") from None
-        if not method.forks:
+        if mpi_items or not method.forks:
             closing.claim_files(scratch, inherited.written)
-            launcher.spawn_from_now_on(scratch, adapters, collection, method.carry_fixtures(items))
+            fixtures = method.carry_fixtures(mpi_items if method.forks else items)
+            launcher.leave_invocation(scratch, adapters, collection, fixtures)
+        if not method.forks:
+            launcher.spawn_from_now_on()
         events.emit(method.notice(pool.preload(launcher.preload(collection)) if method.preloads else None))
         yield pool
         writers.flush()

@@ -8,7 +8,7 @@ from outlast._pytest.engine.model import Attempt, Test
 from outlast._pytest.engine.workers.proxy import WorkerProxy
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.channel import MainEnd
-from outlast._pytest.ipc.messages import Exited, Recycling, WorkerSpec
+from outlast._pytest.ipc.messages import Exited, ExitReason, Recycling, WorkerSpec
 from outlast._pytest.ipc.scratch import INDEX, Scratch
 from outlast._system.unpatched import real
 
@@ -82,7 +82,7 @@ class CutShort(NamedTuple):
                 0
             ].index  # this process may have put the tests in another order
             if self.timeout:
-                reader.time_out(self.timeout)
+                reader.abort(ExitReason.TIMEOUT, self.timeout)
             reader.exit = Exited(1, self.code)
             attempts += filter(None, [reader.cut_short(stopped=bool(self.signals))])
         return attempts, []

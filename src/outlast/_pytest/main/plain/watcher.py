@@ -21,6 +21,7 @@ from outlast._pytest.ipc.scratch import INDEX, LIMIT, PHASE, PID, SINCE, STOPPED
 from outlast._pytest.main.plain.tape import CutShort, Tape
 from outlast._pytest.options import key_of
 from outlast._system import processes
+from outlast._system.evidence import Evidence
 from outlast._system.processes import GRACE, describe_exit
 from outlast._system.reaper import Reaper
 from outlast._system.unpatched import readable
@@ -31,7 +32,7 @@ _TIME_TO_DUMP = 0.15
 # Each of these needs a worker that can be replaced, or results that can be held back.
 _NEED_WORKERS = (
     *("retries", "diagnose", "quarantine", "resume", "max-rss", "batch-size", "runner-prefix", "devices"),
-    *("slurm", "ssh", "remote"),
+    *("memory-limit", "slurm", "ssh", "remote"),
 )
 _OF_OTHER_PLUGINS = ("reruns", "force_reruns", "forked", "tx")
 
@@ -166,8 +167,10 @@ class _Watcher:
             elif self._is_overdue(pid, now):
                 self._timeout = row[LIMIT]
                 row[STOPPED] = 1  # whatever the test makes of our signals, it has timed out
+                evidence = Evidence(processes.own_descendants())
                 processes.send([process], channel.DUMP_STACKS)
                 time.sleep(_TIME_TO_DUMP)
+                self._tape.path("evidence").write_text(evidence.wait(), "utf-8")
                 processes.end(lambda: list(filter(processes.is_alive, [process])))
         if -code in _STOPPING:
             self._wait_a_round(pid)  # for the same signal to come from the user's process

@@ -1,0 +1,79 @@
+"""One run of an MPI launcher, and the workers that it starts. `worker/mpi_rank.py` is the other end."""
+
+import contextlib
+import signal
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from outlast._pytest.common.output import read_path_cut
+from outlast._pytest.engine.workers.proxy import WorkerProxy
+from outlast._pytest.ipc import orphans
+from outlast._pytest.ipc.messages import Exited, WorkerSpec
+from outlast._pytest.ipc.scratch import RANK_CODE, RANK_EXITED, RANK_PID
+from outlast._system import processes
+
+_TIME_TO_LEAVE = 2.0  # seconds, for the launcher after its last rank
+
+
+class MpiJob:
+    """To the fork server the launcher is one child, with the number of the first rank's worker."""
+
+    def __init__(self, spec: WorkerSpec, workers: Sequence[WorkerProxy], scratch: Path) -> None:
+        self.spec, self.workers, self._scratch = spec, workers, scratch
+        self.pid: int | None = None
+        self.exit: Exited | None = None
+        self._ranks: dict[WorkerProxy, psutil.Process] = {}
+        self._end_at: float | None = None
+        self._termination: processes.Termination | None = None
+
+    def process_of(self, worker: WorkerProxy) -> list[psutil.Process]:
+        """The rank's live process, if it has one. Under srun that is no descendant of ours."""
+        return [each for each in [self._ranks.get(worker)] if each and processes.is_alive(each)]
+
+    def look(self) -> None:
+        """Tell each worker's proxy what has become of its process."""
+        for worker in self.workers:
+            row = worker.channel.row
+            if worker.pid is None and row[RANK_PID]:
+                worker.pid = int(row[RANK_PID])
+                # Under a launcher with process ids of its own, that may be anybody's here.
+                with contextlib.suppress(psutil.Error):
+                    process = psutil.Process(worker.pid)
+                    if process.environ().get(orphans.MARK) == str(self._scratch):
+                        self._ranks[worker] = process
+            if worker.exit:
+                continue
+            if row[RANK_EXITED]:
+                worker.note_exit(Exited(worker.spec.number, int(row[RANK_CODE])))
+            elif self.exit:
+                worker.note_exit(Exited(worker.spec.number, self.exit.code or 1, self._last_words(self.exit)))
+            elif worker.termination and not self.process_of(worker) and worker.pid not in self._known_pids():
+                worker.note_exit(Exited(worker.spec.number, -signal.SIGKILL))  # it goes with the launcher
+
+    def _known_pids(self) -> list[int]:
+        return [process.pid for process in self._ranks.values()]
+
+    def _last_words(self, exit: Exited) -> str:
+        how = exit.error or processes.describe_exit(exit.code)
+        said = read_path_cut(self.workers[0].channel.path("launcher"), 1 << 14).strip()
+        return f"{Path(self.spec.command[0]).name} ended with {how}\n\n{said}".strip()
+
+    def finish(self) -> bool:
+        """Once the ranks have gone: end the launcher, unless it leaves by itself. Returns whether it has gone."""
+        if self._end_at is None:
+            is_orderly = all(worker.channel.row[RANK_EXITED] for worker in self.workers)
+            self._end_at = time.monotonic() + (_TIME_TO_LEAVE if is_orderly else 0)
+        if not (self._termination or self.exit) and self.pid and time.monotonic() >= self._end_at:
+            with contextlib.suppress(psutil.Error):
+                launcher = psutil.Process(self.pid)
+                self._termination = processes.Termination(lambda: _tree(launcher), processes.GRACE)
+        if self._termination and not self._termination.poll():
+            return self._termination.given_up
+        return self.exit is not None
+
+
+def _tree(root: psutil.Process) -> list[psutil.Process]:
+    return processes.with_descendants([root]) if processes.is_alive(root) else []
