@@ -35,8 +35,8 @@ def test_the_first_page_says_that_a_metric_fell_and_where(project, upstream, rep
     ((mark, cell, words),) = index.rows("changes")
     assert (mark, cell) == (verdict, "bench[config=B]") and words.startswith("ops 30% slower")
     assert (
-        f"Since {commits[3][:7]} “change 3”" in words
-        and f"since {commits[3][:7]} change 3" in project.read("summary.md")
+        f"Since {commits[3][:10]} “change 3”" in words
+        and f"since {commits[3][:10]} change 3" in project.read("summary.md")
     )
     if repeats > 1:
         assert (
@@ -66,19 +66,19 @@ def test_untested_commits_are_named_until_a_bisection_with_any_ends_explains_the
     between, culprit, bad = upstream.commit(), upstream.commit(quality="bad"), upstream.commit()
     project.sweep(75)
     index = report(project)
-    assert f"never ran at 2 commits between them: {culprit[:7]}, {between[:7]}." in bare(
+    assert f"never ran at 2 commits between them: {culprit[:10]}, {between[:10]}." in bare(
         index.text("attention")
     )
-    assert [(row[0][:7], row[1], row[2]) for row in index.rows("commits")] == [
-        (bad[:7], "change 4", "✓ 2 passed ✕ 1 failed"),
-        (culprit[:7], "change 3", "never tested"),
-        (between[:7], "change 2", "never tested"),
-        (good[:7], "change 1", "✓ 3 passed"),
+    assert [(row[0][:10], row[1], row[2]) for row in index.rows("commits")] == [
+        (bad[:10], "change 4", "✓ 2 passed ✕ 1 failed"),
+        (culprit[:10], "change 3", "never tested"),
+        (between[:10], "change 2", "never tested"),
+        (good[:10], "change 1", "✓ 3 passed"),
     ]
     project.expect(0, "bisect", B, "--good", first, "--bad", upstream.commit())
-    assert f"Bisected to {culprit[:7]} “change 3”" in report(project).text("attention")
+    assert f"Bisected to {culprit[:10]} “change 3”" in report(project).text("attention")
     shutil.rmtree(project.root / ".outlast/clones")
-    assert f"Failing since {bad[:7]}; last passed at {good[:7]}." in report(project).text("attention")
+    assert f"Failing since {bad[:10]}; last passed at {good[:10]}." in report(project).text("attention")
 
 
 @pytest.mark.parametrize("command", [["run"], ["soak", "--rounds=1"]], ids=" ".join)
@@ -92,7 +92,7 @@ def test_a_branch_that_is_reset_reads_in_the_order_of_events(project, upstream, 
     project.expect(0, *command)
     index = report(project)
     assert "3 of 3 cells passed" in index.text() and "older commit" not in index.text()
-    assert columns(index.follow("stress")) == [commits[each][:7] for each in (0, 1, 2, 0)]
+    assert columns(index.follow("stress")) == [commits[each][:10] for each in (0, 1, 2, 0)]
     assert [row[2].endswith("not on the branch") for row in index.rows("commits")] == [
         False,
         True,
@@ -101,7 +101,7 @@ def test_a_branch_that_is_reset_reads_in_the_order_of_events(project, upstream, 
     ]
     new = upstream.commit(quality="bad")
     project.outlast(*command)
-    since = f"Failing since {new[:7]}; last passed at {commits[0][:7]}."
+    since = f"Failing since {new[:10]}; last passed at {commits[0][:10]}."
     assert bare(report(project).text("attention")).endswith(since)
 
 
@@ -110,7 +110,7 @@ def test_a_commit_that_is_run_later_on_request_stands_in_its_place(project, upst
     old, new = upstream.commit(quality="good"), upstream.commit(quality="bad")
     project.sweep(75)
     project.sweep(0, "--at", old)
-    assert columns(report(project, page="job-stress.html")) == [old[:7], new[:7]]
+    assert columns(report(project, page="job-stress.html")) == [old[:10], new[:10]]
 
 
 @pytest.mark.parametrize("how", ["exit 101", "exit 0"])

@@ -52,7 +52,8 @@ def test_pandas_reads_numbers_as_numbers_and_gaps_as_gaps(project):
         for name in ("offset", "warm", "delta", "seconds", "started_utc", "current")
     }
     assert "".join(kinds.values()) == "ibffMb", kinds
-    assert sorted(table["offset"]) == [-1, -1, 2] and set(table["name"]) == {'é, "x"\ny'}
+    table = table.sort_values("offset", ignore_index=True)  # the cells ran side by side
+    assert list(table["offset"]) == [-1, -1, 2] and set(table["name"]) == {'é, "x"\ny'}
     assert list(table["delta"][:2]) == [-1e-7] * 2 and pandas.isna(table["delta"][2])
     assert list(table["outcome"]) == ["passed", "passed", "failed"]
     assert abs(pandas.Timestamp.now("UTC") - table["started_utc"][0].tz_localize("UTC")).seconds < 600

@@ -36,6 +36,7 @@ class ChangeFound(Struct):
 class BisectionEnded(Struct):
     cell: Cell
     bisection: Bisection
+    incident: str | None  # all that is known to come of the commit that it found
 
 
 class AttemptStarted(Struct):

@@ -27,6 +27,11 @@ def printable(text: str) -> str:
     return text
 
 
+def short_hashes(text: str) -> str:
+    """The text with each commit's hash at the length at which people are shown them."""
+    return re.sub(r"\b([0-9a-f]{10})(?:[0-9a-f]{30}|[0-9a-f]{54})\b", r"\1", text)
+
+
 def some_of(names: Sequence[str], most: int) -> str:
     """The first few names, and how many more there are."""
     shown = ", ".join(names[:most])

@@ -6,6 +6,7 @@ SIGNS = "●■▲◆▼✚★◀"  # of a chart's series, in order; the style s
 
 Ticks = list[tuple[float, str]]
 
+_ALIKE = 3  # times from the smallest of several to the largest, beyond which one scale would flatten it
 _LARGEST = 1e150  # scaling anything larger to the picture can overflow
 
 
@@ -22,6 +23,8 @@ class Series(NamedTuple):
     label: str
     points: list[Point]
     cells: tuple[str, ...] = ()  # their ids, for the filter
+    steps: tuple[float, ...] = ()  # places at which it changed
+    base: str = ""  # the value that counts as 100, where it is drawn in percent
 
     @property
     def empty(self) -> bool:
@@ -39,7 +42,6 @@ class Chart(NamedTuple):
     reference: float | None
     bounds: tuple[float, float]
     reach: tuple[float, ...] = ()  # further values that its scale must hold, so as to share it with others
-    steps: tuple[float, ...] = ()  # places at which the metric changed
 
     @property
     def points(self) -> list[Point]:
@@ -56,7 +58,15 @@ class Chart(NamedTuple):
         return bool(values := self.values) and max(map(abs, [self.reference or 0, *values])) < _LARGEST
 
 
+def are_alike(sizes: list[float]) -> bool:
+    return max(sizes, default=0) <= _ALIKE * min(sizes, default=0)
+
+
 def on_one_scale(charts: list[Chart]) -> list[Chart]:
+    """Gives charts across an axis one scale, if they are alike in size. Over time, only change matters."""
+    sizes = [max(map(abs, chart.values)) for chart in charts]
+    if any(chart.scale == "time" for chart in charts) or not are_alike(sizes):
+        return charts
     values = [value for chart in charts for value in chart.values]
     return [chart._replace(reach=(min(values), max(values))) for chart in charts]
 
@@ -78,7 +88,7 @@ class Figure(NamedTuple):
             "ringed: noisy": any(point.noisy for point in points),
             "hollow: earlier definition": any(point.stale for point in points),
             "✕ above: no value": any(point.median is None for point in points),
-            "dotted: a change": bool(chart.steps),
+            "dotted: a change": any(series.steps for series in chart.series),
             "dashed: reference": chart.reference is not None,
             "shaded: allowed": any(abs(bound) < _LARGEST for bound in chart.bounds),
         }

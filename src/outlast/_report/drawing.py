@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from outlast._report.charts import Chart, Series
 from outlast._report.text import visible
@@ -34,7 +34,7 @@ _METADATA = ("Creator", "Date", "Format", "Type")
 _WIDTH, _HEIGHT, _LETTER = 360, 216, 6.7  # points
 _MOST_SLANTED = 10  # labels
 _CROWDED = 30  # points in a series
-_WIDE = 200  # times from the least value to the most, which calls for a logarithmic scale
+_WIDE = 20  # times from the least value to the most, which calls for a logarithmic scale
 
 
 def draw(chart: Chart) -> str:
@@ -48,8 +48,6 @@ def draw(chart: Chart) -> str:
                 _plot(axes, chart, index, series)
                 for number, artist in enumerate(each for each in axes.get_children() if each not in earlier):
                     artist.set_gid(f"series{index}-{number}")
-        for place in chart.steps:
-            axes.axvline(place, color=_INK, linestyle=":", linewidth=1, zorder=1)
         below, beside = _scale_x(axes, chart), _scale_y(axes, chart)
         # Margins by the length of the labels: a layout engine would draw everything twice.
         figure.subplots_adjust(beside / _WIDTH, below / _HEIGHT, 1 - 18 / _WIDTH, 1 - 22 / _HEIGHT)
@@ -79,6 +77,8 @@ def _plot(axes: Axes, chart: Chart, index: int, series: Series) -> None:
         if crowded and len(chart.series) > 1:  # its points are too small to show their shape
             line |= {"marker": _MARKERS[index], "markersize": 6, "markevery": (3 * index, 12)}
         axes.plot([point.x for point in series.points], medians, **line)
+    for place in series.steps:
+        axes.axvline(place + 0.02 * index, color=colour, linestyle=":", linewidth=1, zorder=1)
     valued = [point for point in series.points if point.median is not None]
     ends = ([point.least for point in valued], [point.most for point in valued])
     axes.vlines([point.x + shift for point in valued], *ends, color=colour, linewidth=1, alpha=0.8)
@@ -134,6 +134,8 @@ def _scale_y(axes: Axes, chart: Chart) -> float:
     least, most = min(shown), max(shown)
     if least > 1e-150 and most > _WIDE * least:
         axes.set_yscale("log")
+        if most < 300 * least:  # powers of ten would be too few
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_minor_formatter(NullFormatter())
         axes.tick_params(axis="y", which="minor", left=False)
         bottom, top = least / 1.5, most * 1.5

@@ -13,8 +13,7 @@ from pathlib import Path
 import jinja2
 
 from outlast import __version__
-from outlast._campaign.state.history import moved_companions
-from outlast._campaign.words import measure, number
+from outlast._campaign.words import measure, number, short_hashes
 from outlast._report import text
 from outlast._report.colours import coloured
 from outlast._report.files import PARTIAL, replace, writing
@@ -125,11 +124,12 @@ def _templates() -> jinja2.Environment:
         "moment": text.moment,
         "number": number,
         "plain": text.without_colours,
+        "short_hashes": short_hashes,
         "shortened": text.shortened,
         "size": format_size,
         "thousands": "{:,}".format,
     }
-    templates.globals |= {"marks": MARKS, "moved_companions": moved_companions, "version": __version__}
+    templates.globals |= {"marks": MARKS, "version": __version__}
     return templates
 
 

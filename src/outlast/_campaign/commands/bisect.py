@@ -26,7 +26,7 @@ from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.source import CommitGraph, GitError
 from outlast._campaign.engine.trials import Trials
 from outlast._campaign.events import BisectionEnded, CommitJudged
-from outlast._campaign.state import bounds
+from outlast._campaign.state import bounds, incidents
 from outlast._campaign.state.history import last_regression, passes_before
 from outlast._campaign.ui.console import Console
 from outlast._ledger.campaign.reader import Reader
@@ -78,7 +78,22 @@ class Bisector:
         await self._tidy()
         trials.forget()
         engine.ledger.save(row)
-        engine.emit(BisectionEnded(cell, row))
+        engine.emit(BisectionEnded(cell, row, self._incident(row) if engine.campaign.spec.notify else None))
+
+    def _incident(self, row: Bisection) -> str | None:
+        """In words, all that is known to come of the commit that a bisection has found."""
+        engine, cells = self._engine, self._engine.campaign.cells
+        found = incidents.standing(
+            cells,
+            cells,
+            campaign=engine.campaign,
+            ledger=engine.ledger,
+            fingerprints=engine.fingerprints,
+            readings=engine.loader.readings,
+        )
+        return next(
+            (str(each) for each in found if each.culprit and each.culprit.hash == row.candidates), None
+        )
 
     async def _search(self, row: Bisection, cell: Cell, trials: Trials, options: Options) -> Answer:
         job, bad, recent = cell.spec, commit_of(row.bad) or "", list[str]()

@@ -11,15 +11,18 @@ from pathlib import Path
 import msgspec
 
 from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.state import incidents
+from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.history import Streak, moved_companions, streaks
 from outlast._campaign.state.status import CellStatus, Status, cell_json, count_states, has_spread
 from outlast._campaign.ui.console import MOST_METRICS, Console
-from outlast._campaign.words import SPREAD, measure, on_rung, printable, tally_tests
+from outlast._campaign.words import SPREAD, measure, on_rung, printable, short_hashes, some_of, tally_tests
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Stage, TestCase, commit_of
 from outlast._system.errors import BadInput
 
 _MOST_TESTS = 20
+_MOST_NAMED = 3
 _RECENT_COMMITS = 5
 _RECENT_ATTEMPTS = 200
 
@@ -47,9 +50,31 @@ def show_status(campaign: Campaign, globs: Sequence[str], console: Console, *, a
                     sys.stdout.writelines(f"{'':10}{line}\n" for line in _history(status, each))
             if has_spread(cells):
                 console.say(SPREAD)
-        for bisection in {each.cell: each for each in ledger.bisections()}.values():
-            console.say(f"bisection of {bisection.cell}: {bisection.message or 'unfinished'}")
+        for line in _causes(status, cells):
+            console.say(line)
         console.say(", ".join(f"{count} {state}" for state, count in count_states(cells).items() if count))
+
+
+def _causes(status: Status, cells: Sequence[CellStatus]) -> Iterator[str]:
+    """What each commit has done, and then the bisections that this does not tell of."""
+    if not status.campaign.spec.source:
+        return
+    found = incidents.standing(
+        [each.cell for each in cells],
+        [each.cell for each in cells if each.stored.reason or each.state is State.RUNNING],
+        campaign=status.campaign,
+        ledger=status.ledger,
+        fingerprints=status.fingerprints,
+        readings=status.loader.readings,
+    )
+    for incident in found:
+        yield str(incident)
+        names = list(dict.fromkeys(each.cell.id for each in incident.symptoms))
+        yield f"{'':10}{some_of(names, _MOST_NAMED)}. {incident.evidence}".rstrip()
+    told = {(cell.id, each.culprit.hash) for each in found if each.culprit for cell in each.bisected}
+    for row in {each.cell: each for each in status.ledger.bisections()}.values():
+        if (row.cell, row.candidates) not in told:
+            yield f"bisection of {row.cell}: {short_hashes(row.message or 'unfinished')}"
 
 
 def _write_json(status: Status, cells: Sequence[CellStatus]) -> None:

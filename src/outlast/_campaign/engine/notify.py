@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections import deque
-from collections.abc import Mapping
+from collections import defaultdict, deque
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import msgspec
@@ -16,11 +16,19 @@ from outlast._campaign.config.spec import Notable
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.state.status import change_json
-from outlast._campaign.words import printable
+from outlast._campaign.words import printable, short_hashes
 from outlast._ledger.campaign.rows import CellState, Notice, commit_of
+from outlast._system.quantities import counted
 
 _TIMEOUT = 60.0
 _WITH_DETAILS = 'printf "%s\\n" "$OUTLAST_DETAILS" | /bin/sh -ec "$1"'
+
+
+def _so_far(details: Mapping[str, Any], alike: set[tuple[str, str | None]]) -> str:
+    cells, commit = counted(len({cell for cell, _ in alike}), "cell"), details["commit"][:10]
+    if details["event"] == "slower":
+        return f"{counted(len({metric for _, metric in alike}), 'metric')} in {cells} got worse at {commit}"
+    return f"{cells} {details['event']} at {commit}"
 
 
 class Notifier:
@@ -38,6 +46,10 @@ class Notifier:
         self._failing = {
             each.cell: each.event == "failed" for each in notices if each.event in ("failed", "recovered")
         }
+        # The cells and metrics that have been told of, by what they have in common.
+        self._told: dict[Hashable, set[tuple[str, str | None]]] = defaultdict(set)
+        for each in notices:
+            self._count(msgspec.json.decode(each.details))
         self._unsent = deque(each for each in notices if not each.sent)
 
     def handle(self, event: events.Event) -> None:
@@ -52,11 +64,12 @@ class Notifier:
             case events.ChangeFound(cell, change, words, for_the_worse=True):
                 details = change_json(change, words) | {"commit": commit_of(change.since)}
                 self._add("slower", cell, f"{cell.id}: {words}", details)
-            case events.BisectionEnded(cell, row):
+            case events.BisectionEnded(cell, row, incident):
                 found = row.candidates if row.outcome == "found" else None
                 details = {"commit": found, "candidates": row.candidates.split(), "metric": row.metric}
                 details |= {"good": row.good, "bad": commit_of(row.bad)}
-                self._add("bisected", cell, f"{cell.id}: {row.message}", details)
+                message = incident or f"{cell.id}: {short_hashes(row.message or '')}"
+                self._add("bisected", cell, message, details)
 
     async def finish(self, command: str, summary: str, code: int) -> None:
         """Send `finished`, unless the command had nothing to do, and wait until every notice is out."""
@@ -82,9 +95,11 @@ class Notifier:
         assert self._notify
         file = self._campaign.file.name
         about = {"cell": cell.id, "job": cell.job, "params": cell.plain_params} if cell else {"cell": None}
-        text = msgspec.json.encode(
-            {"event": event, "campaign": file, **about, **details, "message": printable(message)}
-        )
+        fields = {"event": event, "campaign": file, **about, **details}
+        alike = self._count(fields)
+        if len(alike) > 1 and event != "bisected":
+            message = f"{_so_far(fields, alike)}; now {message}"
+        text = msgspec.json.encode(fields | {"first": len(alike) <= 1, "message": printable(message)})
         # One that is not wanted is kept too, or `recovered` could not be told without `failed`.
         wanted = event in self._notify.on
         notice = Notice(
@@ -94,6 +109,14 @@ class Notifier:
         if wanted:
             self._unsent.append(notice)
             self.wake()
+
+    def _count(self, details: Mapping[str, Any]) -> set[tuple[str, str | None]]:
+        """Note a notice, and return the cells and metrics of all that tell the same of the same commits."""
+        if not details.get("commit"):
+            return set()
+        alike = self._told[details["event"], details.get("before"), details["commit"]]
+        alike.add((details["cell"], details.get("metric")))
+        return alike
 
     def wake(self) -> None:
         """Begin to send the notices that wait, an earlier runner's among them."""
@@ -114,6 +137,7 @@ class Notifier:
             "EVENT": notice.event,
             "CELL": notice.cell,
             "MESSAGE": details["message"],
+            "FIRST": "true" if details.get("first", True) else "false",
             "DETAILS": notice.details,
         }
         env = os.environ | {f"OUTLAST_{name}": value for name, value in variables.items()}

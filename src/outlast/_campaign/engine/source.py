@@ -133,7 +133,9 @@ class Clone:
                 )
 
     async def describe(self, commit: str) -> str:
-        return await self._git("log", "-1", "--no-show-signature", "--format=%h %s (%an, %as)", commit, "--")
+        return await self._git(
+            "log", "-1", "--no-show-signature", "--abbrev=10", "--format=%h %s (%an, %as)", commit, "--"
+        )
 
     async def check_out(self, commit: str) -> None:
         """Make a checkout. It is made beside its place and then moved there, so one that exists is whole."""

@@ -1,5 +1,6 @@
 """A cell's results by commit."""
 
+import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
@@ -53,6 +54,11 @@ def moved_companions(before: str, after: str) -> list[tuple[str, str, str]]:
     """Each companion whose commit differs between two revisions, with its old commit and its new one."""
     old, new = commits_of(before), commits_of(after)
     return [(name, old[name], new[name]) for name in new if name and name in old and old[name] != new[name]]
+
+
+def usual_rung(runs: Iterable[Attempt]) -> int:
+    """The rung whose values stand for these runs. The rungs of a ladder do different work, so they are never pooled."""
+    return statistics.median_high([run.rung for run in runs] or [1])
 
 
 def is_conclusive(cell: Cell, result: Attempt | CellState) -> bool:

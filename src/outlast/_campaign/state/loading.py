@@ -1,11 +1,13 @@
 """Cells' states from the ledger, judged again where the keys that judge them have changed since."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Scope
 from outlast._campaign.state import cell_state
+from outlast._campaign.state.history import usual_rung
 from outlast._campaign.state.readings import Readings
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, CellState, Fault
@@ -22,6 +24,14 @@ def latest_set(ledger: Reader, state: CellState) -> list[Attempt]:
             if len(found) == state.runs:
                 break
     return [found[repeat] for repeat in sorted(found)]
+
+
+class Subset(NamedTuple):
+    """Those of a set's repeats that passed on its usual rung."""
+
+    rung: int
+    samples: dict[str, list[float]]
+    others: int  # how many did not
 
 
 class Loader:
@@ -50,6 +60,21 @@ class Loader:
             cell: known.get(fingerprint) or CellState(fingerprint, cell.id, scope.revision)
             for cell, fingerprint in zip(cells, fingerprints, strict=True)
         }
+
+    def on_one_rung(self, cell: Cell, state: CellState) -> Subset | None:
+        """The samples to show of a set whose repeats passed on different rungs. None for any other set."""
+        if len(cell.spec.ladder) < 2 or state.runs < 2 or not state.samples:
+            return None
+        runs = latest_set(self._ledger, state)
+        rung = usual_rung(runs)
+        if not (others := sum(run.rung != rung for run in runs)):
+            return None
+        samples: dict[str, list[float]] = {}
+        for run in runs:
+            if run.rung == rung:
+                for name, value in (self.readings.of(cell, run) or (None, {}))[1].items():
+                    samples.setdefault(name, []).append(value)
+        return Subset(rung, samples, others)
 
     def runs_to_judge(self, scope: Scope, states: dict[Cell, CellState]) -> Iterator[tuple[Cell, Attempt]]:
         for cell, state in states.items():

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -14,8 +15,11 @@ from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.config.inputs import Inputs
 from outlast._campaign.config.needs import blockers
 from outlast._campaign.state import cell_state, steps
+from outlast._campaign.state.blame import Blame, Suspects, trials_of
 from outlast._campaign.state.cell_state import State, has_passed
-from outlast._campaign.state.loading import Loader
+from outlast._campaign.state.commits import Commits
+from outlast._campaign.state.incidents import symptom_of
+from outlast._campaign.state.loading import Loader, Subset
 from outlast._campaign.words import describe_job, on_rung, spread
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import (
@@ -49,6 +53,7 @@ class CellStatus(Struct):
     running: Attempt | None = None
     blocker: Cell | None = None
     changes: Sequence[tuple[Change, str]] = ()  # the last step in each metric's history, and words for it
+    subset: Subset | None = None  # if its repeats passed on different rungs
 
     @property
     def reason(self) -> str | None:
@@ -60,9 +65,10 @@ class CellStatus(Struct):
 
     @property
     def metrics(self) -> dict[str, Measure]:
+        by_name = self.subset.samples if self.subset else cell_state.samples_of(self.stored)
         return {
             name: Measure(self.cell.spec.unit(name), samples, median(samples), spread(samples))
-            for name, samples in cell_state.samples_of(self.stored).items()
+            for name, samples in by_name.items()
         }
 
     @property
@@ -110,6 +116,10 @@ class CellStatus(Struct):
             found.append(f"after {counted(stored.failures, 'failed try', 'failed tries')}")
         if self.state is State.PASSED and (loose := cell_state.imprecise(job, stored, stored.passes)):
             found.append(f"{', '.join(loose)} not known to ±{100 * (job.precision or 0):g}% at max_repeats")
+        if self.subset:
+            found.append(
+                f"values are of rung {self.subset.rung}, without {counted(self.subset.others, 'repeat')} on another"
+            )
         return found + [words for _, words in self.changes]
 
 
@@ -146,6 +156,12 @@ def assess(
             state = State.FAILED if stored.reason else State.PENDING
         statuses.append(CellStatus(cell, state, stored, attempt, blocked.get(cell)))
     return statuses
+
+
+def separate_rungs(statuses: Iterable[CellStatus], loader: Loader) -> None:
+    """Has each cell show the samples of one rung, since the rungs of a ladder do different work."""
+    for status in statuses:
+        status.subset = loader.on_one_rung(status.cell, status.stored)
 
 
 def metric_names(statuses: Sequence[CellStatus]) -> list[str]:
@@ -217,9 +233,19 @@ class Status:
         for change in self.ledger.changes():
             by_cell[change.cell].append(change)
         bisections = self.ledger.bisections() if by_cell else []
+        trials = partial(
+            trials_of, ledger=self.ledger, fingerprints=self.fingerprints, readings=self.loader.readings
+        )
+        blame = Blame(Commits(self.campaign, ()), bisections, trials) if bisections else None
+
+        def describe(cell: Cell, change: Change) -> str:
+            found = blame.suspects(symptom_of(cell, change)) if blame else Suspects()
+            culprit = min(found.commits) if found.bisected and len(found.commits) == 1 else None
+            return steps.describe(cell, change, culprit)
+
         for status in filter(None, map(self._by_id.get, by_cell)):
             found = steps.standing(status.cell, by_cell[status.cell.id], self.fingerprints)
-            status.changes = [(each, steps.describe(status.cell, each, bisections)) for each in found]
+            status.changes = [(each, describe(status.cell, each)) for each in found]
 
     def at(self, revision: str, cells: Sequence[Cell]) -> list[CellStatus]:
         needs_first = self.campaign.with_needs(cells)
@@ -228,7 +254,9 @@ class Status:
             states = self.loader.load(scope, needs_first, self.lost.values())
         else:  # a pass from before the source or a companion was added says nothing of today's campaign
             states = {cell: CellState(scope.fingerprint(cell), cell.id, revision) for cell in needs_first}
-        return assess(cells, needs_first, states, self.running)
+        statuses = assess(cells, needs_first, states, self.running)
+        separate_rungs(statuses, self.loader)
+        return statuses
 
 
 def split_open_attempts(campaign: Campaign, ledger: Reader) -> tuple[list[Attempt], dict[int, Attempt]]:

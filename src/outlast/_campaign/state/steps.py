@@ -1,8 +1,7 @@
 """A cell's metrics turn by turn, and the steps that have been found in them."""
 
-import statistics
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from typing import NamedTuple
 
@@ -11,10 +10,10 @@ from outlast._analysis.intervals import estimate, median
 from outlast._campaign import words
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints
-from outlast._campaign.state.history import followed
+from outlast._campaign.state.history import followed, usual_rung
 from outlast._campaign.state.readings import Readings
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Attempt, Bisection, Change, commit_of
+from outlast._ledger.campaign.rows import Attempt, Change, commit_of
 
 
 class Turn(NamedTuple):
@@ -37,7 +36,7 @@ def latest_turns(cell: Cell, ledger: Reader, fingerprints: Fingerprints, reading
             continue
         if not runs:
             continue
-        rung = statistics.median_high(run.rung for run in runs)
+        rung = usual_rung(runs)
         samples: dict[str, list[float]] = {}
         for run in runs:
             if run.rung == rung:
@@ -63,17 +62,20 @@ def is_for_the_worse(cell: Cell, change: Change) -> bool:
     return bool(metric and metric.is_worse(change.old, change.new))
 
 
-def describe(cell: Cell, change: Change, bisections: Sequence[Bisection] = ()) -> str:
+def time_of(change: Change) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(change.started))
+
+
+def describe(cell: Cell, change: Change, culprit: str | None = None) -> str:
+    """A step in words. `culprit` is the commit that bisection has traced it to."""
     metric, commit = cell.spec.metric(change.metric), commit_of(change.since)
     assert metric
-    ends = (cell.id, change.metric, commit_of(change.before), change.since, "found")
-    found = (row for row in bisections if (row.cell, row.metric, row.good, row.bad, row.outcome) == ends)
-    if row := next(found, None):
-        since = f"{row.candidates[:10]}, by bisection"
+    if culprit:
+        since = f"{culprit[:10]}, by bisection"
     elif commit and commit != commit_of(change.before):
         since = f"{commit[:10]} (not yet at {change.before[:10]})"
     else:
-        since = time.strftime("%Y-%m-%d %H:%M", time.localtime(change.started))
+        since = time_of(change)
         if commit:
             since += ", with no new commit" if change.before == change.since else ", when a companion moved"
     if change.metric == cell.spec.rung_metric:

@@ -4,7 +4,6 @@ from collections import Counter
 from typing import NamedTuple
 
 from outlast._campaign.state.cell_state import State
-from outlast._campaign.state.steps import is_for_the_worse
 from outlast._ledger.campaign.rows import Stage
 from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.results import Record, Results
@@ -45,11 +44,9 @@ def _concern(record: Record, history: History, blocks: int) -> Concern | None:
             last = next(entry for entry in reversed(entries) if entry.failed)
             return Concern(record, record.mark, f"last time: {last.attempt.reason or last.mark.words}", turn)
         return None
-    if worse := [words for change, words in record.status.changes if is_for_the_worse(record.cell, change)]:
-        return Concern(record, MARKS["noisy"]._replace(sign="↘", words="slower"), "; ".join(worse))
     fingerprint = record.status.stored.fingerprint
     own = [each for each in record.attempts if each.fingerprint == fingerprint]
-    if failures := [each for each in own if each.final]:
+    if failures := record.failures:
         why = failures[-1].reason or failures[-1].outcome
         return Concern(record, MARKS["flaky"], f"passed after {counted(len(failures), 'failure')}: {why}")
     if (rung := record.status.stored.rung) > 1:

@@ -1,33 +1,43 @@
-"""The branch, newest first: what became of the cells at each commit, and which commits were never tested."""
+"""The branch, newest first: what each commit caused, what became of the cells at it, and which were never tested."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from outlast._campaign.state.commits import Commit
+from outlast._campaign.state.incidents import Incident
 from outlast._ledger.campaign.rows import commit_of
-from outlast._report.campaign.commits import Commit
-from outlast._report.campaign.history import History
+from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.periods import Period
-from outlast._report.marks import Mark
+from outlast._report.campaign.results import Record
 
 _MOST_TESTED = 40
-_MOST_UNTESTED = 10  # in a row
+_MOST_UNTESTED = 10  # in a row, besides culprits
+
+Results = Mapping[str, Sequence[tuple[Record, Entry]]]  # by the words of their mark
 
 
 class Row(NamedTuple):
     commit: Commit | None  # None stands for `more` untested ones
-    marks: Counter[Mark] | None = None
+    incidents: Sequence[Incident] = ()  # of which it is the cause, or a suspect
+    results: Results | None = None
     note: str = ""
     more: int = 0
 
 
-def rows(history: History) -> list[Row]:
+def rows(history: History, incidents: Sequence[Incident]) -> list[Row]:
     commits, periods = history.results.commits, history.commits
     if not periods:
         return []
-    marks: dict[Period, Counter[Mark]] = defaultdict(Counter)
-    for entries in history.entries.values():
+    results: dict[Period, dict[str, list[tuple[Record, Entry]]]] = defaultdict(lambda: defaultdict(list))
+    for record, entries in history.entries.items():
         for entry in entries:
-            marks[entry.period][entry.mark] += 1
+            results[entry.period][entry.mark.words].append((record, entry))
+    suspected = defaultdict(list)
+    for incident in incidents:
+        for commit in incident.commits:
+            suspected[commit.hash].append(incident)
+    culprits = {each.culprit for each in incidents}
     tested = {period.name for period in periods}
     tried = {commit_of(each.revision) for each in history.results.attempts if each.trial}
 
@@ -35,17 +45,21 @@ def rows(history: History) -> list[Row]:
         found = [each for each in found if each.hash not in tested]
         tested.update(each.hash for each in found)
         notes = {True: "tested only by a bisection", False: "never tested"}
-        shown = [Row(each, None, notes[each.hash in tried]) for each in found[:_MOST_UNTESTED]]
-        if len(found) > _MOST_UNTESTED:
-            shown.append(Row(None, more=len(found) - _MOST_UNTESTED))
+        shown = [
+            Row(each, suspected[each.hash], note=notes[each.hash in tried])
+            for place, each in enumerate(found)
+            if place < _MOST_UNTESTED or each in culprits
+        ]
+        if len(found) > len(shown):
+            shown.append(Row(None, more=len(found) - len(shown)))
         return shown
 
     listed = (
-        untested([commits.tip, *commits.between(periods[-1].name, commits.tip.hash)]) if commits.tip else []
+        untested([commits.tip, *commits.added(periods[-1].name, commits.tip.hash)[1:]]) if commits.tip else []
     )
     for index in range(len(periods))[::-1][:_MOST_TESTED]:
         name = periods[index].name
         note = "not on the branch" if name in history.dropped else ""
-        listed.append(Row(commits[name], marks[periods[index]], note))
-        listed += untested(commits.between(periods[index - 1].name, name)) if index else []
+        listed.append(Row(commits[name], suspected[name], results[periods[index]], note))
+        listed += untested(commits.added(periods[index - 1].name, name)) if index else []
     return listed

@@ -137,7 +137,7 @@ def timetable(records: Sequence[Record], history: History, most_marks: int) -> T
 
 
 class Tags:
-    """The words by which a page's script filters cells: one for a cell's state, and one for each of its values."""
+    """The words by which a page's script filters cells: a cell's state, `flaky`, and one for each of its values."""
 
     def __init__(self, records: Sequence[Record]) -> None:
         axes = axes_of(records).items()
@@ -151,7 +151,8 @@ class Tags:
     def of(self, record: Record) -> str:
         params, choices = record.cell.params, self.choices
         own = [choices[axis].get(value.text, "") for axis, value in params.items() if axis in choices]
-        return " ".join([record.status.state, *own])
+        flaky = ["flaky"] if record.is_flaky else []
+        return " ".join([record.status.state, *flaky, *own])
 
     def of_any(self, cells: Iterable[str], by_id: Mapping[str, Record]) -> str:
         return " ".join(dict.fromkeys(tag for cell in cells for tag in self.of(by_id[cell]).split()))

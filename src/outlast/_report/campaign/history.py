@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from outlast._campaign.config.cells import Cell, Group
 from outlast._campaign.state.history import results as concluding
+from outlast._campaign.state.history import usual_rung
 from outlast._ledger.campaign.rows import Attempt, Fault, Stage
-from outlast._report.campaign.commits import Commit
 from outlast._report.campaign.periods import Period, Periods
 from outlast._report.campaign.results import Record, Results
 from outlast._report.marks import MARKS, Mark, outcome_mark
@@ -43,7 +43,7 @@ class Entry(NamedTuple):
             words += " under an earlier definition"
         if self.failures and self.failures + len(self.passes) > 1:
             words += f" ({len(self.passes)} passed, {self.failures} failed)"
-        return f"{self.period.kind} {self.period.name[:7]}: {words}"
+        return f"{self.period.kind} {self.period.name[:10]}: {words}"
 
 
 class History:
@@ -63,11 +63,19 @@ class History:
         found = {entry.period for record in records for entry in self.entries[record]}
         return sorted(found, key=lambda period: period.index)
 
+    def period_of(self, attempt: int) -> Period | None:
+        return self._periods.of_attempt.get(attempt)
+
+    def place_of(self, attempt: int) -> int:
+        """The number of an attempt's column."""
+        period = self.period_of(attempt)
+        return period.index if period else 0
+
     def rung(self, record: Record) -> int:
-        """The rung of a cell's latest sample. Other rungs do different work, so their values are not set beside it."""
+        """The rung of a cell's latest samples. Other rungs do different work, so their values are not set beside it."""
         measured = [entry for entry in self.entries[record] if entry.samples]
         current = [entry for entry in measured if not entry.stale] or measured
-        return current[-1].samples[-1].rung if current else 1
+        return usual_rung(current[-1].samples) if current else 1
 
     def last_pass_and_first_failure(self, record: Record) -> tuple[Entry | None, Entry] | None:
         """For a cell whose last result is a failure, its last pass if it had one, and the failure after that."""
@@ -79,31 +87,6 @@ class History:
             [entry for entry in entries if entry.period.name not in self.dropped]
         )
         return found if kept is None or (kept[1] is found[1] and kept[0] is None) else kept
-
-    def first_bad(
-        self, record: Record, good: Entry | None, bad: Entry, metric: str | None = None
-    ) -> str | None:
-        """The commit between these to which a bisection traced the trouble, whatever ends it was given."""
-        leads_to = self.results.commits.leads_to
-        if bad.period.kind != "commit":
-            return None
-        for row in reversed(record.bisections):
-            if (row.outcome, row.metric) == ("found", metric) and (
-                row.bad == bad.attempt.revision
-                or (
-                    leads_to(row.candidates, bad.period.name)
-                    and not (good and leads_to(row.candidates, good.period.name))
-                )
-            ):
-                return row.candidates
-        return None
-
-    def untested(self, good: Entry | None, bad: Entry) -> list[Commit]:
-        """The commits between two of a cell's results."""
-        comparable = (
-            good and good.period.kind == bad.period.kind == "commit" and good.period.name != bad.period.name
-        )
-        return self.results.commits.between(good.period.name, bad.period.name) if good and comparable else []
 
     def _entries(self, record: Record) -> list[Entry]:
         by_period: dict[Period, list[Attempt]] = defaultdict(list)

@@ -1,38 +1,22 @@
 """Whole logs as pages, and the lines in them that say why an attempt failed."""
 
 import os
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from markupsafe import Markup
 
 from outlast._campaign import logs
 from outlast._campaign.config.spec import listed
 from outlast._ledger.campaign.rows import Attempt, Fault
+from outlast._report.campaign import excerpts
+from outlast._report.campaign.excerpts import Line
 from outlast._report.campaign.results import Record, Results
 from outlast._report.colours import coloured_lines
-from outlast._report.text import shortened, without_colours
 
 _MOST_PAGES, _MOST_WITH_PASSES = 3000, 1000
 _MOST_BYTES = 100_000_000  # of all the logs that have pages
 _LONGEST = 10_000_000  # characters on a page, of which half are from the log's start
-_MOST_FAILURE_LINES = 8
-_AFTER = 2  # lines that are shown after one that tells, since a panic's reason often follows it
-# In the order of how much they say, and in lower case.
-_TROUBLE = (
-    re.compile(
-        r"panic|fatal|abort|assertion|segmentation fault|sanitizer|out of memory|killed|exception|\werror: "
-    ),
-    re.compile(r"(?<!no )(?<!\b0 )(?:\berror\b|\bfail(?:ed|ure)?\b)"),
-)
-
-
-class Line(NamedTuple):
-    number: int  # from 1
-    text: str
-    tells: bool = True  # or else it only follows one that does
 
 
 def with_pages(
@@ -70,30 +54,8 @@ def failure_lines(path: str, record: Record, attempt: Attempt) -> list[Line]:
         patterns = [each.pattern for each in job.metrics.values() if each.pattern and each.bounded]
     else:
         patterns = listed(job.reject)
-    own = list(map(re.compile, patterns))
-    found: list[dict[int, Line]] = [{} for _ in range(1 + len(_TROUBLE))]
-    start = 1
-    for batch in _batches(path):
-        lowered = "\n".join(batch).lower()
-        for kind, lines in enumerate(found):
-            if kind and (attempt.fault or not _TROUBLE[kind - 1].search(without_colours(lowered))):
-                continue
-            for index, line in enumerate(batch if kind or own else ()):
-                if len(lines) >= _MOST_FAILURE_LINES * (1 + _AFTER) and attempt.fault != Fault.BOUNDS:
-                    break
-                if (
-                    _TROUBLE[kind - 1].search(without_colours(line).lower())
-                    if kind
-                    else any(each.search(logs.as_shown(line)) for each in own)
-                ):
-                    for offset, text in enumerate(batch[index : index + 1 + _AFTER]):
-                        lines[start + index + offset] = Line(
-                            start + index + offset, shortened(text, 500), not offset
-                        )
-        start += len(batch)
-    best = list(next(filter(None, found), {}).values())
-    # The last match counts.
-    return best[-_MOST_FAILURE_LINES * (1 + _AFTER) :] if attempt.fault == Fault.BOUNDS else best
+    own = excerpts.matching(_batches(path), patterns, last=attempt.fault == Fault.BOUNDS)
+    return own if own or attempt.fault else excerpts.troubled(_batches(path))
 
 
 def whole(path: str, marked: Iterable[Line]) -> Markup:

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from outlast import __version__
@@ -14,10 +14,11 @@ from outlast._campaign import tables
 from outlast._campaign.config.fingerprints import digest
 from outlast._campaign.config.listers import is_lister
 from outlast._campaign.state.status import count_states, metric_names
-from outlast._ledger.campaign.rows import Attempt, Stage, commits_of
+from outlast._ledger.campaign.rows import Attempt, Bisection, Stage, commits_of
 from outlast._report.campaign import branch, grids, logs, plots
-from outlast._report.campaign.attention import concerns
-from outlast._report.campaign.changes import Change, changes
+from outlast._report.campaign.excerpts import Line, gist
+from outlast._report.campaign.findings import Findings, findings
+from outlast._report.campaign.findings_view import FindingsView
 from outlast._report.campaign.grids import Tags
 from outlast._report.campaign.history import History, attempt_mark
 from outlast._report.campaign.periods import Period
@@ -33,9 +34,6 @@ from outlast._system.machine import usable_cpus
 
 # What keeps pages small, however large the campaign. Each page says what it has left out.
 MOST_ATTEMPTS = 200  # on a cell's page, besides those that its history links to
-_MOST_CONCERNS = 200
-_MOST_CHANGES = 50
-_MOST_EXCERPTS = 30
 _MOST_BISECTIONS = 50
 _MOST_NEEDS = 20
 _PANELS = 6  # charts of one metric and kind
@@ -88,7 +86,7 @@ class AttemptView(NamedTuple):
     setup_log: str | None
     log_name: str
     page: str | None  # of its whole log
-    failure_lines: list[logs.Line]
+    failure_lines: list[Line]
 
 
 def write(results: Results, site: Site) -> None:
@@ -100,17 +98,20 @@ class _Pages:
         self._results, self._site = results, site
         self._history = History(results)
         self._gallery = Gallery(site)
-        self._concerns = concerns(results, self._history)
-        self._changes = changes(self._history)
-        self._changes_of: dict[Record, list[Change]] = defaultdict(list)
+        self._findings = findings(self._history)
+        self._of_job = self._findings.split(lambda cell: cell.job)
+        self._of_cell = self._findings.split(lambda cell: cell)
         self._steps: dict[tuple[Record, str], list[Period]] = defaultdict(list)
-        for change in self._changes:
-            self._changes_of[change.record].append(change)
-            self._steps[change.record, change.name].append(change.since.period)
+        for incident in self._findings.incidents:
+            for each in incident.symptoms:
+                period = self._history.period_of(each.attempt)
+                if each.move and period and (not each.since or each.before != each.since):
+                    self._steps[results.by_id[each.cell.id], each.move.metric].append(period)
         self._shown = {record: self._attempts_of(record) for record in results.records}
         self._logs = logs.with_pages(
             results, ((key, each) for key in self._shown for each in self._shown[key])
         )
+        self._failure_lines = cache(self._read_failure_lines)
         self._cell_figures: dict[Record, list[Figure]] = {}
         file = results.campaign.file
         self._common: dict[str, object] = {
@@ -165,10 +166,7 @@ class _Pages:
 
     def _chart_cells(self) -> None:
         """Gives the remaining charts to single cells, starting with those that need attention."""
-        troubled = [
-            *(each.record for each in self._changes[:_MOST_CHANGES]),
-            *(each.record for each in self._concerns),
-        ]
+        troubled = self._view(self._findings, excerpts=False).records
         for record in dict.fromkeys(itertools.chain(troubled, self._results.records)):
             if not self._gallery.room:
                 return
@@ -184,8 +182,8 @@ class _Pages:
 
     def _job(self, job: JobView) -> None:
         timetable = grids.timetable(job.records, self._history, _MARKS_ON_JOB)
-        moved = [each for each in self._changes if each.record.cell.job == job.name]
-        self._page(job.page, "job.html", job=job, timetable=timetable, tags=Tags(job.records), changes=moved)
+        view = self._view(self._of_job.get(job.name))
+        self._page(job.page, "job.html", job=job, timetable=timetable, tags=Tags(job.records), view=view)
 
     def _index(self, jobs: Sequence[JobView]) -> None:
         marks, text = _MARKS_ON_INDEX, _TEXT_ON_INDEX
@@ -201,29 +199,32 @@ class _Pages:
             marks -= len(timetable.periods) * (len(job.records) + 1) if timetable else 0
             previews.append((job, fits, timetable))
         shown = [record for job, fits, _ in previews if fits for record in job.records]
-        worst = self._concerns[:_MOST_CONCERNS]
+        view = self._view(self._findings)
         bisections = self._results.bisections[::-1][:_MOST_BISECTIONS]
         shown += [self._results.by_id[row.cell] for row in bisections]
-        shown += [each.record for each in self._changes[:_MOST_CHANGES]]
-        failed = [each.record.deciding for each in worst[:_MOST_EXCERPTS] if each.record.deciding]
         self._page(
             INDEX,
             "campaign.html",
             previews=previews,
-            concerns=worst,
-            excerpts={
-                each.cell: self._excerpt(each) for each in failed if each.final and each.id in self._logs
-            },
-            changes=self._changes,
-            branch=branch.rows(self._history),
-            more_concerns=len(self._concerns) - len(worst),
-            bisections=bisections,
+            view=view,
+            branch=branch.rows(self._history, [*view.anchors]),
+            bisections=_by_answer(bisections),
+            more_bisections=len(self._results.bisections) > len(bisections),
             behind=sum(record.behind for record in self._results.records),
-            tags=Tags([*shown, *(concern.record for concern in worst)]),
+            tags=Tags([*shown, *view.records]),
         )
 
-    def _excerpt(self, attempt: Attempt) -> list[logs.Line]:
-        return logs.failure_lines(self._results.campaign.folder.log(attempt.id), *self._logs[attempt.id])[:3]
+    def _view(self, found: Findings | None, excerpts: bool = True) -> FindingsView:
+        def excerpt(record: Record) -> list[Line]:
+            attempt = record.deciding
+            if not (excerpts and attempt and attempt.final and attempt.id in self._logs):
+                return []
+            return gist(self._failure_lines(attempt.id))
+
+        return FindingsView(found or Findings(), self._results, excerpt)
+
+    def _read_failure_lines(self, attempt: int) -> list[Line]:
+        return logs.failure_lines(self._results.campaign.folder.log(attempt), *self._logs[attempt])
 
     def _attempts_of(self, record: Record) -> list[Attempt]:
         """The attempts that a cell's page shows: the newest, and those that something links to."""
@@ -243,6 +244,7 @@ class _Pages:
         needs = itertools.chain.from_iterable(group.cells for group in groups)
         current, keys = results.fingerprints.definition(cell)
         earlier = (attempt.definition for attempt in attempts if attempt.definition != current)
+        own = self._of_cell.get(cell)
         self._page(
             record.page,
             "cell.html",
@@ -250,7 +252,7 @@ class _Pages:
             tests=test_table(record),
             metrics=metric_names([record.status]),
             turn=self._history.last_pass_and_first_failure(record),
-            changes=self._changes_of[record],
+            view=self._view(Findings(own.incidents, [], own.failing) if own else None, excerpts=False),
             timetable=timetable,
             figures=self._cell_figures.get(record, []),
             needs=[results.by_id[need.id] for need in itertools.islice(needs, _MOST_NEEDS)],
@@ -269,7 +271,7 @@ class _Pages:
         path = folder.log(attempt.id)
         has_page = attempt.id in self._logs
         failure_lines = (
-            logs.failure_lines(path, record, attempt)
+            self._failure_lines(attempt.id)
             if has_page and attempt.outcome in ("failed", "timeout", "lost")
             else []
         )
@@ -305,6 +307,14 @@ class _Pages:
             page=_log_page(attempt.id) if has_page else None,
             failure_lines=failure_lines,
         )
+
+
+def _by_answer(bisections: Sequence[Bisection]) -> list[list[Bisection]]:
+    """Groups the bisections that have found one commit."""
+    groups: dict[object, list[Bisection]] = defaultdict(list)
+    for row in bisections:
+        groups[(row.candidates, bool(row.metric)) if row.outcome == "found" else row.id].append(row)
+    return list(groups.values())
 
 
 def _log_page(attempt: int) -> str:

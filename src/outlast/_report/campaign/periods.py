@@ -80,7 +80,7 @@ class Periods:
             own = self._results.commits[commits.pop("")]
             about = [own.hash, *filter(None, [shortened(own.subject, 80), own.date])]
             about += [f"{name} {commit[:10]}" for name, commit in commits.items()]
-            period = Period(len(self.all), kind, key, own.hash, own.hash[:7], ", ".join([*about, when]))
+            period = Period(len(self.all), kind, key, own.hash, own.hash[:10], ", ".join([*about, when]))
         else:
             period = Period(len(self.all), kind, key, key, f"{kind} {key}", f"{kind} {key}, {when}")
         self.all.append(period)

@@ -5,13 +5,13 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
 from outlast._campaign.config.spec import listed
-from outlast._campaign.words import spread
+from outlast._campaign.words import measure, spread
 from outlast._report.campaign.grids import MOST_PERIODS, Axes, axes_of, grouped, in_order, label_of
 from outlast._report.campaign.history import History
 from outlast._report.campaign.periods import Period
 from outlast._report.campaign.results import Record, is_noisy
 from outlast._report.campaign.verdicts import rival_axis
-from outlast._report.charts import SIGNS, Chart, Point, Series, Ticks
+from outlast._report.charts import SIGNS, Chart, Point, Series, Ticks, are_alike
 
 _MOST_TICKS = 12
 _TIME_TICKS = 30
@@ -66,18 +66,43 @@ def over_time(
     places = {period: float(place) for place, period in enumerate(periods)}
     kinds = {period.kind for period in periods}
     step = math.ceil(len(periods) / _TIME_TICKS)
-    labels = {period: period.name[:7] if len(kinds) == 1 else period.label for period in periods[::-step]}
+    labels = {period: period.name[:10] if len(kinds) == 1 else period.label for period in periods[::-step]}
     ticks = [(places[period], label) for period, label in labels.items()]
     chart = _blank(records, name, " or ".join(sorted(kinds)), "time", ticks)
     for subtitle, lines in _panels(records, _varying(records)):
-        series = [
-            Series(label, list(_past(record, name, places, history)), _ids([record]))
-            for label, (record,) in lines
-        ]
+        series = []
+        for label, (record,) in lines:
+            moved = sorted({places[each] for each in steps.get((record, name), ()) if places.get(each)})
+            points = list(_past(record, name, places, history))
+            series.append(Series(label, points, _ids([record]), tuple(place - 0.5 for place in moved)))
         if len({point.x for each in series for point in each.points}) > 1:
-            moved = {places.get(each, 0) for _, (record,) in lines for each in steps.get((record, name), ())}
-            between = tuple(place - 0.5 for place in sorted(moved) if place)
-            yield chart._replace(subtitle=subtitle, series=series, steps=between)
+            unit = records[0].cell.spec.unit(name)
+            yield _in_percent(chart._replace(subtitle=subtitle, series=series), unit)
+
+
+def _in_percent(chart: Chart, unit: str) -> Chart:
+    """If a chart's series differ much in size, draws each in percent of its own first value, so that none is flat."""
+    firsts = [
+        next((each.median for each in series.points if each.median is not None), None)
+        for series in chart.series
+    ]
+    known = [each for each in firsts if each is not None]
+    if are_alike(known) or min(known) <= 0 or chart.reference is not None:
+        return chart
+
+    def scaled(point: Point, first: float) -> Point:
+        if point.median is None:
+            return point
+        median, least, most = (100 * (each / first) for each in (point.median, point.least, point.most))
+        return point._replace(median=median, least=least, most=most)
+
+    series = [
+        each._replace(points=[scaled(point, first) for point in each.points], base=measure(first, unit))
+        if first
+        else each
+        for each, first in zip(chart.series, firsts, strict=True)
+    ]
+    return chart._replace(series=series, y_label="% of its first value")
 
 
 def _ids(records: Sequence[Record]) -> tuple[str, ...]:

@@ -10,10 +10,10 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import digest
 from outlast._campaign.state.cell_state import State
+from outlast._campaign.state.commits import Commits
 from outlast._campaign.state.status import CellStatus, Measure, Status, count_states
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Bisection, TestCase, commit_of
-from outlast._report.campaign.commits import Commits
 from outlast._report.campaign.verdicts import compare_jobs
 from outlast._report.marks import MARKS, Mark, outcome_mark
 
@@ -81,6 +81,19 @@ class Record:
     @property
     def noisy(self) -> list[str]:
         return [name for name, measure in self.metrics.items() if is_noisy(measure.cv)]
+
+    @cached_property
+    def failures(self) -> list[Attempt]:
+        """Its failures under today's definition, at the commit where it stands."""
+        return [
+            each
+            for each in self.attempts
+            if each.final and each.fingerprint == self.status.stored.fingerprint
+        ]
+
+    @property
+    def is_flaky(self) -> bool:
+        return self.status.state is State.PASSED and bool(self.failures)
 
     @cached_property
     def deciding(self) -> Attempt | None:

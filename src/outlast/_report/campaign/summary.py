@@ -4,14 +4,18 @@ from collections.abc import Iterator
 
 from outlast._analysis.intervals import Verdict
 from outlast._campaign import tables
+from outlast._campaign.state.incidents import Incident, size_of
+from outlast._campaign.words import some_of
 from outlast._report import markdown
 from outlast._report.campaign import logs
-from outlast._report.campaign.attention import concerns
-from outlast._report.campaign.changes import changes
-from outlast._report.campaign.history import Entry, History
+from outlast._report.campaign.attention import Concern
+from outlast._report.campaign.findings import findings, mark_of
+from outlast._report.campaign.history import History
 from outlast._report.campaign.results import Record, Results
 from outlast._report.text import end_of_log
 from outlast._system.quantities import counted
+
+_NAMED = 10  # cells, and metrics, of one incident
 
 
 def lines(results: Results) -> Iterator[str]:
@@ -19,32 +23,21 @@ def lines(results: Results) -> Iterator[str]:
     yield from markdown.heading(
         f"{counts['passed']:,} of {counted(len(results.records), 'cell')} passed", counts
     )
-    found = concerns(results, history)
-    for concern in found[: markdown.MOST_ROWS]:
-        record, attempt = concern.record, concern.record.deciding
-        yield f"### {concern.mark.words}: {tables.code(record.cell.id)}\n\n{tables.code(concern.why)}\n"
-        if concern.turn and (concern.turn[0] or record.commit):
-            yield f"Failing since {tables.code(_since(history, record, *concern.turn))}\n"
+    found = findings(history)
+    for incident in found.troubles[: markdown.MOST_ROWS]:
+        yield from _incident(incident, found.concerns_of(incident), results)
+    for concern in found.concerns[: markdown.MOST_ROWS]:
+        yield f"### {concern.mark.words}: {tables.code(concern.record.cell.id)}\n\n{tables.code(concern.why)}\n"
+        if concern.turn and (concern.turn[0] or concern.record.commit):
+            yield f"Failing since {concern.turn[1].period.label}.\n"
         if concern.blocks:
             yield f"Blocks {counted(concern.blocks, 'cell')}.\n"
-        if attempt and attempt.final:
-            path = results.campaign.folder.log(attempt.id)
-            telling = "\n".join(line.text for line in logs.failure_lines(path, record, attempt))
-            if text := telling or end_of_log(path, 25):
-                yield markdown.folded("From its log", text)
-    if len(found) > markdown.MOST_ROWS:
-        yield f"And {counted(len(found) - markdown.MOST_ROWS, 'further cell')}.\n"
-    moved = [each for each in changes(history) if each.stands]
-    rows = [
-        (
-            each.mark.words,
-            each.record.cell.id,
-            each.words,
-            f"since {_since(history, each.record, each.before, each.since, each.name)}",
-        )
-        for each in moved[: markdown.MOST_ROWS]
-    ]
-    yield from markdown.listing("Changes in metrics", rows, len(moved))
+        yield from _excerpt(concern.record, results)
+    if more := sum(len(each[markdown.MOST_ROWS :]) for each in (found.troubles, found.concerns)):
+        yield f"And {more:,} more.\n"
+    others = [each for each in found.others if any(one.stands for one in each.symptoms)]
+    rows = [(mark_of(each.moves[0]).words, str(each)) for each in others[: markdown.MOST_ROWS]]
+    yield from markdown.listing("Other changes" if found.troubles else "Changes", rows, len(others))
     for job, (axis, base, table) in list(results.verdicts.items())[: markdown.MOST_ROWS]:
         differing = [row for row in table.comparisons if row.verdict in (Verdict.WORSE, Verdict.BETTER)]
         title = f"{tables.code(f'{job} against {axis}={base}')}: {tables.tally(table)}"
@@ -52,12 +45,28 @@ def lines(results: Results) -> Iterator[str]:
         yield from markdown.listing(title, said) if said else [f"{title}\n"]
 
 
-def _since(
-    history: History, record: Record, good: Entry | None, bad: Entry, metric: str | None = None
-) -> str:
-    if bad.period.kind != "commit":
-        return bad.period.label
-    culprit = history.first_bad(record, good, bad, metric)
-    commit, untested = history.results.commits[culprit or bad.period.name], history.untested(good, bad)
-    doubt = f", or one of the {len(untested)} untested commits before it" if untested else ""
-    return f"{commit.hash[:7]} {commit.subject}".rstrip() + (", by bisection" if culprit else doubt)
+def _incident(incident: Incident, concerns: list[Concern], results: Results) -> Iterator[str]:
+    yield f"### {tables.code(incident.cause)}: {incident.extent}\n"
+    if incident.evidence:
+        yield f"{incident.evidence}\n"
+    for concern in concerns[:_NAMED]:
+        blocks = f", and blocks {counted(concern.blocks, 'cell')}" if concern.blocks else ""
+        yield f"- {concern.mark.words}: {tables.code(concern.record.cell.id)} {tables.code(concern.why)}{blocks}"
+    if len(concerns) > _NAMED:
+        yield f"- and {len(concerns) - _NAMED:,} more"
+    for symptoms in incident.moves[:_NAMED]:
+        cells = tables.code(some_of([each.cell.id for each in symptoms], 2))
+        yield f"- {mark_of(symptoms).words}: {tables.code(size_of(symptoms))} in {cells}"
+    if len(incident.moves) > _NAMED:
+        yield f"- and {counted(len(incident.moves) - _NAMED, 'more metric')}"
+    yield ""
+    if concerns:
+        yield from _excerpt(concerns[0].record, results)
+
+
+def _excerpt(record: Record, results: Results) -> Iterator[str]:
+    if (attempt := record.deciding) and attempt.final:
+        path = results.campaign.folder.log(attempt.id)
+        telling = "\n".join(line.text for line in logs.failure_lines(path, record, attempt))
+        if text := telling or end_of_log(path, 25):
+            yield markdown.folded("From its log", text)

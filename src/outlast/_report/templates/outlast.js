@@ -5,7 +5,8 @@ const all = (selector, within = document) => Array.from(within.querySelectorAll(
 
 function openTarget() {
   const target = document.getElementById(location.hash.slice(1));
-  if (target instanceof HTMLDetailsElement) target.open = true;
+  const fold = target?.closest("details");
+  if (fold) fold.open = true;
 }
 addEventListener("hashchange", openTarget);
 openTarget();
@@ -79,15 +80,16 @@ function listTests(filtering, matches) {
     tests = [];
     document.head.append(Object.assign(document.createElement("script"), { src: "tests.js" }));
   }
-  const rows = filtering ? tests.filter(([test, state]) => matches([state], test.toLowerCase())) : [];
+  const rows = filtering ? tests.filter(([test, state, , , note = ""]) => matches([state], `${test} ${state} ${note}`.toLowerCase())) : [];
   const body = found.querySelector("tbody");
   body.replaceChildren();
-  for (const [test, state, seconds, page] of rows.slice(0, MOST_FOUND)) {
+  for (const [test, state, seconds, page, note] of rows.slice(0, MOST_FOUND)) {
     const row = body.insertRow();
     const add = (className, tag, properties) =>
       Object.assign(row.insertCell(), { className }).append(Object.assign(document.createElement(tag), properties));
     add("narrow", "span", { className: `badge ${state}`, textContent: state });
     add("name", page ? "a" : "span", { textContent: test, href: page });
+    if (note) row.lastChild.append(Object.assign(document.createElement("small"), { textContent: note }));
     add("number", "span", { textContent: `${seconds}s` });
   }
   found.querySelector("small").textContent = `${rows.length > MOST_FOUND ? `${MOST_FOUND} of ` : ""}${rows.length}`;
@@ -96,14 +98,17 @@ function listTests(filtering, matches) {
 }
 
 function filter() {
-  const words = form.elements.q.value.toLowerCase().split(/\s+/).filter(Boolean).map(matcher);
-  const tags = all("select", form).map((select) => select.selectedOptions[0].dataset.tag).filter(Boolean);
+  const chosen = all("select", form).map((select) => select.selectedOptions[0].dataset);
+  const typed = form.elements.q.value.toLowerCase().split(/\s+/);
+  const words = [...typed, ...chosen.map((option) => option.word)].filter(Boolean).map(matcher);
+  const tags = chosen.map((option) => option.tag).filter(Boolean);
   const filtering = words.length + tags.length > 0;
+  carryFilter();
   if (!filtering && !items) return;
   items ??= all("[data-tags]").map((element) => ({
     element,
     tags: element.dataset.tags.split(" "),
-    text: `${element.dataset.name ?? ""} ${element.title} ${all("td, th", element).map((cell) => cell.textContent).join(" ") || element.textContent}`.toLowerCase(),
+    text: `${element.dataset.name ?? ""} ${element.dataset.tags.replace(/\bv\d+\b/g, "")} ${element.title} ${all("td, th", element).map((cell) => cell.textContent).join(" ") || element.textContent}`.toLowerCase(),
   }));
   const matches = (own, text) => tags.every((tag) => own.includes(tag)) && words.every((word) => word.test(text));
   let count = found ? listTests(filtering, matches) : 0;
@@ -111,18 +116,52 @@ function filter() {
   for (const group of all("[data-group]")) {
     group.classList.toggle("unwanted", !group.querySelector("[data-tags]:not(.unwanted)"));
   }
+  if (filtering) for (const fold of all("details[data-group]:not(.unwanted)")) fold.open = true;
   for (const figure of all("figure[data-group]")) {
     const hidden = all("[data-tags]", figure).map((series, index) => (series.matches(".unwanted") ? index : "")).join("");
     const image = figure.querySelector("img");
     image.src = image.getAttribute("src").split("#")[0] + (hidden && `#hide-${hidden}`);
   }
   for (const grid of grids) chooseStop(grid);
-  form.querySelector("output").textContent = filtering && !count ? "Nothing on this page matches." : "";
+  const missing = all("option.missing:checked", form).map((option) => option.dataset.words);
+  const why = missing.length ? `: it has no ${missing.join(" and no ")}` : "";
+  form.querySelector("output").textContent = filtering && !count ? `Nothing on this page matches${why}.` : "";
+}
+
+// Links to other pages take the filter along, so that it is still there when a breadcrumb leads back.
+function carryFilter() {
+  for (const link of all("body > nav a")) link.search = location.search;
+}
+for (const kind of ["pointerdown", "click"]) {
+  addEventListener(kind, (event) => {
+    const link = event.target.closest("a[href]");
+    if (link && link.pathname !== location.pathname) link.search = location.search;
+  });
+}
+
+// An address may ask for what this page does not offer. That stays a choice, which matches nothing.
+function offer(name, value) {
+  const axis = name.replace(/^axis\./, "");
+  let select = all("select", form).find((each) => each.name === name);
+  if (!select) {
+    select = Object.assign(document.createElement("select"), { name, ariaLabel: axis });
+    select.add(new Option(`any ${axis}`, ""));
+    form.querySelector("output").before(select);
+  }
+  if (Array.from(select.options).slice(1).some((option) => option.value === value)) return;
+  const words = name === "state" ? `state ${value}` : `${axis}=${value}`;
+  const option = new Option(words, value);
+  // A page has no list for an axis with one value, or very many, but its rows still name them.
+  const unlisted = name !== "state" && !select.querySelector("[data-tag]");
+  Object.assign(option.dataset, unlisted ? { words, word: words.toLowerCase() } : { words, tag: "none" });
+  option.className = "missing";
+  select.add(option);
 }
 
 function readAddress() {
   const query = new URLSearchParams(location.search);
   form.elements.q.value = query.get("q") ?? "";
+  for (const [name, value] of query) if (value && /^(state$|axis\.)/.test(name)) offer(name, value);
   for (const select of all("select", form)) {
     const index = Array.from(select.options).findLastIndex((option) => option.value === query.get(select.name));
     select.selectedIndex = Math.max(index, 0);
@@ -138,6 +177,7 @@ function writeAddress() {
   filter();
 }
 
+carryFilter();
 if (form) {
   form.addEventListener("input", writeAddress);
   form.addEventListener("change", writeAddress);

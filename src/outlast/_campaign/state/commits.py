@@ -2,15 +2,14 @@
 
 import functools
 import subprocess
+import time
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from outlast._campaign import git
 from outlast._campaign.config.campaign import Campaign
-from outlast._report.text import moment
 
 _FORMAT = ("--no-show-signature", "--encoding=UTF-8", "--format=%H %ct %s")
-_MOST_BETWEEN = 1000
 
 
 class Commit(NamedTuple):
@@ -23,7 +22,7 @@ class Commits:
     def __init__(self, campaign: Campaign, hashes: Iterable[str]) -> None:
         source = campaign.spec.source
         self._clone = git.clone_path(campaign.folder, "", source) if source else None
-        self.between = functools.cache(self._between)
+        self.added = functools.cache(self._added)
         self.leads_to = functools.cache(self._leads_to)
         self._known: dict[str, Commit] = {}
         self.tip = next(iter(self._log("-1", git.tip_ref(source))), None) if source else None
@@ -41,10 +40,13 @@ class Commits:
     def off_the_branch(self, commits: Collection[str]) -> set[str]:
         return set(self._git("rev-list", revisions=[*commits, f"^{self.tip.hash}"])) if self.tip else set()
 
-    def _between(self, old: str, new: str) -> list[Commit]:
-        """The commits after `old` and before `new`, the newest first."""
-        found = self._log(f"-{_MOST_BETWEEN}", "--topo-order", revisions=[new, f"^{old}"])
-        return [each for each in found if each.hash != new] if old in self._known else []
+    def _added(self, old: str, new: str) -> list[Commit]:
+        """The commits that `new` has and `old` lacks, from `new` backwards."""
+        if old not in self._known:
+            self._log("--no-walk", revisions=[old])
+        if old == new or old not in self._known:
+            return []
+        return self._log("--topo-order", revisions=[new, f"^{old}"])
 
     def _leads_to(self, old: str, new: str) -> bool:
         return old == new or self._git("merge-base", old, new) == [old]
@@ -52,7 +54,8 @@ class Commits:
     def _log(self, *options: str, revisions: Collection[str] = ()) -> list[Commit]:
         fields = (line.split(" ", 2) for line in self._git("log", *_FORMAT, *options, revisions=revisions))
         found = [
-            Commit(name, moment(min(int(when or 0), 2**37))[:10], subject) for name, when, subject in fields
+            Commit(name, time.strftime("%Y-%m-%d", time.gmtime(min(int(when or 0), 2**37))), subject)
+            for name, when, subject in fields
         ]
         self._known |= {commit.hash: commit for commit in found}
         return found

@@ -1,0 +1,146 @@
+"""Which commits may have made a cell fail, or moved one of its metrics, by that cell's own runs."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from outlast._analysis.intervals import FEWEST, estimate, median
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.fingerprints import Fingerprints
+from outlast._campaign.state.commits import Commits
+from outlast._campaign.state.history import moved_companions, usual_rung
+from outlast._campaign.state.readings import Readings
+from outlast._ledger.campaign.reader import Reader
+from outlast._ledger.campaign.rows import Attempt, Bisection, commit_of
+
+_AGREEING = 0.8  # of the runs at a commit, for it to count as before a step or after it
+
+
+class Move(NamedTuple):
+    """A step in a metric."""
+
+    metric: str
+    old: float  # the medians on either side
+    new: float
+    sure: bool = True
+
+    @property
+    def ratio(self) -> float:
+        return estimate([self.old], [self.new], 1).ratio
+
+
+@dataclass(eq=False)
+class Symptom:
+    """One cell began to fail, or one of its metrics moved."""
+
+    cell: Cell
+    before: str | None  # the last revision without it; None if the cell never passed
+    since: str  # the first with it; revisions are empty without a source
+    attempt: int  # the first with it
+    move: Move | None = None  # None for a failure
+    reason: str = ""  # of a failure
+    stands: bool = True  # the cell has not recovered, or the metric has not moved again
+    when: str = ""  # the sweep, round or time, for where no commit can be named
+
+    @property
+    def is_worse(self) -> bool:
+        if self.move is None:
+            return True
+        metric = self.cell.spec.metric(self.move.metric)
+        return bool(metric and metric.is_worse(self.move.old, self.move.new))
+
+    @property
+    def is_trouble(self) -> bool:
+        """Whether it is surely for the worse, and still so."""
+        return self.stands and self.is_worse and (self.move is None or self.move.sure)
+
+
+class Suspects(NamedTuple):
+    """What may have caused a symptom. With neither commits nor companions, nothing can be named."""
+
+    commits: frozenset[str] = frozenset()
+    companions: tuple[tuple[str, str, str], ...] = ()  # each name, with its old commit and its new one
+    bisected: bool = False
+
+
+def trials_of(cell: Cell, ledger: Reader, fingerprints: Fingerprints, readings: Readings) -> list[Attempt]:
+    """The runs that bisections have made of a cell with today's commands."""
+    runs = (each for each in ledger.latest_attempts(cell.id) if each.trial and each.is_sample)
+    return [readings.today(cell, each) for each in runs if fingerprints.is_current(cell, each)]
+
+
+class Blame:
+    def __init__(
+        self, commits: Commits, bisections: Iterable[Bisection], trials: Callable[[Cell], Sequence[Attempt]]
+    ) -> None:
+        """`trials` gives what `trials_of` does."""
+        self.commits, self._trials = commits, functools.cache(trials)
+        self._bisections: dict[str, list[Bisection]] = defaultdict(list)
+        for row in bisections:
+            self._bisections[row.cell].append(row)
+
+    def suspects(self, symptom: Symptom) -> Suspects:
+        good, bad = commit_of(symptom.before or ""), commit_of(symptom.since)
+        if bad is None:
+            return Suspects()
+        added = frozenset(each.hash for each in self.commits.added(good, bad)) if good else frozenset()
+        if answer := self._answer(symptom, added):
+            return Suspects(answer, bisected=True)
+        companions = tuple(moved_companions(symptom.before or "", symptom.since))
+        if good and symptom.cell.id in self._bisections and (left := self._by_samples(symptom, good, added)):
+            return Suspects(left, bisected=True)
+        # Without the clone, a companion is not all that may have moved.
+        return Suspects(added, companions) if added or good == bad else Suspects()
+
+    def _answer(self, symptom: Symptom, added: frozenset[str]) -> frozenset[str]:
+        """The commits to which a bisection traced this very trouble, whatever ends it was given."""
+        metric, bad = symptom.move and symptom.move.metric, commit_of(symptom.since) or ""
+        for row in reversed(self._bisections.get(symptom.cell.id, ())):
+            if row.outcome not in ("found", "range") or row.metric != metric:
+                continue
+            candidates = frozenset(row.candidates.split())
+            # The last pass may have been luck, so a failure can be older than that. A step cannot.
+            if row.bad == symptom.since and (not metric or row.good == commit_of(symptom.before or "")):
+                return candidates
+            if candidates & added:
+                return candidates & added
+            if symptom.before is None and all(self.commits.leads_to(each, bad) for each in candidates):
+                return candidates
+        return frozenset()
+
+    def _by_samples(self, symptom: Symptom, good: str, added: frozenset[str]) -> frozenset[str]:
+        """The commits that are left by what any bisection has measured of this metric. Empty if that says nothing."""
+        if (move := symptom.move) is None or not move.old:
+            return frozenset()
+        runs = [
+            each
+            for each in self._trials(symptom.cell)
+            if move.metric in each.values and not moved_companions(each.revision, symptom.since)
+        ]
+        rung = usual_rung(runs)
+        samples: dict[str, list[float]] = defaultdict(list)
+        for run in runs:
+            if run.rung == rung:
+                samples[commit_of(run.revision) or ""].append(run.values[move.metric])
+        # A bisection runs the good end in turns with the others, so its level there allows for drift.
+        has_baseline = len(samples.get(good, ())) >= FEWEST
+        level = median(samples[good]) if has_baseline else move.old
+        halfway = level + (move.new - move.old) / 2 * abs(level / move.old)
+        before, after = [], []
+        for commit, values in samples.items():
+            if commit in added and len(values) >= FEWEST:
+                moved = sum((value > halfway) == (move.new > move.old) for value in values)
+                if moved >= _AGREEING * len(values):
+                    after.append(commit)
+                elif len(values) - moved >= _AGREEING * len(values):
+                    before.append(commit)
+        if not after or not (before or has_baseline):
+            return frozenset()
+        left = set(added)
+        for commit in after:
+            left &= {each.hash for each in self.commits.added(good, commit)}
+        for commit in before:
+            left -= {each.hash for each in self.commits.added(good, commit)}
+        return frozenset(left)

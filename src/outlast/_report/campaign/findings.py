@@ -1,0 +1,105 @@
+"""What a report has to tell: each incident once, and the cells that need attention for other reasons."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.state import incidents
+from outlast._campaign.state.blame import Blame, Symptom
+from outlast._campaign.state.incidents import Incident
+from outlast._ledger.campaign.rows import Attempt
+from outlast._report.campaign.attention import Concern, concerns
+from outlast._report.campaign.changes import changes
+from outlast._report.campaign.history import Entry, History
+from outlast._report.campaign.results import Record
+from outlast._report.marks import MARKS, Mark
+
+_MOST_RECOVERED = 200  # failures that have ended, each of which may cost a call of git
+
+
+@dataclass
+class Findings:
+    incidents: list[Incident] = field(default_factory=list)
+    concerns: list[Concern] = field(default_factory=list)  # those that are in no incident
+    failing: dict[Symptom, Concern] = field(default_factory=dict)  # the others
+
+    @property
+    def troubles(self) -> list[Incident]:
+        return [each for each in self.incidents if each.is_trouble]
+
+    @property
+    def others(self) -> list[Incident]:
+        """Changes for the better, unsure ones, and troubles that have ended."""
+        return [each for each in self.incidents if not each.is_trouble]
+
+    def concerns_of(self, incident: Incident) -> list[Concern]:
+        return [self.failing[each] for each in incident.symptoms if each in self.failing]
+
+    def split(self, key: Callable[[Cell], Hashable]) -> dict[Hashable, "Findings"]:
+        """The findings of each job, or of each cell."""
+        parts: dict[Hashable, Findings] = defaultdict(lambda: Findings(failing=self.failing))
+        for incident in self.incidents:
+            by_key = defaultdict(list)
+            for symptom in incident.symptoms:
+                by_key[key(symptom.cell)].append(symptom)
+            for name, symptoms in by_key.items():
+                parts[name].incidents.append(incident.part(symptoms))
+        for concern in self.concerns:
+            parts[key(concern.record.cell)].concerns.append(concern)
+        return parts
+
+
+def findings(history: History) -> Findings:
+    results, found = history.results, concerns(history.results, history)
+    failing = {_failure(each.record, *each.turn, each.why): each for each in found if each.turn}
+    ended = (each for record in results.records for each in _recovered(record, history.entries[record]))
+    recovered = heapq.nlargest(_MOST_RECOVERED, ended, key=lambda each: each.attempt)
+
+    def trials(cell: Cell) -> list[Attempt]:
+        attempts = results.by_id[cell.id].attempts
+        return [each for each in attempts if each.trial and each.is_sample and results.is_current(cell, each)]
+
+    blame = Blame(results.commits, results.bisections, trials)
+    grouped = incidents.group([*failing, *changes(history), *recovered], blame)
+    told = {each: failing[each] for incident in grouped for each in incident.symptoms if each in failing}
+    records = {concern.record for concern in told.values()}
+    return Findings(grouped, [each for each in found if each.record not in records], told)
+
+
+def _failure(record: Record, good: Entry | None, bad: Entry, why: str) -> Symptom:
+    reason = bad.attempt.reason or why
+    return Symptom(
+        record.cell,
+        good.attempt.revision if good else None,
+        bad.attempt.revision,
+        bad.attempt.id,
+        reason=reason,
+    )
+
+
+def _recovered(record: Record, entries: Sequence[Entry]) -> Iterator[Symptom]:
+    """Each time that a cell began to fail from one commit to the next, and has passed since."""
+    decided = [each for each in entries if each.attempt.revision and (each.passed or each.failed)]
+    while decided and decided[-1].failed:
+        decided.pop()
+    for good, bad in pairwise(decided):
+        # One that also passed at that commit says nothing of the commit.
+        if good.passed and bad.failed and not bad.complete:
+            symptom = _failure(record, good, bad, bad.mark.words)
+            symptom.stands = False
+            yield symptom
+
+
+def mark_of(symptoms: Sequence[Symptom]) -> Mark:
+    """The mark for like steps in one metric."""
+    first = symptoms[0]
+    assert first.move
+    if not any(each.move and each.move.sure for each in symptoms):
+        return MARKS["unsure"]
+    metric = first.cell.spec.metric(first.move.metric)
+    if metric is None or metric.direction is None:
+        return MARKS["unsure"]._replace(words="moved")
+    return MARKS["worse" if first.is_worse else "better"]
