@@ -1,2 +1,2 @@
-from campaign.conftest import project, upstream  # noqa: F401 (fixtures)
+from campaign.conftest import project, sshd, upstream  # noqa: F401 (fixtures)
 from pytest_plugin.conftest import suite  # noqa: F401

@@ -16,6 +16,7 @@ from selenium.webdriver.support.select import Select
 from campaign.support import CampaignProject, Repository
 from harness import REPOSITORY, wait_until
 from pytest_plugin.support import ONE, Suite
+from report.firefox import FIREFOX, firefox
 from report.support import HOSTILE, toml
 
 pytestmark = pytest.mark.outlast(group="browser")  # one browser for them all
@@ -153,7 +154,7 @@ def test_links_lead_from_the_overview_to_a_log_and_back(browser, base):
 def test_filters_combine(browser, base):
     browser.get(f"{base}/campaign/site/job-bench.html")
     assert len(shown(browser, "#cells .name")) == 12
-    Select(find(browser, "[aria-label=threads]")).select_by_visible_text("2")
+    Select(find(browser, "[aria-label=threads]")).select_by_value("2")
     assert shown(browser, "#cells .name") == ["bench[engine=btree,threads=2]", BROKEN]
     assert len(shown(browser, ".tile")) == len(shown(browser, ".history [data-name]")) == 2
     Select(find(browser, "[aria-label=State]")).select_by_visible_text("failed")
@@ -175,7 +176,7 @@ def test_filters_combine(browser, base):
 def test_a_filter_is_in_the_address_and_survives_going_back(browser, base):
     browser.get(f"{base}/campaign/site/job-bench.html")
     find(browser, "input").send_keys("threads=1")
-    Select(find(browser, "[aria-label=engine]")).select_by_visible_text("lsm")
+    Select(find(browser, "[aria-label=engine]")).select_by_value("lsm")
     address = browser.current_url
     assert address.endswith("?q=threads%3D1&axis.engine=lsm")
     click(browser, find(browser, "#cells tr:not(.unwanted) a"))
@@ -266,3 +267,52 @@ def test_pages_fit_a_phone(browser, folder):
     for path in every_kind(folder):
         browser.get(path.as_uri())
         assert browser.execute_script("return document.documentElement.scrollWidth") <= 360, path
+
+
+def test_a_breadcrumb_keeps_the_filter_and_a_choice_names_its_axis(browser, base):
+    browser.get(f"{base}/campaign/site/job-bench.html?axis.threads=2&state=failed")
+    assert Select(find(browser, "[aria-label=threads]")).first_selected_option.text == "threads=2"
+    click(browser, find(browser, "#cells tr:not(.unwanted) a"))
+    click(browser, browser.find_element(By.LINK_TEXT, "bench"))
+    wait_until(lambda: shown(browser, "#cells .name") == [BROKEN])
+    click(browser, browser.find_element(By.LINK_TEXT, "campaign"))
+    wait_until(lambda: shown(browser, "#attention .name") == [BROKEN])
+
+
+@pytest.mark.parametrize(
+    ("query", "missing"),
+    [("axis.threads=32", "threads=32"), ("axis.gone=1", "gone=1"), ("state=spent", "state spent")],
+)
+def test_a_link_to_a_value_that_has_gone_says_so(browser, folder, query, missing):
+    browser.get(f"{(folder / PAGES[1]).as_uri()}?{query}")
+    wait_until(lambda: shown(browser, "output") == [f"Nothing on this page matches: it has no {missing}."])
+    assert shown(browser, "#cells .name") == []
+    Select(find(browser, "select:has(.missing)")).select_by_index(0)
+    assert len(shown(browser, "#cells .name")) == 12
+
+
+def test_the_word_flaky_finds_flaky_tests(browser, folder):
+    browser.get(f"{(folder / PAGES[2]).as_uri()}?q=flaky")
+    wait_until(lambda: shown(browser, "#found a, #flaky td.name") == ["test_it.py::test_wobbles"] * 2)
+
+
+def test_the_filters_address_in_firefox(project, folder):
+    if not FIREFOX:
+        give_up = pytest.fail if os.environ.get("REQUIRE_BROWSER") == "1" else pytest.skip
+        give_up("no Firefox: firefox-esr must be on PATH")
+    rows = "[...document.querySelectorAll('#cells tr:not(.unwanted) .name')].map(each => each.innerText)"
+    with firefox(project) as browser:
+        browser.send("WebDriver:Navigate", url=(folder / PAGES[1]).as_uri())
+        browser.send("WebDriver:ElementSendKeys", id=browser.find("input"), text="threads=1")
+        browser.send("WebDriver:ElementClick", id=browser.find("option[value=lsm]"))
+        assert browser.evaluate("location.search") == "?q=threads%3D1&axis.engine=lsm"
+        # Firefox puts a form's old values back by itself, on a return and on a reload.
+        for way_back in ("WebDriver:Back", "breadcrumb", "WebDriver:Refresh"):
+            if way_back != "WebDriver:Refresh":
+                browser.send("WebDriver:ElementClick", id=browser.find("#cells tr:not(.unwanted) a"))
+                wait_until(lambda: "/cells/" in browser.evaluate("location.pathname"))
+            if way_back == "breadcrumb":
+                browser.send("WebDriver:ElementClick", id=browser.find("nav a[href*=job-bench]"))
+            else:
+                browser.send(way_back)
+            wait_until(lambda: browser.evaluate(rows) == ["bench[engine=lsm,threads=1]"])

@@ -32,16 +32,12 @@ def test_the_first_page_says_that_a_metric_fell_and_where(project, upstream, rep
         commits.append(upstream.commit(A="1000", B=str(ops)))
         project.sweep()
     index = report(project)
-    ((mark, cell, words),) = index.rows("changes")
-    assert (mark, cell) == (verdict, "bench[config=B]") and words.startswith("ops 30% slower")
-    assert (
-        f"Since {commits[3][:10]} “change 3”" in words
-        and f"since {commits[3][:10]} change 3" in project.read("summary.md")
-    )
+    said = index.text("attention" if repeats > 1 else "changes")
+    assert f"Commit {commits[3][:10]}, change 3: 1 metric in 1 cell" in said
+    assert f"{verdict} ops 30% slower in bench[config=B]" in said
+    assert f"commit {commits[3][:10]}, change 3" in project.read("summary.md")
     if repeats > 1:
-        assert (
-            "1 metric got worse" in index.text() and "Against config=A, 1 comparison: 1 worse" in index.text()
-        )
+        assert "Against config=A, 1 comparison: 1 worse" in index.text()
         (row,) = index.follow("bench").rows("verdicts")
         assert row[5:] == [
             *project.expect(0, "compare", "--axis=config", "--base=A").out.split("\n")[1].split("  ")[-3:-1]
@@ -66,19 +62,20 @@ def test_untested_commits_are_named_until_a_bisection_with_any_ends_explains_the
     between, culprit, bad = upstream.commit(), upstream.commit(quality="bad"), upstream.commit()
     project.sweep(75)
     index = report(project)
-    assert f"never ran at 2 commits between them: {culprit[:10]}, {between[:10]}." in bare(
-        index.text("attention")
-    )
-    assert [(row[0][:10], row[1], row[2]) for row in index.rows("commits")] == [
-        (bad[:10], "change 4", "✓ 2 passed ✕ 1 failed"),
-        (culprit[:10], "change 3", "never tested"),
-        (between[:10], "change 2", "never tested"),
-        (good[:10], "change 1", "✓ 3 passed"),
+    assert f"One of 3 commits, from {between[:10]} to {bad[:10]}: 1 cell fails" in index.text("attention")
+    assert f"{bad[:10]}, {culprit[:10]}, {between[:10]}. To find it: outlast bisect '{B}'" in bare(index.text())
+    assert [(row[0][:10], *row[1:]) for row in index.rows("commits")] == [
+        (bad[:10], "change 4", "suspect: 1 cell fails", "2 passed, 1 failed"),
+        (culprit[:10], "change 3", "suspect: 1 cell fails", "never tested"),
+        (between[:10], "change 2", "suspect: 1 cell fails", "never tested"),
+        (good[:10], "change 1", "", "3 passed"),
     ]
+    assert "Last passed" in index.follow("1 failed").text()
     project.expect(0, "bisect", B, "--good", first, "--bad", upstream.commit())
-    assert f"Bisected to {culprit[:10]} “change 3”" in report(project).text("attention")
+    assert f"Commit {culprit[:10]}, change 3: 1 cell fails" in report(project).text("attention")
     shutil.rmtree(project.root / ".outlast/clones")
-    assert f"Failing since {bad[:10]}; last passed at {good[:10]}." in report(project).text("attention")
+    said = report(project).text("attention")
+    assert f"Last passed at {good[:10]}, and next failed at {bad[:10]}." in said and "Commit" not in said
 
 
 @pytest.mark.parametrize("command", [["run"], ["soak", "--rounds=1"]], ids=" ".join)
@@ -93,7 +90,7 @@ def test_a_branch_that_is_reset_reads_in_the_order_of_events(project, upstream, 
     index = report(project)
     assert "3 of 3 cells passed" in index.text() and "older commit" not in index.text()
     assert columns(index.follow("stress")) == [commits[each][:10] for each in (0, 1, 2, 0)]
-    assert [row[2].endswith("not on the branch") for row in index.rows("commits")] == [
+    assert [row[3].endswith("not on the branch") for row in index.rows("commits")] == [
         False,
         True,
         True,
@@ -101,7 +98,8 @@ def test_a_branch_that_is_reset_reads_in_the_order_of_events(project, upstream, 
     ]
     new = upstream.commit(quality="bad")
     project.outlast(*command)
-    since = f"Failing since {new[:10]}; last passed at {commits[0][:10]}."
+    assert f"commit {new[:10]}, change 3: 1 cell fails" in project.expect(0, "status").out
+    since = f"Last passed at {commits[0][:10]}, and next failed at {new[:10]}."
     assert bare(report(project).text("attention")).endswith(since)
 
 
@@ -147,3 +145,16 @@ def test_attempts_on_slurm_name_their_job_and_node(project, cluster):  # noqa: F
     assert f"On big, {job['host']}, job {job['job_id']}." in index.follow("a[node=n1]").text("attempts")
     assert "No log" in index.follow("a[node=nowhere]").text("attempts")
     assert Page(project.root / "site/job-a.html").tiles()["a[node=n1]"][0] == "failed"
+
+
+def test_attempts_over_ssh_name_their_host_and_show_its_log(project, sshd):
+    project.campaign("""
+        partitions.boxes = { scheduler = "ssh", hosts = { alpha = 1 } }
+        jobs.a = { partition = "boxes", run = 'echo "fatal: on $MACHINE"; exit 3' }
+    """)
+    project.sweep(75)
+    index, (attempt,) = report(project), project.cells()["a"]["attempts"]
+    assert "exit status 3 1: fatal: on alpha" in index.text("attention")
+    cell = index.follow("a")
+    assert f"On boxes, {attempt['host']}" in cell.text("attempts")
+    assert cell.follow("The whole log").text("log") == "fatal: on alpha"

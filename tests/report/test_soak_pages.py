@@ -44,18 +44,17 @@ def test_history_names_the_commit_that_broke_a_cell(project, upstream):
         project.expect(1, "soak", "--rounds", "1", "--bisect")
 
     index = report(project)
-    since = f"Failing since {soaked[2][:10]}; last passed at {soaked[1][:10]}. Bisected to {culprit[:10]}."
-    assert [list(map(bare, row)) for row in index.rows("attention")] == [
-        ["✕ failed", B, f"exit status 1 {since}"]
-    ]
-    assert f"First bad commit: {culprit}" in index.text("bisections")
+    since = f"Last passed at {soaked[1][:10]}, and next failed at {soaked[2][:10]}."
+    assert index.rows("attention") == [["✕ failed", B, f"exit status 1 {since}"]]
+    assert f"Commit {culprit[:10]}, change 3: 1 cell fails" in index.text("attention")
+    assert f"First bad commit: {culprit[:10]}" in index.text("bisections")
     assert index.follow("vm").history() == {"vm": ["B", "✓", "✓", "✓"]}
     job = index.follow("stress")
     # A bisection's commits are no columns.
     assert [text_of(each) for each in job.part("history").findall(".//thead//th")] == [c[:10] for c in soaked]
     assert job.history() == {A: ["B", "✓", "✓", "✓"], B: ["B", "✓", "✕", "✕"]}
     assert "B build failed" in job.text("history")
-    assert culprit in index.follow(B).text("attempts") and soaked[3] in junit_cases(project)[B][0].text
+    assert culprit[:10] in index.follow(B).text("attempts") and soaked[3] in junit_cases(project)[B][0].text
     assert {row["bisect"] for row in csv_rows(project) if row["commit"] == culprit} == {"true"}
 
 
@@ -79,7 +78,7 @@ def test_a_pass_on_an_older_commit_is_told_from_one_on_the_newest(project, upstr
     project.expect(0, "soak", "--cells", "1")
     index = report(project)
     assert (index.tiles()[A], index.tiles()[B]) == (("passed", "✓ passed"), ("behind", "(✓) passed"))
-    assert f"Newest commit {newest[:10]}; 1 of the passes is from older commits" in bare(index.text())
+    assert f"Tested up to {newest[:10]}; 1 of the passes is from older commits" in bare(index.text())
     assert index.follow("stress").history() == {A: ["✓", "✓"], B: ["✓", ""]}
 
 
@@ -90,7 +89,7 @@ def test_results_that_differ_at_one_commit(project, upstream):
     broken = project.write("broken")
     project.expect(1, "soak", "--rounds", "1")
     index = report(project)
-    assert f"last passed at {commit[:10]}" in index.text("attention")
+    assert f"It failed at {commit[:10]}, where it had passed before." in index.text("attention")
     assert Page(project.root / "site/job-a.html").history() == {"a": ["✕"]}
     broken.unlink()
     project.expect(0, "soak", "--rounds", "1")
@@ -127,7 +126,7 @@ def test_a_running_soak_keeps_whole_pages_current(project, upstream):
 
     def shown():
         pages = [Page(path) for path in project.root.glob("site/**/*.html")]  # each is whole, at any moment
-        return len(pages) >= 4 and f"Failing since {bad[:10]}" in Page(index).text()
+        return len(pages) >= 4 and f"Commit {bad[:10]}" in Page(index).text()
 
     wait_until(shown)
     by_hand = project.expect(0, "report", "--html", "site")
@@ -142,11 +141,11 @@ def test_a_companion_that_broke_a_cell_is_named(project, upstream):
         jobs.a.run = 'test ! -e "$OUTLAST_CHECKOUT_BINDING/broken"'
         """
     )
-    own, binding = upstream.commit()[:10], Repository(project, "binding")
+    upstream.commit()
+    binding = Repository(project, "binding")
     old = binding.commit()
     project.sweep()
     new = binding.commit(broken="")
     project.sweep(75)
     assert f"failed, with binding now at {new[:10]}\n" in project.expect(0, "status").out
-    since = f"Failing since {own}; last passed at {own}. binding went from {old[:10]} to {new[:10]}."
-    assert since in bare(report(project).text("attention"))
+    assert f"binding going from {old[:10]} to {new[:10]}: 1 cell fails" in report(project).text("attention")

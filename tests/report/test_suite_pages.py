@@ -33,7 +33,7 @@ def test_flaky_tests_are_shown_over_runs_with_their_causes(suite):
     ((test, runs, why),) = page.rows("flaky")
     assert (test, runs) == ("test_it.py::test_victim", "✓~~ failed at first in 2 of 3 runs (67%)")
     assert why == "polluted by test_it.py::test_pollutes AssertionError: dirty state"
-    assert [row[1][:3] for row in page.rows("failing")] == ["✓✕✕"]
+    assert page.part("failing") is None and "✓✕✕" in page.follow("test_it.py::test_regresses").text()
     assert page.rows("attention") == [["test_it.py::test_regresses", "broken known: failing since run 2"]]
     assert [row[0] for row in page.rows("runs")] == ["3", "2", "1"]
 
@@ -163,3 +163,13 @@ def test_the_wait_before_a_resumed_run_is_cut_out():
     drawn = timeline([attempt(0, 100), attempt(1, 86_500)])
     assert [(round(bar.start), round(bar.end)) for bar in drawn.lanes[0].bars] == [(0, 50), (50, 100)]
     assert drawn.paused == pytest.approx(86_400)
+
+
+def test_signs_that_would_run_together_are_one_with_a_count_and_workers_have_totals():
+    attempts = [
+        attempt(n, n / 1000, "failed" if 100 <= n < 104 or n == 200 else "passed") for n in range(263)
+    ]
+    drawn = timeline([each._replace(worker=each.sequence // 200) for each in attempts], 2000)
+    (lane,) = drawn.lanes
+    assert [sign for _, sign in lane.signs(3)] == ["✕4", "✕"] and len(drawn.listed) == 263
+    assert [(each.attempts, each.failed) for each in lane.workers.values()] == [(200, 4), (63, 1)]

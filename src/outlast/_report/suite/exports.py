@@ -11,7 +11,7 @@ from outlast._report.text import moment, without_colours
 
 _COLUMNS = (
     *("run", "test", "attempt", "outcome", "result", "reason", "started_utc", "seconds", "peak_bytes"),
-    *("slot", "worker", "serial", "cause", "culprit", "vram_bytes", "machine", "ledger"),
+    *("slot", "worker", "serial", "cause", "culprit", "vram_bytes", "machine", "ledger", "commit", "branch"),
 )
 
 
@@ -28,13 +28,19 @@ def _cases(run: Run) -> Iterator[Case]:
         # Several machines may have run one test, and a server shows only one testcase of a name.
         classname = run.labelled(".".join(classes) or name)
         yield Case(classname, name + bracket + parameters, result.last.seconds, _verdicts(run, result))
-    if run.failed and run.troubles:
-        yield Case(run.ledger or "outlast", "the whole run", 0, [Verdict("error", " ".join(run.troubles))])
+    troubles = run.troubles if run.failed else []
+    troubles += [
+        f"Run {each.name}, of some tests again, failed."
+        for each in run.reruns[-1:]
+        if each.failed and not run.failed
+    ]
+    if troubles:
+        yield Case(run.ledger or "outlast", "the whole run", 0, [Verdict("error", " ".join(troubles))])
 
 
 def _verdicts(run: Run, result: Result) -> list[Verdict]:
     if result.state == "skipped":
-        return [Verdict("skipped", "skipped, or failed as expected")]
+        return [Verdict("skipped", result.reason or "skipped, or failed as expected")]
     if result.state == "cancelled":
         return [Verdict("error", "the run was stopped while this test was in flight")]
     if result.state == "quarantined":
@@ -69,7 +75,7 @@ def csv(runs: Runs, path: Path) -> None:
                     *(moment(each.started), round(each.seconds, 6), each.peak),
                     *(each.slot, each.worker, bool(each.serial)),
                     *((cause.cause, cause.culprit) if cause else (None, None)),
-                    *(each.vram, each.machine, run.ledger),
+                    *(each.vram, each.machine, run.ledger, run.checkout.commit_hash, run.checkout.branch),
                 ]
 
     write_csv(path, _COLUMNS, rows())

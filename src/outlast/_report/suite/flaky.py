@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from outlast._campaign.words import printable
-from outlast._report.suite.runs import Runs
+from outlast._report.suite.runs import Run, Runs
 from outlast._report.suite.trends import Growth, Past, Trends
 from outlast._system.quantities import counted, format_duration, format_size
 
@@ -20,10 +20,10 @@ def as_json(runs: Runs) -> str:
         return {"test": past.test, **counts, "reason": past.reason or None}
 
     def of_growth(found: Sequence[Growth]) -> list[dict[str, Any]]:
-        return [each._asdict() | {"since": each.since.name} for each in found]
+        return [each._asdict() | _since(each.since) for each in found]
 
     failing = [
-        {"test": each.past.test, "new": each.is_new, "since": each.since.name, "reason": each.result.reason}
+        {"test": each.past.test, "new": each.is_new, **_since(each.since), "reason": each.result.reason}
         for each in trends.failing
     ]
     return json.dumps(
@@ -43,6 +43,10 @@ def as_json(runs: Runs) -> str:
     )
 
 
+def _since(run: Run) -> dict[str, str | None]:
+    return {"since": run.name, "commit": run.checkout.commit_hash}
+
+
 def sections(trends: Trends) -> dict[str, list[tuple[str, str]]]:
     """The listing's sections by title. Each row is a test, and what there is to say of it."""
     return {
@@ -57,12 +61,12 @@ def sections(trends: Trends) -> dict[str, list[tuple[str, str]]]:
         "Slower": [
             (
                 each.test,
-                f"{format_duration(each.old)} to {format_duration(each.new)}, since run {each.since.name}",
+                f"{format_duration(each.old)} to {format_duration(each.new)}, since {each.since.label}",
             )
             for each in trends.slower
         ],
         "Larger": [
-            (each.test, f"{format_size(each.old)} to {format_size(each.new)}, since run {each.since.name}")
+            (each.test, f"{format_size(each.old)} to {format_size(each.new)}, since {each.since.label}")
             for each in trends.larger
         ],
         "Quarantined": [

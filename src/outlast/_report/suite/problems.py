@@ -1,49 +1,41 @@
 """Failures that have one cause, taken together."""
 
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from outlast._ledger.history import Failure
+from outlast._report.suite.errors import in_common
 from outlast._report.suite.trends import Standing
 
-# What differs between tests that meet the same trouble: paths, addresses and numbers.
-_PARTICULARS = re.compile(r"(?<![\w.])/[^\s'\"]+|\b0x[0-9a-fA-F]+|\d+(?:\.\d+)?")
-_ASSERTION = re.compile(r"assert\b|AssertionError|Failed\b")
 
-
-class Problem(NamedTuple):
+@dataclass
+class Problem:
     failures: list[Standing]
 
-    @property
+    @cached_property
     def reason(self) -> str:
-        return self.failures[0].result.reason or self.failures[0].result.state
+        """A heading that is true of all its failures."""
+        return in_common([each.result.reason or each.result.state for each in self.failures])
 
     @property
     def example(self) -> Failure | None:
-        return next(filter(None, map(_text, self.failures)), None)
+        texts = (each.run.failures.get(each.result.last.sequence) for each in self.failures)
+        return next(filter(None, texts), None)
 
     @property
     def new(self) -> int:
         return sum(each.is_new for each in self.failures)
 
+    def own_reason(self, failure: Standing) -> str:
+        """A failure's message, unless the heading has said it all."""
+        return "" if failure.result.reason == self.reason else failure.result.reason
+
 
 def problems(failures: Iterable[Standing]) -> list[Problem]:
     """Groups failures by cause. Groups with a new failure come first, and then the largest."""
     groups: dict[Hashable, list[Standing]] = defaultdict(list)
-    for failure in failures:
-        groups[failure.result.state, _cause(failure)].append(failure)
+    for failure in sorted(failures, key=lambda each: not each.is_new):
+        groups[failure.result.state, failure.run.error(failure.result).cause].append(failure)
     return sorted(map(Problem, groups.values()), key=lambda each: (not each.new, -len(each.failures)))
-
-
-def _text(failure: Standing) -> Failure | None:
-    return failure.run.failures.get(failure.result.last.sequence)
-
-
-def _cause(failure: Standing) -> Hashable:
-    """A key that is equal for failures of one cause. Assertions may read alike by chance, so they go by line."""
-    reason, text = failure.result.reason, _text(failure)
-    if _ASSERTION.match(reason):
-        return (text and text.place) or reason
-    return _PARTICULARS.sub("#", reason)

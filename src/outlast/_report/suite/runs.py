@@ -5,10 +5,12 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from outlast._ledger.history import FILE_NAME, AttemptRow, History, RunRow
+from outlast._report.suite.errors import Error
 from outlast._system.errors import BadInput
 from outlast._system.quantities import counted
 
@@ -16,6 +18,8 @@ STATES = ("passed", "flaky", "failed", "crashed", "timeout", "skipped", "cancell
 FAILING = ("failed", "crashed", "timeout")
 
 FAILED_AT_FIRST = (*FAILING, "flaky", "quarantined")
+
+_MAIN_BRANCHES = ("main", "master")
 
 
 def state_of(attempt: AttemptRow) -> str:
@@ -43,6 +47,9 @@ class Run:
         """`ledger` is the name of the run's ledger, or empty if only one is being read."""
         self.row, self.ledger = row, ledger
         self.name = f"{row.id} of {ledger}" if ledger else str(row.id)
+        self.checkout = history.checkout(row.id)
+        self.reruns: list[Run] = []  # later runs of a few of its tests
+        self.is_rerun = False
         self.attempts, self.causes = history.attempts(row.id), history.causes(row.id)
         self.failures, self.errors = history.failures(row.id), history.errors(row.id)
         by_test: dict[str, list[AttemptRow]] = {}
@@ -58,6 +65,39 @@ class Run:
     @property
     def failed(self) -> bool:
         return self.row.exit_status != 0
+
+    @property
+    def label(self) -> str:
+        """Its commit, if that is what it tested, and otherwise its number."""
+        commit = self.checkout.commit_hash
+        if commit and not self.checkout.edited:
+            return commit[:10]
+        return f"run {self.name} ({commit[:10]}, edited)" if commit else f"run {self.name}"
+
+    @property
+    def branch(self) -> tuple[str | None, str | None]:
+        """Its branch and that one's base, since a pull request may come from a fork's `main`."""
+        return self.checkout.branch, self.checkout.base
+
+    def shares_branch(self, other: "Run") -> bool:
+        """Whether both were on one branch, or may have been."""
+        return self.branch == other.branch or None in (self.checkout.branch, other.checkout.branch)
+
+    def repeats_part_of(self, other: "Run") -> bool:
+        """Whether it ran a few of the other's tests again, as the command on a test's page does."""
+        same_commit = self.checkout.commit_hash == other.checkout.commit_hash
+        is_part = self.row.picked and self.row.tests < other.row.tests
+        return is_part and (same_commit or self.shares_branch(other))
+
+    def again(self, test: str) -> "tuple[Run, Result] | None":
+        """The test's result in the last rerun that has one."""
+        return next(((run, run.results[test]) for run in reversed(self.reruns) if test in run.results), None)
+
+    def error(self, result: Result) -> Error:
+        """What a test last failed with."""
+        failed = next((each for each in reversed(result.attempts) if each.reason), result.last)
+        text = self.failures.get(failed.sequence)
+        return Error(result.reason, text.place, text.traceback) if text else Error(result.reason)
 
     @property
     def troubles(self) -> list[str]:
@@ -104,9 +144,10 @@ class Runs:
                 # Ledgers that began as copies of one cache share their early runs.
                 own = [row for row in rows if (row.started, row.arguments) not in found]
                 found |= {(row.started, row.arguments): Run(row, history, name) for row in own}
-            self.latest.append(found[rows[0].started, rows[0].arguments])
+            self.latest.append(_last_full_run([found[row.started, row.arguments] for row in reversed(rows)]))
         self.latest = list(dict.fromkeys(self.latest))
         self.all = sorted(found.values(), key=lambda run: run.row.started if run.ledger else run.row.id)
+        self._branches = {run.branch for run in self.all}
 
     @property
     def counts(self) -> dict[str, int]:
@@ -115,21 +156,69 @@ class Runs:
 
     @property
     def troubles(self) -> list[str]:
-        return [run.labelled(each) for run in self.latest for each in run.troubles]
+        found = [run.labelled(each) for run in self.latest for each in run.troubles]
+        last_reruns = (rerun for run in self.latest for rerun in run.reruns[-1:])
+        return found + [f"Run {rerun.name}: {each}" for rerun in last_reruns for each in rerun.troubles]
 
     @property
     def failed(self) -> bool:
-        return any(run.failed for run in self.latest)
+        reruns = (rerun for run in self.latest for rerun in run.reruns[-1:])
+        return any(run.failed for run in (*self.latest, *reruns)) or bool(self.failed_only_again)
+
+    @cached_property
+    def again(self) -> list[tuple[str | None, str, Run, Result]]:
+        """Each test that was run again: its state at first, its id, and its last rerun with the result."""
+        return [
+            (run.results[test].state if test in run.results else None, test, *found)
+            for run in self.latest
+            for test in dict.fromkeys(test for rerun in run.reruns for test in rerun.results)
+            if (found := run.again(test))
+        ]
+
+    @property
+    def failed_only_again(self) -> list[tuple[str, Run, Result]]:
+        return [
+            (test, run, result)
+            for first, test, run, result in self.again
+            if result.state in FAILING and first not in FAILING
+        ]
+
+    def base_of(self, run: Run) -> str | None:
+        """The branch whose failures are no news in this run, if the ledger has a run of that."""
+        branch, base = run.branch
+        if base is None and branch in (None, *_MAIN_BRANCHES):
+            return None
+        return next(
+            (name for name in ([base] if base else _MAIN_BRANCHES) if (name, None) in self._branches), None
+        )
 
     @property
     def headline(self) -> str:
         counts = self.counts
         words = f"{counts['passed'] + counts['flaky']:,} of {counted(sum(counts.values()), 'test')} passed"
         if any(run.row.errors for run in self.latest):
-            return f"{words}, with errors"
-        if self.failed and not any(counts[state] for state in (*FAILING, "cancelled", "not run")):
-            return f"{words}, but the run failed"
+            words += ", with errors"
+        elif any(run.failed for run in self.latest) and not any(
+            counts[state] for state in (*FAILING, "cancelled", "not run")
+        ):
+            words += ", but the run failed"
+        if mended := sum(first in FAILING and result.state == "passed" for first, _, _, result in self.again):
+            words += f"; {mended:,} more passed when run again"
+        if broken := len(self.failed_only_again):
+            words += f"; {broken:,} failed when run again"
         return words
+
+
+def _last_full_run(runs: Sequence[Run]) -> Run:
+    """Of one ledger's runs, the oldest first, the last that is no rerun. Each rerun is noted with its run."""
+    last = runs[0]
+    for run in runs[1:]:
+        run.is_rerun = run.repeats_part_of(last)
+        if not run.is_rerun:
+            last = run
+        elif run not in last.reruns:
+            last.reruns.append(run)
+    return last
 
 
 def _named(folders: Sequence[Path]) -> dict[Path, str]:

@@ -10,10 +10,13 @@ from typing import NamedTuple
 from outlast._analysis.changes import level_starts
 from outlast._ledger.history import STEADY, AttemptRow, Cause
 from outlast._report.suite.runs import FAILED_AT_FIRST, FAILING, Result, Run, Runs
+from outlast._system.quantities import counted
 
 LEAST_BYTES = 10_000_000  # less is mostly the interpreter's own doing
 _LEAST_SECONDS = 0.1
 _FACTOR, _FACTOR_OF_ONE_RUN = 1.5, 3.0
+
+_NOT_PASSING = (*FAILING, "quarantined")
 
 Measure = Callable[[AttemptRow], float | None]
 
@@ -34,7 +37,7 @@ class Past:
         """Whether it has passed on a retry, or recovered more than once. A single recovery may be a fix."""
         recoveries = sum(
             before.state in FAILED_AT_FIRST and after.state == "passed"
-            for own in self.by_ledger()
+            for own in self._by_ledger_and_branch()
             for (_, before), (_, after) in pairwise(own)
         )
         return recoveries > 1 or any(result.state == "flaky" for _, result in self.failures)
@@ -65,6 +68,14 @@ class Past:
             found[run.ledger].append((run, result))
         return list(found.values())
 
+    def _by_ledger_and_branch(self) -> list[list[tuple[Run, Result]]]:
+        """Without reruns: to pass alone, or on another branch, is not to have recovered."""
+        found = defaultdict(list)
+        for run, result in self.results:
+            if not run.is_rerun:
+                found[run.ledger, run.branch].append((run, result))
+        return list(found.values())
+
 
 class Standing(NamedTuple):
     """A failure in a latest run."""
@@ -72,20 +83,59 @@ class Standing(NamedTuple):
     past: Past
     run: Run
     result: Result
-    since: Run  # the first of the failing runs in a row
-    last_pass: Run | None
+    since: Run  # the first of the runs in a row, on its branch, that failed so
+    before: tuple[Run, Result] | None  # the one before that
+    is_flaky: bool  # and has failed so before
+    base: str | None  # the branch that it is compared with
+    on_base: tuple[Run, Result] | None  # its last result there
+
+    @property
+    def base_has_it(self) -> bool:
+        return bool(self.on_base and _fails_alike((self.run, self.result), self.on_base))
 
     @property
     def is_new(self) -> bool:
-        return self.since is self.run and not self.past.is_flaky
+        return not self.is_flaky and (not self.base_has_it if self.base else self.since is self.run)
 
     @property
     def age(self) -> str:
-        if self.since is not self.run:
-            return f"known: failing since run {self.since.name}"
-        if self.past.is_flaky:
+        if self.on_base and self.base_has_it:
+            return f"known: {self.base} has it too, {_at(self.on_base[0])}"
+        if self.is_flaky and (self.base or self.since is self.run):
             return "known: flaky"
-        return f"new: passed in run {self.last_pass.name}" if self.last_pass else "new"
+        if self.base:
+            words = (
+                f"new: {_other_result(*self.on_base, f' on {self.base}')}"
+                if self.on_base
+                else f"new: not run on {self.base}"
+            )
+            return words if self.since is self.run else f"{words}; failing here since {self.since.label}"
+        if self.before is None:
+            return "new" if self.since is self.run else f"known: failing since {self.since.label}"
+        if self.before[0].label == self.since.label:
+            earlier = f"{_other_result(*self.before)}, the same commit, in run {self.before[0].name}"
+            return (
+                f"new: {earlier}"
+                if self.since is self.run
+                else f"known: failing since run {self.since.name}; {earlier}"
+            )
+        if self.since is self.run:
+            return f"new: {_other_result(*self.before)}"
+        earlier = f"; {_other_result(*self.before)}" if self.before[0].checkout.commit_hash else ""
+        return f"known: failing since {self.since.label}{earlier}"
+
+
+def _at(run: Run) -> str:
+    return f"at {run.label}" if run.checkout.commit_hash and not run.checkout.edited else f"in {run.label}"
+
+
+def _other_result(run: Run, result: Result, where: str = "") -> str:
+    what = "had another error" if result.state in _NOT_PASSING else "passed"
+    return f"{what}{where} {_at(run)}"
+
+
+def _fails_alike(one: tuple[Run, Result], other: tuple[Run, Result]) -> bool:
+    return other[1].state in _NOT_PASSING and one[0].error(one[1]).repeats(other[0].error(other[1]))
 
 
 class Growth(NamedTuple):
@@ -109,31 +159,71 @@ class Trends:
         self.troubled = troubled
         self.flaky = [past for past in troubled if past.is_flaky]
         self.quarantined = [past for past in self.pasts.values() if past.streak is not None]
+        self._runs = runs
         self.failing = [
-            _standing(self.pasts[test], run, result)
+            _standing(self.pasts[test], run, result, runs.base_of(run))
             for run in runs.latest
             for test, result in run.results.items()
             if result.state in FAILING
         ]
+        self.failing += [
+            _standing(self.pasts[test], run, result, runs.base_of(run))
+            for test, run, result in runs.failed_only_again
+        ]
         self.slower = self._grown(lambda attempt: attempt.seconds, _LEAST_SECONDS)
         self.larger = self._grown(lambda attempt: attempt.peak, LEAST_BYTES)
 
+    @property
+    def against_base(self) -> list[str]:
+        """For a branch with failures, how many of them are its own."""
+        said = []
+        for base in dict.fromkeys(each.base for each in self.failing if each.base):
+            own = [each for each in self.failing if each.base == base]
+            new, shared = sum(each.is_new for each in own), sum(each.base_has_it for each in own)
+            flaky = f", and {len(own) - new - shared:,} flaky" if new + shared < len(own) else ""
+            said.append(f"{counted(new, 'new failure')}, {shared:,} that {base} has too{flaky}.")
+        return said
+
     def _grown(self, measure: Measure, least: float) -> list[Growth]:
-        found = (each for past in self.pasts.values() for each in _growth(past, measure, least))
+        lines = [_leading_to(run, self._runs) for run in self._runs.latest]
+        found = (each for past in self.pasts.values() for each in _growth(past, lines, measure, least))
         return sorted(found, key=lambda each: each.old - each.new)
 
 
-def _standing(past: Past, run: Run, result: Result) -> Standing:
-    earlier = [each for each in past.results if each[0].row.started < run.row.started][::-1]
-    streak = list(takewhile(lambda each: each[1].state in (*FAILING, "quarantined"), earlier))
-    last_pass = earlier[len(streak)][0] if len(earlier) > len(streak) else None
-    return Standing(past, run, result, streak[-1][0] if streak else run, last_pass)
+def _standing(past: Past, run: Run, result: Result, base: str | None) -> Standing:
+    newest_first = [each for each in reversed(past.results) if not each[0].is_rerun]
+    earlier = [
+        each for each in newest_first if each[0].row.started < run.row.started and each[0].shares_branch(run)
+    ]
+    streak = list(takewhile(lambda each: _fails_alike((run, result), each), earlier))
+    error = run.error(result)
+    return Standing(
+        past,
+        run,
+        result,
+        since=streak[-1][0] if streak else run,
+        before=earlier[len(streak)] if len(earlier) > len(streak) else None,
+        is_flaky=past.is_flaky
+        and any(error.repeats(other.error(own)) for other, own in past.failures if other is not run),
+        base=base,
+        on_base=next((each for each in newest_first if base and each[0].branch == (base, None)), None),
+    )
 
 
-def _growth(past: Past, measure: Measure, least: float) -> Iterator[Growth]:
+def _leading_to(latest: Run, runs: Runs) -> set[Run]:
+    """The runs of its ledger that came before a run: those of its branch and, before them, those of its base."""
+    full = [run for run in runs.all if run.ledger == latest.ledger and not run.is_rerun]
+    own = {run for run in full if run.shares_branch(latest)}
+    first = min(run.row.started for run in own if run.branch == latest.branch)
+    base = runs.base_of(latest)
+    return own | {run for run in full if base and run.branch == (base, None) and run.row.started < first}
+
+
+def _growth(past: Past, lines: list[set[Run]], measure: Measure, least: float) -> Iterator[Growth]:
     """A step up that has lasted, among the test's passes. Each ledger is taken alone, since machines differ."""
-    for own in past.by_ledger():
-        if (measure(own[-1][1].last) or 0) < least:
+    for line in lines:
+        own = [(run, result) for run, result in past.results if run in line]
+        if not own or (measure(own[-1][1].last) or 0) < least:
             continue
         measured = ((run, measure(result.last)) for run, result in own if result.last.outcome == "passed")
         passes = {run: value for run, value in measured if value is not None}
