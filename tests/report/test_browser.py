@@ -170,7 +170,7 @@ def test_filters_combine(browser, base):
 
     browser.get(f"{base}/suite/site/index.html")
     find(browser, "input").send_keys("wobb")
-    assert set(shown(browser, "td.name")) == {"test_it.py::test_wobbles"}
+    assert set(shown(browser, "td.name > :first-child")) == {"test_it.py::test_wobbles"}
 
 
 def test_a_filter_is_in_the_address_and_survives_going_back(browser, base):

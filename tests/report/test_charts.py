@@ -7,7 +7,7 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._report.campaign import plots
 from outlast._report.campaign.history import History
 from outlast._report.campaign.results import Results
-from outlast._report.charts import Chart, Point, Series
+from outlast._report.charts import Chart, Point, Series, on_one_scale
 from outlast._report.drawing import draw
 from outlast._report.gallery import MOST_CHARTS, Gallery
 from outlast._report.site import Site
@@ -168,12 +168,12 @@ RIVALS = """
     matrix.config = ["A", "B"]
     matrix.pipeline = [1, 2, 4, 8, 16]
     matrix.size = [1, 2, 3, 4, 5, 6]
-    run = 'case $config in A) echo $((95 * pipeline));; B) echo $((143 * pipeline));; esac'
+    run = 'case $config in A) echo $((95 * (9 + pipeline)));; B) echo $((143 * (9 + pipeline)));; esac'
     metrics.ops = { pattern = '(.+)', unit = "ops/s" }
 """
 
 
-def test_rivals_share_a_chart_and_charts_share_their_scale(project):
+def test_rivals_share_a_chart_and_charts_that_are_alike_share_their_scale(project):
     project.campaign(RIVALS)
     project.sweep()
     job = report(project, page="job-bench.html")
@@ -184,6 +184,29 @@ def test_rivals_share_a_chart_and_charts_share_their_scale(project):
     assert {text_of(figure.find("p")) for figure in figures} == {"● config=A ■ config=B"}
     drawn = [ElementTree.parse(path) for path in project.root.glob("site/charts/*")]
     assert len({tuple(each.text for each in svg.findall(".//{*}text")) for svg in drawn}) == 1
+
+
+def test_no_scale_flattens_a_change_and_its_mark_belongs_to_its_series(project, upstream):
+    small, large = chart_of(Point(0, 1, 1, 1)), chart_of(Point(0, 50, 50, 50))
+    assert on_one_scale([small, large]) == [small, large]
+    project.campaign("""
+        source.repo = "upstream"
+        [jobs.bench]
+        matrix.config = ["A", "B"]
+        run = 'cat "$OUTLAST_CHECKOUT/$config"'
+        metrics.ops = { pattern = '(.+)', unit = "ops/s" }
+    """)
+    for ops in ("1000", "700"):
+        upstream.commit(A=ops, B="90000")
+        project.sweep()
+    assert "config=A (100% is 1000 ops/s)" in report(project, page="job-bench.html").text("metrics")
+    svg = ElementTree.parse(project.root / "site/charts/bench-ops-by-commit.svg")
+    assert {"70", "100", "% of its first value"} <= {each.text for each in svg.findall(".//{*}text")}
+    # The filter hides a series by these ids.
+    dotted = [
+        each for each in svg.findall(".//{*}g") if any("dasharray" in one.get("style", "") for one in each)
+    ]
+    assert [each.get("id").partition("-")[0] for each in dotted] == ["series0"]
 
 
 def test_a_job_chooses_its_x_axis_and_series(project):

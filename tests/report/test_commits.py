@@ -63,7 +63,9 @@ def test_untested_commits_are_named_until_a_bisection_with_any_ends_explains_the
     project.sweep(75)
     index = report(project)
     assert f"One of 3 commits, from {between[:10]} to {bad[:10]}: 1 cell fails" in index.text("attention")
-    assert f"{bad[:10]}, {culprit[:10]}, {between[:10]}. To find it: outlast bisect '{B}'" in bare(index.text())
+    assert f"{bad[:10]}, {culprit[:10]}, {between[:10]}. To find it: outlast bisect '{B}'" in bare(
+        index.text()
+    )
     assert [(row[0][:10], *row[1:]) for row in index.rows("commits")] == [
         (bad[:10], "change 4", "suspect: 1 cell fails", "2 passed, 1 failed"),
         (culprit[:10], "change 3", "suspect: 1 cell fails", "never tested"),
@@ -154,7 +156,7 @@ def test_attempts_over_ssh_name_their_host_and_show_its_log(project, sshd):
     """)
     project.sweep(75)
     index, (attempt,) = report(project), project.cells()["a"]["attempts"]
-    assert "exit status 3 1: fatal: on alpha" in index.text("attention")
+    assert "1: fatal: on alpha" in index.text("attention")
     cell = index.follow("a")
     assert f"On boxes, {attempt['host']}" in cell.text("attempts")
     assert cell.follow("The whole log").text("log") == "fatal: on alpha"

@@ -125,7 +125,9 @@ def test_flaky_new_known_slower_and_larger_are_told_apart(project):
         "new": (True, "6"),
         "added": (True, "6"),
     }
-    assert found["slower"] == [{"test": "slower", "old": 1, "new": 2, "since": "4", "commit": None, "runs": 3}]
+    assert found["slower"] == [
+        {"test": "slower", "old": 1, "new": 2, "since": "4", "commit": None, "runs": 3}
+    ]
     assert [each["test"] for each in found["larger"]] == ["slower"]
     assert "  often  67%, 4 of 6 runs: why\n" in project.expect(0, "flaky", "--state=state").out
     index = report(project, "--state=state")

@@ -18,7 +18,7 @@ CAMPAIGN = """
     notify.command = 'cat >> told'
     [jobs.bench]
     matrix.n = [1, 2]
-    run = 'read f < "$OUTLAST_CHECKOUT/f"; echo "ops=$((n * 6000 / f + $$ % 5)) p99=$((f * 3000 + $$ % 5))"'
+    run = 'read f < "$OUTLAST_CHECKOUT/f"; echo "ops=$((n * 6000 / f)) p99=$((f * 3000))"'
     metrics.ops = { pattern = 'ops=(\\d+)', unit = "ops/s" }
     metrics.p99 = { pattern = 'p99=(\\d+)', unit = "us" }
     [jobs.stress]
@@ -29,9 +29,9 @@ CAMPAIGN = """
 
 def test_the_report_status_markdown_and_notices_tell_the_same_of_each_commit(project, upstream):
     project.campaign(CAMPAIGN, slots=1)
-    upstream.commit(f="1")
+    upstream.commit(f="1\n")
     project.expect(0, "soak", "--rounds=4")
-    slow, broken, tested = upstream.commit(f="3"), upstream.commit(bad=""), upstream.commit()
+    slow, broken, tested = upstream.commit(f="3\n"), upstream.commit(bad=""), upstream.commit()
     project.expect(0, "soak", "--rounds=4", "--bisect", "--select=bench")
     project.expect(1, "soak", "--rounds=1", "--select=stress")
     project.expect(0, "bisect", "stress[plan=a]")

@@ -119,7 +119,7 @@ def test_a_rerun_adds_to_its_run_and_a_skipped_test_says_why(suite):
         def test_http(status):
             if not os.path.exists("mended"): raise OSError(f"HTTP {status}")
         def test_gpu():
-            pytest.skip("no device") if spy.nth("n") > 1 else pytest.fail("at first")
+            pytest.skip("no device") if os.path.exists("tried") else open("tried", "x").read()
     """)
     for _ in range(2):
         suite.pytest(ONE, "--outlast-state=state")
