@@ -33,7 +33,7 @@ def test_the_soak_bisects_for_another_process(project, history):
     assert "no commit" in project.expect(2, "bisect", "stress[plan=b]", "--good", "nonsense").out
     out = project.expect(0, "bisect", "stress[plan=b]", "--good", history[0]).out
     assert f"first bad commit: {history[3]}" in out and f"run at {history[0][:10]}" in out
-    assert history[3] in project.expect(0, "status").out
+    assert f"commit {history[3][:10]}" in project.expect(0, "status").out
     done = len(runs(project))
     wait_until(lambda: ("b", history[-1]) in runs(project)[done:])
     project.edit("sleep 0.05", "sleep 0.06")

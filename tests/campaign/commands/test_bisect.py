@@ -39,7 +39,7 @@ def test_the_ends_come_from_history_and_no_state_changes(project, upstream):
     before = shown()
     assert blamed(project, 0) == [commits[5]]
     assert shown() == before
-    assert f"first bad commit: {commits[5]}" in project.expect(0, "status").out
+    assert f"commit {commits[5][:10]}, change 6: 1 cell fails" in project.expect(0, "status").out
 
 
 def test_a_fault_that_came_in_by_a_merge(project, upstream):

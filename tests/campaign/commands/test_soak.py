@@ -154,6 +154,8 @@ def test_tries_and_breakers_do_not_apply_and_status_shows_the_history(project, u
         "failed stress[plan=b] exit status 1",
         f"{bad[:10]} failed (0 passed, 3 failed)",
         f"{good[:10]} passed",
+        f"commit {bad[:10]}, change 1: 1 cell fails",
+        "stress[plan=b]",
         "1 failed",
     ]
 

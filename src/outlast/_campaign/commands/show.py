@@ -70,7 +70,7 @@ def _causes(status: Status, cells: Sequence[CellStatus]) -> Iterator[str]:
     for incident in found:
         yield str(incident)
         names = list(dict.fromkeys(each.cell.id for each in incident.symptoms))
-        yield f"{'':10}{some_of(names, _MOST_NAMED)}. {incident.evidence}".rstrip()
+        yield f"{'':10}{some_of(names, _MOST_NAMED)}  {incident.evidence}".rstrip()
     told = {(cell.id, each.culprit.hash) for each in found if each.culprit for cell in each.bisected}
     for row in {each.cell: each for each in status.ledger.bisections()}.values():
         if (row.cell, row.candidates) not in told:
