@@ -144,6 +144,26 @@ def test_a_failure_that_has_ended_is_still_its_commits(project, upstream):
     assert f"Commit {commits[1][:10]}, change 1: 1 cell failed for a time" in index.text("changes")
 
 
+def test_a_bisection_makes_a_step_known_and_a_second_step_does_not_hide_the_first(project, upstream):
+    project.campaign("""
+        source.repo = "upstream"
+        jobs.a = { run = 'cat "$OUTLAST_CHECKOUT/ms"', repeats = 3, metrics.ms = { pattern = '(.+)', unit = "ms" } }
+    """)
+    commits = [upstream.commit(ms="100"), upstream.commit(ms="150")]
+    project.expect(0, "bisect", "a", "--metric=ms", "--good", commits[0])
+    for ms in ("150", "300", "600"):
+        commits.append(upstream.commit(ms=ms))
+        project.sweep()
+        upstream.commit()
+        project.sweep()
+    said = report(project).text("attention")
+    assert set(re.findall(r"Commit (\w+).*?ms (\d+)% slower", said)) == {
+        (commits[1][:10], "50"),
+        (commits[3][:10], "100"),
+        (commits[4][:10], "100"),
+    }
+
+
 def test_repeats_that_passed_on_different_rungs_are_not_pooled(project):
     project.campaign("""
         [jobs.a]

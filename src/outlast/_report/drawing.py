@@ -48,9 +48,11 @@ def draw(chart: Chart) -> str:
                 _plot(axes, chart, index, series)
                 for number, artist in enumerate(each for each in axes.get_children() if each not in earlier):
                     artist.set_gid(f"series{index}-{number}")
-        below, beside = _scale_x(axes, chart), _scale_y(axes, chart)
+        (below, left, right), beside = _scale_x(axes, chart), _scale_y(axes, chart)
         # Margins by the length of the labels: a layout engine would draw everything twice.
-        figure.subplots_adjust(beside / _WIDTH, below / _HEIGHT, 1 - 18 / _WIDTH, 1 - 22 / _HEIGHT)
+        figure.subplots_adjust(
+            max(beside, left) / _WIDTH, below / _HEIGHT, 1 - right / _WIDTH, 1 - 22 / _HEIGHT
+        )
         svg = io.StringIO()
         figure.savefig(svg, format="svg", transparent=True, metadata=dict.fromkeys(_METADATA))
     drawn = svg.getvalue()
@@ -99,9 +101,9 @@ def _plot(axes: Axes, chart: Chart, index: int, series: Series) -> None:
         axes.plot(missing, above, "x", color=colour, markersize=5, transform=where, clip_on=False)
 
 
-def _scale_x(axes: Axes, chart: Chart) -> float:
-    """Sets the x axis's scale and ticks, and returns the room that its labels need."""
-    room = 38.0
+def _scale_x(axes: Axes, chart: Chart) -> tuple[float, float, float]:
+    """Sets the x axis's scale and ticks, and returns the room that its labels need below, left and right."""
+    room, left, right = 38.0, 0.0, 18.0
     places = [point.x for point in chart.points]
     least, most = min(places), max(places)
     if chart.scale == "log":
@@ -122,8 +124,12 @@ def _scale_x(axes: Axes, chart: Chart) -> float:
             room += 12
         axes.set_xticks([place for place, _ in chart.ticks], labels, **(slanted if tight else {}))
         room += tight * max(map(len, labels)) * _LETTER / 2
+        if not tight:
+            right = max(right, len(labels[-1]) * _LETTER / 2 - 6)
+        elif slanted["rotation"] < 90:
+            left = len(labels[0]) * _LETTER * 0.87 - 6
     axes.set_xlabel(_label(chart.x_label, 40))
-    return room
+    return room, left, right
 
 
 def _scale_y(axes: Axes, chart: Chart) -> float:

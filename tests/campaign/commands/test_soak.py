@@ -155,7 +155,7 @@ def test_tries_and_breakers_do_not_apply_and_status_shows_the_history(project, u
         f"{bad[:10]} failed (0 passed, 3 failed)",
         f"{good[:10]} passed",
         f"commit {bad[:10]}, change 1: 1 cell fails",
-        "stress[plan=b]",
+        "stress[plan=b] No bisection has confirmed it.",
         "1 failed",
     ]
 

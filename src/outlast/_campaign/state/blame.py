@@ -41,7 +41,7 @@ class Symptom:
     attempt: int  # the first with it
     move: Move | None = None  # None for a failure
     reason: str = ""  # of a failure
-    stands: bool = True  # the cell has not recovered, or the metric has not moved again
+    stands: bool = True  # the cell has not recovered, or the metric has not moved back
     when: str = ""  # the sweep, round or time, for where no commit can be named
 
     @property

@@ -92,12 +92,16 @@ class Incident:
         """How the suspects were narrowed down, if they were."""
         cells, inferred = {each.cell for each in self.symptoms}, {each.cell for each in self.inferred}
         if self.is_inferred:
-            return "No cell was bisected to it, but it lies between each one's results."
+            return (
+                "The results leave further commits in doubt, but cells with the same trouble point to this."
+            )
         said = []
         if self.bisected == cells:
             said.append("Found by bisection.")
         elif self.bisected:
             said.append(f"Found by bisection in {len(self.bisected):,} of the {len(cells):,} cells.")
+        elif self.culprit:  # it may be a flaky cell, or a machine that has become slower
+            said.append("No bisection has confirmed it.")
         if inferred:
             said.append(f"For {counted(len(inferred), 'cell')} it is the likeliest of several commits.")
         return " ".join(said)

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from outlast._analysis.changes import steps
-from outlast._analysis.intervals import RISK
+from outlast._analysis.intervals import RISK, median
 from outlast._campaign.config.spec import Metric
 from outlast._campaign.state.blame import Move, Symptom
 from outlast._campaign.state.incidents import symptom_of
+from outlast._ledger.campaign.rows import Bisection, commit_of
 from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.results import Record
 
@@ -15,7 +16,7 @@ _WINDOW = 120  # of a cell's latest results
 
 
 def changes(history: History) -> list[Symptom]:
-    """Every change in a metric: those from one column of a history to the next, and those that soak has recorded."""
+    """Every change in a metric: from one column of a history to the next, and those of soak and of bisections."""
     series = [
         each
         for record in history.results.records
@@ -49,8 +50,44 @@ def changes(history: History) -> list[Symptom]:
     for own in found.values():
         latest = max(own, key=lambda each: (history.place_of(each.attempt), each.attempt))
         for symptom in own:
-            symptom.stands = symptom is latest
+            symptom.stands = _is_held(symptom, latest.move.new if latest.move else 0)
+    for record in history.results.records:
+        for row in record.bisections:
+            if row.outcome == "found" and row.metric and record.cell.spec.metric(row.metric):
+                _add_bisected(history, record, row, found[record, row.metric])
     return [each for own in found.values() for each in own]
+
+
+def _is_held(symptom: Symptom, level: float) -> bool:
+    """Whether a later level of the metric has kept at least half of this step."""
+    assert symptom.move
+    return abs(level - symptom.move.new) <= abs(level - symptom.move.old)
+
+
+def _add_bisected(history: History, record: Record, row: Bisection, known: list[Symptom]) -> None:
+    """A bisection confirms a step that the history left unsure, and adds one that was lost in its noise."""
+    results, name = history.results, row.metric or ""
+    for symptom in known:
+        good, bad = commit_of(symptom.before or "") or "", commit_of(symptom.since) or ""
+        if symptom.move and (
+            (row.good, row.bad) == (good, symptom.since)
+            or any(each.hash == row.candidates for each in results.commits.added(good, bad))
+        ):
+            symptom.move = symptom.move._replace(sure=True)
+            return
+    runs = [each for each in results.trials(record.cell) if name in each.values]
+    old, new = (
+        [each for each in runs if commit_of(each.revision) == end] for end in (row.good, commit_of(row.bad))
+    )
+    if old and new:
+        before, after = (median([each.values[name] for each in own]) for own in (old, new))
+        move = Move(name, before, after)
+        symptom = Symptom(record.cell, old[0].revision, row.bad, new[0].id, move)
+        # It may be one of long ago, or on another branch.
+        today = record.status.metrics.get(name)
+        is_in = not record.commit or results.commits.leads_to(row.candidates, record.commit)
+        symptom.stands = is_in and (today is None or _is_held(symptom, today.median))
+        known.append(symptom)
 
 
 def _series(

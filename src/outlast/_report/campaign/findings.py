@@ -10,7 +10,6 @@ from outlast._campaign.config.cells import Cell
 from outlast._campaign.state import incidents
 from outlast._campaign.state.blame import Blame, Symptom
 from outlast._campaign.state.incidents import Incident
-from outlast._ledger.campaign.rows import Attempt
 from outlast._report.campaign.attention import Concern, concerns
 from outlast._report.campaign.changes import changes
 from outlast._report.campaign.history import Entry, History
@@ -57,12 +56,7 @@ def findings(history: History) -> Findings:
     failing = {_failure(each.record, *each.turn, each.why): each for each in found if each.turn}
     ended = (each for record in results.records for each in _recovered(record, history.entries[record]))
     recovered = heapq.nlargest(_MOST_RECOVERED, ended, key=lambda each: each.attempt)
-
-    def trials(cell: Cell) -> list[Attempt]:
-        attempts = results.by_id[cell.id].attempts
-        return [each for each in attempts if each.trial and each.is_sample and results.is_current(cell, each)]
-
-    blame = Blame(results.commits, results.bisections, trials)
+    blame = Blame(results.commits, results.bisections, results.trials)
     grouped = incidents.group([*failing, *changes(history), *recovered], blame)
     told = {each: failing[each] for incident in grouped for each in incident.symptoms if each in failing}
     records = {concern.record for concern in told.values()}

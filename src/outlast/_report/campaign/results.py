@@ -161,6 +161,11 @@ class Results:
         unit: str = (metrics.get(name) or metrics.get(name.partition(":")[0], {})).get("unit", "")
         return unit
 
+    def trials(self, cell: Cell) -> list[Attempt]:
+        """The runs that bisections have made of a cell with today's commands."""
+        attempts = self.by_id[cell.id].attempts
+        return [each for each in attempts if each.trial and each.is_sample and self.is_current(cell, each)]
+
     def is_current(self, cell: Cell, attempt: Attempt) -> bool:
         return self.fingerprints.is_current(cell, attempt)
 
