@@ -7,6 +7,7 @@ import pytest
 
 PLUGIN_NAME = "outlast-run"  # of the plugin that is registered once outlast is switched on
 ON_EXIT = pytest.StashKey[Callable[[int], None]]()  # is given the exit status, once nothing can change it
+NOTICE_AFTER = 30.0  # seconds, by default
 RANK_INPUT = "outlast_rank"  # the key in `config.workerinput` of a worker that is a rank
 # As the launchers of MPI number their processes, and count them. Slurm's come last: its allocations set them too.
 MPI_RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
@@ -15,13 +16,24 @@ MPI_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 # name, metavar (None for a switch), help
 FLAGS = [
     ("jobs", "N|auto", "workers at once (default: auto, as many as CPUs, memory and tests allow)"),
+    (
+        "threads",
+        "N|auto",
+        "threads of OpenMP and BLAS in each worker; auto divides the CPUs among the workers",
+    ),
     ("recycle", "failure|always|never", "when to replace a worker (default: after a failure)"),
     ("max-rss", "SIZE", "replace a worker that has grown by this much (default: its share of free memory)"),
     ("batch-size", "N", "replace a worker after N tests"),
     ("timeout", "T", "limit for each attempt, set-up and teardown included; 0 means none"),
+    ("collect-timeout", "T", "limit for importing each test file or conftest file; 0 means none"),
     ("memory-limit", "SIZE", "fail a test that grows by more than this, with its child processes"),
     ("retries", "N", "run failed tests again up to N times, one at a time on an idle machine"),
     ("fail-on-flaky", None, "exit 1 if a test passed only on a retry"),
+    (
+        "stress",
+        "N|T",
+        "repeat each test in fresh processes until one fails, N times or for a time such as 10m",
+    ),
     ("quarantine", "FILE", "tests listed here run, but do not fail the run; write it with ="),
     ("max-output", "SIZE", "captured output kept per test (default: 10MB)"),
     ("keep-together", "none|class|module", "run these tests in order in one worker"),

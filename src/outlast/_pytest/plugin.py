@@ -37,6 +37,7 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("outlast", "supervised parallel runs (any of these flags switches outlast on)")
     group.addoption("--outlast", action="store_true", help="run the tests in supervised workers")
+    group.addoption("--no-outlast", action="store_true", help="switch outlast off, whatever other flags say")
     for name, metavar, text in FLAGS:
         flag, ini_help = f"--outlast-{name}", f"default for --outlast-{name}"
         if metavar is None:
@@ -95,7 +96,8 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
 def _switch_on(config: pytest.Config, options: object, before_conftests: bool) -> Any:
     plugin = config.pluginmanager.get_plugin(PLUGIN_NAME)
     given = (getattr(options, key_of(name), None) is not None for name, _, _ in FLAGS)
-    if plugin is None and (getattr(options, "outlast", False) or any(given)):
+    is_asked_for = getattr(options, "outlast", False) or any(given)
+    if plugin is None and is_asked_for and not getattr(options, "no_outlast", False):
         from outlast._pytest.compat import importing_outlast
 
         with importing_outlast(config):

@@ -64,6 +64,11 @@ def _stat(pid: int, field: int) -> int:
     return int(fields[field]) if fields else 0
 
 
+def resident_memory(pid: int) -> int:
+    pages = _read(f"/proc/{pid}/statm").split()
+    return int(pages[1]) * mmap.PAGESIZE if pages else 0
+
+
 def private_memory(pid: int) -> int:
     pages = _read(f"/proc/{pid}/statm").split()
     return (int(pages[1]) - int(pages[2])) * mmap.PAGESIZE if pages else 0

@@ -92,6 +92,13 @@ def has_children() -> bool:
     return True
 
 
+def child_pids() -> list[int]:
+    """The processes that the main thread has started, where the kernel lists them."""
+    with contextlib.suppress(OSError), open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:  # noqa: PTH123
+        return list(map(int, file.read().split()))
+    return []
+
+
 def own_descendants() -> list[psutil.Process]:
     """The live processes below this one. With no children at all, it does not walk the machine's processes."""
     return descendants(os.getpid()) if has_children() else []

@@ -38,6 +38,15 @@ def test_a_timeout_asks_then_kills_the_whole_tree_and_is_never_a_pass(project):
     assert [outcomes(cell) for cell in project.cells().values()] == [["timeout"], ["passed"]]
 
 
+def test_a_timeout_leaves_the_tree_of_processes_in_the_log(project):
+    script = "echo before; (setsid sleep $((600 + 17)) &); sleep $((600 + 18)); true"
+    project.campaign(f"jobs.a = {{ timeout = 1, run = '{script}' }}")
+    project.sweep(75)
+    log = project.outlast("logs", "a").out
+    assert re.search(r"^  \d+ sleeping.*: sleep 617$", log, re.MULTILINE), log
+    assert re.search(r"^    \d+ sleeping.*: sleep 618$", log.partition("before\n")[2], re.MULTILINE), log
+
+
 @pytest.mark.parametrize(
     ("number", "code", "outcome", "tries"),
     [

@@ -24,7 +24,7 @@ from outlast._campaign.logs import Cap
 from outlast._campaign.supervisor.output import Log
 from outlast._campaign.supervisor.requests import Call, Capture, Ended, Ran, Run
 from outlast._campaign.supervisor.servers import Servers
-from outlast._system import framing, processes
+from outlast._system import framing, oom, processes
 from outlast._system.group_guard import GroupGuard
 from outlast._system.reaper import Reaper, reap
 
@@ -132,11 +132,27 @@ class Supervisor:
     def _command(self, run: Run, argv: Sequence[str], output: int) -> Ended:
         try:
             os.chdir(run.workdir)
-            start = time.monotonic()
+            oom_kills, start = oom.kills(), time.monotonic()
             pid = self._start(argv, env=self._environment | run.env, stdout=output, stderr=output)
         except OSError as error:
             return Ended("failed", f"could not start: {error.filename}: {error.strerror}")
-        return self._wait(pid, start, run.timeout)
+        ended = self._wait(pid, start, run.timeout)
+        if ended.outcome == "timeout":
+            self._leave_evidence(output)
+        # A shell passes the death of its last command on as 128 and the signal.
+        elif ended.status in (-signal.SIGKILL, 128 + signal.SIGKILL) and oom.kills() > oom_kills:
+            ended = ended._replace(reason=f"killed by {oom.KILLER}")
+        return ended
+
+    def _leave_evidence(self, output: int) -> None:
+        """End the log with what the command was doing, before anything of it is ended."""
+        from outlast._system.evidence import Evidence
+
+        for log in self._logs:
+            log.follow()
+        text = Evidence(processes.own_descendants()).wait()
+        with contextlib.suppress(OSError), open(output, "wb", closefd=False) as file:
+            file.write(f"\noutlast: the time limit has passed.\n{text}\n".encode())
 
     def _start(self, argv: Sequence[str], **popen: Any) -> int:
         self._is_starting = True

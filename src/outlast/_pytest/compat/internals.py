@@ -1,6 +1,7 @@
 """pytest's and pluggy's private parts, other than those of its reporters."""
 
 import contextlib
+import faulthandler
 import gc
 import os
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 
 import pytest
 from _pytest import skipping, threadexception, unraisableexception, warnings
+from _pytest.faulthandler import fault_handler_stderr_fd_key
 
 from outlast._pytest.compat.capture import captured
 
@@ -31,6 +33,31 @@ def is_marked_for_rewriting(config: pytest.Config, module: str) -> bool:
     """Whether the module is a plugin's, or was given to `pytest.register_assert_rewrite`."""
     marked = getattr(config.pluginmanager.rewrite_hook, "_must_rewrite", ())
     return any(module == name or module.startswith(f"{name}.") for name in marked)
+
+
+def surround_conftest_imports(
+    config: pytest.Config,
+    patch: pytest.MonkeyPatch,
+    context: Callable[[Path], contextlib.AbstractContextManager[None]],
+) -> None:
+    manager = config.pluginmanager
+    import_conftest = manager._importconftest
+
+    def surrounded(path: Path, *arguments: Any, **keywords: Any) -> Any:
+        __tracebackhide__ = True
+        with contextlib.nullcontext() if manager.has_plugin(str(path)) else context(path):
+            return import_conftest(path, *arguments, **keywords)
+
+    patch.setitem(vars(manager), "_importconftest", surrounded)
+
+
+def restore_faulthandler(config: pytest.Config, was_enabled: bool) -> None:
+    """Have the stacks of a crash go where pytest has sent them or, failing that, where Python had."""
+    stderr = config.stash.get(fault_handler_stderr_fd_key, 2 if was_enabled else None)
+    if stderr is None:
+        faulthandler.disable()
+    else:
+        faulthandler.enable(stderr)
 
 
 # Set-up and teardown

@@ -51,6 +51,12 @@ def join_child_processes() -> None:
         util._exit_function()
 
 
+def is_profiled() -> bool:
+    """Whether a profiler such as cProfile is at work. From Python 3.12 on, that one uses `sys.monitoring`."""
+    monitoring = getattr(sys, "monitoring", None)
+    return bool(sys.getprofile() or (monitoring and monitoring.get_tool(monitoring.PROFILER_ID)))
+
+
 def wait_for_threads() -> None:
     """Wait for the threads that are not daemons. eventlet and gevent replace the function, so it is looked up now."""
     threading._shutdown()  # type: ignore[attr-defined]

@@ -26,7 +26,7 @@ _REPORTING = (*RESULT_HOOKS, "pytest_collectreport", "pytest_warning_recorded", 
 
 def mute_known(config: pytest.Config) -> None:
     terminal = config.pluginmanager.get_plugin("terminalreporter")
-    live = getattr(config.option, "capture", "no") in ("no", "tee-sys") or _logs_are_live(config)
+    live = output_is_live(config)
     for plugin in config.pluginmanager.get_plugins():
         if plugin is terminal:
             # Output that shows as it happens needs the test's name before it.
@@ -77,7 +77,10 @@ def _without_node(log: Callable[[Any], object], report: Any) -> None:
         report.node = node
 
 
-def _logs_are_live(config: pytest.Config) -> bool:
+def output_is_live(config: pytest.Config) -> bool:
+    """Whether what tests print or log goes to the terminal as it happens."""
+    if getattr(config.option, "capture", "no") in ("no", "tee-sys"):
+        return True
     plugin = config.pluginmanager.get_plugin("logging-plugin")
     return bool(plugin and plugin._log_cli_enabled())
 

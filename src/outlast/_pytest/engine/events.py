@@ -117,6 +117,20 @@ class Diagnosed(NamedTuple):
     command: str  # that shows the failure again
 
 
+class StressProgress(NamedTuple):
+    runs: int
+    failures: int
+    seconds_left: float
+
+
+class Stressed(NamedTuple):
+    """How a test has fared under --outlast-stress. Skips are no runs."""
+
+    test: Test
+    runs: int
+    failures: int
+
+
 class ProcessLeaked(NamedTuple):
     text: str  # what became of it, and what it was
 
@@ -130,6 +144,12 @@ class Running(NamedTuple):
     worker: int
     test: Test | None  # None while a spawned worker collects
     since: float
+    slot: int = 0
+    rank: int | None = None
+    pid: int = 0  # 0 if it is not known, or on another machine
+    children_memory: int = 0
+    is_at_a_prompt: bool = False  # of a debugger
+    machine: str | None = None
 
 
 class Tick(NamedTuple):

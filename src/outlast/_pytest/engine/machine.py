@@ -17,6 +17,8 @@ from outlast._pytest.engine.schedule.second_opinions import (
     failure_is_final,
     may_follow_a_failure,
 )
+from outlast._pytest.engine.schedule.stress import Stress
+from outlast._pytest.engine.settings import StressLimit
 from outlast._pytest.engine.stopping import StopReasons
 from outlast._pytest.engine.suite import CollectedSuite
 from outlast._pytest.engine.workers.devices import LocalDevices
@@ -42,6 +44,8 @@ class ThisMachine:
         settings = dataclasses.replace(self._suite.settings, devices=devices.dealt)
         self._suite = self._suite._replace(settings=settings)
         processes = sum(test.ranks or 1 for test in tests)
+        if settings.stress:
+            processes *= int(min(settings.stress.runs, 1 << 20))
         self.jobs = 1 if settings.stepwise else plan.count_workers(settings, processes, devices.found)
         self._plan = plan.make_plan(tests, settings, self.jobs, known, may_reorder, devices.found)
         self._tests = tests
@@ -50,7 +54,7 @@ class ThisMachine:
 
     @contextlib.contextmanager
     def started(self, earlier_workers: int) -> Iterator[Scratch | None]:
-        self._launcher = Launcher(self._suite, self._tests, earlier_workers)
+        self._launcher = Launcher(self._suite, self._tests, earlier_workers, self.jobs)
         with worker_pool(
             self._suite, self._tests, self._launcher, self._events, self._stopping, jobs=self.jobs
         ) as self.pool:
@@ -66,8 +70,10 @@ class ThisMachine:
     def run(self, units: Sequence[Unit[Test]], emit: Callable[[object], None]) -> None:
         settings = self._suite.settings
         self._devices.start_sampling(self.pool.scratch, self.jobs)
+        if settings.stress:
+            self._stress(units, settings.stress, emit)
         # A wrapper judges a whole worker, and a run that a failure can stop must know at once.
-        if self.forks or settings.recycle_given or settings.retry_at_once or settings.runner_prefix:
+        elif self.forks or settings.recycle_given or settings.retry_at_once or settings.runner_prefix:
             self._run_tests(units, emit)
         else:
             opinions = SecondOpinions(emit)
@@ -87,6 +93,22 @@ class ThisMachine:
         self, units: Sequence[Unit[Test]], emit: Callable[[object], None], may_go_on: bool = False
     ) -> None:
         self._control(self._executor(may_go_on), self._plan.pool, emit).run(units)
+
+    def _stress(
+        self, units: Sequence[Unit[Test]], limit: StressLimit, emit: Callable[[object], None]
+    ) -> None:
+        stress = Stress(units, limit, self.jobs, self._suite.session.config.option.maxfail or 1, emit)
+
+        def spec(lease: Lease[Test]) -> WorkerSpec:
+            # What the first round has gathered for the session's end, the later ones would only gather again.
+            role = Role.EXPERIMENT if stress.is_repeat(lease.units[0].payload) else Role.TESTS
+            return self._launcher.spec(lease.slot, Recycling("never"), role)
+
+        policy = Policy(spec, self._entry, fresh_retries=True, fresh_leases=True)
+        executor = LocalExecutor(self.pool, policy, MemoryWatch(self._devices, self._plan.vram_limit))
+        pool = dataclasses.replace(self._plan.pool, longest_lease=1)
+        self._control(executor, pool, stress.emit).run(stress.more(), stress.more)
+        stress.finish()
 
     def _control(self, executor: Executor, pool: Pool, emit: Callable[[object], None]) -> Controller:
         settings = self._suite.settings

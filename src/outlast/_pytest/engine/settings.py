@@ -1,6 +1,8 @@
 """Flags and ini keys, read and checked."""
 
+import contextlib
 import importlib.machinery
+import math
 import os
 import re
 import shlex
@@ -8,12 +10,12 @@ import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import pytest
 
 from outlast._pytest.compat import internals, replaced
-from outlast._pytest.options import Machine, key_of
+from outlast._pytest.options import NOTICE_AFTER, Machine, key_of
 from outlast._system import gpus
 from outlast._system.quantities import parse_amount, parse_duration, parse_size
 
@@ -49,18 +51,26 @@ class Shard(NamedTuple):
     parts: int
 
 
+class StressLimit(NamedTuple):
+    runs: float = math.inf  # of each test
+    seconds: float = math.inf
+
+
 @dataclass(frozen=True)
 class Settings:
     jobs: int | None  # None is auto
+    threads: int | Literal["auto"] | None
     recycle: str
     recycle_given: bool  # and so goes before keeping a group in one worker
     max_rss: int | None
     batch_size: int | None
     timeout: float  # 0 is none
     func_only: bool
+    collect_timeout: float  # 0 is none
     memory_limit: int  # 0 is none
     retries: int
     fail_on_flaky: bool
+    stress: StressLimit | None
     quarantine: Path | None
     max_output: int
     keep_together: str
@@ -143,15 +153,18 @@ def read_settings(config: pytest.Config, in_agent: bool = False) -> Settings:
     together = str if given("keep-together")[0] == "--dist" else _choice("none", "class", "module")
     settings = Settings(
         jobs=one("jobs", lambda text: None if text == "auto" else parse_count(text, 1), None),
+        threads=one("threads", _threads, None),
         recycle=one("recycle", _choice("failure", "always", "never"), "failure"),
         recycle_given=given("recycle")[1] != "",
         max_rss=one("max-rss", _positive_size, None),
         batch_size=one("batch-size", lambda text: parse_count(text, 1), None),
         timeout=one("timeout", parse_duration, 0.0),
         func_only=limits.func_only and given("timeout")[0] == "--timeout",
+        collect_timeout=one("collect-timeout", parse_duration, 0.0),
         memory_limit=one("memory-limit", parse_size, 0),
         retries=max(one("retries", parse_count, 0), int(diagnose)),
         fail_on_flaky=bool(given("fail-on-flaky")[1]),
+        stress=one("stress", _stress, None),
         quarantine=None if in_agent else path("quarantine"),
         max_output=one("max-output", _positive_size, 10_000_000),
         keep_together=one("keep-together", together, "none"),
@@ -178,7 +191,7 @@ def read_settings(config: pytest.Config, in_agent: bool = False) -> Settings:
         serial=one("serial", _choice("before", "after"), "after"),
         strays=one("strays", _choice("end", "keep"), "end"),
         diagnose_budget=one("diagnose-budget", parse_duration, 300.0),
-        notice_after=one("notice-after", parse_duration, 30.0),
+        notice_after=one("notice-after", parse_duration, NOTICE_AFTER),
         stepwise=stepwise,
         retry_at_once=bool(config.option.maxfail) or stepwise,
         limits=limits,
@@ -187,6 +200,8 @@ def read_settings(config: pytest.Config, in_agent: bool = False) -> Settings:
         raise pytest.UsageError(
             f"--outlast-runner-prefix needs spawned workers; drop --outlast-start {settings.start}"
         )
+    if settings.stress and (settings.machines or settings.resume):
+        raise pytest.UsageError("--outlast-stress runs on this machine alone, and cannot be resumed")
     return settings
 
 
@@ -203,6 +218,19 @@ def _choice(*choices: str) -> Callable[[str], str]:
         return text.lower()
 
     return parse
+
+
+def _threads(text: str) -> int | Literal["auto"]:
+    return "auto" if text.lower() == "auto" else parse_count(text, 1)
+
+
+def _stress(text: str) -> StressLimit:
+    with contextlib.suppress(ValueError):
+        if text.isdecimal():
+            return StressLimit(runs=parse_count(text, 1))
+        if text[-1:].isalpha() and (seconds := parse_duration(text)):
+            return StressLimit(seconds=seconds)
+    raise ValueError(f"{text!r} is neither a number of runs, such as 200, nor a time, such as 10m")
 
 
 def _positive_size(text: str) -> int:

@@ -44,7 +44,7 @@ class ForkSafety:
             self._born[thread] = place
             self._born.setdefault(_name_of(thread), place)  # gRPC replaces its threads at a fork
         self._has_children = processes.has_children()
-        self._children = {pid: self._children.get(pid, place) for pid in _children()}
+        self._children = {pid: self._children.get(pid, place) for pid in processes.child_pids()}
         return bool(new)
 
     def stop_watching(self) -> None:
@@ -110,10 +110,3 @@ def _name_of(thread: int) -> str:
     with contextlib.suppress(OSError):
         return (_TASKS / str(thread) / "comm").read_text(errors="replace").strip()
     return ""
-
-
-def _children() -> list[int]:
-    """The processes that the main thread has started, where the kernel lists them."""
-    with contextlib.suppress(OSError):
-        return list(map(int, (_TASKS / str(os.getpid()) / "children").read_bytes().split()))
-    return []

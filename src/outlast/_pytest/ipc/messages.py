@@ -57,6 +57,7 @@ class WorkerSpec(NamedTuple):
     rank: Rank | None = None
     shows_output: bool = False  # a launcher's goes to the terminal
     main_pid: int = 0
+    threads: int | None = None  # of OpenMP and BLAS
 
     @property
     def collects(self) -> bool:
@@ -208,3 +209,4 @@ class WorkerExiting(NamedTuple):
     errors: list[str]
     plugin_data: dict[str, Any]  # by adapter
     worker_output: dict[str, Any]  # xdist's `config.workeroutput`
+    busy_pool: tuple[int, float] = (0, 0.0)  # the threads that OpenMP or BLAS kept at work, and their seconds

@@ -21,6 +21,7 @@ RANK_PID, RANK_CODE, RANK_EXITED, MEMORY = range(ATTEMPT + 1, ATTEMPT + 5)
 # that last looked, below zero if it learned nothing, and 0 where there is no monitor. It outlasts the worker.
 CHILDREN, VRAM_LIMIT, VRAM, VRAM_PEAK, VRAM_SHARED, SAMPLED = range(MEMORY + 1, MEMORY + 7)
 _FIELDS = range(SAMPLED + 1)
+AT_A_PROMPT = 2  # a value of DEBUGGED, which is otherwise true or false
 SAMPLE_REQUESTS = "sample"  # a pipe to the device monitor
 
 

@@ -14,6 +14,7 @@ from outlast._pytest.engine.collect.plugin import CollectingPlugin
 from outlast._pytest.engine.settings import read_settings
 from outlast._pytest.engine.suite import CollectedSuite
 from outlast._pytest.ipc.scratch import PID
+from outlast._pytest.main.collecting.plugin import WatchedCollection
 from outlast._pytest.main.plain import watcher
 from outlast._pytest.main.results.console import Console
 from outlast._pytest.main.run import Run
@@ -45,7 +46,10 @@ class MainPlugin(CollectingPlugin):
         if self._is_plain and before_conftests and watcher.can_watch():
             self._watched = watcher.fork_below_a_watcher(config)
             self._is_plain = self._watched.cut_short is None
+        self._watched_collection = WatchedCollection(config)
+        config.pluginmanager.register(self._watched_collection, "outlast-collection")
         super().__init__(config)
+        self._collection.hung = self._watched_collection.hung
         self._console = Console(config)
         self._in_process: str | None = None
         self._emptied_by_shard = False
@@ -58,6 +62,8 @@ class MainPlugin(CollectingPlugin):
         self._in_process = next((flag for name, flag in _IN_PROCESS_FLAGS.items() if options.get(name)), None)
         if options.get("numprocesses") == 0 and options["outlast_jobs"] is None:
             self._in_process = "-n 0"
+        if self._in_process in ("--pdb", "--trace"):
+            self._watched_collection.stop()  # an import may be waiting for the user
         dist = options.get("dist", "no")
         xdist.switch_off(self._config.option)
         if self._is_plain and not self._watched and self._in_process is None:

@@ -12,7 +12,7 @@ import pytest
 from outlast._ledger.history import STEADY, Known
 from outlast._pytest.common import heap
 from outlast._pytest.common.added_tests import AddedTests, list_tests
-from outlast._pytest.compat import junit
+from outlast._pytest.compat import interpreter, junit, terminal
 from outlast._pytest.engine import events as ev
 from outlast._pytest.engine.collect import markers, shared_fixtures
 from outlast._pytest.engine.interrupts import Interrupts
@@ -29,7 +29,9 @@ from outlast._pytest.main.history.resume import Resumed, Resumer
 from outlast._pytest.main.plain.tape import CutShort
 from outlast._pytest.main.plain.witness import Witness
 from outlast._pytest.main.results.console import Console
+from outlast._pytest.main.results.estimate import Estimate
 from outlast._pytest.main.results.junit import JUnit
+from outlast._pytest.main.results.live import LiveDisplay
 from outlast._pytest.main.results.plugins import WorkerNews
 from outlast._pytest.main.results.progress import Progress
 from outlast._pytest.main.results.replay import Replayer
@@ -37,6 +39,7 @@ from outlast._pytest.main.results.results import Results
 from outlast._pytest.main.results.summary import Summary
 from outlast._pytest.options import ON_EXIT
 from outlast._scheduler.model import Outcome, Unit
+from outlast._system.machine import usable_cpus
 from outlast._system.processes import describe_exit
 from outlast._system.quantities import counted
 
@@ -136,10 +139,11 @@ class Run:
         added = AddedTests(session)
         if resumed.notice:
             events.emit(ev.Notice(resumed.notice))
-        if machines.jobs > 1 and (terminal := self._console.terminal):
-            terminal.showfspath = False  # results from several files come mixed
-        if settings.notice_after:
-            Progress(events, settings.notice_after, tests)
+        if machines.jobs > 1 and (reporter := self._console.terminal):
+            reporter.showfspath = False  # results from several files come mixed
+        if interpreter.is_profiled():
+            events.emit(ev.Notice("the profiler sees no test, since those run in workers; add --no-outlast"))
+        estimate = Estimate(events, tests, recorder.known, machines.jobs)
 
         whole = False
         with (
@@ -156,7 +160,8 @@ class Run:
             for attempt in taken_over:
                 events.emit(ev.AttemptEnded(attempt, final=attempt.outcome is not Outcome.CANCELLED))
                 events.emit(ev.TestSettled(attempt.test))
-            self._run_tests(machines, units, resumed)
+            with self._showing_progress(estimate):
+                self._run_tests(machines, units, resumed)
             if error := added.take():
                 events.emit(ev.ErrorOutsideTests("session.items", error))
             if settings.diagnose and self._results.failed_at_first and not self._stop_reasons.requested:
@@ -170,6 +175,14 @@ class Run:
                 )
         self._summarise(partial=bool(done) or news.lost_a_worker, jobs=machines.jobs, forked=machines.forks)
         self._stop_reasons.conclude()
+
+    def _showing_progress(self, estimate: Estimate) -> contextlib.AbstractContextManager[None]:
+        reporter, stream = self._console.terminal, terminal.stream_for_live_display(self._config)
+        if reporter and stream:
+            return LiveDisplay(reporter, stream, estimate, self._replayer.reports_of).shown(self._events)
+        if self._settings.notice_after:
+            Progress(self._events, self._settings.notice_after, estimate)
+        return contextlib.nullcontext()
 
     def _take_over(self, cut_short: CutShort) -> list[Attempt]:
         self._interrupts.received += map(signal.Signals, cut_short.signals)
@@ -247,6 +260,9 @@ class Run:
             remarks.append(
                 f"suspect: all workers share the result of {suspects}; --outlast-start preload gives each its own"
             )
+        is_ours_to_choose = self._settings.threads is None and not self._settings.machines
+        if is_ours_to_choose and (advice := self._summary.costs.advice_on_threads(jobs, usable_cpus())):
+            remarks.append(advice)
         stopped = bool(self._interrupts.received) or self._stop_reasons.requested
         self._summary.write(self._console, results, not_run, stopped, remarks)
         if self._settings.fail_on_flaky and any(not test.quarantined for test in results.flaky):

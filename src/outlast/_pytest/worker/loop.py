@@ -46,7 +46,7 @@ from outlast._pytest.ipc.messages import (
     WorkerSpec,
 )
 from outlast._pytest.ipc.scratch import ATTEMPT, FAILURES, INDEX, PHASE, PID, SINCE, STOPPED, Phase, Scratch
-from outlast._pytest.worker import isolation
+from outlast._pytest.worker import isolation, threads
 from outlast._pytest.worker.debugging import Debugging
 from outlast._pytest.worker.forwarder import Forwarder
 from outlast._pytest.worker.memory import DeviceMeter, MemoryMeter
@@ -128,7 +128,7 @@ class Worker:
         self._row = self._channel.row
         self._forwarder.connect(self._channel, spec.max_output)
         self._wide_fixtures.connect(self._row, overwrites, spec)
-        self._debugging.connect(self._row)
+        self._debugging.connect(self._row, self._scratch.folder)
         if spec.rank:
             self._config.pluginmanager.register(RankPlugin(spec.rank, self._forwarder, self._channel))
         processes.allow_tracing_by(spec.main_pid)  # for py-spy, after a timeout
@@ -141,6 +141,8 @@ class Worker:
         self._row[SINCE], self._row[PHASE], self._row[PID] = real.monotonic(), Phase.BETWEEN, real.getpid()
 
         with self._stopping_the_run_on_error():
+            if spec.threads:
+                threads.limit(spec.threads)
             if start_plugins:
                 start_plugins()
                 self._adapt_hooks()
@@ -172,6 +174,7 @@ class Worker:
         self._forwarder.leave_if_forked()
         self._interrupted = True
         self._row[SINCE], self._row[PHASE] = real.monotonic(), Phase.FINISHING
+        busy_pool = threads.busy_pool()
         self._clean_up()
         # In the interpreter's own order, but that adapters come late enough to see what threads and handlers do.
         self._row[SINCE], self._row[PHASE] = real.monotonic(), Phase.EXITING
@@ -179,7 +182,7 @@ class Worker:
         data = {adapter.name: adapter.worker_finishing() for adapter in self._adapters}
         flush_streams()
         reason, output = self._exit_reason or ExitReason.FINISHED, getattr(self._config, "workeroutput", {})
-        self._channel.send(WorkerExiting(reason, self._errors, data, output))
+        self._channel.send(WorkerExiting(reason, self._errors, data, output, busy_pool))
         if self._must_shut_down():
             self._session_end.shut_down()
         interpreter.exit_through_c(0)

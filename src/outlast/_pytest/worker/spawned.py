@@ -58,6 +58,7 @@ class Invocation(NamedTuple):
     plugin_data: dict[str, Any]
     fixtures: list[Carried]
     rewritten: dict[Path, Rewritten]
+    hung: Sequence[Path] = ()  # files and folders that the main process has given up importing
 
 
 def python(module: str) -> list[str]:
@@ -200,6 +201,12 @@ class SpawnedPlugin:
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         """Skip the neighbours of the only files to collect, for each of which pytest would make a node."""
         return True if self._wanted and collection_path not in self._wanted else None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        if collector.path in self._invocation.hung and not isinstance(collector, pytest.Session):
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+        return None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:

@@ -1,5 +1,6 @@
 """The wrapper under each shell that a node may call /bin/sh, with nothing but coreutils. Needs no Slurm."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from campaign.backends.slurm.support import Runner
 from harness import wait_until
 from outlast._campaign.backends.slurm.files import WRAPPER, Files
 
-COREUTILS = ("cat", "date", "env", "ls", "mkfifo", "mv", "rm", "sleep", "timeout", "wc")
+COREUTILS = ("cat", "date", "env", "grep", "head", "ls", "mkfifo", "mv", "rm", "sleep", "timeout", "tr", "wc")
 
 
 @pytest.fixture(params=["dash", "bash"])
@@ -45,6 +46,13 @@ def test_the_record_and_the_exit_status_agree(project, start, script, timeout, s
     job, files = start(script, timeout=timeout)
     assert project.finish(job).code == status
     assert files.record().outcome == outcome
+
+
+def test_a_timeout_lists_the_processes_in_the_log(project, start):
+    job, files = start("echo before; sleep $((600 + 17)); true", timeout=1)
+    assert project.finish(job).code == 124
+    log = files.base.with_suffix(".log").read_text()
+    assert log.startswith("before\n") and re.search(r"state S in \w*: sleep 617", log)
 
 
 def test_setup_and_teardown_have_a_log_of_their_own_and_the_run_keeps_its_outcome(project, start):

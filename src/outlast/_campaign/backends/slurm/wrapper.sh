@@ -63,6 +63,21 @@ any_server_lives() {
     return 1
 }
 
+# Prints what the command's processes are doing, with their stacks if py-spy is on the node's PATH.
+describe_processes() {
+    _found=
+    add_pids $(grep -lzx "OUTLAST_SLURM_TOKEN=$_token" /proc/[0-9]*/environ </dev/null)
+    printf '\noutlast: the time limit has passed.\nProcesses:\n'
+    for _each in $_found; do
+        read -r _value <"/proc/$_each/stat" || continue
+        set -- ${_value##*) }
+        _value=$(timeout 1 head -c 300 "/proc/$_each/cmdline" | tr -c '[:print:]' ' ')
+        printf '  %s below %s, state %s in %s: %s\n' "$_each" "$2" "$1" "$(cat "/proc/$_each/wchan")" "$_value"
+    done
+    command -v py-spy >/dev/null || return 0
+    timeout 10 /bin/sh -c 'for each; do py-spy dump --native --pid "$each"; done' dump $_found
+}
+
 end_all() {
     signal_all TERM || return 0
     _tenths=25
@@ -134,7 +149,10 @@ run_part() {
     if [ -n "$_expired" ]; then _outcome=timeout _status=124; else _outcome=$_status; fi
     _end=$(date +%s.%N)
     [ -z "$_timer" ] || kill -s KILL -- "$_timer" "-$_timer"
-    [ "$_outcome" != timeout ] || end_all
+    [ "$_outcome" = timeout ] || return 0
+    # Opened for reading too, or a pipe whose copier has gone would hold this shell up.
+    if [ -p "$_to" ]; then describe_processes 1<>"$_to"; else describe_processes >>"$_to"; fi 2>/dev/null
+    end_all
 }
 
 # A shell knows the CPU time of its children to a hundredth of a second. Their memory takes GNU time, which

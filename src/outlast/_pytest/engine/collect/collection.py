@@ -27,6 +27,7 @@ class Collection:
         self.path = list(sys.path)
         self.items: list[pytest.Item] = []  # in the order found
         self.errors: dict[str, str] = {}  # by the node id of what could not be collected
+        self.hung: list[Path] = []  # what has timed out, which no worker must collect again
         self.not_cached: dict[Path, Rewritten] = {}  # rewritten files whose bytecode pytest could not keep
         self.afterwards = Afterwards(config)
         self.closing_code = ClosingCode(config)

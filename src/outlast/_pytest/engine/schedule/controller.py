@@ -61,7 +61,10 @@ class Controller:
         self._stop = Stop.NONE
         self._strained = False
 
-    def run(self, units: Sequence[Unit[Test]]) -> None:
+    def run(
+        self, units: Sequence[Unit[Test]], more: Callable[[], Sequence[Unit[Test]]] | None = None
+    ) -> None:
+        """Run the units, and those that `more` returns, which is asked after every round."""
         self._check_stop()
         self._check_memory()
         self._add(units)
@@ -69,7 +72,7 @@ class Controller:
         while self._executor.busy:
             for event in self._executor.poll():
                 if isinstance(event, Attempt):
-                    unit = self._units[event.test]
+                    unit = self._units.pop(event.test) if more else self._units[event.test]
                     self._carry_out(finish_attempt(event, unit, self._scheduler.handle, self._emit))
                 elif isinstance(event, (model.Returned, model.Released, model.Withdrawn)):
                     self._tell(event)
@@ -81,6 +84,8 @@ class Controller:
             self._emit(tick)
             self._check_stop()
             self._check_memory()
+            if more and not self._stop and (added := more()):
+                self._add(added)
         if not self._scheduler.done:
             raise Stalled("tests are without a result, yet no worker is left to run them")
 

@@ -63,7 +63,11 @@ def make_order(
         if known and (past := known.get(test.key)):
             test.seconds, test.failed_last_time = max(past.seconds, UNKNOWN_SECONDS), past.failed
     # One worker keeps to the collected order, unless a test between two members would end their lease or worker.
-    gather = jobs > 1 or (any(test.fresh or test.needs for test in tests) and not settings.stepwise)
+    gather = (
+        jobs > 1
+        or bool(settings.stress)
+        or (any(test.fresh or test.needs for test in tests) and not settings.stepwise)
+    )
     blocks = _blocks(tests, gather)
     if jobs > 1:
         # Ranks take the places of warm workers, and wait for several slots at once. So they go together.

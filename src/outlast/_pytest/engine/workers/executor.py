@@ -44,6 +44,7 @@ class Policy(NamedTuple):
     spec: Callable[[Lease[Test]], WorkerSpec]  # of a new worker for this lease
     entry: Callable[[Test], int]  # in a worker's queue
     fresh_retries: bool
+    fresh_leases: bool = False  # no worker serves two
 
 
 @dataclass
@@ -89,12 +90,7 @@ class LocalExecutor:
         return bool(self._assignments or self._pool.workers or self._outbox)
 
     def running(self) -> list[Running]:
-        return [
-            Running(worker.spec.number, test, worker.since)
-            for worker in self._pool.workers.values()
-            if (test := worker.queue[0] if worker.spec.rank and worker.queue else worker.in_flight)
-            or worker.collecting
-        ]
+        return [running for worker in self._pool.workers.values() if (running := worker.running())]
 
     def start(self, lease: Lease[Test]) -> None:
         self._assignments[lease.slot] = _Assignment(lease, deque(unit.payload for unit in lease.units))
@@ -190,7 +186,7 @@ class LocalExecutor:
         return None not in (device, lease.device) and device != lease.device
 
     def _suits(self, previous: Lease[Test], lease: Lease[Test]) -> bool:
-        if lease.units[0].payload.ranks:
+        if lease.units[0].payload.ranks or self._policy.fresh_leases:
             return False
         if previous.quiet or lease.quiet:
             return previous.quiet and lease.quiet and not self._policy.fresh_retries
@@ -251,7 +247,9 @@ class LocalExecutor:
                 self._watch.forget(worker)
             del self._of_ranks[worker]
             spec = worker.spec
-            self._outbox.append(WorkerExited(spec.number, spec.slot, ExitReason.FINISHED, worker.exiting))
+            self._outbox.append(
+                WorkerExited(spec.number, spec.slot, ExitReason.FINISHED, worker.exiting, worker.overhead)
+            )
             if errors := ranks.note_exit(worker, event):
                 self._outbox.append(ErrorOutsideTests(spec.title, "\n".join(errors)))
             if ranks.are_gone:
@@ -314,7 +312,8 @@ class LocalExecutor:
             and waiting
             and not (waiting.worker or waiting.lease.exclusive or waiting.test_of_ranks)
         ):
-            reason = reason if served.quiet or self._suits(served, waiting.lease) else ExitReason.RESOURCE
+            is_planned = served.quiet or self._policy.fresh_leases or self._suits(served, waiting.lease)
+            reason = reason if is_planned else ExitReason.RESOURCE
         yield WorkerExited(number, slot, reason, worker.exiting, worker.overhead)
         if gone.errors:
             yield ErrorOutsideTests(worker.spec.title, "\n".join(gone.errors))

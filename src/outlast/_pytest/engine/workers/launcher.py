@@ -11,15 +11,27 @@ from outlast._pytest.compat.carried_fixtures import Carried
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.engine.collect.collection import Collection
 from outlast._pytest.engine.model import Test
+from outlast._pytest.engine.settings import Settings
 from outlast._pytest.engine.suite import CollectedSuite
 from outlast._pytest.fork_server.preloaded import Preload
 from outlast._pytest.ipc.messages import Recycling, Role, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
-from outlast._pytest.worker import spawned
+from outlast._pytest.worker import spawned, threads
+from outlast._system.machine import usable_cpus
+
+
+def with_threads(spec: WorkerSpec, settings: Settings, workers: int) -> WorkerSpec:
+    """Apply --outlast-threads to a worker that is one of so many at once."""
+    if settings.threads is None:
+        return spec
+    count = max(usable_cpus() // workers, 1) if settings.threads == "auto" else settings.threads
+    return spec._replace(
+        threads=count, environment=spec.environment | dict.fromkeys(threads.VARIABLES, str(count))
+    )
 
 
 class Launcher:
-    def __init__(self, suite: CollectedSuite, tests: Sequence[Test], earlier_workers: int) -> None:
+    def __init__(self, suite: CollectedSuite, tests: Sequence[Test], earlier_workers: int, jobs: int) -> None:
         """`earlier_workers` are those of a run that this one resumes."""
         session = self._session = suite.session
         self._settings, self._began, self._number = (
@@ -28,6 +40,7 @@ class Launcher:
             earlier_workers,
         )
         self._has_timeouts = any(test.timeout for test in tests)
+        self._jobs = jobs
         self._command: list[str] = []
         self._environment: dict[str, str] = {}
         self._nodes = suite.nodes
@@ -59,6 +72,7 @@ class Launcher:
             plugin_data={adapter.name: adapter.data_for_spawned() for adapter in adapters},
             fixtures=fixtures,
             rewritten=collection.not_cached,
+            hung=collection.hung,
         )
         spawned.leave_invocation(config, scratch, invocation)
 
@@ -81,7 +95,7 @@ class Launcher:
         )
         if devices := self._settings.devices:
             environment |= devices.environment(slot)
-        return WorkerSpec(
+        spec = WorkerSpec(
             self._number,
             slot,
             recycling,
@@ -96,6 +110,7 @@ class Launcher:
             has_timeouts=self._has_timeouts,
             main_pid=os.getpid(),
         )
+        return with_threads(spec, self._settings, self._jobs)
 
     def control_for(self, worker: WorkerSpec) -> WorkerSpec:
         self._number += 1

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from outlast._pytest.common.output import read_path_cut
+from outlast._pytest.engine.events import Running
 from outlast._pytest.engine.model import Attempt, Test
 from outlast._pytest.engine.workers.death_reports import When, complete_reports, own_frames
 from outlast._pytest.engine.workers.stalls import CURE
@@ -15,7 +16,17 @@ from outlast._pytest.ipc import messages
 from outlast._pytest.ipc.channel import QUIT, MainEnd
 from outlast._pytest.ipc.messages import Details, ExitReason, QueueEmpty, StopKind, StopRequest
 from outlast._pytest.ipc.orphans import PatientTermination
-from outlast._pytest.ipc.scratch import ATTEMPT, INDEX, PHASE, SINCE, STOPPED, Phase
+from outlast._pytest.ipc.scratch import (
+    AT_A_PROMPT,
+    ATTEMPT,
+    CHILDREN,
+    DEBUGGED,
+    INDEX,
+    PHASE,
+    SINCE,
+    STOPPED,
+    Phase,
+)
 from outlast._scheduler.model import Outcome
 from outlast._system.evidence import Evidence
 from outlast._system.processes import describe_exit
@@ -90,6 +101,23 @@ class WorkerProxy:
     @property
     def was_ended_for_another(self) -> bool:
         return self.aborted is not None and self.aborted.reason is ExitReason.OTHER_RANK
+
+    def running(self) -> Running | None:
+        """What it is doing, if that is worth telling. A rank belongs to its test from its start."""
+        spec, row = self.spec, self.channel.row
+        test = self.queue[0] if spec.rank and self.queue else self.in_flight
+        if not (test or self.collecting):
+            return None
+        return Running(
+            spec.number,
+            test,
+            self.since,
+            spec.slot,
+            rank=spec.rank.number if spec.rank else None,
+            pid=self.pid or 0,
+            children_memory=int(row[CHILDREN]),
+            is_at_a_prompt=row[DEBUGGED] == AT_A_PROMPT,
+        )
 
     def note_exit(self, exit: messages.Exited) -> None:
         self.exit, self.exit_heard = exit, time.monotonic()

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from outlast._pytest.compat import xdist
 from outlast._pytest.engine.model import Test
 from outlast._pytest.engine.settings import Settings
+from outlast._pytest.engine.workers.launcher import with_threads
 from outlast._pytest.ipc.messages import Rank, Recycling, Role, WorkerSpec
 from outlast._pytest.options import RANK_INPUT
 from outlast._pytest.worker import spawned
@@ -66,6 +67,8 @@ def for_ranks(test: Test, specs: Sequence[WorkerSpec], settings: Settings, port:
     is_found_by_path = test.item.path.is_relative_to(config.rootpath) and not config.option.pyargs
     ranks = []
     for number, spec in enumerate(specs):
+        if test.ranks > spec.worker_input["workercount"]:
+            spec = with_threads(spec, settings, test.ranks)
         variables = common | {"RANK": str(number), "LOCAL_RANK": str(number)}
         ranks.append(
             spec._replace(

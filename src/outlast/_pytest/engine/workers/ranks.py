@@ -23,7 +23,7 @@ from outlast._pytest.engine.workers.proxy import State, WorkerProxy
 from outlast._pytest.engine.workers.rank_reports import RankResult
 from outlast._pytest.ipc import channel
 from outlast._pytest.ipc.messages import ExitReason, WorkerSpec
-from outlast._pytest.ipc.scratch import PHASE, Phase
+from outlast._pytest.ipc.scratch import AT_A_PROMPT, DEBUGGED, PHASE, Phase
 from outlast._scheduler.model import Outcome
 from outlast._system.processes import GRACE
 from outlast._system.quantities import counted
@@ -99,6 +99,12 @@ class Ranks:
     def watch(self) -> None:
         """Let ranks go, or end them, as is due."""
         now = time.monotonic()
+        rows = [worker.channel.row for worker in self._live]
+        if any(row[DEBUGGED] for row in rows):
+            for row in rows:
+                row[DEBUGGED] = row[DEBUGGED] or True  # no timeout may end a rank that waits for that one
+        if any(row[DEBUGGED] == AT_A_PROMPT for row in rows):
+            return
         if self._end_at < math.inf:
             self._wind_down(now)
             return

@@ -147,7 +147,7 @@ class RemoteController:
                 self._finish(blamed, held[0])
                 return
             now = time.monotonic()
-            in_flight = {test: now - since for _, test, since in machine.running if test}
+            in_flight = {each.test: now - each.since for each in machine.running if each.test}
             usual = sum(self._recent) / len(self._recent)
             suspects = self._suspects.choose(machine.name, held, in_flight, usual)
         self._tell(dealer.Left(machine.name, suspects))

@@ -137,8 +137,15 @@ class MachinePool:
             case m.InFlight():
                 now = time.monotonic()
                 machine.running = [
-                    ev.Running(self._worker(machine, worker), test, now - seconds)
-                    for worker, test, seconds in message.running
+                    each._replace(
+                        worker=self._worker(machine, each.worker),
+                        since=now - each.since,
+                        slot=self._slot(machine, each.slot),
+                        pid=0,
+                        is_at_a_prompt=False,
+                        machine=machine.name,
+                    )
+                    for each in message.running
                 ]
             case m.GivenBack() if all(test in machine.held for test in message.tests):
                 return message

@@ -32,7 +32,7 @@ _TIME_TO_DUMP = 0.15
 # Each of these needs a worker that can be replaced, or results that can be held back.
 _NEED_WORKERS = (
     *("retries", "diagnose", "quarantine", "resume", "max-rss", "batch-size", "runner-prefix", "devices"),
-    *("memory-limit", "slurm", "ssh", "remote"),
+    *("memory-limit", "stress", "threads", "slurm", "ssh", "remote"),
 )
 _OF_OTHER_PLUGINS = ("reruns", "force_reruns", "forked", "tx")
 

@@ -38,7 +38,7 @@ class Witness:
         self._row, self._reader = self._tape.row, reader_of(self._tape, settings.max_output)
         self._forwarder, self._debugging = Forwarder(config), Debugging()
         self._forwarder.connect(self._tape, settings.max_output)
-        self._debugging.connect(self._row)
+        self._debugging.connect(self._row, scratch.folder)
         self._memory = MemoryMeter(self._row)
         self._in_flight: Test | None = None
         self._whole = True

@@ -12,6 +12,11 @@ _COLOURS = re.compile(r"\x1b\[[0-9;:]*m")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
+def printable(text: str) -> str:
+    """Text that may quote a test's own words, which must not steer the terminal."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], _COLOURS.sub("", text))
+
+
 class Console:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -50,9 +55,7 @@ class Console:
 
     def close_with(self, line: str, routine: bool = False, **markup: bool) -> None:
         if not (routine and self._config.get_verbosity() < 0):
-            # It may quote a test's own words, which must not steer the terminal.
-            plain = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], _COLOURS.sub("", line))
-            self._closing.append((plain, markup))
+            self._closing.append((printable(line), markup))
 
     def write_closing_section(self, terminal: pytest.TerminalReporter) -> None:
         if self._closing:

@@ -20,6 +20,7 @@ class Costs:
         self._confirmed: list[FailuresConfirmed] = []
         self._set_up: set[Hashable] = set()
         self._set_up_again = 0.0
+        self._pool_threads, self._pool_seconds = 0, 0.0
         self._most_grown = (_WORTH_TELLING, "")
         events.on(WorkerStarted, self._on_start)
         events.on(WorkerExited, self._on_exit)
@@ -34,6 +35,12 @@ class Costs:
 
     def _on_exit(self, event: WorkerExited) -> None:
         self._last_exit[event.slot] = event.reason
+        if event.last_message:
+            threads, seconds = event.last_message.busy_pool
+            self._pool_threads, self._pool_seconds = (
+                max(self._pool_threads, threads),
+                self._pool_seconds + seconds,
+            )
         if event.number in self._replacements:
             self._replacing += event.overhead
 
@@ -47,6 +54,16 @@ class Costs:
             if (attempt.slot, instance) in self._set_up:
                 self._set_up_again += seconds
             self._set_up.add((attempt.slot, instance))
+
+    def advice_on_threads(self, jobs: int, cpus: int) -> str | None:
+        """What to do, if the workers' OpenMP and BLAS have kept more threads at work than there are CPUs."""
+        each = self._pool_threads + 1  # the main thread is one of its pool
+        if jobs == 1 or jobs * each <= cpus or self._pool_seconds < 1:
+            return None
+        return (
+            f"threads: {jobs} workers ran up to {each} threads of OpenMP or BLAS each, on {counted(cpus, 'CPU')}; "
+            "--outlast-threads auto may be much faster"
+        )
 
     def lines(self) -> list[str]:
         reasons = ", ".join(f"{count} {why}" for why, count in self._replaced.most_common())

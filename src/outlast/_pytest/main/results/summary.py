@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from outlast._pytest.engine.events import Diagnosed, Events, ProcessLeaked
+from outlast._pytest.engine.events import Diagnosed, Events, ProcessLeaked, Stressed
+from outlast._pytest.main.results import stress
 from outlast._pytest.main.results.console import Console
 from outlast._pytest.main.results.costs import Costs
 from outlast._pytest.main.results.results import Results
@@ -13,7 +14,9 @@ class Summary:
     def __init__(self, events: Events, several_machines: bool) -> None:
         self._findings: list[str] = []
         self._leaked: list[str] = []
-        self._costs = Costs(events)
+        self.costs = Costs(events)
+        self._stressed: list[Stressed] = []
+        events.on(Stressed, self._stressed.append)
         self._machines = None
         if several_machines:
             from outlast._pytest.main.results.machines import MachineSummary
@@ -35,7 +38,7 @@ class Summary:
         for test, attempts in results.failed_at_first.items():
             if test.quarantined and attempts[-1].failed:
                 say(f"QUARANTINED {test.item.nodeid} - {attempts[-1].reason}", yellow=True)
-        for line in self._findings:
+        for line in [*stress.lines(self._stressed), *self._findings]:
             say(line)
         for test in results.interrupted:
             say(f"INTERRUPTED {test.item.nodeid}", red=True)
@@ -48,5 +51,5 @@ class Summary:
                 say(line, yellow=True)
             for line in self._machines.lines():
                 say(line, routine=True)
-        for line in self._costs.lines():
+        for line in self.costs.lines():
             say(line, routine=True)

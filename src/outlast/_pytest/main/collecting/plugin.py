@@ -1,0 +1,182 @@
+"""The main process's end of the watchdog: a plugin that works from before the conftest files until collection ends."""
+
+import contextlib
+import faulthandler
+import fcntl
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+import psutil
+import pytest
+
+from outlast._pytest.common.forking import fork
+from outlast._pytest.common.output import flush_streams, read_cut
+from outlast._pytest.compat import internals
+from outlast._pytest.ipc import channel, pickling
+from outlast._pytest.main.collecting.watchdog import MOST_EVIDENCE, Orders, Step, Watchdog, write_junit
+from outlast._pytest.options import NOTICE_AFTER, key_of
+from outlast._system import processes
+from outlast._system.quantities import parse_duration
+from outlast._system.unpatched import real
+
+
+class WatchedCollection:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config, self._pid = config, os.getpid()
+        self._step = Step("", can_fail=False)
+        self._timeout: str | None = None  # the report of the running collector's
+        self.hung: list[Path] = []  # the files and folders whose collection has timed out
+        self._undo = contextlib.ExitStack()
+        self._is_watched = False
+        self._stand_in: Path | None = None
+        config.add_cleanup(self.stop)
+        with contextlib.suppress(OSError):  # the run can do without
+            self._start()
+
+    def _start(self) -> None:
+        config, undo = self._config, self._undo
+        junit = _junit_path(config)
+        self._notes = undo.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
+        fcntl.fcntl(self._notes, fcntl.F_SETFL, os.O_APPEND)  # both processes empty it
+        steps, self._pipe = os.pipe()
+        undo.callback(self._close, self._pipe)
+        undo.callback(self._close, steps)  # held, so that no write fails if the watchdog is killed
+        os.set_blocking(self._pipe, False)
+        limits = _duration(config, "notice-after", NOTICE_AFTER), _duration(config, "collect-timeout", 0)
+        orders = Orders(self._pid, steps, self._notes, *limits, junit)
+
+        def watch() -> None:
+            os.close(self._pipe)
+            Watchdog(orders).watch()
+
+        flush_streams()
+        undo.callback(self._end_watchdog, psutil.Process(fork(watch, outlives_us=True)))
+        self._is_watched = True
+        if junit and not os.path.lexists(junit):
+            # The watchdog writes a moment after a death, when CI may have looked already.
+            self._stand_in = junit
+            undo.callback(self._remove_stand_in)
+        undo.callback(internals.restore_faulthandler, config, faulthandler.is_enabled())
+        faulthandler.enable(self._notes)
+        faulthandler.register(channel.DUMP_STACKS, self._notes)
+        undo.callback(faulthandler.unregister, channel.DUMP_STACKS)
+        if threading.current_thread() is threading.main_thread():
+            # Left in place afterwards, or a signal that came a moment too late would kill the process.
+            signal.signal(channel.INTERRUPT, self._on_timeout)
+        patch = undo.enter_context(pytest.MonkeyPatch.context())
+        self._real_exit = os._exit
+        patch.setattr(os, "_exit", self._exit)
+        internals.surround_conftest_imports(config, patch, self._importing_conftest)
+
+    def stop(self) -> None:
+        if os.getpid() == self._pid:
+            self._is_watched = False
+            self._undo.close()
+
+    @staticmethod
+    def _close(descriptor: int) -> None:
+        with contextlib.suppress(OSError):  # the suite has
+            real.close(descriptor)
+
+    @staticmethod
+    def _end_watchdog(process: psutil.Process) -> None:
+        processes.send([process], signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            real.waitpid(process.pid, 0)
+
+    def _remove_stand_in(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._stand_in:
+                self._stand_in.unlink()
+
+    def _exit(self, status: int) -> NoReturn:
+        """`os._exit`, but that an import cannot make the run pass with it."""
+        if self._is_watched and os.getpid() == self._pid:
+            faulthandler.dump_traceback(self._notes, all_threads=False)
+            status = status or pytest.ExitCode.INTERRUPTED
+        self._real_exit(status)
+
+    # Steps
+
+    def _tell(self, step: Step) -> None:
+        self._step = step
+        if self._is_watched:
+            with contextlib.suppress(OSError):
+                real.write(self._pipe, pickling.frame(tuple(step)))
+            if self._stand_in and step.file:
+                write_junit(self._stand_in, step, f"pytest ended during collection, last {step.words}")
+
+    @contextlib.contextmanager
+    def _within(self, step: Step) -> Iterator[None]:
+        outer = self._step
+        self._tell(step)
+        try:
+            yield
+        finally:
+            self._tell(outer)
+
+    def _importing_conftest(self, path: Path) -> contextlib.AbstractContextManager[None]:
+        return self._within(self._step._replace(file=os.path.relpath(path, self._config.rootpath)))
+
+    def _on_timeout(self, *_: object) -> None:
+        if self._is_watched and self._step.can_fail and (text := read_cut(self._notes, MOST_EVIDENCE)):
+            real.ftruncate(self._notes, 0)
+            self._timeout = text
+            pytest.fail(text, pytrace=False)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        if not isinstance(collector, pytest.File | pytest.Directory):
+            return (yield)
+        children = processes.child_pids()
+        try:
+            with self._within(
+                Step(collector.nodeid if isinstance(collector, pytest.File) else "", can_fail=True)
+            ):
+                report = yield
+        except pytest.fail.Exception:  # pytest imports a folder's conftest file outside its guard
+            if not self._timeout:
+                raise
+        if not self._timeout:
+            return report
+        # Whatever the import has made of our exception.
+        text, self._timeout = self._timeout, None
+        self.hung.append(collector.path)
+        _end_children(set(processes.child_pids()) - set(children))
+        return pytest.CollectReport(collector.nodeid, "failed", text, None)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection(self) -> Generator[None, Any, Any]:
+        if self._is_watched:
+            faulthandler.enable(self._notes)  # again, since pytest has given it its own file
+        try:
+            return (yield)
+        finally:
+            self.stop()
+
+
+def _end_children(pids: set[int]) -> None:
+    """End what an import that was cut short has started."""
+    children = [child for child in psutil.Process().children() if child.pid in pids]
+    processes.end(lambda: list(filter(processes.is_alive, processes.with_descendants(children))), grace=1)
+    for child in children:
+        with contextlib.suppress(ChildProcessError):
+            real.waitpid(child.pid, os.WNOHANG)
+
+
+def _duration(config: pytest.Config, name: str, default: float) -> float:
+    """A setting, by the first reading of the command line. One that is bad is refused when they are all read."""
+    given = getattr(config.known_args_namespace, key_of(name), None)
+    with contextlib.suppress(ValueError):
+        return parse_duration(str(given or internals.ini_value(config, key_of(name))))
+    return default
+
+
+def _junit_path(config: pytest.Config) -> Path | None:
+    given = getattr(config.known_args_namespace, "xmlpath", None)
+    return config.invocation_params.dir / Path(os.path.expandvars(given)).expanduser() if given else None

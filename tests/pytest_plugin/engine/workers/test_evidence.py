@@ -1,0 +1,112 @@
+import re
+import shutil
+
+import pytest
+
+from harness import SCRIPTS, skip_unless_in_ci
+from pytest_plugin.support import ONE, TWO, totals
+
+
+@pytest.mark.parametrize("recycle", ["failure", "never"])
+def test_a_timeout_shows_the_children_and_their_stacks(suite, recycle):
+    suite.write("child.py", "import time, spy\ndef stuck(): spy.log('stuck'); time.sleep(600)\nstuck()")
+    suite.tests("""
+        @pytest.fixture
+        def child():
+            subprocess.Popen([sys.executable, "-S", "child.py", "a b\\x1b"])
+            spy.until(lambda: spy.logged("stuck"))
+        @pytest.mark.timeout(0.5, func_only=True)
+        def test_it(child): time.sleep(600)
+    """)
+    assert suite.pytest(ONE, f"--outlast-recycle={recycle}").code == 1
+    text = suite.testcase("test_it").find("failure").text
+    assert re.search(r"^    \d+ sleeping.*child.py 'a b\\x1b'$", text, re.MULTILINE)
+    if not shutil.which("py-spy", path=SCRIPTS) or "Permission" in text:
+        skip_unless_in_ci("needs py-spy, and the right to trace")
+    assert "stuck (child.py:2)" in text and "(libc.so" in text
+
+
+def test_a_test_that_grows_past_the_limit_is_killed_alone(suite):
+    suite.tests("""
+        held = []
+        @pytest.mark.parametrize("case", range(3))
+        def test_leaks_a_little(case): held.append(b"x" * 40_000_000); time.sleep(0.15)
+        def test_hog(): held.append(b"x" * 150_000_000); time.sleep(600)
+        HOG = "import time; held = b'x' * 150_000_000; time.sleep(600)"
+        def test_child(): subprocess.run([sys.executable, "-Sc", HOG])
+        @pytest.mark.outlast(memory_limit="1GB")
+        def test_allowed(): held.append(b"x" * 150_000_000); time.sleep(0.15)
+        def test_forks_share_what_is_there():
+            if not (pid := os.fork()): time.sleep(0.2); os._exit(0)
+            os.waitpid(pid, 0)
+    """)
+    suite.pytest(ONE, "--outlast-memory-limit=100MB")
+    assert suite.unusual() == {"test_hog": "failure", "test_child": "failure"}
+    assert re.search(
+        r"memory limit: grew by 1\d\d MB in call, past the limit of 100 MB", suite.text_of("test_hog")
+    )
+    assert "in test_hog" in suite.text_of("test_hog")
+
+
+def test_a_sigkill_is_the_oom_killers_only_if_the_kernel_has_counted_a_victim(suite):
+    suite.write("count", "oom_kill 4\n")
+    suite.write("conftest.py", "from outlast._system import oom\noom._counter = lambda _: 'count'")
+    suite.tests("""
+        def test_killed(): os.kill(os.getpid(), 9)
+        def test_out_of_memory():
+            with open("count", "r+") as file: file.write("oom_kill 5")
+            os.kill(os.getpid(), 9)
+    """)
+    suite.pytest(ONE)
+    assert "OOM killer" in suite.text_of("test_out_of_memory") and "OOM" not in suite.text_of("test_killed")
+
+
+# At import
+
+
+def test_a_hang_at_import_is_named_and_is_an_error_of_collection(suite):
+    suite.tests(
+        "subprocess.Popen(['sleep', '617'])\ntry: time.sleep(600)\nexcept BaseException: pass", "test_a.py"
+    )
+    suite.tests("def test_fine(): pass", "test_b.py")
+    flags = ["-o", "outlast_notice_after=1", "--outlast-collect-timeout=3", "--continue-on-collection-errors"]
+    ran = suite.pytest(TWO, "--outlast-start=spawn", *flags)
+    assert totals(ran) == "1 passed, 1 error" and "outlast: still importing test_a.py after 1s" in ran.out
+    assert all(part in suite.text_of("test_a") for part in ("limit of 3s", "sleep 617", 'test_a.py", line 3'))
+
+
+@pytest.mark.parametrize(
+    ("file", "code"),
+    [
+        ("conftest.py", "time.sleep(600)"),
+        ("test_a.py", "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); time.sleep(600)"),
+    ],
+)
+def test_an_import_that_cannot_be_made_to_fail_is_killed(suite, file, code):
+    suite.tests(f"subprocess.Popen(['sleep', '617']); {code}", file)
+    ran = suite.pytest(TWO, "--outlast-collect-timeout=3")
+    assert ran.code < 0 and f"timeout: still importing {file}" in ran.out
+    assert "sleep 617" in suite.text_of(file.removesuffix(".py"))
+
+
+@pytest.mark.parametrize(
+    ("file", "code", "status"),
+    [("test_a.py", "os.abort()", -6), ("test_a.py", "os._exit(0)", 2), ("sub/conftest.py", "os.abort()", -6)],
+)
+def test_a_death_at_import_names_the_file_and_leaves_junit(suite, file, code, status):
+    suite.tests(code, file)
+    process = suite.start_pytest(TWO)
+    assert process.wait(90) == status and suite.junit().get("errors") == "1"
+    suite.close()  # which waits for the watchdog
+    assert f"pytest died while importing {file}" in suite.output(process)
+    assert f'{file}", line 2' in suite.junit().find("testcase/error").text
+
+
+def test_an_earlier_junit_file_is_untouched_during_collection(suite):
+    suite.write("old.xml", "old")
+    suite.tests("assert open('old.xml').read() == 'old'\ndef test_it(): pass")
+    assert suite.pytest(ONE, "--junitxml=old.xml").code == 0
+    assert (
+        suite.pytest(ONE, "--outlast-collect-timeout=soon").code == 4
+        and not (suite.root / "out.xml").exists()
+    )
