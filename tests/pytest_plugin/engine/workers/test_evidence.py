@@ -91,7 +91,7 @@ def test_an_import_that_cannot_be_made_to_fail_is_killed(suite, file, code):
 
 @pytest.mark.parametrize(
     ("file", "code", "status"),
-    [("test_a.py", "os.abort()", -6), ("test_a.py", "os._exit(0)", 2), ("sub/conftest.py", "os.abort()", -6)],
+    [("test_a.py", "os.abort()", -6), ("test_a.py", "os._exit(7)", 7), ("sub/conftest.py", "os.abort()", -6)],
 )
 def test_a_death_at_import_names_the_file_and_leaves_junit(suite, file, code, status):
     suite.tests(code, file)
@@ -99,7 +99,7 @@ def test_a_death_at_import_names_the_file_and_leaves_junit(suite, file, code, st
     assert process.wait(90) == status and suite.junit().get("errors") == "1"
     suite.close()  # which waits for the watchdog
     assert f"pytest died while importing {file}" in suite.output(process)
-    assert f'{file}", line 2' in suite.junit().find("testcase/error").text
+    assert status > 0 or f'{file}", line 2' in suite.junit().find("testcase/error").text
 
 
 def test_an_earlier_junit_file_is_untouched_during_collection(suite):

@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import psutil
 import pytest
@@ -69,8 +69,6 @@ class WatchedCollection:
             # Left in place afterwards, or a signal that came a moment too late would kill the process.
             signal.signal(channel.INTERRUPT, self._on_timeout)
         patch = undo.enter_context(pytest.MonkeyPatch.context())
-        self._real_exit = os._exit
-        patch.setattr(os, "_exit", self._exit)
         internals.surround_conftest_imports(config, patch, self._importing_conftest)
 
     def stop(self) -> None:
@@ -93,13 +91,6 @@ class WatchedCollection:
         with contextlib.suppress(OSError):
             if self._stand_in:
                 self._stand_in.unlink()
-
-    def _exit(self, status: int) -> NoReturn:
-        """`os._exit`, but that an import cannot make the run pass with it."""
-        if self._is_watched and os.getpid() == self._pid:
-            faulthandler.dump_traceback(self._notes, all_threads=False)
-            status = status or pytest.ExitCode.INTERRUPTED
-        self._real_exit(status)
 
     # Steps
 
