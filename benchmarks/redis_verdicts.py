@@ -1,4 +1,4 @@
-"""The verdicts on a real Redis, started as in `examples/redis`: like with like, and a bisection."""
+"""The verdicts on a real Redis: like with like, and a bisection."""
 
 import json
 import shutil
@@ -9,14 +9,29 @@ from pathlib import Path
 
 from benchmarks.measure import SCRIPTS, Row, environment, seconds
 
-EXAMPLE = Path(__file__).parent.parent / "examples/redis/outlast.toml"
 COPIES, COMMITS, CULPRIT = 21, 64, 41
+JOB = r"""
+[jobs.redis]
+setup = '''
+cd "$OUTLAST_TMP"
+if [ "$fsync" = off ]; then log="--appendonly no"; else log="--appendonly yes --appendfsync $fsync"; fi
+redis-server --port 0 --unixsocket redis.sock --save "" $log &
+until redis-cli -s redis.sock ping 2>/dev/null | grep -q PONG; do sleep 0.02; done
+'''
+run = 'cd "$OUTLAST_TMP"; redis-benchmark -s redis.sock -t "$command" -n 5000 -c 20 --csv'
+metrics.ops = { pattern = '^"[A-Z]+","([\d.]+)"', unit = "ops/s", better = "higher" }
+warmup = 1
+repeats = 10
+interleave = true
+exclusive = true
+timeout = "1m"
+env.command = 'set'
+"""
 
 
 def _campaign(folder: Path, matrix: str) -> str:
     folder.mkdir()
-    lines = [line for line in EXAMPLE.read_text().splitlines() if not line.startswith("matrix.")]
-    return "\n".join([*lines, "env.command = 'set'", matrix]).replace("-n 20000", "-n 5000")
+    return JOB + matrix
 
 
 def _comparisons(folder: Path) -> Iterator[Row]:

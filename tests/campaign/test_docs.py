@@ -76,7 +76,7 @@ def test_the_guides_loop_gives_up_on_a_spent_cell(project):
 
 
 def test_the_references_campaign(project):
-    project.campaign("\n".join(blocks("campaign-file", "toml")))
+    project.campaign("\n".join(each for each in blocks("campaign-file", "toml") if "services" not in each))
     project.write("src/server.c")
     project.write("Makefile")
     stand_in_for_make(project, 'touch "$PREFIX/$1"')
@@ -88,7 +88,7 @@ def test_the_references_campaign(project):
 def test_the_reference_has_every_key():
     page = (REPOSITORY / "docs/campaign-file.md").read_text(encoding="utf-8")
     listed = set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|([^|]*)", page, re.MULTILINE))))
-    for table in (spec.Job, spec.Metric, spec.Notify, spec.Partition, spec.Source):
+    for table in (spec.Job, spec.Metric, spec.Notify, spec.Partition, spec.Service, spec.Source):
         assert set(table.__struct_fields__) <= listed
 
 
@@ -149,6 +149,45 @@ def test_the_workflow_carries_on_in_a_wiped_checkout(project, tmp_path):
         project.campaign(*blocks("soak", "toml"))
         assert f"plan={plan}" in "".join(shell(project, step) for step in steps)
         assert project.read("site/index.html") and not (project.root / ".outlast").exists()
+
+
+GH = """\
+#!/bin/sh -e
+[ ! -e "$STORE/down" ]
+case $1 in
+api) name=${2#*name=}; [ ! -e "$STORE/${name%&*}.tar" ] || echo 7 ;;
+run) cp "$STORE/$7.tar" . ;;
+esac
+"""
+
+
+def test_the_runners_workflow_keeps_one_history_though_no_runner_lasts(project, tmp_path):
+    text = (REPOSITORY / "examples/runners/soak.yml").read_text().replace("--duration 4h", "--rounds 1")
+    restore, soak, pack, *publish = re.findall(r"run: (?!pip)(.*)", text)
+    (store := tmp_path / "store").mkdir()
+    (store / "gh").write_text(GH)
+    (store / "gh").chmod(0o755)
+    project.env |= {"STORE": str(store), "PATH": f"{store}:{project.env['PATH']}"}
+    project.env |= {"GITHUB_REPOSITORY": "a/b", "GITHUB_STEP_SUMMARY": "summary"}
+
+    def new_runner():
+        shutil.rmtree(project.root)
+        project.campaign("jobs.a = { matrix.n = [1, 2, 3, 4, 5, 6], run = 'true' }")
+        project.write(
+            ".github/restore-state.sh", (REPOSITORY / "examples/runners/restore-state.sh").read_text()
+        )
+
+    for shard in "1231":
+        new_runner()
+        project.env |= {"SHARD": f"{shard}/3", "STATE": f"state-{shard}"}
+        out = "".join(shell(project, step) for step in (restore, soak, pack))
+        shutil.copy(project.root / f"state-{shard}.tar", store)
+    assert "round 2" in out
+    new_runner()
+    shell(project, "\n".join(publish))
+    assert "6 of 6 cells passed" in project.read("summary") and "round 2" in project.read("site/job-a.html")
+    (store / "down").touch()
+    shell(project, restore, 1)
 
 
 def test_the_reports_pages_campaign(project):

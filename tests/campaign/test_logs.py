@@ -8,6 +8,8 @@ from campaign.support import HOLD, outcomes
 from harness import wait_until
 from outlast._campaign import logs
 from outlast._campaign.parsers import output
+from outlast._campaign.parsers.matches import MetricPattern
+from outlast._campaign.parsers.numbers import parse_number
 from seeds import seeded
 
 
@@ -19,17 +21,19 @@ def test_cutting_never_changes_the_verdict(tmp_path):
         expect, reject = (
             [each for each in kind if random.random() < 0.5] for kind in (["^ok$", "7$"], ["^panic1"])
         )
-        search = output.Search(expect, reject, {"ops": r"ops=(\d+)"})
+        pick = random.choice([None, "first", "least", "median"])
+        search = output.Search(expect, reject, {"ops": MetricPattern(r"ops=(\d+)", pick=pick)})
+        kept = ([], [r"ops=(\d+)"]) if pick else ([r"ops=(\d+)"], [])
         log.write_bytes(whole := b"")
         for _ in range(random.randint(1, 3)):
             more = b"".join(random.choices(words + ends * 3, k=random.randint(0, 400)))
             log.write_bytes(log.read_bytes() + more)
             whole += more
-            logs.cut(str(log), 1000, expect + reject, [r"ops=(\d+)"])
+            logs.cut(str(log), 1000, expect + reject, *kept)
         found, short = output.read(str(log), "", search), log.read_bytes()
         log.write_bytes(whole)
         assert found == output.read(str(log), "", search)
-        assert short.endswith(whole[-500:]) and len(short) < 4000
+        assert short.endswith(whole[-500:]) and (pick or len(short) < 4000)
 
 
 def test_an_endless_line_is_cut_too(tmp_path):
@@ -121,6 +125,6 @@ def test_patterns_see_what_a_terminal_shows(tmp_path, line, end):
 def test_numbers_as_programs_print_them(text, mark, meaning):
     if isinstance(meaning, str):
         with pytest.raises(ValueError, match=meaning):
-            output.parse_number(text, mark)
+            parse_number(text, mark)
     else:
-        assert output.parse_number(text, mark) == meaning
+        assert parse_number(text, mark) == meaning

@@ -10,7 +10,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-FOLLOWED = ("tutorial-pytest", "tutorial-campaign", "leaks", "flaky", "sanitizers", "ctest", "reframe")
+FOLLOWED = (
+    "tutorial-pytest",
+    "tutorial-campaign",
+    "leaks",
+    "flaky",
+    "sanitizers",
+    "ctest",
+    "reframe",
+    "sites",
+)
 
 
 def follow(page, folder, run):

@@ -22,7 +22,8 @@ _UNSEEN = re.compile(
 class Cap(NamedTuple):
     size: int
     first: Sequence[str] = ()  # patterns whose first matching line must stay
-    last: Sequence[str] = ()  # and those whose last must
+    last: Sequence[str] = ()  # those whose last must
+    every: Sequence[str] = ()  # and those whose every one must
 
 
 def as_shown(text: str) -> str:
@@ -39,7 +40,9 @@ def lines(log: str, on_cut: Callable[[], object] | None, *, raw: bool = False) -
         yield from _split(iter(lambda: file.read(_CHUNK), b""), on_cut, raw=raw)
 
 
-def cut(log: str, size: int, first: Sequence[str] = (), last: Sequence[str] = ()) -> None:
+def cut(
+    log: str, size: int, first: Sequence[str] = (), last: Sequence[str] = (), every: Sequence[str] = ()
+) -> None:
     """Cut a log down to `size`. Only whole lines go, since part of one might match what the whole does not."""
     with open(log, "rb") as file:
         end = file.seek(0, os.SEEK_END)
@@ -52,7 +55,8 @@ def cut(log: str, size: int, first: Sequence[str] = (), last: Sequence[str] = ()
             middle = _read(file, head, tail)
         if end <= size or tail <= head:
             return
-        kept = _deciding(_split(middle, on_cut=lambda: None), first, last) if first or last else []
+        cap = Cap(size, first, last, every)
+        kept = _deciding(_split(middle, on_cut=lambda: None), cap) if first or last or every else []
         with open(partial := f"{log}-partial", "wb") as short:
             short.writelines(_read(file, 0, head))
             short.writelines(f"{line}\n".encode() for line in ([CUT, *kept, CUT] if kept else [CUT]))
@@ -60,10 +64,13 @@ def cut(log: str, size: int, first: Sequence[str] = (), last: Sequence[str] = ()
     os.replace(partial, log)
 
 
-def _deciding(batches: Iterable[list[str]], first: Sequence[str], last: Sequence[str]) -> list[str]:
-    unmet, wanted = list(map(re.compile, first)), list(map(re.compile, last))
+def _deciding(batches: Iterable[list[str]], cap: Cap) -> list[str]:
+    unmet, wanted = list(map(re.compile, cap.first)), list(map(re.compile, cap.last))
+    always: set[tuple[int, int, str]] = set()
     found: dict[tuple[bool, re.Pattern[str]], tuple[int, int, str]] = {}
     for number, batch in enumerate(batches):
+        for pattern in map(re.compile, cap.every):
+            always.update((number, index, line) for index, line in enumerate(batch) if pattern.search(line))
         for pattern in list(unmet):
             if (line := next(filter(pattern.search, batch), None)) is not None:
                 found[True, pattern] = number, batch.index(line), line
@@ -71,7 +78,7 @@ def _deciding(batches: Iterable[list[str]], first: Sequence[str], last: Sequence
         for pattern in wanted:
             if (line := next(filter(pattern.search, reversed(batch)), None)) is not None:
                 found[False, pattern] = number, len(batch) - 1 - batch[::-1].index(line), line
-    return [line for _, _, line in sorted(set(found.values()))]
+    return [line for _, _, line in sorted(always.union(found.values()))]
 
 
 def _line_start(file: BinaryIO, place: int) -> int | None:

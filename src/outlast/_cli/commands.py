@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,7 @@ from outlast._system.errors import BadInput
 
 if TYPE_CHECKING:
     from outlast._campaign.config.campaign import Campaign
+    from outlast._campaign.config.selection import Shard
     from outlast._campaign.ui.console import Console
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -45,7 +47,7 @@ _site = click.option(
     metavar="FILE",
     callback=_set_site,
     expose_value=False,
-    help="A file of partitions, which replace the campaign's: by default, $OUTLAST_SITE.",
+    help="A site's partitions, environments and references: by default, $OUTLAST_SITE.",
 )
 _select = click.option(
     "--select",
@@ -55,6 +57,20 @@ _select = click.option(
 )
 
 
+def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> "Shard | None":
+    if text is None:
+        return None
+    from outlast._campaign.config.selection import Shard
+
+    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise BadInput(f"--shard: {text!r} is not I/N with I from 1 to N, such as 2/4")
+    return Shard(int(found[1]), int(found[2]))
+
+
+_shard = click.option(
+    "--shard", metavar="I/N", callback=_parse_shard, help="Only the Ith of N runners' shares of the cells."
+)
 _first_parent = click.option(
     "--first-parent",
     is_flag=True,
@@ -146,6 +162,7 @@ def init(file: Path) -> None:
 @outlast.command(epilog=_FILE_HELP)
 @_file
 @_select
+@_shard
 @click.option("--dry-run", is_flag=True, help="List the cells that would run.")
 @click.option("--retry-failed", is_flag=True, help="Forget the tries used so far.")
 @click.option("--fresh", is_flag=True, help="Do everything again, keeping the history.")
@@ -225,8 +242,44 @@ def logs(cell: str, file: Path, state: Path | None) -> None:
 
 
 @outlast.command(epilog=_FILE_HELP)
+@click.argument("cell")
+@_file
+@_state
+@_site
+def script(cell: str, file: Path, state: Path | None) -> None:
+    """Print how to run a cell's last build or run again by hand.
+
+    CELL is its id, such as 'bench[threads=2]'.
+    """
+    from outlast._campaign.commands.script import show_script
+
+    show_script(_load(file, state), cell)
+
+
+@outlast.command(epilog=_FILE_HELP)
 @_file
 @_select
+@click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    metavar="NAME",
+    help="Only this metric, which may be a built-in one.",
+)
+@click.option("--tolerance", default="10%", metavar="10%", help="How much worse than today a value may be.")
+@_state
+@_site
+def references(file: Path, state: Path | None, tolerance: str, **options: Any) -> None:
+    """Print [[references]] for a site file, from the last good runs."""
+    from outlast._campaign.commands.references import show_references
+
+    show_references(_load(file, state), _console(), tolerance=_fraction("--tolerance", tolerance), **options)
+
+
+@outlast.command(epilog=_FILE_HELP)
+@_file
+@_select
+@_shard
 @click.option("--cells", type=_COUNT, metavar="N", help="Leave after N cells' turns.")
 @click.option("--rounds", type=_COUNT, metavar="N", help="Leave after N turns of each.")
 @click.option("--duration", "for_", metavar="T", help="Begin no turn after this long, such as 8h.")

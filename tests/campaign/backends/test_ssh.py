@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from campaign.serving import SERVING, check_serving, needs_redis
 from campaign.support import HOLD, blocks, most_at_once, outcomes
 from harness import SCRIPTS, skip_unless_in_ci, wait_until
 from outlast._campaign.backends.interface import Command
@@ -192,3 +193,12 @@ def test_no_empty_password_is_sent_and_a_host_that_wants_one_is_left_alone(proje
         assert f"host {host} refused the login" in out and "outlast cannot answer" in out, out
         assert "Failed password" not in sshd.log() and "Failed none" not in sshd.log()
         assert sshd.log().count("Connection from") == (3 if host == "behind-stranger" else 2)
+
+
+@needs_redis
+def test_services_on_a_host_that_shares_no_folder(project, sshd, tmp_path):
+    project.campaign(
+        f'partitions.there = {{ scheduler = "ssh", hosts.alpha = 4, folder = "{tmp_path}" }}' + SERVING
+    )
+    project.edit("[jobs.slow]", "[jobs.slow]\ncpus = 1")
+    check_serving(project)

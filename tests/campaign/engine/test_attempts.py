@@ -124,7 +124,7 @@ def test_each_way_to_fail_has_its_reason(project):
     reasons = {
         "echo Totals ops=100": None,
         "echo Totals ops=90 >&2": None,
-        "printf 'ops=1\\r\\nTotals ops=2 ops=1.2e2\\r\\n'": None,
+        "printf 'ops=91\\r\\nTotals ops=92 ops=1.2e2\\r\\n'": None,
         "printf '\\377\\0Totals\\nops=100'": None,
         "echo Totals ops=100; exit 3": "exit status 3",
         "echo Totals ops=100; kill -SEGV $$": "killed by SIGSEGV",
@@ -133,6 +133,7 @@ def test_each_way_to_fail_has_its_reason(project):
         "echo Totals": "metric ops is missing",
         "echo Totals ops=89.9": "below its lower bound 90",
         "echo Totals ops=121": "above its upper bound 120",
+        "echo Totals ops=1 ops=100": "matches 2 times, and one is below its lower bound 90",
         **{
             f"echo Totals ops={text}": "not a finite number"
             for text in ("nan", "inf", "1,0,0", "1_00", "fast")
@@ -152,7 +153,7 @@ def test_each_way_to_fail_has_its_reason(project):
     for cell in project.cells().values():
         if reason := reasons[cell["params"]["script"]]:
             assert cell["state"] == "failed" and reason in cell["reason"], cell
-            assert bool(cell["metrics"]) == ("bound" in reason), cell
+            assert bool(cell["metrics"]) == reason.startswith(("below", "above")), cell
         else:
             assert cell["state"] == "passed", cell
 

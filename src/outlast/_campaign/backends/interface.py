@@ -34,6 +34,19 @@ class Command:
     cap: Cap | None = None  # a back end may cut the log meanwhile; the sweep does so afterwards
     # Asked while the command waits for a node that is down. If true, it is to end as cancelled, and is made again.
     slot_is_wanted: Callable[[], bool] | None = None
+    is_tied_to_node: bool = False  # it is lost as soon as its node is down, and does not wait for that
+    setup_allowance: float = 0  # seconds that `setup` and `teardown` have beyond the timeout
+    # Cores of its own: the command's under "", and each service's under its name as variables spell it.
+    cpus: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def sbatch_request(self) -> list[str]:
+        """The options of a batch job that follow from `exclusive` and `cpus`."""
+        options = ["--exclusive"] if self.exclusive else []
+        if self.cpus:
+            # A run without `cpus` of its own needs one beside those of its services.
+            options += [f"--cpus-per-task={sum({'': 1, **self.cpus}.values())}", "--threads-per-core=1"]
+        return options
 
     @property
     def setup_log(self) -> Path:

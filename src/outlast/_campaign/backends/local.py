@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from outlast._campaign.backends.cores import Claim, Cores, TooFewCores
 from outlast._campaign.backends.interface import Command, Ending, Progress, Usage
 from outlast._campaign.backends.supervisors import SupervisorDied, Supervisors
 from outlast._campaign.supervisor.requests import Run
@@ -17,25 +18,43 @@ _GOVERNOR = Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
 class LocalBackend:
     def __init__(self, supervisors: Supervisors) -> None:
         self._supervisors = supervisors
+        self._cores = Cores()
 
     def missing(self) -> str | None:
         return None
 
     async def run(self, command: Command, report: Callable[[Progress], None]) -> Ending:
+        try:
+            claim = self._cores.claim(command.token, command.cpus)
+        except TooFewCores as error:
+            return Ending("failed", str(error))
+        try:
+            if not claim.decided.is_set():
+                report(Progress(None, "waiting for cores"))
+                await claim.decided.wait()
+                report(Progress(None, None))
+            return Ending("cancelled") if claim.is_cancelled else await self._run(command, claim)
+        finally:
+            self._cores.release(claim)
+
+    async def _run(self, command: Command, claim: Claim) -> Ending:
         request = Run(
             setup=command.setup,
             argv=command.argv,
             teardown=command.teardown,
-            env=dict(command.env),
+            env={**command.env, **claim.variables},
             workdir=command.workdir,
             log=str(command.log),
             setup_log=str(command.setup_log),
             timeout=command.timeout,
             cap=command.cap,
+            setup_allowance=command.setup_allowance,
         )
         system, governor, load = os.uname(), _text(_GOVERNOR).strip(), round(os.getloadavg()[0], 2)
         try:
-            ran = await self._supervisors.run(command.token, request)
+            ran = await self._supervisors.run(
+                command.token, request, functools.partial(self._cores.confine, claim)
+            )
         except SupervisorDied:
             return Ending("lost", "the process that watched it was killed")
         if ran is None:
@@ -57,6 +76,7 @@ class LocalBackend:
         return Ending(ended.outcome, reason, ended.seconds, usage, ended.status).of_part(ran.part)
 
     def cancel(self, token: str) -> None:
+        self._cores.cancel(token)
         self._supervisors.cancel(token)
 
     async def close(self) -> None:

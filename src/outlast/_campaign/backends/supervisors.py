@@ -60,14 +60,18 @@ class Supervisors:
         processes.adopt_orphans()
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
-    async def run(self, token: str, request: Run) -> Ran | None:
-        """Runs an attempt's commands. Returns None if it was cancelled before they started."""
+    async def run(self, token: str, request: Run, before: Callable[[int], None]) -> Ran | None:
+        """Runs an attempt's commands. Returns None if it was cancelled before they started.
+
+        `before` gets the pid of the supervisor that is about to start them.
+        """
         self._busy[token] = None
         child = await self._take(commands=True)
         if token not in self._busy:
             self._idle[True].append(child)
             return None
         self._busy[token] = child
+        before(child.pid)
         try:
             return cast(Ran, await self._ask(child, request))
         finally:

@@ -13,7 +13,8 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.config.inputs import Inputs, Snapshot
-from outlast._campaign.config.needs import needed_by
+from outlast._campaign.config.needs import memberships, needed_by
+from outlast._campaign.config.selection import Shard
 from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.source import Clone, ask_clones
 from outlast._campaign.engine.sweep import Sweep
@@ -23,7 +24,7 @@ from outlast._campaign.parsers import output
 from outlast._campaign.state import cell_state
 from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.loading import Loader
-from outlast._campaign.state.status import assess, separate_rungs, split_open_attempts
+from outlast._campaign.state.status import CellStatus, assess, separate_rungs, split_open_attempts
 from outlast._campaign.state.to_do import ToDo, in_order, what_to_do
 from outlast._campaign.ui.console import Console
 from outlast._campaign.words import printable, some_of
@@ -39,6 +40,7 @@ _MOST_FAILURES = 100
 @dataclass(frozen=True)
 class Options:
     select: Sequence[str] = ()
+    shard: Shard | None = None
     retry_failed: bool = False
     fresh: bool = False
     until_settled: bool = False
@@ -89,6 +91,8 @@ def dry_run(campaign: Campaign, options: Options, console: Console) -> int:
         return _revisions(newest, [await clones[""].peek_at(each) for each in options.at])
 
     campaign.check_variables(selected := _select(campaign, options))
+    for warning in campaign.idle_entries:
+        console.warn(warning)
     revisions = ask_clones(campaign, console.warn, peek) if campaign.spec.source else [""]
     with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
         loader, (_, lost) = Loader(campaign, ledger), split_open_attempts(campaign, ledger)
@@ -129,7 +133,13 @@ def run(campaign: Campaign, options: Options, console: Console) -> int:
 def _select(campaign: Campaign, options: Options) -> list[Cell]:
     if options.at and not campaign.spec.source:
         raise BadInput(f"--at: {campaign.file} has no [source], so there are no commits to run at")
-    return campaign.with_needs(campaign.matching(options.select))
+    cells = campaign.matching(options.select)
+    if shard := options.shard:
+        # A need runs wherever its dependants do, and every runner has to know the listed values.
+        needed = memberships(campaign.with_needs(cells))
+        listers = [cell for cell in campaign.with_needs(cells) if cell.is_lister]
+        cells = list({*listers, *(cell for cell in cells if cell not in needed and shard.has(cell))})
+    return campaign.with_needs(cells)
 
 
 class Run:
@@ -198,7 +208,11 @@ class Run:
         known = {cell.id for cell in self._selected}
         rejected = [{cell.id for cell in target.rejected} for target in self._targets]
         revisions, self._targets = [target.scope.revision for target in self._targets], []
+        warned = campaign.idle_entries
         campaign.expand(self._ledger.lists)
+        for warning in campaign.idle_entries:
+            if warning not in warned:
+                self._engine.warn(warning)
         self._engine.refresh()
         self._selected = _select(campaign, self._options)
         campaign.check_variables(self._selected)
@@ -333,7 +347,8 @@ class Run:
                     separate_rungs(statuses, Loader(self._campaign, ledger))
             statuses = [status for status in statuses if status.is_shown]
             failures = [status for status in statuses if status.state in (State.FAILED, State.SPENT)]
-            if not console.table(statuses) and failures:
+            has_table = console.table(statuses)
+            if not has_table and failures:
                 console.say("")
             for status in failures[:_MOST_FAILURES]:
                 console.say(f"{status.state:8}  {status.cell.id}  {status.note}", status.state)
@@ -343,6 +358,9 @@ class Run:
                             console.say(f"{'':10}{log}")
             if len(failures) > _MOST_FAILURES:
                 console.say(f"and {len(failures) - _MOST_FAILURES} more, which `outlast status` lists")
+            console.slow_nodes(statuses)
+            if not has_table:
+                _say_what_passing_hides(statuses, console)
             notes = []
             if failed := sum(status.state is State.FAILED for status in failures):
                 notes.append(f"{failed} failed, with tries left")
@@ -350,6 +368,19 @@ class Run:
                 notes.append(f"{skipped} of those done skipped")
             said = f" ({'; '.join(notes)})" if notes else ""
             console.say(f"{target.outlook(self._selected)}{said}{target.at if self._options.at else ''}")
+
+
+def _say_what_passing_hides(statuses: Sequence[CellStatus], console: Console) -> None:
+    """Name the cells that are done, but that the user may take for more than they are."""
+    found = [
+        it
+        for it in statuses
+        if (it.state is State.SKIPPED and it.reason) or it.passed_unexpectedly or it.unmet_references
+    ]
+    for status in found[:_MOST_FAILURES]:
+        console.say(f"{status.state:8}  {status.cell.id}  {status.note}", status.state)
+    if len(found) > _MOST_FAILURES:
+        console.say(f"and {len(found) - _MOST_FAILURES} more, which `outlast status` lists")
 
 
 def _revisions(newest: str, commits: Sequence[str]) -> list[str]:

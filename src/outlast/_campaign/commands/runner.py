@@ -84,11 +84,17 @@ def _check_ready(engine: Engine, cells: Sequence[Cell]) -> None:
     """Refuse, before anything runs, what would stop these cells later."""
     campaign = engine.campaign
     campaign.check_variables(cells)
+    for warning in campaign.idle_entries if cells else ():
+        engine.warn(warning)
+    cells = [cell for cell in cells if not cell.unavailable]
     used = {cell.partition for cell in cells if cell.spec.run}
     for partition in used.union(cell.build_partition for cell in cells if cell.spec.build):
         if cause := engine.backends.of(partition).missing():
             raise BadInput(f"{campaign.file}: partitions.{partition}: {cause}")
-    for job in dict.fromkeys(cell.job for cell in cells):
+    # Cells that have `[[references]]` were warned of above.
+    for job in dict.fromkeys(
+        cell.job for cell in cells if cell.spec.metrics is campaign.spec.jobs[cell.job].metrics
+    ):
         for name, metric in campaign.spec.jobs[job].metrics.items():
             if metric.reference is not None and not metric.bounded:
                 key = f"jobs.{job}.metrics.{name}"

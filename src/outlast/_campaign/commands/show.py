@@ -50,6 +50,7 @@ def show_status(campaign: Campaign, globs: Sequence[str], console: Console, *, a
                     sys.stdout.writelines(f"{'':10}{line}\n" for line in _history(status, each))
             if has_spread(cells):
                 console.say(SPREAD)
+        console.slow_nodes(cells)
         for line in _causes(status, cells):
             console.say(line)
         console.say(", ".join(f"{count} {state}" for state, count in count_states(cells).items() if count))
@@ -61,7 +62,11 @@ def _causes(status: Status, cells: Sequence[CellStatus]) -> Iterator[str]:
         return
     found = incidents.standing(
         [each.cell for each in cells],
-        [each.cell for each in cells if each.stored.reason or each.state is State.RUNNING],
+        [
+            each.cell
+            for each in cells
+            if each.state is not State.SKIPPED and (each.stored.reason or each.running)
+        ],
         campaign=status.campaign,
         ledger=status.ledger,
         fingerprints=status.fingerprints,

@@ -1,23 +1,38 @@
 """A loaded campaign: its file checked, its cells expanded, joined and placed on partitions."""
 
 import contextlib
-import fnmatch
 import os
 import re
 import string
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from outlast._campaign.config import rules
-from outlast._campaign.config.cells import Cell, expand, expand_listed, join
+from msgspec.structs import replace
+
+from outlast._campaign.config import nodes, rules
+from outlast._campaign.config.cells import Cell, expand, expand_listed, join, name_tables
+from outlast._campaign.config.defaults import add_service_metrics, apply_defaults
+from outlast._campaign.config.environments import Environments
+from outlast._campaign.config.expectations import apply_expectations
 from outlast._campaign.config.folder import DEFAULT_NAME, StateFolder
 from outlast._campaign.config.listers import add_listers, is_lister, listed_job
 from outlast._campaign.config.parse import Mistake, nearest, read_site, read_spec
-from outlast._campaign.config.spec import Job, Partition, variable_suffix
+from outlast._campaign.config.selection import may_select, selector
+from outlast._campaign.config.spec import (
+    ENVIRONMENT,
+    NODE,
+    SCHEDULERS,
+    Job,
+    Partition,
+    Site,
+    Timeout,
+    variable_suffix,
+)
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Listing, commits_of
 from outlast._system.errors import BadInput
+from outlast._system.quantities import parse_duration
 
 _ALWAYS_SET = (
     "OUTLAST_CELL",
@@ -46,11 +61,22 @@ class Campaign:
         if self.folder.root.exists() and not self.folder.root.is_dir():
             raise BadInput(f"{self.folder.root} is not a folder, so it cannot hold the campaign's state")
         try:
-            self.spec = read_spec(file)
+            self.spec, document = read_spec(file)
+            rules.check_site(self.spec)
+            site_file, site = _read_site()
+            self.partitions = {"local": Partition()} | self.spec.partitions | site.partitions
+            self._environments = Environments(self.spec.environments | site.environments, self.partitions)
+            for name, job in self.spec.jobs.items():
+                apply_defaults(job, name, self.spec, document)
+                name_tables(job)
+                add_service_metrics(job)
+                self._environments.add_axis(f"jobs.{name}", job)
             self._order = add_listers(self.spec, rules.check(self.spec))
         except Mistake as mistake:
             raise self.bad_input(mistake) from None
-        self.partitions = {"local": Partition()} | self.spec.partitions | _site_partitions()
+        self._files = [(str(file), self.spec), (site_file, site)]
+        for name, own in self._files:
+            self._environments.check_offers(name, own.partitions)
         self._depths = {name: depth for depth, name in enumerate(self._order)}
         self.needed_jobs = {need.job for job in self.spec.jobs.values() for need in job.needed}
         self.read_from(self.folder)
@@ -73,13 +99,21 @@ class Campaign:
                 job = self.spec.jobs[name]
                 for axis in job.listed_axes:
                     own = {each: self._lines(each, listings) for each in by_job[f"{name}.{axis}"]}
-                    by_job[name] = expand_listed(
-                        name, job, {each: own[each].split("\n") for each in own if own[each]}
+                    lines = {
+                        each: own[each].split("\n") for each in own if own[each] and not each.unavailable
+                    }
+                    by_job[name] = (
+                        _expand_nodes(name, job, lines) if job.each_node else expand_listed(name, job, lines)
                     )
                     self._values |= own
                 if not job.listed_axes:
                     by_job[name] = expand(name, job)
                 self._place(f"jobs.{listed_job(name)}", job, by_job[name])
+                if job.environments:
+                    by_job[name] = self._environments.apply(by_job[name])
+                if self.spec.jobs[listed_job(name)].each_node:
+                    nodes.place(by_job[name], self.partitions)
+                _fill_timeouts(f"jobs.{listed_job(name)}", job, by_job[name])
                 for need in job.needed:
                     if by_job[name]:
                         join(by_job[name], need, by_job, listed=bool(self.spec.jobs[need.job].listed_axes))
@@ -89,6 +123,14 @@ class Campaign:
         for index, cell in enumerate(self.cells):
             cell.index = index
         self.needs_first = [cell for name in self._order for cell in by_job[name]]
+        unlisted = {listed_job(each.job) for each in self.listers if not self.has_listed(each)}
+        self.idle_entries = apply_expectations(self._files, self.cells, unlisted)  # warnings about them
+        # Whether a cell may ever be skipped for the sake of its needs.
+        self.needs_may_skip = any(
+            cell.unavailable or cell.expected or (cell.spec.build and cell.spec.skip_exit)
+            for cell in self.cells
+            if cell.job in self.needed_jobs
+        )
 
     @property
     def listers(self) -> Collection[Cell]:
@@ -121,13 +163,11 @@ class Campaign:
         """The cells that `--select` picks, in file order, and their listers. With no globs, all."""
         picked: set[Cell] = set()
         for glob in globs:
-            matches, has_axes = _glob(glob), _by_axes(glob)
-            found = [cell for cell in self.cells if cell.job == glob or matches(cell.id) or has_axes(cell)]
+            found = list(filter(selector(glob), self.cells))
             found += dict.fromkeys(cell.lister for cell in found if cell.lister)
             # What a lister has yet to list may match too.
-            jobs = re.sub(r"\*.*", "*", glob.partition("[")[0])
             unlisted = (each for each in self.listers if not self.has_listed(each))
-            found += [each for each in unlisted if fnmatch.fnmatchcase(listed_job(each.job), jobs)]
+            found += [each for each in unlisted if may_select(glob, listed_job(each.job))]
             if not found:
                 known = [cell.id for cell in self.cells] if "[" in glob else self.spec.jobs
                 raise BadInput(f"no cell of {self.file} matches `{glob}`{nearest(glob, known)}")
@@ -170,10 +210,14 @@ class Campaign:
 
     def check_variables(self, cells: Iterable[Cell]) -> None:
         """Refuse a `$name` that will have no value. Only commands that run cells need the environment."""
-        shapes = {(cell.job, cell.partition, cell.build_partition, *cell.params): cell for cell in cells}
+        shapes = {
+            (id(cell.spec), cell.partition, cell.build_partition, *cell.variables): cell
+            for cell in cells
+            if not cell.unavailable
+        }
         try:
             for cell in shapes.values():
-                known = {*os.environ, *cell.params, *self._own_variables(cell.spec)}
+                known = {*os.environ, *cell.variables, *self._own_variables(cell.spec)}
                 for key, env in cell.spec.envs.items():
                     for name, value in env.items():
                         _check_template(f"jobs.{cell.job}.{key}.{name}", value.text, known)
@@ -191,9 +235,17 @@ class Campaign:
         )
         # `include` may leave some cells without an axis, and those take the environment's.
         always = [axis for axis in job.axes if all(axis in extra for extra in job.include)]
+        names -= self._fields(cell.job)
         return names.difference(
             self._own_variables(job), (axis for axis in always if not job.matrix or axis in job.matrix)
         )
+
+    def _fields(self, name: str) -> set[str]:
+        """The fields that every value of some axis of the job has."""
+        axes = self.spec.jobs[name].written_axes.values()
+        return {
+            field for values in axes for field in set.intersection(*(set(it.fields or ()) for it in values))
+        }
 
     def _own_variables(self, job: Job) -> Iterator[str]:
         yield from _ALWAYS_SET
@@ -223,7 +275,7 @@ class Campaign:
             outside = {name: os.environ[name] for name in names if name in os.environ}
             for cell in cells:
                 if "$" in text:
-                    variables = outside | cell.texts
+                    variables = outside | cell.variables
                     _check_template(f"{key}.{attribute}", text, variables)
                     name = fill(text, variables)
                 if name not in self.partitions:
@@ -238,6 +290,10 @@ class Campaign:
                     f"watches only this machine, and partitions.{name} is elsewhere; use `exclusive` there"
                 )
                 raise Mistake(f"{key}.idle", cause)
+            if job.each_node and SCHEDULERS[self.partitions[name].scheduler].has_hosts:
+                raise Mistake(
+                    f"{key}.each_node", f"is for Slurm or this machine, and partitions.{name} uses ssh"
+                )
         builds = [cell for cell in cells if not cell.is_lister] if job.build else []
         for name in {cell.build_partition for cell in builds} | {cell.main_partition for cell in builds}:
             if self.partitions[name].folder:
@@ -255,35 +311,53 @@ class Campaign:
                     raise Mistake(f"{key}.uses.{resource}", f"is more than partitions.{name}.resources holds")
 
 
-def _site_partitions() -> dict[str, Partition]:
+def _expand_nodes(name: str, job: Job, lines: Mapping[Cell, Sequence[str]]) -> list[Cell]:
+    """The cells of a job with `each_node`. A line is a node's name and, after a tab, why it is out of use."""
+    troubles = {lister: dict(line.partition("\t")[::2] for line in own) for lister, own in lines.items()}
+    cells = expand_listed(name, job, {lister: list(own) for lister, own in troubles.items()})
+    for cell in cells:
+        if cell.lister and (trouble := troubles[cell.lister][node := cell.params[NODE].text]):
+            cell.unavailable = f"{node} is {trouble}"
+    return cells
+
+
+def _fill_timeouts(key: str, job: Job, cells: Sequence[Cell]) -> None:
+    """Give each cell the limits that its variables name."""
+    limits = {"timeout": job.timeout, "build_timeout": job.build_timeout}
+    limits |= {f"ladder[{index}].timeout": rung.timeout for index, rung in enumerate(job.ladder)}
+    if not (
+        templates := {name: limit.template for name, limit in limits.items() if limit and limit.template}
+    ):
+        return
+    variants: dict[tuple[object, ...], Job] = {}
+    for cell in cells:
+        variables = ChainMap(cell.variables, os.environ)
+        for name, template in templates.items():
+            _check_template(f"{key}.{name}", template, variables)
+            try:
+                limits[name] = Timeout(parse_duration(fill(template, variables)))
+            except ValueError as error:
+                raise Mistake(f"{key}.{name}", f"for {cell.id}: {error}") from None
+        if (shape := (cell.texts.get(ENVIRONMENT), cell.partition, *limits.values())) not in variants:
+            timeout, build_timeout, *of_rungs = limits.values()
+            ladder = [replace(rung, timeout=limit) for rung, limit in zip(job.ladder, of_rungs, strict=True)]
+            variants[shape] = replace(cell.spec, timeout=timeout, build_timeout=build_timeout, ladder=ladder)
+        cell.spec = variants[shape]
+
+
+def _read_site() -> tuple[str, Site]:
+    """The site file's name and contents. Without one, both are empty."""
     if not (file := os.environ.get("OUTLAST_SITE")):
-        return {}
+        return "", Site()
     try:
-        rules.check_partitions(partitions := read_site(Path(file)).partitions)
+        rules.check_site(site := read_site(Path(file)))
     except Mistake as mistake:
         raise BadInput(f"{file}: {mistake}") from None
-    return partitions
+    return file, site
 
 
 def _named(template: str) -> set[str]:
     return set(string.Template(template).get_identifiers())
-
-
-def _glob(text: str) -> Callable[[str], object]:
-    """A test for a glob in which only `*` and `?` are special."""
-    return re.compile(fnmatch.translate(text.replace("[", "[[]"))).match
-
-
-def _by_axes(text: str) -> Callable[[Cell], bool]:
-    """A test for `JOB[AXIS=VALUE,...]`, with any of the cell's axes in any order. Job and values are globs."""
-    if not (found := re.fullmatch(r"([^\[]*)\[ *(?:\*, *)?(\w+=.*?)(?:, *\*)?\]", text, re.DOTALL)):
-        return lambda cell: False
-    pairs = (pair.partition("=") for pair in re.split(r", *(?=\w+=)", found[2]))
-    job, values = _glob(found[1]), [(axis, _glob(value)) for axis, _, value in pairs]
-    return lambda cell: (
-        bool(job(cell.job))
-        and all(axis in cell.params and fits(cell.params[axis].text) for axis, fits in values)
-    )
 
 
 def _check_template(key: str, text: str, known: Collection[str]) -> None:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from outlast._campaign.config.listers import is_lister
 from outlast._campaign.config.parse import Mistake, nearest
-from outlast._campaign.config.spec import Job, Need, Value, Values, texts
+from outlast._campaign.config.spec import ENVIRONMENT, ExpectedFailure, Job, Need, Value, Values, texts
 from outlast._ledger.campaign.rows import Stage
 
 
@@ -17,13 +17,15 @@ class Cell(Struct, eq=False):
 
     id: str
     job: str
-    spec: Job
+    spec: Job  # the job, with what its environment, variables and references change
     params: Values
     index: int = 0  # its place in the file's order
     partition: str = "local"
     build_partition: str = "local"
     needs: tuple["Group", ...] = ()
     lister: "Cell | None" = None  # the cell whose command gave one of its values
+    unavailable: str | None = None  # why it cannot run at this site, and is skipped
+    expected: ExpectedFailure | None = None
 
     def __repr__(self) -> str:
         return self.id
@@ -46,6 +48,11 @@ class Cell(Struct, eq=False):
         return texts(self.params)
 
     @property
+    def variables(self) -> dict[str, str]:
+        """The axes, and the fields of those values that are tables."""
+        return texts(_with_fields(self.params))
+
+    @property
     def plain_params(self) -> dict[str, str | bool | int | float]:
         return {axis: value.plain for axis, value in self.params.items()}
 
@@ -55,6 +62,20 @@ class Group(Struct, eq=False):
 
     job: str
     cells: Sequence[Cell]
+
+
+def name_tables(job: Job) -> None:
+    """Call each value that is a table by its field of the axis's own name, where it has one."""
+    rows = [*job.include, *job.exclude, *(need.where for need in job.needed)]
+    pairs = [pair for row in rows for pair in row.items()]
+    for axis, value in pairs + [(axis, value) for axis, own in job.written_axes.items() for value in own]:
+        if value.fields and (name := value.fields.get(axis)):
+            value.text, value.plain = name.text, name.plain
+
+
+def _with_fields(params: Values) -> Values:
+    fields = {name: each for value in params.values() if value.fields for name, each in value.fields.items()}
+    return {**params, **fields} if fields else params
 
 
 def expand(name: str, job: Job) -> list[Cell]:
@@ -104,7 +125,13 @@ def _not_excluded(job: Job, rows: Iterator[Values]) -> Iterator[Values]:
         excluded[axes].add(_key(match, axes))
     if not excluded:
         return rows
-    return (row for row in rows if not any(_key(row, axes) in keys for axes, keys in excluded.items()))
+
+    def is_excluded(row: Values) -> bool:
+        return any(
+            all(axis in row for axis in axes) and _key(row, axes) in excluded[axes] for axes in excluded
+        )
+
+    return (row for row in rows if not is_excluded(_with_fields(row)))
 
 
 def _key(params: Values, axes: Sequence[str]) -> tuple[str, ...]:
@@ -125,13 +152,23 @@ def join(cells: Sequence[Cell], need: Need, by_job: Mapping[str, Sequence[Cell]]
     joined = [axis for axis in known if axis not in need.where]
     groups: dict[tuple[tuple[str, ...], tuple[str, ...]], Group] = {}
     for cell in cells:
+        if cell.unavailable:
+            continue
         shared = tuple([axis for axis in joined if axis in cell.params])
         values = _key(cell.params, shared)
         if (group := groups.get((shared, values))) is None:
             group = groups[shared, values] = Group(need.job, candidates.agreeing(cell.params, shared))
-            if not group.cells and not listed:
-                raise Mistake(key, f"no cell of `{need.job}` matches {cell.id}")
-        cell.needs += (group,)
+        if group.cells or listed:
+            cell.needs += (group,)
+        elif cell.spec.environments and candidates.agreeing(cell.params, _but_environment(shared)):
+            # Which environments a job gets differs from site to site, so this is no mistake in the file.
+            cell.unavailable = f"it needs `{need.job}`, which has no cell in this environment"
+        else:
+            raise Mistake(key, f"no cell of `{need.job}` matches {cell.id}")
+
+
+def _but_environment(axes: Sequence[str]) -> list[str]:
+    return [axis for axis in axes if axis != ENVIRONMENT]
 
 
 class _Candidates:

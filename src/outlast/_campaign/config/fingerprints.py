@@ -19,7 +19,7 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell, Group
 from outlast._campaign.config.inputs import EXECUTABLE, Snapshot
 from outlast._campaign.config.rules import shell_words
-from outlast._campaign.config.spec import Job, Metric, listed, texts
+from outlast._campaign.config.spec import BOUND_KEYS, Job, Metric, Service, listed, texts
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, FirstDefinition, RunBits
 
@@ -40,8 +40,10 @@ class Fingerprints:
         self.inputs = inputs
         self.other_variables: set[str] = set()  # those that differ here from the ones that were kept
         self._campaign, self._ledger, self._as_last_run = campaign, ledger, as_last_run
-        self._definitions: dict[tuple[str, str, str], tuple[str, str]] = {}
-        self._judgings = {name: _judging(job) for name, job in campaign.spec.jobs.items()}
+        self._definitions: dict[tuple[int, str, str], tuple[str, str]] = {}
+        # Cells share a few variants of their job, which are known by their ids for as long as they are held here.
+        self._specs = {id(cell.spec): cell.spec for cell in campaign.cells}
+        self._judgings = {key: _judging(job) for key, job in self._specs.items()}
         self._what_runs: dict[str, dict[str, str]] = defaultdict(dict)  # by job, then by definition
         self._first = _first_definitions(ledger)
         self.to_save: list[FirstDefinition | RunBits] = []  # rows that a runner is to write
@@ -52,7 +54,7 @@ class Fingerprints:
                 if group not in groups:
                     groups[group] = digest(*sorted([self._cells[each.index] for each in group.cells]))
             needs = sorted([groups[group] for group in cell.needs]) if cell.needs else ()
-            self._cells[cell.index] = digest(cell.id, self._runs(cell), *needs)
+            self._cells[cell.index] = digest(cell.id, self._runs(cell), *needs, *_beyond_id(cell))
 
     def of(self, cell: Cell, revision: str, trial: bool = False) -> str:
         """The cell's fingerprint at a revision. A bisection's trials have their own, so that they change no state."""
@@ -67,11 +69,11 @@ class Fingerprints:
 
     def judging(self, cell: Cell) -> str:
         """The digest of the keys that judge the cell's runs. Empty if it has none."""
-        return self._judgings[cell.job]
+        return self._judgings[id(cell.spec)]
 
     def definition(self, cell: Cell) -> tuple[str, str]:
         """The digest and the JSON of the keys that can change the cell's result."""
-        key = (cell.job, cell.partition, cell.build_partition)
+        key = (id(cell.spec), cell.partition, cell.build_partition)
         if key not in self._definitions:
             keys = _without_empty(self._describe(cell))
             if "variables" in keys and (self._as_last_run or keys["variables"].keys() - os.environ.keys()):
@@ -133,6 +135,8 @@ class Fingerprints:
             "run": job.run,
             "setup": job.setup,
             "teardown": job.teardown,
+            "services": {name: _describe_service(each) for name, each in job.services.items()},
+            "cpus": job.cpus,
             "check": job.check,
             "results": sorted(listed(job.results)),
             "skip_exit": job.skip_exit,
@@ -187,10 +191,26 @@ def judging_keys(job: Job) -> dict[str, Any]:
     return {"expect": sorted(listed(job.expect)), "reject": sorted(listed(job.reject)), "metrics": metrics}
 
 
+def _beyond_id(cell: Cell) -> list[str]:
+    """What the cell's id does not show: the fields of a named table, and that the cell cannot run."""
+    found = [json.dumps(texts(each.fields), sort_keys=True) for each in cell.params.values() if each.fields]
+    return [*sorted(found), "unavailable"] if cell.unavailable else sorted(found)
+
+
+def _describe_service(service: Service) -> dict[str, Any]:
+    return _without_empty({"command": service.command, "ready": service.ready, "cpus": service.cpus})
+
+
 def _describe_metric(metric: Metric) -> dict[str, Any]:
     keys = asdict(metric)
+    keys["own"] = {key: [getattr(it, each) for each in BOUND_KEYS] for key, it in metric.for_keys.items()}
     del keys["better"], keys["threshold"]  # they fail no run
-    later = {
+    later: dict[str, Any] = {
+        "by": None,
+        "pick": None,
+        "min": None,
+        "max": None,
+        "own": {},
         "decimal": None,
         "file": None,
         "key": None,

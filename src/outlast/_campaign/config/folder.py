@@ -69,6 +69,9 @@ class StateFolder:
     def logs(self, attempt: int) -> tuple[str, str, str]:
         return self.log(attempt), self.setup_log(attempt), self.check_log(attempt)
 
+    def script(self, attempt: int) -> str:
+        return f"{self.output(attempt)}.script"
+
     def temporary(self, attempt: int) -> str:
         return f"{self.output(attempt)}.tmp"
 

@@ -9,9 +9,7 @@ from collections.abc import Iterable
 
 from outlast._campaign.config.parse import Mistake
 from outlast._campaign.config.rules import is_posix_shell, shell_words
-from outlast._campaign.config.spec import Job, Need, Spec, listed
-
-VALUES = "values"  # the file in a lister's $OUTLAST_OUTPUT
+from outlast._campaign.config.spec import NODE, Job, Listed, Need, Spec, Timeout, listed, texts
 
 _LONGEST_LIST = 10_000_000  # bytes
 
@@ -23,6 +21,8 @@ def add_listers(spec: Spec, order: Iterable[str]) -> list[str]:
     ordered, made = [], {}
     for name in order:
         job = spec.jobs[name]
+        if job.each_node:
+            job.matrix = {**job.matrix, NODE: Listed(command="uname -n")}
         for need in job.needed:
             if need.job in listers or need.job in after_listed:
                 after_listed.add(name)
@@ -35,7 +35,7 @@ def add_listers(spec: Spec, order: Iterable[str]) -> list[str]:
         if job.listed_axes:
             axis = _check_listed(name, job, spec, name in after_listed)
             listers[name] = f"{name}.{axis}"
-            made[listers[name]] = _lister(job, axis)
+            made[listers[name]] = _node_lister(job) if job.each_node else _lister(job, axis)
             ordered.append(listers[name])
         ordered.append(name)
     every = spec.jobs | made
@@ -113,7 +113,8 @@ def _lister(job: Job, axis: str) -> Job:
         matrix=dict(job.written_axes),
         exclude=[match for match in job.exclude if axis not in match],
         needs=list(job.needs),
-        build=f'exec > "$OUTLAST_OUTPUT/{VALUES}"\n{job.listed_axes[axis].command}',
+        build=job.listed_axes[axis].script,
+        environments=job.environments,
         prepare=list(filter(is_known, listed(job.prepare))),
         env=env,
         workdir=job.workdir if is_known(job.workdir) else ".",
@@ -127,3 +128,19 @@ def _lister(job: Job, axis: str) -> Job:
     if is_posix_shell(shell_words(job)):
         lister.shell = job.shell
     return lister
+
+
+def _node_lister(job: Job) -> Job:
+    """The job that lists the nodes. It runs here and needs nothing, so that every sweep sees today's nodes."""
+    env = texts(job.env)
+    return Job(
+        matrix=dict(job.written_axes),
+        exclude=[match for match in job.exclude if NODE not in match],
+        environments=job.environments,
+        each_node=True,
+        build=job.listed_axes[NODE].script,
+        build_timeout=Timeout(120),
+        max_tries=job.max_tries,
+        partition=job.partition,
+        options=[string.Template(option).safe_substitute(env) for option in job.options],
+    )

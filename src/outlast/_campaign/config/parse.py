@@ -33,11 +33,17 @@ _TABLES: dict[str, type[spec.Table]] = {
     "needs": spec.Need,
     "notify": spec.Notify,
     "matrix": spec.Listed,
+    "defaults": spec.Job,
+    "environments": spec.Environment,
+    "references": spec.Reference,
+    "expected_failures": spec.ExpectedFailure,
+    "services": spec.Service,
 }
 _CHOICES = {
     "better": "neither 'higher' nor 'lower'",
     "decimal": "neither '.' nor ','",
     "judge": "neither 'each' nor 'median'",
+    "pick": f"none of {', '.join(get_args(spec.Pick))}",
     "on": f"none of {', '.join(get_args(spec.Notable))}",
 }
 
@@ -57,15 +63,16 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return f"; there are: {', '.join(names[:40])}" if names else ""
 
 
-def read_spec(path: Path) -> Spec:
+def read_spec(path: Path) -> tuple[Spec, dict[str, Any]]:
+    """The campaign, and the document that it was made from, which shows the keys that were written."""
     return _read(path, Spec, "no such file; `outlast init` writes a starter campaign")
 
 
 def read_site(path: Path) -> Site:
-    return _read(path, Site, "no such site file")
+    return _read(path, Site, "no such site file")[0]
 
 
-def _read(path: Path, kind: type[T], if_missing: str) -> T:
+def _read(path: Path, kind: type[T], if_missing: str) -> tuple[T, dict[str, Any]]:
     try:
         with path.open("rb") as file:
             content = file.read(LARGEST_FILE + 1)
@@ -90,7 +97,7 @@ def _read(path: Path, kind: type[T], if_missing: str) -> T:
     except RecursionError:
         raise Mistake("", "not valid TOML: nested too deeply") from None
     try:
-        return _convert(document, kind)
+        return _convert(document, kind), document
     except msgspec.ValidationError as error:
         raise _locate(document, kind, str(error)) from None
 

@@ -10,11 +10,15 @@ from collections.abc import Iterable, Mapping
 
 from outlast._campaign.config.parse import Mistake, nearest
 from outlast._campaign.config.spec import (
+    BOUND_KEYS,
     BUILT_IN,
+    NODE,
     SCHEDULERS,
     Job,
     Metric,
     Partition,
+    Reference,
+    Site,
     Spec,
     listed,
     variable_suffix,
@@ -24,11 +28,12 @@ MOST_CELLS = 1_000_000
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_LABEL = re.compile(r"[^\s+*-]\S*")
 _SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
 _TAKES_SCRIPT = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*")
 _ONLY_FOR_RUNS = (
-    "setup teardown check expect reject metrics ladder warmup results skip_exit"
-    " interleave repeats partition options idle"
+    "setup teardown services check expect reject metrics ladder warmup results"
+    " each_node interleave repeats partition options idle"
 )
 _DEFAULTS = Job()
 _split = functools.cache(shlex.split)
@@ -39,7 +44,6 @@ def check(spec: Spec) -> list[str]:
     _check_names("jobs", spec.jobs)
     if spec.source:
         _check_names("source.companions", spec.source.companions)
-    check_partitions(spec.partitions)
     cells = 0
     for name, job in spec.jobs.items():
         _check_job(f"jobs.{name}", job)
@@ -58,7 +62,26 @@ def check(spec: Spec) -> list[str]:
         raise Mistake(f"jobs.{cycle[0]}.needs", f"a cycle: {' needs '.join(cycle)}") from None
 
 
-def check_partitions(partitions: Mapping[str, Partition]) -> None:
+def check_site(site: Site) -> None:
+    """Check the tables that a campaign file and a site file both may have."""
+    _check_partitions(site.partitions)
+    for name, environment in site.environments.items():
+        if not _LABEL.fullmatch(name):
+            raise Mistake(f"environments.{name}", "a name has no spaces, and does not start with +, - or *")
+        _check_variables(f"environments.{name}.env", environment.env)
+        for feature in environment.features:
+            if not _LABEL.fullmatch(feature):
+                cause = f"{feature!r}: a feature has no spaces, and does not start with +, - or *"
+                raise Mistake(f"environments.{name}.features", cause)
+    for index, entry in enumerate(site.references):
+        if all(getattr(entry, field) is None for field in BOUND_KEYS):
+            raise Mistake(f"references[{index}]", f"needs one of {', '.join(BOUND_KEYS)}")
+        _check_bounds(f"references[{index}]", entry)
+    for index, expected in enumerate(site.expected_failures):
+        _compile(f"expected_failures[{index}].match", expected.match)
+
+
+def _check_partitions(partitions: Mapping[str, Partition]) -> None:
     if "local" in partitions and partitions["local"].scheduler != "local":
         raise Mistake("partitions.local.scheduler", "`local` is this machine; give the cluster another name")
     for name, partition in partitions.items():
@@ -122,7 +145,9 @@ def _check_names(key: str, names: Iterable[str]) -> None:
 def _check_job(key: str, job: Job) -> None:
     if not job.build and not job.run:
         raise Mistake(key, "a job has `build`, `run` or both")
-    _check_effects(key, job)
+    for name, cause in useless_keys(job).items():
+        raise Mistake(f"{key}.{name}", cause)
+    _check_names(f"{key}.services", job.services)
     try:
         if not shell_words(job):
             raise ValueError("is empty")
@@ -147,8 +172,8 @@ def _check_job(key: str, job: Job) -> None:
         _check_in_output(f"{key}.results", pattern, "*.xml")
 
 
-def _check_effects(key: str, job: Job) -> None:
-    """Refuse a key that could do nothing, with whatever site file."""
+def useless_keys(job: Job) -> dict[str, str]:
+    """The keys that the job sets and that could do nothing, with whatever site file, and why."""
     builds = job.build or job.listed_axes  # a lister's command is a build
     causes: dict[str, str] = {}
     if not job.run:
@@ -167,9 +192,7 @@ def _check_effects(key: str, job: Job) -> None:
         causes["build_options"] = "is for sbatch, and this job has no `build_partition`"
     if job.idle is None:
         causes["idle_timeout"] = "is the limit for `idle`, which is missing"
-    for name, cause in causes.items():
-        if getattr(job, name) != getattr(_DEFAULTS, name):
-            raise Mistake(f"{key}.{name}", cause)
+    return {name: cause for name, cause in causes.items() if getattr(job, name) != getattr(_DEFAULTS, name)}
 
 
 def _check_in_output(key: str, path: str, example: str) -> None:
@@ -196,13 +219,18 @@ def _check_axes(key: str, job: Job) -> None:
             raise Mistake(f"{key}.matrix.{axis}", "an axis needs at least one value")
     for index, extra in enumerate(job.include):
         _check_variables(f"{key}.include[{index}]", extra)
+    owners = _check_fields(key, job)
+    implied = [NODE] if job.each_node else []
+    if NODE in implied and NODE in job.axes:
+        raise Mistake(f"{key}.each_node", f"makes the axis `{NODE}`, which the job has already")
+    known = [*job.matrix, *owners, *implied]
     for index, match in enumerate(job.exclude):
         if not match:
             raise Mistake(f"{key}.exclude[{index}]", "is empty, and would match every cell")
         for axis in match:
-            if axis not in job.matrix:
-                raise Mistake(f"{key}.exclude[{index}]", f"unknown axis `{axis}`{nearest(axis, job.matrix)}")
-    axes = job.axes
+            if axis not in known:
+                raise Mistake(f"{key}.exclude[{index}]", f"unknown axis `{axis}`{nearest(axis, known)}")
+    axes = [*job.axes, *implied]
     if job.breaker and (axis := job.breaker.axis) not in axes:
         raise Mistake(f"{key}.breaker.axis", f"unknown axis `{axis}`{nearest(axis, axes)}")
     for axis in (charted := [*filter(None, [job.chart.x]), *listed(job.chart.series)]):
@@ -210,6 +238,21 @@ def _check_axes(key: str, job: Job) -> None:
             raise Mistake(f"{key}.chart", f"unknown axis `{axis}`{nearest(axis, axes)}")
         if charted.count(axis) > 1:
             raise Mistake(f"{key}.chart", f"names `{axis}` twice")
+
+
+def _check_fields(key: str, job: Job) -> dict[str, str]:
+    """Check the axis values that are tables. Returns the axis that each field belongs to."""
+    values = [(axis, value) for axis, own in job.written_axes.items() for value in own]
+    values += [pair for extra in job.include for pair in extra.items()]
+    owners: dict[str, str] = {}
+    for axis, value in values:
+        for field in value.fields or ():
+            _check_variables(f"{key}.matrix.{axis}", [field])
+            if owners.setdefault(field, axis) != axis or (field != axis and field in job.axes):
+                raise Mistake(
+                    f"{key}.matrix.{axis}", f"the field `{field}` is a variable of another axis too"
+                )
+    return owners
 
 
 def _check_variables(key: str, names: Iterable[str]) -> None:
@@ -225,15 +268,19 @@ def _check_variables(key: str, names: Iterable[str]) -> None:
 def _check_origin(key: str, name: str, metric: Metric) -> None:
     if (metric.key or metric.benchmark) and not metric.file:
         raise Mistake(key, "`key` and `benchmark` are places in `file`, which is missing")
-    if metric.decimal and metric.pattern is None:
-        raise Mistake(f"{key}.decimal", "is for `pattern`, which is missing")
+    for field in ("decimal", "by", "pick"):
+        if getattr(metric, field) and metric.pattern is None:
+            raise Mistake(f"{key}.{field}", "is for `pattern`, which is missing")
     if metric.key and metric.benchmark:
         raise Mistake(key, "has `key` or `benchmark`, not both")
     if metric.pattern is not None:
         if metric.file:
             raise Mistake(key, "has `pattern` or `file`, not both")
-        if not _compile(f"{key}.pattern", metric.pattern).groups:
+        if not (pattern := _compile(f"{key}.pattern", metric.pattern)).groups:
             raise Mistake(f"{key}.pattern", r"needs a group around the number, as in 'ops=(\S+)'")
+        if metric.by and (metric.by == "value" or not {metric.by, "value"} <= pattern.groupindex.keys()):
+            by = "KEY" if metric.by == "value" else metric.by
+            raise Mistake(f"{key}.by", rf"needs two named groups, as in '(?P<{by}>\S+) (?P<value>\S+)'")
     elif metric.file:
         _check_in_output(f"{key}.file", metric.file, "result.json")
     elif name not in BUILT_IN:
@@ -245,6 +292,12 @@ def _check_metric(key: str, metric: Metric) -> None:
         raise Mistake(f"{key}.threshold", "is a fraction from 0 up to 1: 0.05 is 5%")
     if metric.reference is None and (metric.lower is not None or metric.upper is not None):
         raise Mistake(key, "`lower` and `upper` are fractions of `reference`, which is missing")
+    _check_bounds(key, metric)
+
+
+def _check_bounds(key: str, metric: Metric | Reference) -> None:
+    if metric.min is not None and metric.max is not None and metric.min > metric.max:
+        raise Mistake(f"{key}.min", "is above `max`, so no value could pass")
     if (metric.lower or 0) > 0:
         raise Mistake(f"{key}.lower", "is at most 0: -0.1 allows 10% below the reference")
     if (metric.upper or 0) < 0:

@@ -3,7 +3,8 @@
 import math
 import re
 from collections import Counter
-from typing import Annotated, Any, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import msgspec
 from msgspec import Meta, Struct
@@ -42,6 +43,12 @@ class Duration(float):
     """A length of time, in seconds."""
 
 
+class Timeout(Duration):
+    """A time limit. One that names a variable is endless until a cell gives that variable a value."""
+
+    template = ""
+
+
 class Amount(float):
     """An amount of a resource: a count, or bytes."""
 
@@ -49,9 +56,10 @@ class Amount(float):
 class Value:
     """A value of an axis or of a variable. Commands see `text`, and two values are equal if that is."""
 
-    __slots__ = ("plain", "text")
+    __slots__ = ("fields", "plain", "text")
 
     def __init__(self, raw: str | bool | int | Number) -> None:
+        self.fields: dict[str, Value] | None = None  # if it is a table
         self.plain: str | bool | int | float = raw
         if isinstance(raw, Number):
             self.text = raw.text
@@ -59,10 +67,23 @@ class Value:
         else:
             self.text = str(raw).lower() if isinstance(raw, bool) else str(raw)
 
+    @classmethod
+    def of_table(cls, fields: dict[str, "Value"]) -> Self:
+        value = cls(f"{{{','.join(f'{name}={fields[name].text}' for name in sorted(fields))}}}")
+        value.fields = fields
+        return value
+
+
+class AxisValue(Value):
+    """A value of an axis, which may be a table."""
+
+    __slots__ = ()
+
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 Script = Annotated[str, Meta(min_length=1)]
-Values = dict[str, Value]
+Values = Mapping[str, Value]
+AxisValues = dict[str, AxisValue]
 
 
 def _help(text: str) -> Meta:
@@ -71,6 +92,14 @@ def _help(text: str) -> Meta:
 
 class Table(Struct, forbid_unknown_fields=True, kw_only=True):
     pass
+
+
+class Environment(Table):
+    """A set of compilers and libraries, which jobs ask for by name or by feature."""
+
+    prepare: Annotated[str | list[str], _help("Shell lines before each command.")] = []
+    env: Values = {}
+    features: list[str] = []
 
 
 class Partition(Table):
@@ -83,6 +112,7 @@ class Partition(Table):
     resources: Annotated[dict[str, Amount], _help("Totals that the jobs' `uses` share.")] = {}
     options: Annotated[list[str], _help("Given to sbatch.")] = []
     prepare: Annotated[str | list[str], _help("Shell lines before each command.")] = []
+    environments: Annotated[list[str] | None, _help("Those that it offers: by default, all.")] = None
     max_pending: Annotated[Duration | None, _help("A job queued for longer is cancelled and lost.")] = None
     hosts: Annotated[list[Script] | dict[str, Count], _help("For ssh: names, or each one's slots.")] = []
     python: Annotated[Script | None, _help("The hosts' interpreter that has outlast.")] = None
@@ -103,7 +133,15 @@ class Partition(Table):
 
 # What every run measures, with its unit. These are metrics that need no pattern.
 BUILT_IN = {"wall_time": "s", "cpu_time": "s", "peak_memory": "bytes"}
+SERVICE_METRICS = ("cpu_time", "peak_memory")  # each service's, as `NAME_cpu_time`
+ENVIRONMENT = "environment"  # the axis of a job with `environments`
+NODE = "node"  # the axis of a job with `each_node`
+LISTED_VALUES = "values"  # the file in a lister's $OUTLAST_OUTPUT
+SERVICES = "services"  # the folder in a run's $OUTLAST_OUTPUT
+PEER_KEYS = ("node", "host", "rank")  # values of `by` whose keys should all measure alike
 THRESHOLD = 0.05
+BOUND_KEYS = ("reference", "lower", "upper", "min", "max")
+Pick = Literal["first", "last", "least", "greatest", "median"]
 
 TIME_UNIT = re.compile(r"[nuµμm]?s(ecs?)?|(nano|micro|milli)?seconds?|min(utes?)?")
 RATE_UNIT = re.compile(r".*/ ?s(ec|econd)?")
@@ -116,7 +154,12 @@ class Metric(Table):
     pattern: Annotated[
         str | None, _help("A regular expression: the first group of its last match is the value.")
     ] = None
-    file: Annotated[Script | None, _help("A JSON file in $OUTLAST_OUTPUT that holds the value.")] = None
+    by: Annotated[
+        Script | None,
+        _help("A named group of the pattern. Each text that it matches has a `value` of its own."),
+    ] = None
+    pick: Annotated[Pick | None, _help("Which of several matches counts.")] = None
+    file: Annotated[Script | None, _help("A file in $OUTLAST_OUTPUT that holds the value.")] = None
     key: Annotated[
         Script | None, _help("A path in that file, such as a.b. A benchmark tool's needs none.")
     ] = None
@@ -130,6 +173,8 @@ class Metric(Table):
     reference: Number | None = None
     lower: Annotated[Number | None, _help("A fraction of the reference: -0.1 allows 10% less.")] = None
     upper: Annotated[Number | None, _help("A fraction of the reference: 0.1 allows 10% more.")] = None
+    min: Annotated[Number | None, _help("The least value that passes.")] = None
+    max: Annotated[Number | None, _help("The greatest value that passes.")] = None
     judge: Annotated[Literal["each", "median"], _help("What must be within the bounds.")] = "each"
 
     @property
@@ -138,8 +183,23 @@ class Metric(Table):
         return bool(self.file) and not (self.key or self.benchmark)
 
     @property
+    def has_keys(self) -> bool:
+        """Whether it gives several values, each named `NAME:KEY`."""
+        return bool(self.by) or self.names_benchmarks
+
+    @property
+    def for_keys(self) -> Mapping[str, "Metric"]:
+        """The metric as it judges those keys that have references of their own."""
+        return {}
+
+    @property
     def bounded(self) -> bool:
-        return self.lower is not None or self.upper is not None
+        return self.bounds != (-math.inf, math.inf) or any(each.bounded for each in self.for_keys.values())
+
+    @property
+    def minds_every_match(self) -> bool:
+        """Whether a match of its pattern that is not the last must be within the bounds too."""
+        return self.pattern is not None and self.pick is None and self.bounded
 
     @property
     def matters(self) -> float:
@@ -150,8 +210,9 @@ class Metric(Table):
         """Which way is better: as the file says, or as its one bound or its unit leaves no doubt of."""
         if self.better:
             return self.better
-        if (self.lower is None) != (self.upper is None):
-            return "lower" if self.lower is None else "higher"
+        has_floor, has_ceiling = map(math.isfinite, self.bounds)
+        if has_floor != has_ceiling:
+            return "higher" if has_floor else "lower"
         if TIME_UNIT.fullmatch(self.unit) or SIZE_UNIT.fullmatch(self.unit):
             return "lower"
         return "higher" if RATE_UNIT.fullmatch(self.unit) else None
@@ -161,17 +222,64 @@ class Metric(Table):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        reference = self.reference or 0.0
-        return (
-            -math.inf if self.lower is None else reference + self.lower * abs(reference),
-            math.inf if self.upper is None else reference + self.upper * abs(reference),
-        )
+        least = -math.inf if self.min is None else float(self.min)
+        most = math.inf if self.max is None else float(self.max)
+        if self.reference is not None and self.lower is not None:
+            least = max(least, self.reference + self.lower * abs(self.reference))
+        if self.reference is not None and self.upper is not None:
+            most = min(most, self.reference + self.upper * abs(self.reference))
+        return least, most
+
+
+class KeyedMetric(Metric):
+    """A metric of which some keys have references of their own. No file holds one: `[[references]]` make it."""
+
+    own: dict[str, Metric] = {}
+
+    @property
+    def for_keys(self) -> Mapping[str, Metric]:
+        return self.own
+
+
+class Reference(Table):
+    """Bounds for one metric of some cells."""
+
+    metric: Annotated[Script, _help("A metric, or one of its keys, as in `latency:1024`.")]
+    cells: Annotated[Script | list[Script], _help("As --select takes them.")] = "*"
+    reference: Number | None = None
+    lower: Number | None = None
+    upper: Number | None = None
+    min: Number | None = None
+    max: Number | None = None
+
+
+class ExpectedFailure(Table):
+    """Cells that are known to fail."""
+
+    cells: Annotated[Script | list[Script], _help("As --select takes them.")]
+    reason: Script
+    match: Annotated[str, _help("A pattern that outlast's reason for the failure must match.")] = ""
+
+
+class Service(Table):
+    """A server that is started before each run, and ended after it."""
+
+    command: Annotated[Script, _help("It stays in the foreground, and listens on $OUTLAST_PORT_<NAME>.")]
+    ready: Annotated[Script | None, _help("Tried until it succeeds. By default, the port must listen.")] = (
+        None
+    )
+    timeout: Annotated[Duration | None, _help("How long it may take to get ready: 1m by default.")] = None
+    cpus: Annotated[Count | None, _help("Cores of its own.")] = None
+
+    @property
+    def patience(self) -> float:
+        return self.timeout or 60.0
 
 
 class Rung(Table):
     """One way to run a cell. Only a timeout moves on to the next."""
 
-    timeout: Duration | None = None
+    timeout: Timeout | None = None
     env: Values = {}
 
 
@@ -186,13 +294,17 @@ class Need(Table):
     """A needed job, with the axes in `where` fixed instead of joined."""
 
     job: str
-    where: Values = {}
+    where: AxisValues = {}
 
 
 class Listed(Table):
     """An axis whose values a command prints, one a line, once the job's needs have passed."""
 
     command: Script
+
+    @property
+    def script(self) -> str:
+        return f'exec > "$OUTLAST_OUTPUT/{LISTED_VALUES}"\n{self.command}'
 
 
 class ChartAxes(Table):
@@ -205,15 +317,22 @@ class ChartAxes(Table):
 class Job(Table):
     """Commands, and the matrix of cells to run them for."""
 
-    matrix: Annotated[dict[str, list[Value] | Listed], _help("Axes, which commands see as variables.")] = {}
-    exclude: Annotated[list[Values], _help("Cells that match one of these are left out.")] = []
-    include: Annotated[list[Values], _help("Further cells.")] = []
+    matrix: Annotated[
+        dict[str, list[AxisValue] | Listed], _help("Axes, which commands see as variables.")
+    ] = {}
+    exclude: Annotated[list[AxisValues], _help("Cells that match one of these are left out.")] = []
+    include: Annotated[list[AxisValues], _help("Further cells.")] = []
+    environments: Annotated[
+        list[Script], _help('Names, or features such as "+mpi": the axis `environment`.')
+    ] = []
+    each_node: Annotated[bool, _help("A cell for each node of the partition: the axis `node`.")] = False
     needs: Annotated[list[str | Need], _help("Jobs whose cells must pass first, joined on shared axes.")] = []
 
     build: Annotated[Script | None, _help("Once per cell.")] = None
     run: Annotated[Script | None, _help("Once per repeat.")] = None
     setup: Annotated[Script | None, _help("Before each run. What it starts lives until the run ends.")] = None
     teardown: Annotated[Script | None, _help("After each run.")] = None
+    services: dict[str, Service] = {}
     check: Annotated[Script | None, _help("Judges each run, whose output is in $OUTLAST_LOG.")] = None
     cleanup: Annotated[Script | None, _help("Once the cell and all that need it have passed.")] = None
     keep: Annotated[bool, _help("Keep the scratch folder after a pass.")] = False
@@ -229,7 +348,7 @@ class Job(Table):
     chart: ChartAxes = msgspec.field(default_factory=ChartAxes)
     results: Annotated[Script | list[Script], _help("Globs of JUnit files in $OUTLAST_OUTPUT.")] = []
     skip_exit: Annotated[
-        Annotated[int, Meta(ge=1, le=255)] | None, _help("The exit status of a run that is skipped.")
+        Annotated[int, Meta(ge=1, le=255)] | None, _help("The exit status of a build or run that is skipped.")
     ] = None
 
     repeats: Annotated[Count, _help("Passing runs wanted.")] = 1
@@ -243,8 +362,8 @@ class Job(Table):
     interleave: Annotated[bool, _help("The cells take turns, a repeat at a time, in a shuffled order.")] = (
         False
     )
-    timeout: Duration | None = None
-    build_timeout: Duration | None = None
+    timeout: Timeout | None = None
+    build_timeout: Timeout | None = None
     max_log: Annotated[Amount | None, _help("A longer log keeps its start and its end.")] = None
     ladder: list[Rung] = []
     retries: Annotated[
@@ -258,6 +377,7 @@ class Job(Table):
     build_partition: str = "local"
     build_options: Annotated[list[str], _help("Given to sbatch for builds.")] = []
     exclusive: Annotated[bool, _help("Runs have the machine to themselves.")] = False
+    cpus: Annotated[Count | None, _help("Cores that a run has to itself.")] = None
     uses: Annotated[dict[str, Amount], _help("Amounts of the partition's `resources`.")] = {}
     idle: Annotated[
         Amount | None, _help("Before a local run, wait until at most this many cores are busy.")
@@ -284,7 +404,7 @@ class Job(Table):
         return {axis: values for axis, values in self.matrix.items() if isinstance(values, Listed)}
 
     @property
-    def written_axes(self) -> dict[str, list[Value]]:
+    def written_axes(self) -> dict[str, list[AxisValue]]:
         return {axis: values for axis, values in self.matrix.items() if isinstance(values, list)}
 
     @property
@@ -294,6 +414,10 @@ class Job(Table):
     @property
     def bounded(self) -> bool:
         return any(metric.bounded for metric in self.metrics.values())
+
+    @property
+    def minds_every_match(self) -> bool:
+        return any(metric.minds_every_match for metric in self.metrics.values())
 
     @property
     def rung_metric(self) -> str | None:
@@ -308,10 +432,16 @@ class Job(Table):
             return self.metrics[name]
         if name == self.rung_metric:
             return Metric(better="lower")
-        for own, metric in self.metrics.items():
-            if metric.names_benchmarks and name.startswith(f"{own}:"):
-                return metric
+        if (own := self.owner(name)) is not None:
+            return self.metrics[own].for_keys.get(name[len(own) + 1 :], self.metrics[own])
         return Metric(unit=BUILT_IN[name]) if name in BUILT_IN and self.run else None
+
+    def owner(self, name: str) -> str | None:
+        """The name in `metrics` of the metric that gives values of this name."""
+        if name in self.metrics:
+            return name
+        keyed = (own for own, metric in self.metrics.items() if metric.has_keys)
+        return next((own for own in keyed if name.startswith(f"{own}:")), None)
 
     def unit(self, name: str) -> str:
         return metric.unit if (metric := self.metric(name)) else ""
@@ -350,19 +480,22 @@ class Notify(Table):
     timeout: Annotated[Duration | None, _help("For the command: 1m by default.")] = None
 
 
-class Spec(Table):
+class Site(Table, kw_only=True):
+    """What one machine or cluster offers, and what is expected of it."""
+
+    partitions: dict[str, Partition] = {}
+    environments: dict[str, Environment] = {}
+    references: list[Reference] = []
+    expected_failures: list[ExpectedFailure] = []
+
+
+class Spec(Site, kw_only=True):
     """An outlast campaign."""
 
     jobs: Annotated[dict[str, Job], Meta(min_length=1)]
-    partitions: dict[str, Partition] = {}
+    defaults: Annotated[Job | None, _help("Keys that all jobs share.")] = None
     source: Source | None = None
     notify: Notify | None = None
-
-
-class Site(Table):
-    """The partitions of one machine or cluster."""
-
-    partitions: dict[str, Partition] = {}
 
 
 def texts(values: Values) -> dict[str, str]:
@@ -379,15 +512,21 @@ def variable_suffix(name: str) -> str:
 
 
 def decode_custom(kind: type, raw: Any) -> Any:
-    if kind is Value and isinstance(raw, str | int | Number):
-        return Value(raw)
-    if kind is Value:
+    if kind is AxisValue and isinstance(raw, dict) and raw:
+        return AxisValue.of_table({name: decode_custom(Value, each) for name, each in raw.items()})
+    if issubclass(kind, Value) and isinstance(raw, str | int | Number):
+        return kind(raw)
+    if issubclass(kind, Value):
         raise TypeError("Expected a string, a number or a boolean")
     if isinstance(raw, bool) or not isinstance(raw, int | Number | str):
-        raise TypeError(f"Expected a {kind.__name__.lower()}")
+        raise TypeError(f"Expected a {'duration' if kind is Timeout else kind.__name__.lower()}")
     text = raw.text if isinstance(raw, Number) else str(raw)
-    if kind is Duration:
-        return Duration(parse_duration(text))
+    if kind is Timeout and "$" in text:
+        timeout = Timeout(math.inf)
+        timeout.template = text
+        return timeout
+    if issubclass(kind, Duration):
+        return kind(parse_duration(text))
     if kind is Amount:
         return Amount(parse_amount(text))
     if isinstance(raw, str) or not math.isfinite(float(text)):
@@ -398,7 +537,9 @@ def decode_custom(kind: type, raw: Any) -> Any:
 def json_schema() -> dict[str, Any]:
     custom: dict[type, dict[str, Any]] = {
         Value: {"type": ["string", "number", "boolean"]},
+        AxisValue: {"type": ["string", "number", "boolean", "object"]},
         Number: {"type": "number"},
+        Timeout: {"type": ["string", "number"], "examples": [90, "5m", "$limit"]},
         Duration: {"type": ["string", "number"], "examples": [90, "1.5s", "5m", "1h30m"]},
         Amount: {"type": ["string", "number"], "examples": [4, "6GiB"]},
     }

@@ -21,16 +21,21 @@ from outlast._campaign.backends.interface import Backend, Command, Ending, Progr
 from outlast._campaign.backends.registry import Backends
 from outlast._campaign.config import listers
 from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.needs import needed_by
 from outlast._campaign.config.rules import MOST_CELLS
-from outlast._campaign.config.spec import listed
+from outlast._campaign.config.spec import LISTED_VALUES, listed
+from outlast._campaign.engine import services
+from outlast._campaign.engine.command import cap_of, command_for
 from outlast._campaign.engine.ledger import Ledger
+from outlast._campaign.engine.scripts import keep_script
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.trees import Trees
-from outlast._campaign.engine.work import Work, cap_of, command_for
+from outlast._campaign.engine.work import Work
 from outlast._campaign.events import AttemptEnded, AttemptQueued, AttemptStarted, Emit, Noted, Warned
 from outlast._campaign.parsers import output
 from outlast._campaign.state import cell_state
+from outlast._campaign.state.loading import Loader
 from outlast._campaign.state.readings import complete, search_for
 from outlast._campaign.words import failed_tests
 from outlast._ledger.campaign.rows import Attempt, Fault, Folder, Listing, Stage, TestCase, TestResults
@@ -70,12 +75,18 @@ class Attempts:
     ) -> None:
         self._campaign, self._ledger, self._tasks = campaign, ledger, tasks
         self._trash, self._trees, self._backends, self._emit = trash, trees, backends, emit
+        self._loader = Loader(campaign, ledger)
         self._commands: dict[asyncio.Task[None] | None, tuple[Backend, str, Attempt]] = {}
 
     async def make(self, work: Work, stage: Stage, rung: int, slot: Slot) -> Attempt:
         """Make one attempt, and return it with its outcome and metrics set. Saving those is the caller's job."""
         cell, state = work.cell, work.state
         partition = {Stage.BUILD: cell.build_partition, Stage.RUN: cell.partition}.get(stage, "local")
+        if stage is not Stage.CLEANUP and (why := self._why_skipped(work)):
+            attempt = self._open(work, stage, rung, partition)
+            attempt.outcome, attempt.reason, attempt.token = "skipped", why, None
+            cell_state.set_folder(state, Folder.GONE)
+            return attempt
         begins_empty = stage is Stage.BUILD or (stage is Stage.RUN and state.folder != Folder.READY)
         await self._trees.provide(work, afresh=begins_empty)
         if stage is Stage.BUILD:
@@ -92,8 +103,9 @@ class Attempts:
         try:
             await self._ledger.committed()
             self._make_folders(work, attempt, begins_empty)
-            submitted = True
             command = command_for(self._campaign, work, attempt, slot_is_wanted=slot.is_wanted)
+            keep_script(self._campaign, work, attempt, command)
+            submitted = True
             ending = await self._execute(backend, command, attempt)
             await self._judge(work, attempt, ending, slot)
             return attempt
@@ -140,6 +152,15 @@ class Attempts:
             attempt.reason = _BEING_CANCELLED
             self._ledger.save(attempt)
         backend.cancel(token)
+
+    def _why_skipped(self, work: Work) -> str | None:
+        """Why none of the cell's commands is to run, if so. Notes which of its needs have made nothing."""
+        if work.cell.unavailable or not (self._campaign.needs_may_skip and work.cell.needs):
+            return work.cell.unavailable
+        states = self._loader.load(work.scope, needed_by(work.cell))
+        work.skipped_needs = {need for need in states if cell_state.skips_dependants(need, states[need])}
+        need = cell_state.skipping_need(work.cell, states)
+        return f"needs {need.id}, which was skipped" if need else None
 
     def _open(self, work: Work, stage: Stage, rung: int, partition: str) -> Attempt:
         ledger, scope, state = self._ledger, work.scope, work.state
@@ -237,7 +258,9 @@ class Attempts:
             attempt.peak_bytes = usage.peak_bytes
         self._refuse_full_disk()
         is_run = attempt.stage == Stage.RUN
-        if is_run and job.skip_exit and ending.status == job.skip_exit:
+        if is_run and job.services and (death := self._service_failure(attempt, ending)):
+            outcome, reason = "failed", death
+        elif attempt.stage != Stage.CLEANUP and job.skip_exit and ending.status == job.skip_exit:
             outcome = "skipped"
         elif is_run and job.results and attempt.repeat and outcome in ("passed", "failed"):
             outcome, reason = await self._read_tests(work, attempt, ending, slot)
@@ -264,6 +287,12 @@ class Attempts:
         if outcome == "passed" and values:
             attempt.metrics = msgspec.json.encode(values).decode()
 
+    def _service_failure(self, attempt: Attempt, ending: Ending) -> str | None:
+        """How a service failed the run. A timeout or a cancellation ends the services too, and is not their doing."""
+        if ending.outcome not in ("passed", "failed"):
+            return None
+        return services.failure(self._campaign.folder.output(attempt.id))
+
     async def _cut_logs(self, attempt: Attempt, cap: logs.Cap, slot: Slot) -> None:
         for log in self._campaign.folder.logs(attempt.id):
             with contextlib.suppress(FileNotFoundError), _release_slot_if_slow(slot):
@@ -289,7 +318,7 @@ class Attempts:
 
     def _read_listing(self, work: Work, attempt: Attempt) -> tuple[str | None, Listing | None]:
         campaign = self._campaign
-        path = f"{campaign.folder.output(attempt.id)}/{listers.VALUES}"
+        path = f"{campaign.folder.output(attempt.id)}/{LISTED_VALUES}"
         try:
             values = listers.read_values(path, MOST_CELLS // len(campaign.listers))
         except ValueError as error:

@@ -15,6 +15,7 @@ from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.spec import Notable
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.tasks import Tasks
+from outlast._campaign.state.cell_state import failed_as_expected
 from outlast._campaign.state.status import change_json
 from outlast._campaign.words import printable, short_hashes
 from outlast._ledger.campaign.rows import CellState, Notice, commit_of
@@ -81,7 +82,11 @@ class Notifier:
             await self._sender
 
     def _concluded(self, cell: Cell, state: CellState) -> None:
-        if (failing := bool(state.reason)) == self._failing.get(cell.id, False):
+        if failed_as_expected(cell, state):
+            return
+        # The first pass of a cell that is expected to fail is a recovery.
+        failing = bool(state.reason)
+        if failing == self._failing.get(cell.id, cell.expected is not None and not failing):
             return
         self._failing[cell.id] = failing
         commit, log = commit_of(state.revision), state.attempt and self._campaign.folder.log(state.attempt)

@@ -162,7 +162,7 @@ class Pipeline:
         """Run the cell's cleanup if it has one, and remove its folder unless that fails or it is kept."""
         job = work.cell.spec
         if work.state.folder != Folder.GONE:
-            if job.cleanup:
+            if job.cleanup and work.state.folder != Folder.OPEN:  # or else its build never got done
                 step = _Step(work, Stage.CLEANUP, then=then)
                 self.handle(model.Added([model.Unit(step, _FIRST, "local")]))
                 return
@@ -221,6 +221,12 @@ class Pipeline:
         has_result = work.passed or work.state.reason
         if has_result and not work.scope.trial and not cell_state.is_skipped(work.state):
             self._emit(CellConcluded(work.cell, work.state))
+            if work.cell.expected and not work.state.reason:
+                self._emit(
+                    Warned(
+                        f"{work.cell.id} has passed, but is expected to fail ({work.cell.expected.reason})"
+                    )
+                )
         # A tree stays with a build that is to be run or looked at, and with a cell whose dependants start from it.
         job = work.cell.spec
         is_done_with = not work.passed or (job.keep and not job.cleanup)
@@ -248,6 +254,8 @@ class Pipeline:
     def _unit(self, work: Work, stage: Stage) -> _Unit:
         cell, job, state = work.cell, work.cell.spec, work.state
         pool = cell.partition if stage is Stage.RUN else cell.build_partition
+        if cell.unavailable:  # it runs nothing, and so waits for no room
+            return model.Unit(_Step(work, stage), work.rank, "local")
         unit: _Unit = model.Unit(_Step(work, stage), work.rank, pool)
         main = stage is cell.main_stage
         if main and job.uses:
@@ -303,7 +311,9 @@ class Pipeline:
     def _finish(self, step: _Step, unit: _Unit, attempt: Attempt, outcome: model.Outcome) -> None:
         """Record what the scheduler makes of the attempt, before anything follows from that."""
         work, failures, last = step.work, unit.failures, step.after is _AfterStep.STOPS
-        commands = self._scheduler.handle(model.Finished(unit, outcome, last=last))
+        if is_expected := not work.scope.trial and cell_state.is_expected(work.cell, attempt):
+            unit.breaker = None
+        commands = self._scheduler.handle(model.Finished(unit, outcome, retryable=not is_expected, last=last))
         if unit.failures > failures and step.stage is not Stage.CLEANUP:
             cell_state.count_failure(work.state, attempt, use_try=work.scope.uses_tries)
             if work.turn_passes is not None:

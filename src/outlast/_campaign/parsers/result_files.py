@@ -1,4 +1,4 @@
-"""Metrics from JSON files: any that a key points into, and those of three benchmark tools as they come."""
+"""Metrics from files: any JSON that a key points into, and those of benchmark tools as they come."""
 
 # ruff: noqa: PTH118, PTH123 (a supervisor does not load pathlib)
 
@@ -6,17 +6,17 @@ import functools
 import json
 import math
 import os
-import statistics
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from outlast._campaign.parsers import benchmark_tools
+from outlast._campaign.parsers.benchmark_tools import Unusable
+
 _LARGEST = 100_000_000  # bytes
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 
 
-class Unusable(Exception):
-    """The run has left no value for a metric."""
+class _NotJson(Unusable):
+    pass
 
 
 def read(folder: str, files: Mapping[str, tuple[str, str | None, str | None]]) -> dict[str, float]:
@@ -24,8 +24,8 @@ def read(folder: str, files: Mapping[str, tuple[str, str | None, str | None]]) -
     values = {}
     for name, (file, key, benchmark) in files.items():
         try:
-            document = load(os.path.join(folder, file))
-            found = {name: _at(document, key)} if key else _benchmarks(name, document, benchmark)
+            path = os.path.join(folder, file)
+            found = {name: _at(load(path), key)} if key else _benchmarks(name, path, load, benchmark)
         except Unusable as error:
             raise Unusable(f"metric {name} is missing: {file} {error}") from None
         for each, value in found.items():
@@ -37,16 +37,21 @@ def read(folder: str, files: Mapping[str, tuple[str, str | None, str | None]]) -
 
 def _load(path: str) -> Any:
     try:
+        return json.loads(_content(path), parse_int=float)
+    except (ValueError, RecursionError) as error:
+        raise _NotJson(f"is not JSON: {error}") from None
+
+
+def _content(path: str) -> bytes:
+    try:
         if not os.path.isfile(path):  # noqa: PTH113 (opening a pipe would wait for ever)
             raise Unusable("is not in $OUTLAST_OUTPUT")
         with open(path, "rb") as file:
             if len(content := file.read(_LARGEST + 1)) > _LARGEST:
                 raise Unusable("is over 100 MB")
-        return json.loads(content, parse_int=float)
     except OSError as error:
         raise Unusable(f"cannot be read: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise Unusable(f"is not JSON: {error}") from None
+    return content
 
 
 def _at(node: Any, key: str) -> Any:
@@ -64,65 +69,40 @@ def _at(node: Any, key: str) -> Any:
         node, path = names[head], path[len(head) + 1 :]
 
 
-def _benchmarks(name: str, document: Any, only: str | None) -> dict[str, Any]:
+def _times(path: str, load: Callable[[str], Any]) -> tuple[dict[str, Any] | None, bool]:
+    """The benchmarks in a tool's file, or None if it is no tool's; and whether they have lasting names."""
+    if os.path.isdir(path):  # noqa: PTH112
+        newest = sorted(
+            folder
+            for folder, _, names in os.walk(path)
+            if "benchmark.json" in names and folder.endswith("/new")
+        )
+        results = ((load(f"{it}/benchmark.json"), load(f"{it}/estimates.json")) for it in newest)
+        return benchmark_tools.times_in_criterions_folder(results), True
     try:
-        times = _times(document)
-    except (AttributeError, KeyError, TypeError):
+        document = load(path)
+    except _NotJson:
+        if (times := benchmark_tools.times_in_text(_content(path).decode("utf-8-sig", "replace"))) is None:
+            raise
+        return times, True
+    # hyperfine's name for a command is its text, which is apt to differ between the cells that are to be compared.
+    is_named = isinstance(document, list) or "benchmarks" in document or "reason" in document
+    return benchmark_tools.times_in_json(document), is_named
+
+
+def _benchmarks(name: str, path: str, load: Callable[[str], Any], only: str | None) -> dict[str, Any]:
+    try:
+        times, is_named = _times(path, load)
+    except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
         times = None  # it only looked like a tool's
     if times is None:
-        raise Unusable(
-            "is not from hyperfine, Google Benchmark or pytest-benchmark, so the metric needs a `key`"
-        )
+        raise Unusable("is not from a benchmark tool that outlast knows, so the metric needs a `key`")
     if not times or (only and only not in times):
         raise Unusable(f"has no benchmark `{only}`{_known(times)}" if only else "has no benchmark")
-    # hyperfine's name for a command is its text, which is apt to differ between the cells that are to be compared.
-    if only or (len(times) == 1 and "benchmarks" not in document):
+    if only or (len(times) == 1 and not is_named):
         return {name: times[only or next(iter(times))]}
     return {f"{name}:{benchmark}": seconds for benchmark, seconds in times.items()}
 
 
 def _known(names: Mapping[str, Any]) -> str:
     return f"; there are: {', '.join(names)}" if names else ""
-
-
-def _times(document: Any) -> dict[str, Any] | None:
-    """Each benchmark's median in seconds. A tool's own repetitions share a process, so they make one sample."""
-    if "machine_info" in document and "benchmarks" in document:  # pytest-benchmark
-        entries = document["benchmarks"]
-        uses = Counter(each["name"] for each in entries)
-        names = [str(each["name" if uses[each["name"]] == 1 else "fullname"]) for each in entries]
-        if twice := [name for name, count in Counter(names).items() if count > 1]:
-            raise Unusable(f"has two benchmarks named {twice[0]}")
-        return {name: each["stats"]["median"] for name, each in zip(names, entries, strict=True)}
-    if "context" in document and "benchmarks" in document:
-        return _google_times(document["benchmarks"])
-    if "results" in document and all("command" in each and "mean" in each for each in document["results"]):
-        return _hyperfine_times(document["results"])
-    return None
-
-
-def _hyperfine_times(results: list[dict[str, Any]]) -> dict[str, Any]:
-    times = {str(each["command"]): each["median"] for each in results}
-    if len(times) < len(results):
-        raise Unusable("has two commands of one name; tell them apart with --command-name")
-    return times
-
-
-def _google_times(entries: list[dict[str, Any]]) -> dict[str, Any]:
-    runs, medians, seen = defaultdict(list), {}, set()
-    for each in entries:
-        name = str(each.get("run_name", each["name"]))
-        if each.get("error_occurred"):  # the program exits 0 all the same
-            raise Unusable(f"says that {name} failed: {each.get('error_message')}")
-        if each.get("skipped"):
-            continue
-        # Each repetition of a benchmark has an index of its own, and each of its aggregates a name.
-        if (part := each.get("aggregate_name", each.get("repetition_index"))) is not None:
-            if (name, part) in seen:
-                raise Unusable(f"has two benchmarks named {name}; tell them apart with ->Name()")
-            seen.add((name, part))
-        if each.get("run_type") != "aggregate":
-            runs[name].append(each["real_time"] * _SECONDS[each["time_unit"]])
-        elif each["aggregate_name"] == "median":
-            medians[name] = each["real_time"] * _SECONDS[each["time_unit"]]
-    return medians | {name: statistics.median(times) for name, times in runs.items()}

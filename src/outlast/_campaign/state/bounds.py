@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from outlast._analysis.intervals import median
 from outlast._campaign.config.spec import Job, Metric
+from outlast._campaign.parsers.matches import breach
+from outlast._campaign.words import some_of
 
-_ROUNDING = 1e-12  # 100 less 10% is a little over 90 in floating point
+_MOST_NAMED = 10
 
 
 def breaches(job: Job, values: Mapping[str, float]) -> dict[str, str]:
@@ -15,30 +17,30 @@ def breaches(job: Job, values: Mapping[str, float]) -> dict[str, str]:
 
 
 def breach_of_run(job: Job, values: Mapping[str, float]) -> str | None:
-    for name, words in breaches(job, values).items():
-        if (metric := job.metric(name)) and metric.judge == "each":
-            return words
-    return None
+    found = breaches(job, values)
+    return _joined({name: found[name] for name in found if (it := job.metric(name)) and it.judge == "each"})
 
 
 def breach_of_set(job: Job, samples: Mapping[str, Sequence[float]]) -> str | None:
+    found = {}
     for name, values in samples.items():
         metric = job.metric(name)
         if metric and metric.judge == "median":
             if where := _beyond(metric, middle := median(values)):
-                return f"metric {name} has the median {middle:.10g}, {where}"
+                found[name] = f"metric {name} has the median {middle:.10g}, {where}"
         elif outside := [value for value in values if _beyond(metric, value)]:
             share = f" ({len(outside)} of {len(values)} repeats are out of bounds)"
-            return breaches(job, {name: outside[-1]})[name] + (share if len(values) > 1 else "")
-    return None
+            found[name] = breaches(job, {name: outside[-1]})[name] + (share if len(values) > 1 else "")
+    return _joined(found)
+
+
+def _joined(found: Mapping[str, str]) -> str | None:
+    """The first message in full, and the names of the other values that are out of bounds."""
+    if not found:
+        return None
+    first, *others = found
+    return f"{found[first]}; also out of bounds: {some_of(others, _MOST_NAMED)}" if others else found[first]
 
 
 def _beyond(metric: Metric | None, value: float) -> str | None:
-    if metric is None or not metric.bounded:
-        return None
-    least, most = metric.bounds
-    if value < least - abs(least) * _ROUNDING:
-        return f"below its lower bound {least:.10g}"
-    if value > most + abs(most) * _ROUNDING:
-        return f"above its upper bound {most:.10g}"
-    return None
+    return breach(value, metric.bounds) if metric else None

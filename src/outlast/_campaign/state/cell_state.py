@@ -1,6 +1,7 @@
 """What a cell's state in the ledger means, and every change to it. No other module assigns to a `CellState`."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 
@@ -45,10 +46,12 @@ def move_to_rung(state: CellState, rung: int) -> None:
     state.next_rung = rung
 
 
-def begin_turn(state: CellState, *, keep_folder: bool) -> None:
-    """Get ready for a turn of `soak`, in which no earlier try or skip counts."""
+def begin_turn(cell: Cell, state: CellState, *, keep_folder: bool) -> None:
+    """Get ready for a turn of `soak`, in which no earlier try, skip or expected failure counts."""
     if is_skipped(state):
         forget_passes(state)
+    if failed_as_expected(cell, state):
+        state.reason = None
     state.tries, state.broken_sets, state.failures, state.next_rung = 0, 0, 0, 1
     if not keep_folder:
         state.folder = Folder.GONE
@@ -72,6 +75,8 @@ def count_pass(state: CellState, attempt: Attempt) -> None:
     """Count a repeat, within its bounds or not, or the build of a job that has no run."""
     _conclude(state, attempt)
     samples = samples_of(state) if state.passes else {}
+    if attempt.repeat == 1:  # an earlier turn's keys, such as its nodes, may not be this one's
+        samples = {name: samples[name] for name in attempt.values if name in samples}
     for name, value in attempt.values.items():
         samples.setdefault(name, [])[attempt.repeat - 1 : attempt.repeat] = [value]
     set_samples(state, samples)
@@ -83,14 +88,50 @@ def count_pass(state: CellState, attempt: Attempt) -> None:
 
 
 def count_skip(state: CellState, attempt: Attempt) -> None:
-    """Count a skipped run, after which the cell is done, whatever its repeats."""
+    """Count a skipped build or run, after which the cell is done, whatever its repeats."""
     _conclude(state, attempt)
+    if attempt.seconds is None:
+        state.stage = None  # no command ran
     state.passes, state.runs, state.samples = 0, 0, None
     forget_tries(state)
 
 
 def is_skipped(state: CellState) -> bool:
     return state.outcome == "skipped"
+
+
+def is_skipped_for_need(cell: Cell, state: CellState) -> bool:
+    return is_skipped(state) and state.stage is None and not cell.unavailable
+
+
+def is_expected(cell: Cell, result: Attempt | CellState) -> bool:
+    """Whether an entry of `[[expected_failures]]` covers this result. A lost attempt says nothing of the cell."""
+    if cell.expected is None or result.outcome not in ("failed", "timeout"):
+        return False
+    return re.search(cell.expected.match, result.reason or "") is not None
+
+
+def failed_as_expected(cell: Cell, state: CellState) -> bool:
+    """The ledger has it as any failure, so that it is one again as soon as its entry has gone."""
+    return bool(state.reason) and is_expected(cell, state)
+
+
+def has_no_verdict(cell: Cell, state: CellState) -> bool:
+    """Whether it is done without having passed: it was skipped, or has failed as expected."""
+    return is_skipped(state) or failed_as_expected(cell, state)
+
+
+def skips_dependants(cell: Cell, state: CellState) -> bool:
+    """Whether it is done, and has made nothing for its dependants. A run that skipped itself lets them go on."""
+    return (is_skipped(state) and state.stage != Stage.RUN) or failed_as_expected(cell, state)
+
+
+def skipping_need(cell: Cell, states: Mapping[Cell, CellState]) -> Cell | None:
+    """A need for whose sake the cell is skipped. Of several cells of one job, any that is left keeps it going."""
+    for group in cell.needs:
+        if group.cells and all(skips_dependants(need, states[need]) for need in group.cells):
+            return group.cells[0]
+    return None
 
 
 def judge_bounds(job: Job, state: CellState, attempt: Attempt, *, whole: bool) -> bool:
@@ -206,8 +247,8 @@ def start_over(state: CellState) -> None:
 
 
 def has_passed(cell: Cell, state: CellState) -> bool:
-    """Whether it has passed or was skipped, so that nothing is left to do and its dependants may go on."""
-    return is_whole(cell.spec, state, state.passes)
+    """Whether it has passed, was skipped or has failed as expected: nothing is left to do, and it blocks nobody."""
+    return is_whole(cell.spec, state, state.passes) or failed_as_expected(cell, state)
 
 
 def is_whole(job: Job, state: CellState, repeats: int) -> bool:
@@ -229,8 +270,8 @@ def is_spent(cell: Cell, state: CellState) -> bool:
 
 
 def is_usable(campaign: Campaign, cell: Cell, state: CellState) -> bool:
-    """Whether it has passed and still has its folder, as its dependants need."""
-    return has_passed(cell, state) and has_folder(campaign, cell, state)
+    """Whether it has passed and still has its folder, as its dependants need, or else has no folder to give them."""
+    return skips_dependants(cell, state) or (has_passed(cell, state) and has_folder(campaign, cell, state))
 
 
 def has_folder(campaign: Campaign, cell: Cell, state: CellState) -> bool:

@@ -153,8 +153,8 @@ def _check_metrics(pairs: Sequence[Pair], metrics: Sequence[str]) -> None:
 def _names(cell: Cell, wanted: Sequence[str], *sides: _Side) -> Iterator[str]:
     job = cell.spec
     for name in dict.fromkeys(wanted or job.metrics):
-        if name in job.metrics and job.metrics[name].file:  # it may stand for several benchmarks
-            own = (each for side in sides for each in side.samples if job.metric(each) is job.metrics[name])
+        if name in job.metrics and job.metrics[name].has_keys:
+            own = (each for side in sides for each in side.samples if job.owner(each) == name)
             yield from dict.fromkeys(own) or [name]
         elif job.metric(name) and name != job.rung_metric:
             yield name

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Scope
+from outlast._campaign.config.needs import needed_by
 from outlast._campaign.state import cell_state
 from outlast._campaign.state.history import usual_rung
 from outlast._campaign.state.readings import Readings
@@ -36,7 +37,7 @@ class Subset(NamedTuple):
 
 class Loader:
     def __init__(self, campaign: Campaign, ledger: Reader) -> None:
-        self._ledger = ledger
+        self._campaign, self._ledger = campaign, ledger
         self.readings = Readings(campaign, ledger)
         self.changed: set[str] = set()  # fingerprints; the ledger still has their old states
         self.judged_again: set[str] = set()  # those of them whose verdict was made anew
@@ -91,7 +92,19 @@ class Loader:
                 self.changed.add(state.fingerprint)
                 self.judged_again.add(state.fingerprint)
             cell_state.set_judging(state, scope.fingerprints.judging(cell))
+        self._undo_stale_skips(states)
         return states
+
+    def _undo_stale_skips(self, states: dict[Cell, CellState]) -> None:
+        """Have a cell run after all, if it was skipped for the sake of a need that is no longer so."""
+        skipped = [cell for cell, state in states.items() if cell_state.is_skipped_for_need(cell, state)]
+        for cell in self._campaign.with_needs(skipped) if skipped else []:
+            if not (cell in states and cell_state.is_skipped_for_need(cell, states[cell])):
+                continue
+            is_known = all(need in states for need in needed_by(cell))
+            if is_known and not cell_state.skipping_need(cell, states):
+                cell_state.forget_passes(states[cell])
+                self.changed.add(states[cell].fingerprint)
 
     def _reads_otherwise(self, cell: Cell, state: CellState) -> bool:
         """Whether one of its runs now passes where it failed, fails where it passed, or has other values."""
@@ -120,7 +133,9 @@ def _may_be_misread(cell: Cell, state: CellState) -> bool:
     job = cell.spec
     if not (state.reread and state.runs):
         return False
-    return bool(job.reject or state.reason or any(metric.names_benchmarks for metric in job.metrics.values()))
+    if job.reject or state.reason or job.minds_every_match:
+        return True
+    return any(metric.names_benchmarks for metric in job.metrics.values())
 
 
 def _is_outdated(scope: Scope, cell: Cell, state: CellState) -> bool:

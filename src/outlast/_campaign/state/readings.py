@@ -8,16 +8,17 @@ import msgspec
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import judging_keys
-from outlast._campaign.config.spec import BUILT_IN, Job
+from outlast._campaign.config.spec import BOUND_KEYS, BUILT_IN, Job, Metric
 from outlast._campaign.parsers import output
+from outlast._campaign.parsers.matches import Bounds, MetricPattern
 from outlast._campaign.parsers.output import Reading, Search
 from outlast._campaign.state import bounds
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Fault
 
-_ORIGIN = ("pattern", "decimal", "file", "key", "benchmark")
+_ORIGIN = ("pattern", "decimal", "by", "pick", "file", "key", "benchmark")
 _OF_OUTPUT = (Fault.OUTPUT, Fault.UNREAD)
-_BOUNDS = ("reference", "lower", "upper", "judge")
+_BOUNDS = (*BOUND_KEYS, "own", "judge")
 
 
 def search_for(job: Job, found: Mapping[str, Any] | None = None) -> Search:
@@ -28,10 +29,16 @@ def search_for(job: Job, found: Mapping[str, Any] | None = None) -> Search:
     return Search(
         expect=[each for each in keys["expect"] if each not in found.get("expect", ())],
         reject=[each for each in keys["reject"] if each not in found.get("reject", ())],
-        patterns={name: each.pattern for name, each in new if each.pattern is not None},
+        patterns={name: _pattern_of(each) for name, each in new if each.pattern is not None},
         files={name: (each.file, each.key, each.benchmark) for name, each in new if each.file},
-        decimal_marks={name: each.decimal for name, each in new if each.decimal},
     )
+
+
+def _pattern_of(metric: Metric) -> MetricPattern:
+    bounds: dict[str | None, Bounds] = {}
+    if metric.minds_every_match:
+        bounds = {None: metric.bounds, **{key: each.bounds for key, each in metric.for_keys.items()}}
+    return MetricPattern(metric.pattern or "", metric.decimal, metric.by, metric.pick, bounds)
 
 
 def _names_benchmarks(job: Job) -> bool:
@@ -47,8 +54,8 @@ def complete(job: Job, attempt: Attempt, found: Mapping[str, float]) -> Reading:
     """The job's metrics in its order, given those that the output holds."""
     values, measured = dict[str, float](), built_in(attempt)
     for name, metric in job.metrics.items():
-        if metric.file:
-            values |= {each: value for each, value in found.items() if job.metric(each) is metric}
+        if metric.file or metric.by:
+            values |= {each: value for each, value in found.items() if job.owner(each) == name}
         elif metric.pattern is not None:
             values[name] = found[name]
         elif name in measured:
@@ -68,6 +75,7 @@ class _Edit(NamedTuple):
     reads_alike: bool
     bounds_alike: bool
     unread: Search  # in a run that the earlier one found no fault with
+    job: Job  # held, so that no other job gets its id
 
 
 class Readings:
@@ -75,7 +83,7 @@ class Readings:
         self._folder = campaign.folder
         self._ledger = ledger
         self._definitions = ledger.definitions()
-        self._edits: dict[tuple[str, str], _Edit] = {}
+        self._edits: dict[tuple[int, str], _Edit] = {}  # by the id of a cell's job, and a definition
         self.found: dict[int, Reading | None] = {}  # by attempt: what `output.read` gave; None without a log
 
     def to_read(
@@ -87,6 +95,11 @@ class Readings:
         """
         job, edit, faulty = cell.spec, self._edit(cell, attempt), attempt.fault in _OF_OUTPUT
         misread = attempt.reread and (_names_benchmarks(job) or (thorough and (job.reject or faulty)))
+        # The ledger has only the last of a pattern's matches, and other bounds may judge the rest otherwise.
+        if thorough and job.minds_every_match and (attempt.reread or not edit.bounds_alike):
+            misread = True
+        if faulty and not edit.bounds_alike:
+            misread = True
         if edit.reads_alike and attempt.fault != Fault.UNREAD and not misread:
             return None
         search = search_for(job) if faulty or misread else edit.unread
@@ -114,12 +127,8 @@ class Readings:
             return found
         if faulty and job.check:
             return None  # its check never ran
-        again = [job.metrics[name] for name in arguments[2].files] if arguments else []
-        kept = {
-            name: value
-            for name, value in attempt.values.items()
-            if not any(job.metric(name) is each for each in again)
-        }
+        again = {*arguments[2].files, *arguments[2].patterns} if arguments else set()
+        kept = {name: value for name, value in attempt.values.items() if job.owner(name) not in again}
         unmeasured, values = complete(job, attempt, kept | found[1])
         return None if unmeasured else (None, values)
 
@@ -154,18 +163,23 @@ class Readings:
         )
 
     def _edit(self, cell: Cell, attempt: Attempt) -> _Edit:
-        if (edit := self._edits.get((cell.job, attempt.definition))) is None:
+        if (edit := self._edits.get((id(cell.spec), attempt.definition))) is None:
             if attempt.definition not in self._definitions:
                 self._definitions = self._ledger.definitions()
             old, new = self._definitions[attempt.definition], judging_keys(cell.spec)
             patterns = all(old.get(kind, []) == new[kind] for kind in ("expect", "reject"))
-            edit = self._edits[cell.job, attempt.definition] = _Edit(
+            edit = self._edits[id(cell.spec), attempt.definition] = _Edit(
                 patterns and _of_metrics(old, _ORIGIN) == _of_metrics(new, _ORIGIN),
                 _bounds(old) == _bounds(new),
                 search_for(cell.spec, old),
+                cell.spec,
             )
         return edit
 
 
 def _bounds(keys: Mapping[str, Any]) -> dict[str, list[Any]]:
-    return {name: each for name, each in _of_metrics(keys, _BOUNDS).items() if each[0] is not None}
+    return {
+        name: each
+        for name, each in _of_metrics(keys, _BOUNDS).items()
+        if any(it is not None for it in each[:-1])
+    }

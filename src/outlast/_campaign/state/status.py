@@ -20,7 +20,7 @@ from outlast._campaign.state.cell_state import State, has_passed
 from outlast._campaign.state.commits import Commits
 from outlast._campaign.state.incidents import symptom_of
 from outlast._campaign.state.loading import Loader, Subset
-from outlast._campaign.words import describe_job, on_rung, spread
+from outlast._campaign.words import describe_job, on_rung, some_of, spread
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import (
     Attempt,
@@ -51,7 +51,7 @@ class CellStatus(Struct):
     state: State
     stored: CellState
     running: Attempt | None = None
-    blocker: Cell | None = None
+    blocker: Cell | None = None  # the need that blocks it, or for whose sake it is skipped
     changes: Sequence[tuple[Change, str]] = ()  # the last step in each metric's history, and words for it
     subset: Subset | None = None  # if its repeats passed on different rungs
 
@@ -61,7 +61,29 @@ class CellStatus(Struct):
             return f"needs {self.blocker.id}"
         if self.state is State.RUNNING and self.running:
             return self.running.waiting
+        if self.state is State.SKIPPED:
+            return self._why_skipped()
         return self.stored.reason if self.state in (State.FAILED, State.SPENT) else None
+
+    def _why_skipped(self) -> str | None:
+        cell, stored = self.cell, self.stored
+        if cell.expected and cell_state.failed_as_expected(cell, stored):
+            return f"expected failure ({cell.expected.reason}): {stored.reason}"
+        if cell_state.is_skipped_for_need(cell, stored):
+            return f"needs {self.blocker.id}, which was skipped" if self.blocker else None
+        return cell.unavailable or ("its build skipped it" if stored.stage == Stage.BUILD else None)
+
+    @property
+    def passed_unexpectedly(self) -> bool:
+        return self.state is State.PASSED and self.cell.expected is not None
+
+    @property
+    def unmet_references(self) -> list[str]:
+        """The keys that have references of their own, and no value in a set that has passed."""
+        metrics = self.cell.spec.metrics if self.state is State.PASSED else {}
+        wanted = [f"{name}:{key}" for name, metric in metrics.items() for key in metric.for_keys]
+        measured = cell_state.samples_of(self.stored) if wanted else {}
+        return [name for name in wanted if name not in measured]
 
     @property
     def metrics(self) -> dict[str, Measure]:
@@ -80,7 +102,8 @@ class CellStatus(Struct):
     def is_whole(self) -> bool:
         """Whether it has all its samples. So has a set that broke a bound, which is the one that people look for."""
         stored = self.stored
-        return has_passed(self.cell, stored) or (stored.passes == 0 and stored.samples is not None)
+        is_done = cell_state.is_whole(self.cell.spec, stored, stored.passes)
+        return is_done or (stored.passes == 0 and stored.samples is not None)
 
     @property
     def note(self) -> str:
@@ -101,7 +124,7 @@ class CellStatus(Struct):
             notes.append("its values have yet to be listed")
         if self.state is not State.RUNNING and self.reason:
             notes = [": ".join([*notes, self.reason])]
-        if stored.tries and self.state is not State.PASSED:
+        if stored.tries and self.state not in (State.PASSED, State.SKIPPED):
             notes.append(f"{stored.tries} of {job.max_tries} tries used")
         if 0 < stored.passes < job.passes_wanted:
             notes.append(f"{stored.passes} of {job.passes_wanted} repeats")
@@ -120,6 +143,10 @@ class CellStatus(Struct):
             found.append(
                 f"values are of rung {self.subset.rung}, without {counted(self.subset.others, 'repeat')} on another"
             )
+        if self.passed_unexpectedly and self.cell.expected:
+            found.append(f"it was expected to fail ({self.cell.expected.reason})")
+        if unmet := self.unmet_references:
+            found.append(f"a reference judged nothing, since there is no {some_of(unmet, 5)}")
         return found + [words for _, words in self.changes]
 
 
@@ -147,14 +174,17 @@ def assess(
         if attempt:
             state = State.RUNNING
         elif has_passed(cell, stored):
-            state = State.SKIPPED if cell_state.is_skipped(stored) else State.PASSED
+            state = State.SKIPPED if cell_state.has_no_verdict(cell, stored) else State.PASSED
         elif cell_state.is_spent(cell, stored):
             state = State.SPENT
         elif cell in blocked:
             state = State.BLOCKED
         else:
             state = State.FAILED if stored.reason else State.PENDING
-        statuses.append(CellStatus(cell, state, stored, attempt, blocked.get(cell)))
+        blocker = blocked.get(cell)
+        if cell_state.is_skipped_for_need(cell, stored):
+            blocker = cell_state.skipping_need(cell, states)
+        statuses.append(CellStatus(cell, state, stored, attempt, blocker))
     return statuses
 
 
@@ -165,14 +195,14 @@ def separate_rungs(statuses: Iterable[CellStatus], loader: Loader) -> None:
 
 
 def metric_names(statuses: Sequence[CellStatus]) -> list[str]:
-    """The metrics of one job's cells. One whose file holds several benchmarks gives way to a name for each."""
+    """The metrics of one job's cells. One that has keys gives way to a name for each."""
     job = statuses[0].cell.spec
-    if not any(metric.file for metric in job.metrics.values()):
-        return list(job.metrics)
-    measured = dict.fromkeys(name for status in statuses for name in cell_state.samples_of(status.stored))
-    by_metric = {
-        name: [each for each in measured if job.metric(each) is job.metrics[name]] for name in job.metrics
-    }
+    # A reference may have given some cells a built-in metric.
+    by_metric: dict[str, list[str]] = {name: [] for each in statuses for name in each.cell.spec.metrics}
+    if any(metric.has_keys for metric in job.metrics.values()):
+        for name in dict.fromkeys(name for each in statuses for name in cell_state.samples_of(each.stored)):
+            if (owner := job.owner(name)) is not None:
+                by_metric[owner].append(name)
     return [each for name, own in by_metric.items() for each in own or [name]]
 
 

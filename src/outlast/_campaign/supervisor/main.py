@@ -88,9 +88,10 @@ class Supervisor:
             output = setup_output = self._open(opened, run.log, run.cap)
             if run.setup or run.teardown:
                 setup_output = self._open(opened, run.setup_log, run.cap and Cap(run.cap.size))
+            aside = run._replace(timeout=run.timeout and run.timeout + run.setup_allowance)
             part, ended = "setup", Ended("passed")
             if run.setup:
-                ended = self._command(run, run.setup, setup_output)
+                ended = self._command(aside, run.setup, setup_output)
             if ended.outcome == "passed":
                 servers = self._servers = Servers() if run.setup else None
                 part, ended = "", self._command(run, run.argv, output)
@@ -99,7 +100,7 @@ class Supervisor:
             if run.teardown and ended.outcome != "cancelled":
                 if ended.outcome == "timeout":
                     self._end_the_rest()
-                after = self._command(run, run.teardown, setup_output)
+                after = self._command(aside, run.teardown, setup_output)
                 if ended.outcome == "passed" and after.outcome != "passed":
                     part, ended = "teardown", after
             return Ran(part, ended, self._end_the_rest())

@@ -18,6 +18,7 @@ class Run(NamedTuple):
     setup_log: str
     timeout: float | None
     cap: Cap | None
+    setup_allowance: float = 0
 
 
 class Capture(NamedTuple):

@@ -8,12 +8,15 @@ from typing import TextIO
 
 from outlast._campaign import events
 from outlast._campaign.config.cells import Cell
+from outlast._campaign.state.cell_state import is_expected
+from outlast._campaign.state.peers import slow_nodes
 from outlast._campaign.state.status import CellStatus
 from outlast._campaign.words import describe_job, measure, printable
 from outlast._ledger.campaign.rows import Attempt, Stage, commit_of
 from outlast._system.quantities import format_duration
 
 MOST_METRICS = 12  # on one line; a benchmark tool's file may give hundreds
+_MOST_SLOW = 20
 
 
 def describe_stage(attempt: Attempt, cell: Cell, repeats: int) -> str:
@@ -38,6 +41,8 @@ def describe_stage(attempt: Attempt, cell: Cell, repeats: int) -> str:
 
 def _result(attempt: Attempt, cell: Cell, repeats: int) -> str:
     notes = [describe_stage(attempt, cell, repeats), describe_job(attempt), attempt.reason]
+    if cell.expected and not attempt.trial and is_expected(cell, attempt):
+        notes.append(f"expected ({cell.expected.reason})")
     values = [f"{name} {measure(value, cell.spec.unit(name))}" for name, value in attempt.values.items()]
     notes += values[:MOST_METRICS]
     if len(values) > MOST_METRICS:
@@ -81,6 +86,13 @@ class Console:
     def table(self, cells: Sequence[CellStatus]) -> bool:
         """Show the cells in a table, and return whether it did. Only a terminal does, and only a short one."""
         return False
+
+    def slow_nodes(self, cells: Sequence[CellStatus]) -> None:
+        found = slow_nodes(cells)
+        for slow in found[:_MOST_SLOW]:
+            self.say(f"{'slow':8}  {slow.status.cell.id}  {slow.words}", "worse")
+        if len(found) > _MOST_SLOW:
+            self.say(f"and {len(found) - _MOST_SLOW} more, which `outlast report` lists")
 
     async def animate(self) -> None:
         """Keep a progress bar moving, where there is one."""

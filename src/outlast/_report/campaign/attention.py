@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from outlast._campaign.state.cell_state import State
+from outlast._campaign.words import some_of
 from outlast._ledger.campaign.rows import Stage
 from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.results import Record, Results
@@ -44,6 +45,11 @@ def _concern(record: Record, history: History, blocks: int) -> Concern | None:
             last = next(entry for entry in reversed(entries) if entry.failed)
             return Concern(record, record.mark, f"last time: {last.attempt.reason or last.mark.words}", turn)
         return None
+    if record.slow:
+        why = some_of([each.words for each in record.slow], 3)
+        return Concern(record, MARKS["noisy"]._replace(sign="↘", words="slow node"), why)
+    if record.status.passed_unexpectedly:
+        return Concern(record, MARKS["flaky"]._replace(words="passed unexpectedly"), record.note)
     fingerprint = record.status.stored.fingerprint
     own = [each for each in record.attempts if each.fingerprint == fingerprint]
     if failures := record.failures:

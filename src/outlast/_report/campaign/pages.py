@@ -15,7 +15,7 @@ from outlast._campaign.config.fingerprints import digest
 from outlast._campaign.config.listers import is_lister
 from outlast._campaign.state.status import count_states, metric_names
 from outlast._ledger.campaign.rows import Attempt, Bisection, Stage, commits_of
-from outlast._report.campaign import branch, grids, logs, plots
+from outlast._report.campaign import branch, curves, grids, logs, plots
 from outlast._report.campaign.excerpts import Line, gist
 from outlast._report.campaign.findings import Findings, findings
 from outlast._report.campaign.findings_view import FindingsView
@@ -129,7 +129,7 @@ class _Pages:
 
     def write(self) -> None:
         jobs = [JobView(name, each, grids.matrix(each)) for name, each in self._results.jobs.items()]
-        measured = [job for job in jobs if job.records[0].cell.spec.metrics]
+        measured = [job for job in jobs if job.metrics]
         for done, job in enumerate(measured):
             self._chart_job(job, share=max(1, self._gallery.room // (len(measured) - done)))
         self._chart_cells()
@@ -153,7 +153,10 @@ class _Pages:
         if not self._gallery.available:
             return
         names = job.metrics
-        kinds = [plots.across(job.records, name) for name in names]
+        found_curves = curves.find(job.records, names)
+        on_curves = {name for places in found_curves.values() for name in places}
+        kinds = [curves.charts(job.records, *each) for each in found_curves.items()]
+        kinds += [plots.across(job.records, name) for name in names if name not in on_curves]
         kinds += [plots.over_time(job.records, name, self._history, self._steps) for name in names]
         panels = max(1, min(_PANELS, share // len(kinds)))
         charts: list[Chart] = []
@@ -171,11 +174,13 @@ class _Pages:
             if not self._gallery.room:
                 return
             names = metric_names([record.status])
-            charts = (
+            charts = [
                 chart
-                for name in names
-                for chart in plots.over_time([record], name, self._history, self._steps)
-            )
+                for each in curves.find([record], names).items()
+                for chart in curves.charts([record], *each)
+            ]
+            for name in names:
+                charts += plots.over_time([record], name, self._history, self._steps)
             self._cell_figures[record] = self._gallery.add(
                 [chart for chart in charts if chart.drawable], record.cell.id
             )

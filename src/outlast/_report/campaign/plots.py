@@ -21,7 +21,7 @@ _LOGARITHMIC = 16  # times from the least value of an axis to the most
 
 def across(records: Sequence[Record], name: str) -> Iterator[Chart]:
     """Charts of the metrics along the axis that the job chooses, or else its longest numeric axis."""
-    axes = _varying(records)
+    axes = varying(records)
     if not axes:
         return
     numeric = {axis: places for axis in axes if (places := _numbers(records, axis))}
@@ -32,21 +32,20 @@ def across(records: Sequence[Record], name: str) -> Iterator[Chart]:
     )
     along = chosen.x if chosen.x and chosen.x in axes else along
     places = numeric.get(along) or {text: float(place) for place, text in enumerate(axes[along])}
-    least, most = min(places.values()), max(places.values())
     ticks = [(place, text) for text, place in places.items()]
     if along in numeric:
-        scale = "log" if least > 0 and most >= _LOGARITHMIC * least and not _is_even(places) else "linear"
+        scale = "log" if is_logarithmic(places) else "linear"
         ticks = ticks if len(ticks) <= _MOST_TICKS else []
     else:
         scale, ticks = "names", ticks[:: math.ceil(len(ticks) / (2 * _MOST_TICKS))]
     others = {axis: values for axis, values in axes.items() if axis != along}
-    chart = _blank(records, name, along, scale, ticks)
+    chart = blank(records, name, along, scale, ticks)
 
     def point(record: Record) -> Point:
         samples = record.metrics[name].samples if name in record.metrics else []
-        return _point(places[record.cell.params[along].text], samples)
+        return point_of(places[record.cell.params[along].text], samples)
 
-    for subtitle, lines in _panels([each for each in records if along in each.cell.params], others):
+    for subtitle, lines in panels([each for each in records if along in each.cell.params], others):
         series = [
             Series(label, sorted(map(point, line), key=lambda each: each.x), _ids(line))
             for label, line in lines
@@ -68,8 +67,8 @@ def over_time(
     step = math.ceil(len(periods) / _TIME_TICKS)
     labels = {period: period.name[:10] if len(kinds) == 1 else period.label for period in periods[::-step]}
     ticks = [(places[period], label) for period, label in labels.items()]
-    chart = _blank(records, name, " or ".join(sorted(kinds)), "time", ticks)
-    for subtitle, lines in _panels(records, _varying(records)):
+    chart = blank(records, name, " or ".join(sorted(kinds)), "time", ticks)
+    for subtitle, lines in panels(records, varying(records)):
         series = []
         for label, (record,) in lines:
             moved = sorted({places[each] for each in steps.get((record, name), ()) if places.get(each)})
@@ -117,19 +116,22 @@ def _past(record: Record, name: str, places: dict[Period, float], history: Histo
         comparable = not entry.need and history.results.unit_of(record.cell, entry.attempt, name) == unit
         runs = [each for each in entry.samples if comparable and each.rung == rung]
         samples = [each.values[name] for each in runs if name in each.values]
-        yield _point(places[entry.period], samples, entry.stale)
+        yield point_of(places[entry.period], samples, entry.stale)
 
 
-def _point(x: float, samples: Sequence[float], stale: bool = False) -> Point:
+def point_of(x: float, samples: Sequence[float], stale: bool = False) -> Point:
     if not samples:
         return Point(x, None)
     return Point(x, statistics.median(samples), min(samples), max(samples), is_noisy(spread(samples)), stale)
 
 
-def _blank(records: Sequence[Record], name: str, along: str, scale: str, ticks: Ticks) -> Chart:
+def blank(records: Sequence[Record], name: str, along: str, scale: str, ticks: Ticks) -> Chart:
     """A chart with no series yet, holding what all the panels of one metric share."""
     metric = records[0].cell.spec.metric(name)
     assert metric
+    # References may differ from cell to cell, and one line would be wrong for some.
+    own = [each for record in records if (each := record.cell.spec.metric(name))]
+    is_shared = all((each.reference, each.bounds) == (metric.reference, metric.bounds) for each in own)
     title, unit = f"{name} by {along}", metric.unit or name
     return Chart(
         title=title,
@@ -139,12 +141,12 @@ def _blank(records: Sequence[Record], name: str, along: str, scale: str, ticks: 
         scale=scale,
         ticks=ticks,
         series=[],
-        reference=metric.reference,
-        bounds=metric.bounds,
+        reference=metric.reference if is_shared else None,
+        bounds=metric.bounds if is_shared else (-math.inf, math.inf),
     )
 
 
-def _panels(records: Sequence[Record], axes: Axes) -> Iterator[tuple[str, list[tuple[str, list[Record]]]]]:
+def panels(records: Sequence[Record], axes: Axes) -> Iterator[tuple[str, list[tuple[str, list[Record]]]]]:
     """Splits cells into charts. Rivals share one, with as many other axes as can be told apart."""
     chosen = [axis for axis in listed(records[0].cell.spec.chart.series) if axis in axes]
     own = chosen or [
@@ -162,7 +164,7 @@ def _panels(records: Sequence[Record], axes: Axes) -> Iterator[tuple[str, list[t
             yield label_of(panel[0], names[:split]), lines[start : start + len(SIGNS)]
 
 
-def _varying(records: Sequence[Record]) -> Axes:
+def varying(records: Sequence[Record]) -> Axes:
     """The axes that tell these cells apart, including one that only some of them have."""
     return {
         axis: values
@@ -185,6 +187,7 @@ def _numbers(records: Sequence[Record], axis: str) -> dict[str, float] | None:
     return places if as_written and len(set(ordered)) == len(ordered) > 1 else None
 
 
-def _is_even(places: dict[str, float]) -> bool:
-    """Whether the middle value lies near the middle, as in 1 to 100 and unlike in 1, 2, 4 to 64."""
-    return statistics.median(places.values()) > max(places.values()) / 3
+def is_logarithmic(places: dict[str, float]) -> bool:
+    """Whether the values span much, and most are near the least, as in 1, 2, 4 to 64 and unlike in 1 to 100."""
+    least, most = min(places.values()), max(places.values())
+    return least > 0 and most >= _LOGARITHMIC * least and statistics.median(places.values()) <= most / 3

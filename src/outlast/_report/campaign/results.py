@@ -11,6 +11,7 @@ from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import digest
 from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.commits import Commits
+from outlast._campaign.state.peers import Slow, slow_nodes
 from outlast._campaign.state.status import CellStatus, Measure, Status, count_states
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Bisection, TestCase, commit_of
@@ -34,6 +35,7 @@ class Record:
     attempts: list[Attempt] = field(default_factory=list)  # oldest first, of every definition and commit
     bisections: list[Bisection] = field(default_factory=list)
     tests: dict[int, list[TestCase]] = field(default_factory=dict)  # by attempt, of its latest runs
+    slow: list[Slow] = field(default_factory=list)  # its nodes that are slower than their peers
 
     @property
     def cell(self) -> Cell:
@@ -150,6 +152,8 @@ class Results:
         for attempt in attempts:
             if attempt.cell in self.by_id:
                 self.by_id[attempt.cell].attempts.append(attempt)
+        for slow in slow_nodes(record.status for record in self.records):
+            self.by_id[slow.status.cell.id].slow.append(slow)
         for bisection in self.bisections:
             self.by_id[bisection.cell].bisections.append(bisection)
 

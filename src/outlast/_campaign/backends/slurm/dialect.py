@@ -106,10 +106,10 @@ def backstop_minutes(timeout: float) -> int:
 
 def request(command: Command, limits: Mapping[str, float]) -> list[str]:
     """The options that say what a job needs. `limits` has each partition's longest time, as `parse_sinfo` gives it."""
-    ours = ["--exclusive"] if command.exclusive else []
+    ours = command.sbatch_request
     if command.timeout and option(command.options, "--time", "-t") is None:
         parts = 1 + bool(command.setup) + bool(command.teardown)
-        minutes: float = backstop_minutes(parts * command.timeout)
+        minutes: float = backstop_minutes(parts * command.timeout + command.setup_allowance)
         # All that the partition allows will do, as long as the run itself could reach its timeout.
         partitions = (option(command.options, "--partition", "-p") or "").split(",")
         allowed = [
@@ -184,6 +184,11 @@ def node_query(options: Sequence[str], partition: str) -> list[str]:
     return ["sinfo", "--noheader", "--Node", "--format=%N|%a|%t|%f", *which]
 
 
+def is_down(state: str) -> bool:
+    """Whether a node in this state of sinfo's, long or short, takes no job until somebody mends it."""
+    return state.startswith(("down", "drain", "drng", "fail")) or state.endswith("*")
+
+
 def dead_nodes(options: Sequence[str], listing: str) -> list[str]:
     """The nodes that are down or drained, if a job with these options cannot start without one of them."""
     constraint = option(options, "--constraint", "-C") or ""
@@ -193,8 +198,9 @@ def dead_nodes(options: Sequence[str], listing: str) -> list[str]:
         r"^(\S+)\|(\w+)\|(\S+)\|(.*)$", listing, re.MULTILINE
     ):
         if features <= set(has.strip().split(",")):
-            is_down = state.startswith(("down", "drain", "drng", "fail")) or state.endswith("*")
-            usable[node] = usable.get(node, False) or not (is_down or partition_state in ("down", "inact"))
+            usable[node] = usable.get(node, False) or not (
+                is_down(state) or partition_state in ("down", "inact")
+            )
     dead = [node for node in usable if not usable[node]]
     return dead if option(options, "--nodelist", "-w") or len(dead) == len(usable) else []
 

@@ -52,7 +52,8 @@ class Files:
             "token": command.token,
             "log": str(command.log.absolute()),
             "workdir": command.workdir,
-            **_timer(command.timeout),
+            "run_timer": _timer(command.timeout),
+            "aside_timer": _timer(command.timeout and command.timeout + command.setup_allowance),
         }
         # Where /bin/sh is dash, it would drop exported functions such as `module`.
         functions = {name: value for name, value in os.environ.items() if name.startswith("BASH_FUNC_")}
@@ -100,12 +101,15 @@ class Files:
         )
 
 
-def _timer(timeout: float | None) -> dict[str, str]:
-    """Splits a timeout into steps of sleep. A suspension counts for one at most: a twentieth, or ten seconds."""
+def _timer(timeout: float | None) -> str:
+    """Splits a timeout into steps of sleep, and returns their number and length.
+
+    A suspension counts for one at most: a twentieth, or ten seconds.
+    """
     if not timeout:
-        return {"steps": "", "step": ""}
+        return ""
     steps = min(math.ceil(timeout / min(max(timeout / 20, 0.1), 10)), 10**9)
-    return {"steps": str(steps), "step": f"{timeout / steps:f}"}
+    return f"{steps} {timeout / steps:f}"
 
 
 def _usage(said: dict[str, str]) -> Usage:

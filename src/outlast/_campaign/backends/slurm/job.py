@@ -204,6 +204,8 @@ class Job:
             dead = dialect.dead_nodes(
                 options, await self._cluster.sinfo(dialect.node_query(options, row.partition))
             )
+            if dead and self._command.is_tied_to_node:
+                return Ending("lost", f"{dead[0]} went down or was drained while its job waited")
             if dead and is_wanted():
                 return Ending("cancelled", f"down or drained: {', '.join(dead[:5])}; other cells go first")
         return None

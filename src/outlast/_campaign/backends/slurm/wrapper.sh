@@ -1,9 +1,9 @@
 #!/bin/sh
 # The batch script of every job. It runs on a compute node, and needs only a POSIX shell and coreutils.
 #
-# $1 is how the paths of this attempt's files begin. $1.sh sets _token, _log, _setup_log, _workdir, _steps, _step and
-# _parts, and makes "$@" the environment and arguments of $_part: setup, run or teardown. The exit status is 0
-# only after a recorded pass.
+# $1 is how the paths of this attempt's files begin. $1.sh sets _token, _log, _setup_log, _workdir, _run_timer,
+# _aside_timer and _parts, and makes "$@" the environment and arguments of $_part: setup, run or teardown. The exit
+# status is 0 only after a recorded pass.
 # Names begin with `_` because setting one that the user has exported would change it for the command.
 
 _base=$1
@@ -138,10 +138,11 @@ run_part() {
     OUTLAST_SLURM_TOKEN=$_token timeout 0 "$@" /bin/sh -c '_part=$2; . "$1" && exec env -- "$@"' \
         job "$_base.sh" "$_part" </dev/null >>"$_to" 2>&1 4>&- &
     _group=$! _groups="$_groups $!"
+    if [ "$_part" = run ]; then _steps=$_run_timer; else _steps=$_aside_timer; fi
     if [ -n "$_steps" ]; then
         # In steps, since one `sleep` would go on counting while Slurm keeps the job suspended.
         timeout 0 /bin/sh -c 'left=$1; while [ "$left" -gt 0 ]; do sleep "$2" || exit; left=$((left - 1)); done
-            while kill -s ALRM "$3"; do sleep 1; done' timer "$_steps" "$_step" $$ 4>&- &
+            while kill -s ALRM "$3"; do sleep 1; done' timer $_steps $$ 4>&- &
         _timer=$!
     fi
     [ -n "$_expired" ] || wait_for "$_group"

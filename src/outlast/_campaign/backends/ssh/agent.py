@@ -118,6 +118,8 @@ def _command(start: messages.Start, own: Path) -> Command:
         start.timeout,
         setup=start.setup,
         teardown=start.teardown,
+        setup_allowance=start.setup_allowance,
+        cpus=start.cpus,
     )
 
 

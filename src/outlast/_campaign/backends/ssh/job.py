@@ -32,6 +32,8 @@ class Job:
             workdir=str(workdir),
             timeout=command.timeout,
             shared=shared,
+            setup_allowance=float(command.setup_allowance),
+            cpus=dict(command.cpus),
         )
 
     def store(self, piece: messages.Wrote) -> None:

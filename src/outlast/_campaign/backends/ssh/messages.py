@@ -17,6 +17,8 @@ class Start(NamedTuple):
     workdir: str  # from the agent's folder, unless it is absolute
     timeout: float | None
     shared: bool  # the host must see the scratch folder, or else it makes one for this command
+    setup_allowance: float
+    cpus: dict[str, int]
 
 
 class Cancel(NamedTuple):

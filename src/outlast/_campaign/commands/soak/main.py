@@ -1,6 +1,7 @@
 """Round and round the cells, each turn on the newest commit."""
 
 import asyncio
+import dataclasses
 import time
 from collections import Counter
 from collections.abc import Coroutine, Sequence
@@ -21,6 +22,7 @@ from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Scope, digest
 from outlast._campaign.config.inputs import Inputs
 from outlast._campaign.config.listers import listed_job
+from outlast._campaign.config.selection import Shard
 from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.source import GitError
 from outlast._campaign.engine.work import Work
@@ -32,10 +34,13 @@ from outlast._ledger.campaign.rows import Bisection
 from outlast._system.errors import BadInput, Exit
 from outlast._system.quantities import counted
 
+_NODES_STAY = 600.0  # seconds before a job's nodes are listed again
+
 
 @dataclass(frozen=True)
 class Options:
     select: Sequence[str] = ()
+    shard: Shard | None = None
     cells: int | None = None
     rounds: int | None = None
     duration: float | None = None
@@ -50,7 +55,7 @@ class Tally:
 
     outcomes: Counter[str] = field(default_factory=Counter)  # turns, by how they ended
     taken: Counter[str] = field(default_factory=Counter)  # turns, by cell id
-    listed: set[str] = field(default_factory=set)  # listers that have been tried
+    listed: dict[str, float] = field(default_factory=dict)  # when each lister was last tried
     unlisted: set[str] = field(default_factory=set)  # those that have failed
 
     def __str__(self) -> str:
@@ -67,9 +72,11 @@ class Tally:
 def soak(campaign: Campaign, options: Options, console: Console) -> int:
     if options.bisect and not campaign.spec.source:
         raise BadInput(f"--bisect: {campaign.file} has no [source], so there are no commits to bisect")
+    if not any(_choose(campaign, dataclasses.replace(options, shard=None))):
+        raise BadInput("soak goes round the jobs that no other job needs, and --select picks none of those")
     cells, listers = _choose(campaign, options)
     if not cells and not listers:
-        raise BadInput("soak goes round the jobs that no other job needs, and --select picks none of those")
+        console.say(f"No cell falls to shard {options.shard}.")
     inputs, tally = Inputs(campaign), Tally()
     every = campaign.with_needs([*cells, *listers])
     try:
@@ -85,7 +92,8 @@ def _choose(campaign: Campaign, options: Options) -> tuple[list[Cell], list[Cell
     chosen = campaign.matching(options.select)
     leaves = [cell for cell in chosen if listed_job(cell.job) not in campaign.needed_jobs]
     listers = [cell for cell in campaign.with_needs(leaves) if cell.is_lister]
-    return [cell for cell in leaves if not cell.is_lister], listers
+    cells = [cell for cell in leaves if not cell.is_lister]
+    return list(filter(options.shard.has, cells)) if options.shard else cells, listers
 
 
 class Soak:
@@ -128,6 +136,7 @@ class Soak:
 
     def _new_rotation(self) -> Rotation:
         options, taken = self._options, self._tally.taken
+        self._sources = {cell.lister for cell in self._cells}  # a shard may have no cell of some lister yet
         return Rotation(
             self._engine,
             int(digest(self._engine.campaign.file.name, *sorted(options.select))[:12], 16),
@@ -162,7 +171,7 @@ class Soak:
         scope = Scope(engine.fingerprints, revision, round=0)
         for lister in self._listers:
             wanted = cell is None or lister is cell.lister or lister.job in campaign.needed_jobs
-            if not wanted and campaign.has_listed(lister):
+            if not wanted and campaign.has_listed(lister) and lister in self._sources:
                 continue
             with self._revisions.using(revision):
                 try:
@@ -174,9 +183,12 @@ class Soak:
                 await engine.plan.wait_for(lister, scope)
                 # One that needs no build also runs at each start, since it may read what no fingerprint covers.
                 is_first = not lister.needs and lister.id not in tally.listed
-                if not is_first and engine.ledger.holds_listing(campaign, lister, scope):
+                is_stale = (
+                    lister.spec.each_node and time.monotonic() - tally.listed.get(lister.id, 0) > _NODES_STAY
+                )
+                if not is_first and not is_stale and engine.ledger.holds_listing(campaign, lister, scope):
                     continue
-                tally.listed.add(lister.id)
+                tally.listed[lister.id] = time.monotonic()
                 culprit = await self._needs.make_list(engine.plan.work(lister, scope, rank), cell or lister)
             # A need's failure blocks the turn, and counts there.
             if culprit and (culprit.cell is lister or not campaign.has_listed(lister)):
@@ -239,12 +251,19 @@ class Soak:
         engine.ledger.save(row, self._rotation.place())
         with self._revisions.using(revision):
             async with occupied:
-                culprit = await self._make(cell, Scope(engine.fingerprints, revision, round=row.round), rank)
+                work, culprit = await self._make(
+                    cell, Scope(engine.fingerprints, revision, round=row.round), rank
+                )
         pause = 0.0
-        if culprit is None:
+        if culprit is None and not cell_state.skips_dependants(cell, work.state):
             self._backoff.passed()
         elif self._rotation.has_turns_left(cell):
-            pause = self._backoff.failed(cell, time.monotonic() - start, len(self._cells))
+            seconds = time.monotonic() - start
+            pause = (
+                self._backoff.failed(cell, seconds, len(self._cells))
+                if culprit
+                else self._backoff.idled(cell, seconds)
+            )
         changes = await self._watcher.look(cell)
         self._publisher.wake()
         bisection = self._bisections.after_turn(cell, culprit, changes) if self._options.bisect else None
@@ -257,8 +276,8 @@ class Soak:
         if bisection or pause:
             self._rotation.offer([cell])
 
-    async def _make(self, cell: Cell, scope: Scope, rank: int) -> Work | None:
-        """Make one turn. Returns the work that failed it: the cell's own, or a need's."""
+    async def _make(self, cell: Cell, scope: Scope, rank: int) -> tuple[Work, Work | None]:
+        """Make one turn. Returns its work, and the work that failed it: the same, or a need's."""
         await self._engine.plan.wait_for(cell, scope)
         work = self._engine.plan.work(cell, scope, rank)
         work.begin_turn(keep_build=False)
@@ -271,7 +290,7 @@ class Soak:
         else:
             blocker = await self._needs.make_turn(work)
         await self._conclude(work, blocker)
-        return None if work.passed else blocker or work
+        return work, None if work.passed else blocker or work
 
     async def _conclude(self, work: Work, blocker: Work | None) -> None:
         if blocker:
@@ -281,7 +300,9 @@ class Soak:
             self._engine.emit(TurnBlocked(work.cell, work.scope.revision, cause))
             self._tally.outcomes["blocked"] += 1
         elif work.passed:
-            self._tally.outcomes["skipped" if cell_state.is_skipped(work.state) else "passed"] += 1
+            self._tally.outcomes[
+                "skipped" if cell_state.has_no_verdict(work.cell, work.state) else "passed"
+            ] += 1
             await self._engine.cleaner.clean_up(work)
         else:
             self._tally.outcomes["cancelled" if work.outdated else "failed"] += 1

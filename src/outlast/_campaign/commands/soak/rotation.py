@@ -20,6 +20,7 @@ from outlast._system.quantities import format_duration
 _AT_ONCE = 10.0  # seconds; a turn that fails sooner has failed at once
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 60.0
+_LONGEST_IDLE_PAUSE = 600.0
 
 
 class Rotation:
@@ -111,9 +112,17 @@ class Backoff:
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
         self._quick_failures: Counter[Cell] = Counter()  # since the last pass of any cell
+        self._idle_turns: Counter[Cell] = Counter()
 
     def passed(self) -> None:
         self._quick_failures.clear()
+
+    def idled(self, cell: Cell, seconds: float) -> float:
+        """Returns the pause after a turn that could not run the cell, or in which it failed as expected."""
+        if seconds > _AT_ONCE:
+            return 0
+        self._idle_turns[cell] += 1
+        return float(min(_FIRST_PAUSE / 4 * 2 ** min(self._idle_turns[cell], 30), _LONGEST_IDLE_PAUSE))
 
     def failed(self, cell: Cell, seconds: float, cells: int) -> float:
         """Returns the pause, after a turn of that length in a rotation of so many cells."""

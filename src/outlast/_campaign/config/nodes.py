@@ -1,0 +1,39 @@
+"""Jobs with `each_node`. Their axis `node` is listed as any other, by a command that depends on the partition."""
+
+import string
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.spec import NODE, Job, Listed, Partition, Value
+
+OPTIONS = "SBATCH_OPTIONS"  # the variable in which the command for Slurm gets them, one a line
+
+_ON_SLURM = Listed(command='exec "$OUTLAST_PYTHON" -P -m outlast._campaign.backends.slurm.nodes')
+
+
+def place(cells: Sequence[Cell], partitions: Mapping[str, Partition]) -> None:
+    """Of one job's cells, have those on Slurm ask for their node or, if they are listers, ask Slurm for the nodes."""
+    variants: dict[tuple[int, str], Job] = {}
+    for cell, job in [(cell, cell.spec) for cell in cells]:
+        if (key := (id(job), cell.partition)) not in variants:
+            variants[key] = _on_partition(job, partitions[cell.partition], is_lister=cell.is_lister)
+        cell.spec = variants[key]
+
+
+def _on_partition(job: Job, partition: Partition, *, is_lister: bool) -> Job:
+    is_local = partition.scheduler == "local"
+    if not is_lister:
+        return job if is_local else replace(job, options=[*job.options, "--nodes=1", f"--nodelist=${NODE}"])
+    if is_local:
+        return replace(job, prepare=[], options=[], env={})
+    options = [each for each in (*partition.options, *job.options) if _is_known_to_lister(each)]
+    return replace(
+        job, build=_ON_SLURM.script, prepare=[], options=[], env={OPTIONS: Value("\n".join(options))}
+    )
+
+
+def _is_known_to_lister(template: str) -> bool:
+    names = string.Template(template).get_identifiers()
+    return not any(name == NODE or name.startswith("OUTLAST_") for name in names)
