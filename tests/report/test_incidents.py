@@ -144,6 +144,19 @@ def test_a_failure_that_has_ended_is_still_its_commits(project, upstream):
     assert f"Commit {commits[1][:10]}, change 1: 1 cell failed for a time" in index.text("changes")
 
 
+def test_a_commit_is_not_blamed_alone_for_what_an_edit_to_the_job_may_have_done(project, upstream):
+    project.campaign("source.repo = 'upstream'\njobs.a.run = 'true'")
+    upstream.commit()
+    project.sweep()
+    commit = upstream.commit()
+    project.edit("true", "false")
+    project.sweep(75)
+    said = f"ommit {commit[:10]}, change 1, or a change to the job or its inputs: 1 cell fails"
+    index = report(project)
+    assert said in index.text("attention") and not with_class(index.root, "culprit")
+    assert said in project.expect(0, "status").out
+
+
 def test_a_bisection_makes_a_step_known_and_a_second_step_does_not_hide_the_first(project, upstream):
     project.campaign("""
         source.repo = "upstream"

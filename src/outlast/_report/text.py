@@ -6,14 +6,15 @@ import time
 
 # What XML forbids, what a page would swallow, and what would turn the text after it round.
 _UNFIT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_UNFIT_ASCII = bytes(code for code in range(128) if _UNFIT.match(chr(code)))
+_PLAIN = bytes(code for code in range(128) if not _UNFIT.match(chr(code)))
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def visible(text: str, keep: str = "") -> str:
     """The text with its control characters, other than line feeds and tabs, spelled out as Python does."""
-    # Far quicker than the pattern, which counts for a log of many megabytes.
-    if text.isascii() and len(text.encode().translate(None, _UNFIT_ASCII)) == len(text):
+    # Taking the plain characters out first is far quicker than the pattern, which counts for a long log.
+    rest = text.encode(errors="surrogatepass").translate(None, _PLAIN).decode(errors="surrogatepass")
+    if not _UNFIT.search(rest):
         return text
     return _UNFIT.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 

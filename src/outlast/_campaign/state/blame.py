@@ -43,6 +43,7 @@ class Symptom:
     reason: str = ""  # of a failure
     stands: bool = True  # the cell has not recovered, or the metric has not moved back
     when: str = ""  # the sweep, round or time, for where no commit can be named
+    edited: bool = False  # the job's definition or inputs changed along with the revision
 
     @property
     def is_worse(self) -> bool:
@@ -63,6 +64,7 @@ class Suspects(NamedTuple):
     commits: frozenset[str] = frozenset()
     companions: tuple[tuple[str, str, str], ...] = ()  # each name, with its old commit and its new one
     bisected: bool = False
+    edited: bool = False  # so the job itself is one too
 
 
 def trials_of(cell: Cell, ledger: Reader, fingerprints: Fingerprints, readings: Readings) -> list[Attempt]:
@@ -92,7 +94,7 @@ class Blame:
         if good and symptom.cell.id in self._bisections and (left := self._by_samples(symptom, good, added)):
             return Suspects(left, bisected=True)
         # Without the clone, a companion is not all that may have moved.
-        return Suspects(added, companions) if added or good == bad else Suspects()
+        return Suspects(added, companions, edited=symptom.edited) if added or good == bad else Suspects()
 
     def _answer(self, symptom: Symptom, added: frozenset[str]) -> frozenset[str]:
         """The commits to which a bisection traced this very trouble, whatever ends it was given."""

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from outlast._analysis.intervals import median
@@ -33,10 +33,11 @@ class Incident:
     # Those whose own runs leave further commits in doubt. They are here since others like them are.
     inferred: set[Symptom] = field(default_factory=set)
     bisected: set[Cell] = field(default_factory=set)
+    edited: bool = False  # the jobs were changed at the same time
 
     @property
     def culprit(self) -> Commit | None:
-        return self.commits[0] if len(self.commits) == 1 and not self.companions else None
+        return self.commits[0] if len(self.commits) == 1 and not (self.companions or self.edited) else None
 
     @property
     def is_trouble(self) -> bool:
@@ -70,6 +71,8 @@ class Incident:
         elif self.commits:
             (commit,) = self.commits
             causes.insert(0, f"commit {commit.hash[:10]}, {commit.subject:.100}".removesuffix(", "))
+        if self.edited:
+            causes.append("a change to the job or its inputs")
         return ("probably " if self.is_inferred else "") + (", or ".join(causes) or self.when)
 
     @property
@@ -113,8 +116,8 @@ class Incident:
     def part(self, symptoms: list[Symptom]) -> "Incident":
         """The incident as far as it concerns some of its symptoms."""
         bisected = self.bisected & {each.cell for each in symptoms}
-        return Incident(
-            self.commits, self.companions, self.when, symptoms, self.inferred.intersection(symptoms), bisected
+        return replace(
+            self, symptoms=symptoms, inferred=self.inferred.intersection(symptoms), bisected=bisected
         )
 
 
@@ -150,8 +153,10 @@ def group(symptoms: Iterable[Symptom], blame: Blame) -> list[Incident]:
         if not is_known and symptom.move is None:
             continue
         when = "" if is_known else _when(symptom)
-        if (key := (suspects.commits, suspects.companions, when)) not in found:
-            found[key] = Incident(_in_order(symptom, suspects, blame.commits), suspects.companions, when)
+        if (key := (suspects.commits, suspects.companions, suspects.edited, when)) not in found:
+            found[key] = Incident(
+                _in_order(symptom, suspects, blame.commits), suspects.companions, when, edited=suspects.edited
+            )
         incident = found[key]
         incident.symptoms.append(symptom)
         if suspects != own[symptom]:
@@ -174,7 +179,7 @@ def _narrowed_by_their_like(own: Mapping[Symptom, Suspects]) -> dict[Symptom, Su
     shared: dict[Hashable, list[set[str]]] = defaultdict(list)
     joined: dict[Symptom, set[str]] = {}
     for symptom in sorted(own, key=lambda each: len(own[each].commits)):
-        if (commits := own[symptom].commits) and not own[symptom].companions:
+        if (commits := own[symptom].commits) and not (own[symptom].companions or own[symptom].edited):
             known = shared[_kind(symptom)]
             overlapping = [each for each in known if not each.isdisjoint(commits)]
             if not overlapping:
@@ -207,6 +212,17 @@ def symptom_of(cell: Cell, change: Change) -> Symptom:
     return Symptom(cell, change.before, change.since, change.attempt, move, when=steps.time_of(change))
 
 
+def failure_of(cell: Cell, good: Attempt | None, bad: Attempt, fingerprints: Fingerprints) -> Symptom:
+    """The symptom of a cell that last passed in `good`, and first failed in `bad`."""
+    symptom = Symptom(
+        cell, good.revision if good else None, bad.revision, bad.id, reason=bad.reason or bad.outcome
+    )
+    if good:
+        is_current = partial(fingerprints.is_current, cell)
+        symptom.edited = good.definition != bad.definition or is_current(good) != is_current(bad)
+    return symptom
+
+
 def standing(
     cells: Sequence[Cell],
     failing: Iterable[Cell],
@@ -237,20 +253,20 @@ def standing(
         # What a reset has taken off the branch is not to blame for a failure on it.
         kept = [each for each in failures if commit_of(each.revision) not in dropped]
         first = kept[-1] if failures[0] in kept else failures[-1]
-        symptoms.append(Symptom(cell, before, first.revision, first.id, reason=failures[0].reason or ""))
+        symptoms.append(failure_of(cell, before, first, fingerprints))
 
     trials = partial(trials_of, ledger=ledger, fingerprints=fingerprints, readings=readings)
     return group(symptoms, Blame(commits, bisections, trials))
 
 
-def _failures_in_a_row(cell: Cell, ledger: Reader) -> tuple[str | None, list[Attempt]] | None:
-    """For a cell that is failing: the revision of its last pass, and the failures since, newest first."""
+def _failures_in_a_row(cell: Cell, ledger: Reader) -> tuple[Attempt | None, list[Attempt]] | None:
+    """For a cell that is failing: its last pass, and the failures since, newest first."""
     failures: list[Attempt] = []
     before = None
     for attempt in results(cell, followed(ledger, cell)):
         if attempt.final:
             failures.append(attempt)
         elif attempt.repeat >= cell.spec.passes_wanted:
-            before = attempt.revision
+            before = attempt
             break
     return (before, failures) if failures else None

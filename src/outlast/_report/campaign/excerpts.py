@@ -10,6 +10,7 @@ from outlast._report.text import shortened
 
 _FIRST, _LAST = 6, 2  # telling lines that are kept from either end
 _AFTER = 2  # lines that are shown after one that tells, since a panic's reason often follows it
+_NEAR_THE_END = 100  # lines with a keyword
 _WIDEST = 500  # characters of a line
 
 # Every line that the patterns below match has one of these, which are far quicker to look for.
@@ -53,6 +54,7 @@ _HARMLESS = re.compile(
     r"^\++ |^\s*\d* \| |(?:^|: )(?:warning|note): |\.\.\. (?:ok|ignored)$|\bPASSED\b|^\[ +(?:OK|RUN) +\]"
     r"|^\s*(?:ok |--- PASS|=== RUN|PASS\b)|\. +Passed\b"
 )
+_FLAG = re.compile(r" -[\w=,+-]{1,80}(?=\s)")
 _UNCAUGHT = re.compile(_EXCEPTION)
 
 
@@ -74,9 +76,11 @@ class _Found:
         following = [
             Line(number + offset, shortened(each, _WIDEST), False) for offset, each in enumerate(after, 1)
         ]
-        (self._first if len(self._first) < self._room else self._last).append(
-            [Line(number, text), *following]
-        )
+        (self._first if not self.has_first else self._last).append([Line(number, text), *following])
+
+    @property
+    def has_first(self) -> bool:
+        return len(self._first) == self._room
 
     @property
     def lines(self) -> list[Line]:
@@ -100,11 +104,13 @@ def troubled(batches: Iterable[list[str]]) -> list[Line]:
     """The diagnostics of compilers, runtimes and sanitizers or, if there are none, lines with words of trouble."""
     found, best = _Found(), len(_TIERS) - 1
     for start, batch in _numbered(batches):
-        lowered = "\n".join(batch).lower()
+        lowered = _FLAG.sub("", "\n".join(batch).lower())
         if not (keywords := [word for word in _KEYWORDS if word in lowered]):
             continue
         lines = lowered.split("\n")
-        for index in sorted({index for word in keywords for index, line in enumerate(lines) if word in line}):
+        indexes = sorted({index for word in keywords for index, line in enumerate(lines) if word in line})
+        # Once the first diagnostics are known, only the last are wanted.
+        for index in indexes[-_NEAR_THE_END:] if best == 0 and found.has_first else indexes:
             tier, text = min(
                 ((_tier(each), each) for each in _pieces(batch[index], keywords)), key=lambda each: each[0]
             )

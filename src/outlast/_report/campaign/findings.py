@@ -13,7 +13,7 @@ from outlast._campaign.state.incidents import Incident
 from outlast._report.campaign.attention import Concern, concerns
 from outlast._report.campaign.changes import changes
 from outlast._report.campaign.history import Entry, History
-from outlast._report.campaign.results import Record
+from outlast._report.campaign.results import Record, Results
 from outlast._report.marks import MARKS, Mark
 
 _MOST_RECOVERED = 200  # failures that have ended, each of which may cost a call of git
@@ -53,8 +53,10 @@ class Findings:
 
 def findings(history: History) -> Findings:
     results, found = history.results, concerns(history.results, history)
-    failing = {_failure(each.record, *each.turn, each.why): each for each in found if each.turn}
-    ended = (each for record in results.records for each in _recovered(record, history.entries[record]))
+    failing = {_failure(results, each.record, *each.turn): each for each in found if each.turn}
+    ended = (
+        each for record in results.records for each in _recovered(results, record, history.entries[record])
+    )
     recovered = heapq.nlargest(_MOST_RECOVERED, ended, key=lambda each: each.attempt)
     blame = Blame(results.commits, results.bisections, results.trials)
     grouped = incidents.group([*failing, *changes(history), *recovered], blame)
@@ -63,18 +65,13 @@ def findings(history: History) -> Findings:
     return Findings(grouped, [each for each in found if each.record not in records], told)
 
 
-def _failure(record: Record, good: Entry | None, bad: Entry, why: str) -> Symptom:
-    reason = bad.attempt.reason or why
-    return Symptom(
-        record.cell,
-        good.attempt.revision if good else None,
-        bad.attempt.revision,
-        bad.attempt.id,
-        reason=reason,
+def _failure(results: Results, record: Record, good: Entry | None, bad: Entry) -> Symptom:
+    return incidents.failure_of(
+        record.cell, good.attempt if good else None, bad.attempt, results.fingerprints
     )
 
 
-def _recovered(record: Record, entries: Sequence[Entry]) -> Iterator[Symptom]:
+def _recovered(results: Results, record: Record, entries: Sequence[Entry]) -> Iterator[Symptom]:
     """Each time that a cell began to fail from one commit to the next, and has passed since."""
     decided = [each for each in entries if each.attempt.revision and (each.passed or each.failed)]
     while decided and decided[-1].failed:
@@ -82,7 +79,7 @@ def _recovered(record: Record, entries: Sequence[Entry]) -> Iterator[Symptom]:
     for good, bad in pairwise(decided):
         # One that also passed at that commit says nothing of the commit.
         if good.passed and bad.failed and not bad.complete:
-            symptom = _failure(record, good, bad, bad.mark.words)
+            symptom = _failure(results, record, good, bad)
             symptom.stands = False
             yield symptom
 
