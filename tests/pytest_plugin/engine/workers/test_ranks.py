@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
+from campaign.backends.slurm.conftest import sandbox  # noqa: F401
 from harness import REPOSITORY, wait_until
+from pytest_plugin.machines import remotes
 from pytest_plugin.support import ONE, THREAD, TWO, totals
 
 RANKS = """
@@ -174,6 +176,18 @@ def test_an_interrupt_is_no_pass(suite):
     assert suite.results() == {"test_it": "error"}
 
 
+def test_ranks_run_on_another_machine(suite):
+    suite.tests(f"""{RANKS}
+    @ranks()
+    def test_good(): spy.meet("both", 2)
+    @ranks(retries=1)
+    def test_bad(): assert rank() == 0
+    """)
+    suite.pytest(*remotes("a"))
+    assert suite.results() == {"test_good": "", "test_bad": "failure rerunFailure"}
+    assert "rank 1 of 2 failed first" in suite.text_of("test_bad")
+
+
 def test_one_process_is_not_taken_for_several_ranks(suite):
     suite.tests("@pytest.mark.outlast(ranks=2)\ndef test_it(): spy.log('ran')")
     assert suite.pytest().code == 0 and "its 2 ranks need the workers" in suite.text_of("test_it")
@@ -243,6 +257,22 @@ def test_mpi_ranks_are_one_world_and_the_report_names_the_one_at_fault(mpi):
     assert "rank 1: the worker died in call: SIGKILL" in mpi.text_of("test_dies")
     assert "in test_dies" in mpi.text_of("test_dies").partition("rank 0 was still running")[2]
     assert "rank 1 of 2 failed first" in mpi.text_of("test_aborts")
+
+
+def test_ranks_that_srun_starts_are_no_descendants_and_are_ended_all_the_same(suite, sandbox):  # noqa: F811
+    suite.env["SLURM_CONF"] = str(sandbox.conf)
+    suite.tests(f"""{WORLD}
+    @ranks
+    def test_good(): assert os.environ["RANK"] == os.environ["SLURM_PROCID"]
+    @ranks
+    def test_dies():
+        spy.meet("both", 2)
+        if os.environ["RANK"] == "1": os.abort()
+        time.sleep(600)
+    """)
+    suite.pytest(TWO, "--outlast-mpiexec=srun -N1")
+    assert suite.unusual() == {"test_dies": "failure"}
+    assert "in test_dies" in suite.text_of("test_dies").partition("rank 0 was still running")[2]
 
 
 def test_a_launcher_of_another_mpi_gives_no_pass(mpi):
