@@ -1,5 +1,6 @@
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -55,13 +56,15 @@ def test_fewer_threads_are_advised_only_where_busy_ones_outnumber_the_cpus(jobs,
 def test_stress_repeats_each_test_and_group_in_fresh_processes(suite):
     suite.tests("""
         def test_it(): spy.log("it")
+        @pytest.mark.outlast(ranks=2)
+        def test_ranks(): spy.log("rank")
         def test_skips(): spy.log("skips"); pytest.skip()
         @pytest.mark.outlast(group="pair")
         @pytest.mark.parametrize("member", "ab")
         def test_group(member): spy.log("group", member)
     """)
     ran = suite.pytest(TWO, "--outlast-stress=6")
-    assert ran.code == 0 and totals(ran) == "3 passed, 1 skipped" and len(suite.results()) == 4
+    assert ran.code == 0 and totals(ran) == "4 passed, 1 skipped" and len(suite.logged("rank")) == 12
     assert len(set(suite.pids("it"))) == 6 and suite.by_worker("group") == [["a", "b"]] * 6
     assert len(suite.logged("skips")) < 6 and "STRESS test_it.py::test_skips" not in ran.out
     assert "STRESS test_it.py::test_it - 0 of 6 runs failed: 0% (95% interval 0% to 46%)" in ran.out
@@ -69,11 +72,12 @@ def test_stress_repeats_each_test_and_group_in_fresh_processes(suite):
 
 def test_stress_stops_at_a_failure_which_no_retry_or_quarantine_hides(suite):
     suite.write("quarantine.txt", "test_it.py")
-    suite.tests("def test_it(): assert spy.nth('run') % 4")
+    suite.tests("def test_it(tmp_path): spy.log('temp', str(tmp_path)); assert spy.nth('run') % 4")
     ran = suite.pytest(
         ONE, "--outlast-stress=1h", "--outlast-retries=2", "--outlast-quarantine=quarantine.txt"
     )
     assert ran.code == 1 and suite.results() == {"test_it": "failure"}
+    assert [Path(folder).exists() for folder in suite.values("temp")] == [True, False, False, True]
     assert "1 of 4 runs failed: 25% (95% interval 0.63% to 81%)" in ran.out
     assert "2 of 8 runs failed" in suite.pytest(ONE, "--outlast-stress=100", "--maxfail=2").out
 

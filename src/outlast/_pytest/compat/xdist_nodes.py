@@ -126,6 +126,9 @@ class Nodes:
             "pytest_testnodedown", node=node, error="Not properly terminated" if output is None else None
         )
 
+    def forget(self, worker: int) -> None:
+        self._nodes.pop(worker, None)
+
     def crashed(self, report: pytest.TestReport) -> None:
         """Tell plugins of a crash.
 

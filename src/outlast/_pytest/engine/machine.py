@@ -28,7 +28,7 @@ from outlast._pytest.engine.workers.memory_watch import MemoryWatch
 from outlast._pytest.engine.workers.startup import worker_pool
 from outlast._pytest.ipc import channel
 from outlast._pytest.ipc.claims import Claims
-from outlast._pytest.ipc.messages import Recycling, Role, StopKind, StopRequest, WorkerSpec
+from outlast._pytest.ipc.messages import ExitReason, Recycling, Role, StopKind, StopRequest, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._scheduler.model import Lease, Pool, Unit
 
@@ -102,12 +102,25 @@ class ThisMachine:
         def spec(lease: Lease[Test]) -> WorkerSpec:
             # What the first round has gathered for the session's end, the later ones would only gather again.
             role = Role.EXPERIMENT if stress.is_repeat(lease.units[0].payload) else Role.TESTS
-            return self._launcher.spec(lease.slot, Recycling("never"), role)
+            return self._launcher.spec(lease.slot, Recycling("failure"), role)
+
+        def note(event: object) -> None:
+            stress.emit(event)
+            if isinstance(event, ev.WorkerExited):
+                self._suite.nodes.forget(event.number)
+                gone = self.pool.gone[event.number]
+                is_needed = gone.collects or gone.role is Role.TESTS
+                if (
+                    not is_needed
+                    and event.last_message
+                    and event.last_message.reason is not ExitReason.FAILURE
+                ):
+                    self.pool.forget(gone)
 
         policy = Policy(spec, self._entry, fresh_retries=True, fresh_leases=True)
         executor = LocalExecutor(self.pool, policy, MemoryWatch(self._devices, self._plan.vram_limit))
         pool = dataclasses.replace(self._plan.pool, longest_lease=1)
-        self._control(executor, pool, stress.emit).run(stress.more(), stress.more)
+        self._control(executor, pool, note).run(stress.more(), stress.more)
         stress.finish()
 
     def _control(self, executor: Executor, pool: Pool, emit: Callable[[object], None]) -> Controller:

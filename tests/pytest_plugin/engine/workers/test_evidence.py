@@ -102,6 +102,16 @@ def test_a_death_at_import_names_the_file_and_leaves_junit(suite, file, code, st
     assert status > 0 or f'{file}", line 2' in suite.junit().find("testcase/error").text
 
 
+def test_a_conftest_file_that_starts_pytest_again_has_not_died(suite):
+    suite.tests("if spy.nth('start') == 1: os.execv(sys.executable, sys.orig_argv)", "conftest.py")
+    suite.tests("def test_it(): pass")
+    process = suite.start_pytest(ONE, "-s")
+    assert process.wait(90) == 0
+    suite.close()
+    assert suite.results() == {"test_it": ""} and "forked" in suite.output(process)
+    assert "died" not in suite.output(process)
+
+
 def test_an_earlier_junit_file_is_untouched_during_collection(suite):
     suite.write("old.xml", "old")
     suite.tests("assert open('old.xml').read() == 'old'\ndef test_it(): pass")

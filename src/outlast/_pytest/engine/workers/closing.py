@@ -80,7 +80,7 @@ def weigh_endings(
 
     shares = Shares(suite, events)
     endings = Endings(pool.scratch.folder, events, shares, run_control)
-    endings.weigh(list(pool.gone))
+    endings.weigh(list(pool.gone.values()))
     claims = Claims(pool.scratch.folder)
     claims.restore()
     shares.keep(claims)

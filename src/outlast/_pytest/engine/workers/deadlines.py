@@ -50,9 +50,11 @@ class Deadlines:
             return limit if is_over and not is_being_debugged(int(row[PID]), row, now) else 0
         # Plain pytest would wait for ever for a thread that never ends. A wrapper's own checks have no limit.
         exiting = phase == Phase.EXITING and not (worker.exiting and self._settings.runner_prefix)
-        if worker.state is State.WAITING or not (self._settings.timeout or exiting):
+        # A rank starts for its one test, and may hang in MPI_Init.
+        timeout = worker.queue[0].timeout if worker.spec.rank and worker.queue else self._settings.timeout
+        if worker.state is State.WAITING or not (timeout or exiting):
             return 0
-        limit = max(self._settings.timeout, _LEAST_TIME_BETWEEN_TESTS)
+        limit = max(timeout, _LEAST_TIME_BETWEEN_TESTS)
         if worker.collecting:
             limit += self._to_collect
         return limit if now - max(row[SINCE], worker.last_heard) > limit else 0

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import time
 from collections import deque
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
+from outlast._pytest.ending.journal import ending_folder
 from outlast._pytest.engine.events import Events, Notice, ProcessLeaked
 from outlast._pytest.engine.interrupts import Interrupts
 from outlast._pytest.engine.model import Attempt
@@ -64,16 +66,18 @@ class WorkerPool:
         prepare: Callable[[], Workers],
         interrupts: Interrupts,
         events: Events,
+        *,
+        memory_limit: MemoryLimit | None,
     ) -> None:
         settings = suite.settings
-        self.gone: list[WorkerSpec] = []
+        self.gone: dict[int, WorkerSpec] = {}  # by number
         self.workers: dict[int, WorkerProxy] = {}  # by slot
         self._emit = events.emit
         self.scratch = scratch
         self.settings, self._interrupts = settings, interrupts
         self._channels: dict[int, MainEnd] = {}
         self._mpi_jobs: dict[WorkerProxy, MpiJob] = {}  # of each rank that a launcher has started
-        self._memory_limit = MemoryLimit()
+        self._memory_limit = memory_limit
         self._oom_kills = deque([oom.kills()], 2)  # as of the last two seconds
         self._failures = 0
         self._also_wake_on: list[int] = []
@@ -142,6 +146,12 @@ class WorkerPool:
                 self.interrupt(at_once=True)
         return worker.exiting is not None
 
+    def forget(self, spec: WorkerSpec) -> None:
+        """Drop what a forked experiment has left, which the session's end does not need. There may be millions."""
+        del self.gone[spec.number]
+        for folder in filter(None, [ending_folder(self.scratch.folder, spec.number), spec.temp]):
+            shutil.rmtree(folder, ignore_errors=True)
+
     def announce_failures(self, count: int) -> None:
         """Tell the workers how many tests have failed, so that each knows when its own failure reaches --maxfail."""
         if count != self._failures:
@@ -156,8 +166,10 @@ class WorkerPool:
     def poll(self) -> Iterator[tuple[WorkerProxy, Attempt | QueueEmpty | StopRequest | Gone]]:
         """Wait a moment, then yield what has happened."""
         hurried = any(worker.terminate_at for worker in self.workers.values())
-        is_limited = any(each.queue and each.queue[0].memory_limit for each in self.workers.values())
-        wakeup, seconds = self.scratch.wakeup, 0.01 if hurried else LOOK_EVERY if is_limited else _ROUND
+        wakeup, seconds = (
+            self.scratch.wakeup,
+            0.01 if hurried else LOOK_EVERY if self._memory_limit else _ROUND,
+        )
         for descriptor in readable([wakeup, self._server.socket.fileno(), *self._also_wake_on], seconds):
             if descriptor == wakeup:
                 channel.drain(wakeup)
@@ -182,14 +194,14 @@ class WorkerPool:
         for worker in list(self.workers.values()):
             for event in worker.receive():
                 yield worker, event
-        if is_limited:
+        if self._memory_limit:
             for worker, grown in self._memory_limit.exceeded(self.workers.values(), now):
                 self.abort(worker, ExitReason.MEMORY, grown)
         for worker in list(self.workers.values()):
             if self._watch(worker, now) and self._leave_mpi_job(worker):
                 self._name_oom_kill(worker)
                 del self.workers[worker.spec.slot]
-                self.gone.append(worker.spec)
+                self.gone[worker.spec.number] = worker.spec
                 stopped = worker.state is State.INTERRUPTED or bool(self._interrupts.received)
                 errors = worker.errors(next(iter(self.settings.runner_prefix), None))
                 yield worker, Gone(worker.exit_reason, worker.cut_short(stopped), errors)

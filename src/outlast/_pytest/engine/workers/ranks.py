@@ -132,8 +132,8 @@ class Ranks:
             return
         result.reports = result.attempt.full_reports if result.attempt else worker.reports_so_far
         has_passed = result.attempt is not None and result.attempt.outcome is Outcome.PASSED
-        is_cut_short = worker.aborted or worker.exit or worker.stop_request
-        if result.has_raised or (is_cut_short and not (has_passed or worker.exiting)) or worker.stop_request:
+        is_cut_short = worker.aborted or worker.stop_request or (worker.exit and not worker.exiting)
+        if result.has_raised or (is_cut_short and not has_passed):
             result.trouble_at = worker.exit_heard or time.monotonic()
 
     def _is_busy(self, worker: WorkerProxy) -> bool:

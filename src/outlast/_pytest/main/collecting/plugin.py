@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 import pytest
 
+from outlast._pytest.common import audit
 from outlast._pytest.common.forking import fork
 from outlast._pytest.common.output import flush_streams, read_cut
 from outlast._pytest.compat import internals
@@ -57,6 +58,8 @@ class WatchedCollection:
         flush_streams()
         undo.callback(self._end_watchdog, psutil.Process(fork(watch, outlives_us=True)))
         self._is_watched = True
+        # A conftest file may start pytest again in this process, to set LD_PRELOAD, say.
+        undo.callback(audit.listen("os.exec", lambda *_: self.stop()))
         if junit and not os.path.lexists(junit):
             # The watchdog writes a moment after a death, when CI may have looked already.
             self._stand_in = junit

@@ -23,6 +23,7 @@ from outlast._system.unpatched import readable
 
 _ROUND = 0.25  # seconds
 _TIME_TO_DUMP = 0.15
+_TIME_TO_DIE = 2.0  # once its files are closed
 MOST_EVIDENCE = 1 << 20  # bytes
 
 
@@ -63,7 +64,9 @@ class Watchdog:
         while os.getppid() == orders.main:
             if self._wait():
                 notice_at = orders.notice_after
-            elif 0 < orders.timeout <= self._seconds:
+            elif not self._pipes and self._seconds > _TIME_TO_DIE:
+                return  # it has become another program
+            elif self._pipes and 0 < orders.timeout <= self._seconds:
                 if not self._time_out():
                     return
             elif 0 < notice_at <= self._seconds:
@@ -78,7 +81,7 @@ class Watchdog:
         began = time.monotonic()
         if readable(self._pipes, _ROUND if self._pipes else 0.01):
             if not (data := os.read(self._orders.steps, 1 << 20)):
-                self._pipes = []
+                self._pipes, self._seconds = [], 0.0
             for step in self._inbox.feed(data):
                 self._step, self._seconds = Step(*step), 0.0
             return bool(data)
