@@ -15,7 +15,7 @@ validation:
 nav:
   - index.md
   - Tutorials: [tutorial-pytest.md, tutorial-campaign.md]
-  - How to, with pytest: [gpus.md, ranks.md, leaks.md, flaky.md, sanitizers.md, ci.md, shards.md, machines.md, migrating.md]
+  - How to, with pytest: [affected.md, gpus.md, ranks.md, leaks.md, flaky.md, sanitizers.md, ci.md, shards.md, machines.md, migrating.md]
   - How to, with campaigns: [comparing.md, soak.md, ctest.md, slurm.md, sites.md, ssh.md, reframe.md]
   - Reference:
       - pytest.md

@@ -79,7 +79,7 @@ def _measure(project: Project, outlast_only: bool) -> Result:
 def _explain(project: Project, result: Result) -> None:
     if result.outlast.not_forked:
         _tell(project, result.outlast.not_forked)
-    if fault := compare.fault(result.plain):
+    if fault := compare.fault_of_reference(result.plain):
         _tell(project, f"plain: {fault}; see {Home(project).log('plain')}")
         return
     for side, run in zip(SIDES[1:], (result.xdist, result.outlast), strict=True):

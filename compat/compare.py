@@ -28,7 +28,12 @@ def fault(run: Run) -> str | None:
         return "collection error"
     if not count(run, "passed"):
         return "no test passed"
-    return None if count(run, "failure") else "no test failed"
+    return None
+
+
+def fault_of_reference(plain: Run) -> str | None:
+    """As `fault`, for the plain run, which must also have met the planted failure."""
+    return fault(plain) or (None if count(plain, "failure") else "no test failed")
 
 
 def differences(plain: Run, other: Run) -> list[str]:
@@ -37,7 +42,9 @@ def differences(plain: Run, other: Run) -> list[str]:
 
 
 def matches(result: Result) -> bool:
-    return not (fault(result.plain) or fault(result.outlast) or differences(result.plain, result.outlast))
+    return not (
+        fault_of_reference(result.plain) or fault(result.outlast) or differences(result.plain, result.outlast)
+    )
 
 
 def ratio(result: Result) -> float | None:

@@ -16,7 +16,7 @@ def row(project: Project, result: Result | None) -> str:
     cells = [name, project.kind]
     if result is None:
         cells += ["**not run**"]
-    elif fault := compare.fault(result.plain):
+    elif fault := compare.fault_of_reference(result.plain):
         cells += [f"**no reference: {fault}**"]
     else:
         cells += [*_outcomes(result), *_times(result), _notes(project, result)]

@@ -90,14 +90,14 @@ def test_the_flags_in_the_manual_are_those_that_exist():
     reference = (REPOSITORY / "docs/pytest.md").read_text("utf-8")
     assert set(re.findall(r"^\| `--outlast-([a-z-]+)", reference, re.MULTILINE)) == flags
     assert set(re.findall(r"^\| `(outlast_\w+)", reference, re.MULTILINE)) == {
-        options.key_of(name) for name, _ in options.INI_ONLY
+        options.key_of(name) for name, _ in (*options.INI_ONLY, *options.INI_LISTS)
     }
     assert {
         flag for page in PAGES for flag in re.findall(r"--outlast-([a-z-]+)", page.read_text("utf-8"))
     } == flags
 
 
-@pytest.mark.parametrize("command", sorted(COMMANDS))
+@pytest.mark.parametrize("command", sorted(COMMANDS - {"pytest --outlast-watch"}))  # which never ends
 def test_pytest_commands_run_the_manuals_own_code(project, command):
     # valgrind is slow, and has a test of its own.
     words = shlex.split(re.sub(r'"valgrind .*"', "env", command), comments=True)

@@ -103,6 +103,8 @@ FORMAT = Format(
                     ) WHERE result IN ('failed', 'timeout', 'crashed', 'cancelled')
                 )
             END WHERE ended NOTNULL""",
+            # The result is an earlier run's, with its seconds. No worker ran it, so that and its slot mean nothing.
+            "ALTER TABLE attempts ADD COLUMN reused INTEGER NOT NULL DEFAULT 0",
             # The fields of `Checkout`.
             "ALTER TABLE runs ADD COLUMN commit_hash TEXT",
             "ALTER TABLE runs ADD COLUMN subject TEXT",
@@ -182,6 +184,7 @@ class AttemptRow(NamedTuple):
     machine: str | None = None
     streak: int | None = None
     result: str | None = None
+    reused: bool = False
 
 
 class History:

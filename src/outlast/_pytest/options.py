@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pytest
 
 PLUGIN_NAME = "outlast-run"  # of the plugin that is registered once outlast is switched on
+WATCHED_RUN = "outlast-watched-run"  # the name of a plugin that each run of --outlast-watch has
 ON_EXIT = pytest.StashKey[Callable[[int], None]]()  # is given the exit status, once nothing can change it
 NOTICE_AFTER = 30.0  # seconds, by default
 RANK_INPUT = "outlast_rank"  # the key in `config.workerinput` of a worker that is a rank
@@ -64,6 +65,9 @@ FLAGS = [
     ("timings", "JUNIT", "balance the parts of --outlast-shard by an earlier run's times; write it with ="),
     ("only", "NODEID", "collect as usual, then run only these tests, in this order; repeatable"),
     ("resume", None, "carry on the last run if it was cut short"),
+    ("affected", None, "run only the tests that a change can affect, and reuse the other results"),
+    ("why", None, "as --outlast-affected, and say for each test why it runs"),
+    ("watch", None, "stay up, and run the affected tests whenever a file is saved"),
     ("state", "DIR", "where the ledger is kept; write it with = (default: in pytest's cache)"),
     ("debug", "FILE", "write every event and scheduling decision to this file; write it with ="),
 ]
@@ -74,6 +78,14 @@ INI_ONLY = [
     ("diagnose-budget", "time allowed for all of --outlast-diagnose's experiments (default: 5m)"),
     ("notice-after", "name a test, and estimate the run's end, after this long (default: 30s; 0: never)"),
     ("lost-after", "a machine that is silent for this long is lost (default: 30s)"),
+]
+
+INI_LISTS = [
+    (
+        "ignore-paths",
+        "patterns of paths on which no test depends, for --outlast-affected and --outlast-resume",
+    ),
+    ("ignore-variables", "patterns of variables that count only where the project's Python code reads them"),
 ]
 
 

@@ -10,12 +10,14 @@ import pytest
 
 from outlast._pytest.options import (
     FLAGS,
+    INI_LISTS,
     INI_ONLY,
     MPI_SIZES,
     ON_EXIT,
     PLUGIN_NAME,
     RANK_INPUT,
     REPEATABLE,
+    WATCHED_RUN,
     key_of,
 )
 
@@ -51,13 +53,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             parser.addini(key_of(name), ini_help)
     for name, text in INI_ONLY:
         parser.addini(key_of(name), text)
+    for name, text in INI_LISTS:
+        parser.addini(key_of(name), text, type="args")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "outlast(serial=False, timeout=None, retries=None, fresh=False, group=None, needs=None, "
-        "memory_limit=None, ranks=None, launcher='torchrun'): how `pytest --outlast` runs this test",
+        "memory_limit=None, ranks=None, launcher='torchrun', always=False, inputs=()): "
+        "how `pytest --outlast` runs this test",
     )
 
 
@@ -101,8 +106,19 @@ def _switch_on(config: pytest.Config, options: object, before_conftests: bool) -
         from outlast._pytest.compat import importing_outlast
 
         with importing_outlast(config):
+            from outlast._pytest.inputs.start import early_setting
             from outlast._pytest.main.plugin import MainPlugin
 
+        watched_run = config.pluginmanager.get_plugin(WATCHED_RUN)
+        if early_setting(config, "watch") and watched_run is None:
+            if not before_conftests:
+                raise pytest.UsageError("--outlast-watch must begin before conftest files: add -p outlast")
+            with importing_outlast(config):
+                from outlast._pytest.watch.watcher import watch
+
+            raise SystemExit(watch(config))
         plugin = MainPlugin(config, before_conftests)
         config.pluginmanager.register(plugin, PLUGIN_NAME)
+        if watched_run:
+            watched_run.begin(config)
     return plugin

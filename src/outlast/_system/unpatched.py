@@ -1,6 +1,7 @@
 """System calls as they were before a suite could replace them, as pyfakefs, gevent, freezegun and mocks do."""
 
 import _socket
+import functools
 import io
 import os
 import select
@@ -8,6 +9,7 @@ import signal
 import time
 
 _READABLE = select.POLLIN
+_CLOCK_REALTIME_COARSE = 5
 
 
 class real:
@@ -24,6 +26,14 @@ class real:
     )
     fork, getpid, waitpid, set_handler = os.fork, os.getpid, os.waitpid, staticmethod(signal.signal)
     access, listdir, readlink, stat, getcwd = os.access, os.listdir, os.readlink, os.stat, os.getcwd
+    lstat, unlink, fsdecode, normpath = (
+        os.lstat,
+        os.unlink,
+        staticmethod(os.fsdecode),
+        staticmethod(os.path.normpath),
+    )
+    # The clock from which Linux takes a file's times. It lags behind the exact one by some milliseconds.
+    file_clock = staticmethod(functools.partial(time.clock_gettime_ns, _CLOCK_REALTIME_COARSE))
     monotonic, sleep, time = time.monotonic, time.sleep, time.time
     poll, socketpair = select.poll, _socket.socketpair
 

@@ -203,7 +203,7 @@ def test_a_librarys_exit_handler_runs_in_each_worker(suite, install):
     )
     suite.tests(THREAD + "import audit\ndef test_it(): audit.open_handles.append(1)")
     ran = suite.pytest(ONE)
-    assert ran.code == 1 and "exit status 9" in ran.out
+    assert ran.code == 9 and totals(ran) == "1 passed, 1 error"
 
 
 def test_a_librarys_temporary_folder_lasts_until_the_runs_end(suite, install):

@@ -1,6 +1,6 @@
 """The local executor, with the main process's orders woven into what it yields: tests come, and are taken back."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Self
 
 from outlast._pytest.agent.line import Line
@@ -32,8 +32,13 @@ class DealtExecutor:
         self._to_give_back: int | None = None
         self._unweighed = 0
         self._ending = False
+        self.reuse({}, {})
         events.on(ev.AttemptEnded, lambda event: self._held.pop(event.attempt.test))
         events.on(ev.TestSettled, self._on_settled)
+
+    def reuse(self, results: Mapping[Test, Attempt], reasons: Mapping[Test, str]) -> None:
+        """These tests are not to run, and for those others the reasons are to be shown."""
+        self._reused, self._reasons = results, reasons
 
     def around(self, local: Executor) -> Self:
         self._local = local
@@ -87,7 +92,10 @@ class DealtExecutor:
         while inbox:
             match order := inbox[0]:
                 case m.Deal():
-                    yield Added([self._take(place, order.failures.get(place, 0)) for place in order.places])
+                    places = [
+                        place for place in order.places if place in order.failures or not self._answer(place)
+                    ]
+                    yield Added([self._take(place, order.failures.get(place, 0)) for place in places])
                 case m.GiveBack():
                     self._to_give_back = order.blocks
                 case m.FailureAcknowledged():
@@ -98,6 +106,15 @@ class DealtExecutor:
                     self._ending, self._unweighed = True, 0
                     return
             inbox.popleft()
+
+    def _answer(self, place: int) -> bool:
+        """Answer with a recorded result, if the test has one that holds here."""
+        test = self._units[place].payload
+        if test in self._reused:
+            self._line.post(self._reused[test])
+        elif test in self._reasons:
+            self._line.post(ev.Notice(f"{test.item.nodeid} - {self._reasons[test]}"))
+        return test in self._reused
 
     def _take(self, place: int, failures: int) -> Unit[Test]:
         unit = self._units[place]

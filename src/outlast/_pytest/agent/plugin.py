@@ -19,6 +19,7 @@ from outlast._pytest.compat import plugins, replaced, reporters, xdist
 from outlast._pytest.engine.agent_messages import Differs, Invocation, PackedSuite, Suite
 from outlast._pytest.engine.collect.plugin import CollectingPlugin
 from outlast._pytest.engine.settings import read_settings
+from outlast._pytest.inputs.file_uses import FILE_USES
 from outlast._remote.connection import Closed
 from outlast._system import debug_log
 
@@ -45,6 +46,7 @@ class AgentPlugin(CollectingPlugin):
 
     def take_over(self) -> None:
         config, number = self._config, self._invocation.number
+        self._note_options()
         settings = read_settings(config, in_agent=True)
         # Which tests run is settled in the main process.
         self._settings = dataclasses.replace(
@@ -89,6 +91,7 @@ class AgentPlugin(CollectingPlugin):
         try:
             suite = line.wait_for(PackedSuite).unpack()
             line.go_busy()
+            self._config.stash[FILE_USES].begin_journal(suite.journal)
             if difference := self._difference(suite, session):
                 line.post(Differs(difference))
                 line.flush()

@@ -2,9 +2,11 @@
 
 import contextlib
 import math
+from typing import TYPE_CHECKING
 
 import pytest
 
+from outlast._ledger.results import Offer
 from outlast._pytest.agent.executor import DealtExecutor
 from outlast._pytest.agent.line import Line
 from outlast._pytest.common import heap
@@ -22,6 +24,9 @@ from outlast._pytest.engine.stopping import StopReasons
 from outlast._pytest.engine.suite import CollectedSuite
 from outlast._pytest.ipc.messages import StopKind, StopRequest
 from outlast._scheduler.model import Outcome
+
+if TYPE_CHECKING:
+    from outlast._pytest.engine.affected.affected import Affected
 
 # Slurm, or a shutdown, signals a machine's processes one by one. This long is left for the agent's own turn to come.
 _TIME_FOR_A_SWEEP = 0.5
@@ -59,7 +64,7 @@ class Service:
         line: Line,
         invocation: m.Invocation,
     ) -> None:
-        self._line, self._settings = line, settings
+        self._line, self._settings, self._witness = line, settings, collection.witness
         self._adapters = plugins.in_use(session.config)
         self._tests = markers.read_tests(session.items, settings, self._adapters)
         line.language.learn(self._tests)
@@ -84,18 +89,33 @@ class Service:
 
     def serve(self, suite: m.Suite) -> None:
         line, machine = self._line, self._machine
+        affected = self._select(suite.offer) if suite.offer else None
         with contextlib.closing(machine):
             units = machine.plan(self._tests[: suite.planned], suite.known, may_reorder=False)
             with line.interrupts, machine.started(0):
                 machine.pool.wake_on(line.connection.fileno())
                 line.post(m.Ready(machine.jobs, machine.forks))
                 dealt = DealtExecutor(line, units, self._events, self._obey, self._settings.retry_at_once)
+                if affected:
+                    dealt.reuse(affected.reused, affected.reasons if self._settings.why else {})
                 machine.serve(self._events.emit, dealt.around)
                 dealt.give_back_the_rest()
                 machine.pool.wake_on(None)
                 self._answer_requests()
+            if affected and (learned := affected.learned()):
+                line.post(learned)
             line.post(m.Finished())
             line.go_busy()
+
+    def _select(self, offer: Offer) -> "Affected":
+        from outlast._pytest.engine.affected.affected import Affected
+
+        assert self._witness is not None
+        self._witness.variables.take_as("PYTHONHASHSEED", offer.hash_seed)
+        affected = Affected(self._witness, self._tests, offer.stored, offer.old_texts.get, self._events)
+        affected.select(offer.must_run, offer.obstacle)
+        affected.record()
+        return affected
 
     def _answer_requests(self) -> None:
         line, machine = self._line, self._machine
@@ -130,6 +150,8 @@ class Service:
         for adapter in self._adapters:
             if data := adapter.for_main_machine(self._machine.pool.scratch, event.slot, self._as_in_main):
                 self._line.post(m.PluginData(adapter.name, data))
+        if event.last_message:  # its trace is of use only here
+            event = event._replace(last_message=event.last_message._replace(trace=None))
         self._line.post(event)
 
     def _as_in_main(self, path: str) -> str:

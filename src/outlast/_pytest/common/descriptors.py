@@ -80,6 +80,12 @@ def loaded_code() -> set[str]:
     return {each.path for each in _mappings(b"..x.") if each.path.startswith("/")}
 
 
+def mapped_files() -> set[str]:
+    """The files that this process has mapped, as code or as data, but for a run's own."""
+    paths = {each.path for each in _mappings(b"r...")}
+    return {path for path in paths if path.startswith("/") and not _SCRATCH_FILE.search(path)}
+
+
 def private_memory() -> list[Mapping]:
     """What this process has allocated, as opposed to mapped from files."""
     return [each for each in _mappings(b"rw-p") if each.path in ("", "[heap]")]

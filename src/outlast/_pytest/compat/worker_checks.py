@@ -12,7 +12,7 @@ import pytest
 from outlast._pytest.compat.known_plugins import KNOWN
 
 _ATTRIBUTES = ("workerinput", "workeroutput")
-_ASK_FOR_OTHERS = ("os", "collections.abc", "_collections_abc", "xdist.plugin")
+_ASK_FOR_OTHERS = ("os", "collections.abc", "_collections_abc", "xdist.plugin", __name__)
 
 
 def module_at(frame: FrameType) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 from outlast._pytest.ending.journal import Ending, Removal
 from outlast._pytest.ending.shadow import Listing, Shadow
 from outlast._pytest.ending.stand_ins import Function, StandIns
+from outlast._system.unpatched import real
 
 
 class FileCalls:
@@ -30,9 +31,9 @@ class FileCalls:
         found: dict[Function, Function] = {
             io.open: self._open_file,
             os.open: self._open,
-            os.stat: self._stat,
-            os.lstat: functools.partial(self._stat, follow_symlinks=False),
-            os.access: self._access,
+            real.stat: self._stat,
+            real.lstat: functools.partial(self._stat, follow_symlinks=False),
+            real.access: self._access,
             os.listdir: self._listdir,
             os.scandir: self._scandir,
             os.mkdir: self._mkdir,

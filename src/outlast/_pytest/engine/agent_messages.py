@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 from outlast._ledger.history import Known
+from outlast._ledger.results import Learned, Offer, Stored, StoredRecord
 from outlast._pytest.engine import events as ev
 from outlast._pytest.engine.model import Attempt, Finding, Test
 from outlast._pytest.engine.schedule.executor import Stop
@@ -40,6 +41,8 @@ class Suite(NamedTuple):
     deselected: list[str] | None  # None if it has not collected them all
     errors: int
     known: dict[str, Known]
+    offer: Offer | None
+    journal: str | None  # of the files that the run writes, which machines may share
 
     def pack(self) -> "PackedSuite":
         return PackedSuite(zlib.compress(_SUITE_CODEC.encode(self), 1))
@@ -54,7 +57,7 @@ class PackedSuite(NamedTuple):
         return cast(Suite, _SUITE_CODEC.decode(zlib.decompress(self.data)))
 
 
-_SUITE_CODEC = Codec([Suite, Known])
+_SUITE_CODEC = Codec([Suite, Known, Offer, Stored, StoredRecord])
 
 
 class Deal(NamedTuple):
@@ -145,7 +148,7 @@ _RECORDS = [
         for kind in (*globals().values(), *vars(messages).values())
         if isinstance(kind, type) and kind.__module__ in (__name__, messages.__name__)
     ),
-    *(Attempt, Finding, Outcome, Stop),
+    *(Attempt, Finding, Learned, Outcome, Stop),
     *(ev.WorkerStarted, ev.WorkerExited, ev.RetryStarted, ev.Running),
     *(ev.ErrorOutsideTests, ev.ProcessLeaked, ev.Notice),
 ]

@@ -131,6 +131,19 @@ class Stressed(NamedTuple):
     failures: int
 
 
+class ResultsGathered(NamedTuple):
+    """Closing code in a worker has saved to this file what its tests had gathered."""
+
+    path: str
+
+
+class ReuseCounted(NamedTuple):
+    """Under --outlast-affected, how the results have come about."""
+
+    ran: int
+    reused: int
+
+
 class ProcessLeaked(NamedTuple):
     text: str  # what became of it, and what it was
 

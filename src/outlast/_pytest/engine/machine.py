@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from outlast._ledger.history import Known
 from outlast._pytest.engine import events as ev
+from outlast._pytest.engine.affected.credit import Credit
 from outlast._pytest.engine.model import Attempt, Finding, Test
 from outlast._pytest.engine.schedule import plan
 from outlast._pytest.engine.schedule.controller import Controller
@@ -26,6 +27,7 @@ from outlast._pytest.engine.workers.executor import LocalExecutor, Policy
 from outlast._pytest.engine.workers.launcher import Launcher
 from outlast._pytest.engine.workers.memory_watch import MemoryWatch
 from outlast._pytest.engine.workers.startup import worker_pool
+from outlast._pytest.inputs.start import OBSERVER
 from outlast._pytest.ipc import channel
 from outlast._pytest.ipc.claims import Claims
 from outlast._pytest.ipc.messages import ExitReason, Recycling, Role, StopKind, StopRequest, WorkerSpec
@@ -54,6 +56,7 @@ class ThisMachine:
 
     @contextlib.contextmanager
     def started(self, earlier_workers: int) -> Iterator[Scratch | None]:
+        self._credit = Credit(self._events) if OBSERVER in self._suite.session.config.stash else None
         self._launcher = Launcher(self._suite, self._tests, earlier_workers, self.jobs)
         with worker_pool(
             self._suite, self._tests, self._launcher, self._events, self._stopping, jobs=self.jobs
@@ -140,8 +143,9 @@ class ThisMachine:
 
         def spec(lease: Lease[Test]) -> WorkerSpec:
             when = "failure" if lease.quiet and settings.recycle == "never" else settings.recycle
+            credit = self._credit.seconds if self._credit and when != "never" else None
             return self._launcher.spec(
-                lease.slot, Recycling(when, settings.batch_size, self._plan.max_rss, may_go_on)
+                lease.slot, Recycling(when, settings.batch_size, self._plan.max_rss, may_go_on, credit)
             )
 
         watch = MemoryWatch(self._devices, self._plan.vram_limit)

@@ -34,6 +34,8 @@ class Test:
     seconds: float = UNKNOWN_SECONDS  # expected
     failed_last_time: bool = False
     quarantined: bool = False
+    always: bool = False  # it runs, whatever has changed
+    inputs: Sequence[str] = ()  # patterns of files, and variables, on which it depends unseen
 
     def __repr__(self) -> str:
         return self.key
@@ -56,6 +58,7 @@ class Attempt:
     number: int = 1
     called_exit: bool = False  # it was cancelled by its own `pytest.exit`
     machine: str | None = None  # None for the main process's own
+    reused: bool = False  # from an earlier run, so it had no worker
 
     def __repr__(self) -> str:
         return f"<{self.test} {self.outcome} in worker {self.worker}, attempt {self.number}, {self.seconds:.3f}s>"

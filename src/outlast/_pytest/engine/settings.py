@@ -92,6 +92,7 @@ class Settings:
     timings: Path | None
     only: list[str]
     resume: bool
+    why: bool
     state: Path | None
     debug: Path | None
     serial: str
@@ -186,6 +187,7 @@ def read_settings(config: pytest.Config, in_agent: bool = False) -> Settings:
         timings=path("timings"),
         only=list(dict.fromkeys(many("only", str))),
         resume=bool(given("resume")[1]),
+        why=bool(given("why")[1]),
         state=path("state"),
         debug=path("debug"),
         serial=one("serial", _choice("before", "after"), "after"),

@@ -1,6 +1,7 @@
 """Importing the suite's libraries in a fresh interpreter, for as long as that leaves it safe to fork."""
 
 import importlib
+import os
 import sys
 import warnings
 
@@ -32,6 +33,7 @@ class Preloader:
         self._safety = ForkSafety(None)
         self.open_files = OpenFiles()
         self.packages: list[str] = []  # those that it has loaded, other than Python's own
+        self.variables_set: dict[bytes, bytes] = {}  # by them, as they were imported
 
     @property
     def variables_read(self) -> set[str]:
@@ -59,6 +61,7 @@ class Preloader:
                     raise UnsafeImport(self._without(position, fault, restarts))
                 else:
                     added_paths += [entry for entry in sys.path if entry not in seen.path]
+                    self.variables_set.update(os.environb.items() - seen.environment.items())
         sys.meta_path.remove(self)
         self._safety.stop_watching()
         start._replace(path=start.path + added_paths).enter()

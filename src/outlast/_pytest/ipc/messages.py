@@ -17,6 +17,12 @@ class Recycling(NamedTuple):
     batch_size: int | None = None
     max_rss: int | None = None
     may_go_on: bool = False  # after a failure, since a replacement would have to collect again
+    credit: float | None = (
+        None  # seconds that a fresh worker for the next file may cost; None if it gains nothing
+    )
+
+
+SHARE_FOR_FRESH_WORKERS = 0.04  # of the tests' time, that --outlast-affected may spend on them
 
 
 class Role(StrEnum):
@@ -49,6 +55,9 @@ class WorkerSpec(NamedTuple):
     role: Role = Role.TESTS
     is_replacement: bool = False
     has_timeouts: bool = False  # for any test
+    records: bool = False  # what its tests depend on
+    journal: str | None = None  # of the files that the run writes
+    hears_lookups: bool = False  # of files, for a run that may be resumed
     start_after: tuple[int, float] | None = None  # wait for the worker in this slot, and then so many seconds
     only_files: tuple[str, ...] = ()  # it collects no others
     forks_for_each_test: bool = False  # if it shares nothing with a fork; or else it runs one test
@@ -200,6 +209,42 @@ class ExitReason(StrEnum):
     FRESH = "for a test that wants its own"
     RESOURCE = "to free a resource"
     OTHER_RANK = "after another rank's failure"
+    NEW_FILE = "to keep test files apart"
+
+
+@dataclass
+class Observed:
+    """What Python code in a process has used, by absolute paths. A file's time is its last change before that use."""
+
+    modules: dict[str, int] = field(default_factory=dict)  # the project's that it imported, with their times
+    functions: dict[str, list[int]] = field(default_factory=dict)  # the first lines of those that ran
+    read: dict[str, int] = field(default_factory=dict)  # files that count whole, with their times
+    libraries: list[str] = field(default_factory=list)  # those of them that it has loaded as code
+    answers: dict[tuple[str, str], str] = field(default_factory=dict)  # by question and path
+    variables: list[str] = field(default_factory=list)  # that the project's code has asked for
+    written: list[str] = field(default_factory=list)  # below rootdir
+    opens: dict[str, int] = field(default_factory=dict)  # how often it has opened each file below rootdir
+    children: bool = False  # it has had child processes
+    obstacle: str | None = None  # why this is not all
+
+
+@dataclass
+class Stretch:
+    """Tests of one file that a worker has run in a row, and what it used for the first time meanwhile."""
+
+    tests: list[int] = field(default_factory=list)
+    observed: Observed = field(default_factory=Observed)
+    peers: dict[int, str] = field(default_factory=dict)  # an address that each test has talked to, if any
+    serves_earlier_ones: bool = False  # it has torn down a fixture that earlier files may have used
+
+
+class Trace(NamedTuple):
+    """All that a worker has used, under --outlast-affected."""
+
+    start: Observed
+    stretches: list[Stretch]
+    end: Observed
+    repeated_seconds: float  # spent on fixtures that a fresh worker sets up again
 
 
 class WorkerExiting(NamedTuple):
@@ -210,3 +255,4 @@ class WorkerExiting(NamedTuple):
     plugin_data: dict[str, Any]  # by adapter
     worker_output: dict[str, Any]  # xdist's `config.workeroutput`
     busy_pool: tuple[int, float] = (0, 0.0)  # the threads that OpenMP or BLAS kept at work, and their seconds
+    trace: Trace | None = None

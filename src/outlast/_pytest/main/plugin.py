@@ -48,16 +48,17 @@ class MainPlugin(CollectingPlugin):
             self._is_plain = self._watched.cut_short is None
         self._watched_collection = WatchedCollection(config)
         config.pluginmanager.register(self._watched_collection, "outlast-collection")
-        super().__init__(config)
+        super().__init__(config, before_conftests)
         self._collection.hung = self._watched_collection.hung
         self._console = Console(config)
         self._in_process: str | None = None
-        self._emptied_by_shard = False
+        self._may_be_empty = False
         self._launched: Launched | None = None
 
     def take_over(self) -> None:
         """Read the settings and take xdist's place, before any other plugin acts on the command line."""
         options = vars(self._config.option)
+        self._note_options()
         self._settings = read_settings(self._config)
         self._in_process = next((flag for name, flag in _IN_PROCESS_FLAGS.items() if options.get(name)), None)
         if options.get("numprocesses") == 0 and options["outlast_jobs"] is None:
@@ -95,13 +96,20 @@ class MainPlugin(CollectingPlugin):
             from outlast._pytest.main import shards
 
             shards.keep_shard(config, items, self._settings, self._settings.shard)
-            self._emptied_by_shard = not items
+            self._may_be_empty = not items
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """Apply --outlast-only here, where no other plugin reorders the tests afterwards."""
+        """Apply --outlast-only, and list affected tests, here: no other plugin reorders the tests afterwards."""
         if self._settings.only:
             _keep_only(session, self._settings.only)
+        if self._collection.witness and session.config.option.collectonly and session.items:
+            unaffected = self._run(session, plugins.in_use(session.config)).unaffected()
+            session.config.hook.pytest_deselected(
+                items=[item for item in session.items if item in unaffected]
+            )
+            session.items[:] = [item for item in session.items if item not in unaffected]
+            self._may_be_empty = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
@@ -141,7 +149,7 @@ class MainPlugin(CollectingPlugin):
         yield
         if internals.garbage_can_fail_the_run():
             gc.unfreeze()  # pytest's last collection is about to look for files and sockets that nobody closed
-        if self._emptied_by_shard and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+        if self._may_be_empty and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

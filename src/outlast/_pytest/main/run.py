@@ -1,10 +1,10 @@
 """One supervised run, from the end of collection to the closing section: the wiring of its parts."""
 
 import contextlib
+import functools
 import shlex
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 import pytest
@@ -12,7 +12,7 @@ import pytest
 from outlast._ledger.history import STEADY, Known
 from outlast._pytest.common import heap
 from outlast._pytest.common.added_tests import AddedTests, list_tests
-from outlast._pytest.compat import interpreter, junit, terminal
+from outlast._pytest.compat import importing_outlast, interpreter, junit, terminal
 from outlast._pytest.engine import events as ev
 from outlast._pytest.engine.collect import markers, shared_fixtures
 from outlast._pytest.engine.interrupts import Interrupts
@@ -24,8 +24,10 @@ from outlast._pytest.engine.stopping import StopReasons
 from outlast._pytest.engine.suite import CollectedSuite
 from outlast._pytest.ipc.scratch import PHASE, Phase, Scratch
 from outlast._pytest.main import reproduce
-from outlast._pytest.main.history.recorder import Recorder
+from outlast._pytest.main.history.recorder import Recorder, ledger_folder
 from outlast._pytest.main.history.resume import Resumed, Resumer
+from outlast._pytest.main.history.stamps import Stamps
+from outlast._pytest.main.no_machine import NoMachine
 from outlast._pytest.main.plain.tape import CutShort
 from outlast._pytest.main.plain.witness import Witness
 from outlast._pytest.main.results.console import Console
@@ -44,6 +46,7 @@ from outlast._system.processes import describe_exit
 from outlast._system.quantities import counted
 
 if TYPE_CHECKING:
+    from outlast._pytest.main.history.reuse import Reuse
     from outlast._pytest.main.machines.launch import Launched
 
 
@@ -115,21 +118,48 @@ class Run:
     def go(self, launched: "Launched | None", cut_short: CutShort | None) -> None:
         """Run the tests. `launched` are the agents on other machines, and `cut_short` a plain run to take over from."""
         machines: Machines
+        reuse = self._reuse() if self._collection.witness else None
+        # Other machines choose for themselves.
+        reused = reuse.select() if reuse and not launched else {}
         if launched:
             from outlast._pytest.main.machines.remote import RemoteMachines
 
-            machines = RemoteMachines(self._suite, self._tests, launched, self._events, self._stop_reasons)
+            offer = reuse.offer() if reuse else None
+            machines = RemoteMachines(
+                self._suite, self._tests, launched, self._events, self._stop_reasons, offer
+            )
+        elif len(reused) == len(self._tests) and not self._settings.resume:
+            machines = NoMachine()
         else:
             machines = ThisMachine(self._suite, self._events, self._stop_reasons)
         with contextlib.closing(machines):
-            self._go(machines, cut_short)
+            self._go(machines, cut_short, reuse, reused)
 
-    def _go(self, machines: Machines, cut_short: CutShort | None) -> None:
+    def _reuse(self) -> "Reuse":
+        with importing_outlast(self._config):
+            from outlast._pytest.main.history.reuse import Reuse
+
+        return Reuse(self._suite, self._tests, self._events)
+
+    def unaffected(self) -> set[pytest.Item]:
+        """The tests whose results --outlast-affected would reuse."""
+        with contextlib.closing(self._reuse()) as reuse:
+            return {test.item for test in reuse.select()}
+
+    def _go(
+        self,
+        machines: Machines,
+        cut_short: CutShort | None,
+        reuse: "Reuse | None",
+        reused: Mapping[Test, Attempt],
+    ) -> None:
         session, settings, events = self._session, self._settings, self._events
         shared_fixtures.check_names(session)
         recorder = self._recorder(self._events)
         resumed = recorder.resume() if settings.resume else Resumed("")
         taken_over = self._take_over(cut_short) if cut_short else []
+        restored = resumed.finished | resumed.awaiting_retry
+        taken_over += [attempt for test, attempt in reused.items() if test not in restored]
         done = {*resumed.finished, *(attempt.test for attempt in taken_over)}
         tests = [test for test in self._tests if test not in done]
         may_reorder = bool(recorder.known) and not ordering.is_chosen(
@@ -145,11 +175,13 @@ class Run:
             events.emit(ev.Notice("the profiler sees no test, since those run in workers; add --no-outlast"))
         estimate = Estimate(events, tests, recorder.known, machines.jobs)
 
+        if reuse:
+            reuse.record()
         whole = False
         with (
             self._interrupts,
             contextlib.ExitStack() as after_the_workers,
-            machines.started(1 if taken_over else resumed.workers) as scratch,
+            machines.started(1 if cut_short else resumed.workers) as scratch,
         ):
             recorder.begin(machines.jobs, len(self._tests), session.testsfailed, self._collection.errors)
             after_the_workers.callback(lambda: recorder.close(whole))
@@ -168,12 +200,18 @@ class Run:
                 recorder.write()
                 self._diagnose(machines)
             whole = not self._stop_reasons.cut_short
+        if reuse:
+            reuse.save()
         for test, streak in recorder.streaks.items():
             if streak >= STEADY:
                 self._console.close_with(
                     f"STEADY {test} - passed its last {streak} runs, so it can leave the quarantine"
                 )
-        self._summarise(partial=bool(done) or news.lost_a_worker, jobs=machines.jobs, forked=machines.forks)
+        self._summarise(
+            partial=bool(done or self._results.reused) or news.lost_a_worker,
+            jobs=machines.jobs,
+            forked=machines.forks,
+        )
         self._stop_reasons.conclude()
 
     def _showing_progress(self, estimate: Estimate) -> contextlib.AbstractContextManager[None]:
@@ -203,12 +241,10 @@ class Run:
         recorder.close(whole=True)
 
     def _recorder(self, events: ev.Events) -> Recorder:
-        def folder() -> Path | None:
-            cache = getattr(self._config, "cache", None)
-            return self._settings.state or (cache.mkdir("outlast") if cache else None)
-
+        folder = functools.partial(ledger_folder, self._config, self._settings)
         wrapped = bool(self._settings.runner_prefix)
-        resumer = Resumer(self._session, self._tests, self._collection.began, wrapped)
+        stamps = Stamps(self._config, self._tests, self._collection.began, is_thorough=self._settings.resume)
+        resumer = Resumer(self._session, self._tests, stamps, wrapped)
         rerun = shlex.join(reproduce.rerun(self._config, self._adapters))
         by_id = any("::" in argument for argument in self._config.args)
         picked = bool(by_id or self._settings.only or self._config.getoption("lf", False))
@@ -264,6 +300,9 @@ class Run:
         if is_ours_to_choose and (advice := self._summary.costs.advice_on_threads(jobs, usable_cpus())):
             remarks.append(advice)
         stopped = bool(self._interrupts.received) or self._stop_reasons.requested
+        if self._collection.witness:
+            ran = results.reported - results.reused
+            self._events.emit(ev.ReuseCounted(ran, results.reused))
         self._summary.write(self._console, results, not_run, stopped, remarks)
         if self._settings.fail_on_flaky and any(not test.quarantined for test in results.flaky):
             self._session.testsfailed += 1

@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 import pytest
 
-from outlast._pytest.common.loaded_files import LoadedFiles
 from outlast._pytest.common.output import cut_sections
 from outlast._pytest.compat.reporters import serialise
 from outlast._pytest.compat.rerunfailures import deserves_retry
+from outlast._pytest.inputs.file_uses import FILE_USES
 from outlast._pytest.ipc.messages import Details, PartialReports, PlainPass, RecordedWarning, Report
 from outlast._pytest.ipc.scratch import CALL_SINCE, PHASE, Phase
 from outlast._system.unpatched import real
@@ -39,8 +39,8 @@ class Forwarder:
         self._sent = False
         self._item: pytest.Item | None = None
         self._renamed: str | None = None
-        self._loaded = LoadedFiles(config)
-        self._loaded.skip_loaded()  # the main process knows those of collection
+        self._file_uses = config.stash[FILE_USES]
+        self._file_uses.skip_what_is_known()
 
     def connect(self, channel: Outlet, max_output: int) -> None:
         self._channel, self._max_output, self._pid = channel, max_output, real.getpid()
@@ -118,7 +118,7 @@ class Forwarder:
         return self._serialise_held()
 
     def take_details(self) -> Details | None:
-        self.details.files = self._loaded.take_new()
+        self.details.files = self._file_uses.take_new()
         if self.details == _NO_DETAILS:
             return None
         details, self.details = self.details, Details()

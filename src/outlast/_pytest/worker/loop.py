@@ -33,6 +33,8 @@ from outlast._pytest.compat import (
 )
 from outlast._pytest.compat.known_plugins import is_known
 from outlast._pytest.compat.plugins import Adapter
+from outlast._pytest.inputs.file_uses import FILE_USES
+from outlast._pytest.inputs.start import OBSERVER
 from outlast._pytest.ipc import channel
 from outlast._pytest.ipc.claims import TEST
 from outlast._pytest.ipc.messages import (
@@ -87,7 +89,13 @@ class Worker:
         self._forwarder = Forwarder(self._config)
         if getattr(self._config.option, "xmlpath", None):
             junit.StandIn(self._config, lambda: self._forwarder.details)
-        self._wide_fixtures, self._debugging = WideFixtures(self._items, self._forwarder), Debugging()
+        self._stretches = None
+        if observer := self._config.stash.get(OBSERVER, None):
+            from outlast._pytest.worker.stretches import Stretches
+
+            self._stretches = Stretches(observer)
+        self._wide_fixtures = WideFixtures(self._items, self._forwarder, self._stretches)
+        self._debugging = Debugging()
         for plugin in (self._forwarder, self._wide_fixtures, self._debugging):
             self._config.pluginmanager.register(plugin)
         self._tear_down_to = internals.intercept_teardown(session, self._tear_down)
@@ -140,6 +148,11 @@ class Worker:
         signal.signal(channel.INTERRUPT, self._on_interrupt)
         self._row[SINCE], self._row[PHASE], self._row[PID] = real.monotonic(), Phase.BETWEEN, real.getpid()
 
+        self._config.stash[FILE_USES].begin_journal(spec.journal)
+        if spec.hears_lookups:
+            self._config.stash[FILE_USES].hear_lookups()
+        if self._stretches:
+            self._stretches.begin(spec, start_seconds)
         with self._stopping_the_run_on_error():
             if spec.threads:
                 threads.limit(spec.threads)
@@ -182,7 +195,8 @@ class Worker:
         data = {adapter.name: adapter.worker_finishing() for adapter in self._adapters}
         flush_streams()
         reason, output = self._exit_reason or ExitReason.FINISHED, getattr(self._config, "workeroutput", {})
-        self._channel.send(WorkerExiting(reason, self._errors, data, output, busy_pool))
+        trace = self._stretches.finish() if self._stretches else None
+        self._channel.send(WorkerExiting(reason, self._errors, data, output, busy_pool, trace))
         if self._must_shut_down():
             self._session_end.shut_down()
         interpreter.exit_through_c(0)
@@ -234,6 +248,8 @@ class Worker:
         item.execution_count = int(row[ATTEMPT])  # type: ignore[attr-defined]  # as pytest-rerunfailures sets it
         forwarder.begin(item, self._renamed.get(index))
         self._debugging.begin_test()
+        if self._stretches:
+            self._stretches.begin_test(index, item)
 
         self._config.hook.pytest_runtest_protocol(item=item, nextitem=self._provisional)
 
@@ -243,6 +259,8 @@ class Worker:
         if self._exit_reason:
             self._finish_teardown(item)
         self._item = None
+        if self._stretches:
+            self._stretches.end_test()
         self._overwrites.enter(TEST)
         self._note_outcome(real.monotonic() - started)
         if session.testsfailed > failures + forwarder.counted and not forwarder.failed:
@@ -330,6 +348,8 @@ class Worker:
             self._exit_reason = self._exit_for_outcome() or self._exit_for_limit()
             if self._exit_reason is None:
                 self._take_entry()
+            if self._exit_reason and self._stretches:
+                self._stretches.end_stretch()  # the teardowns that follow serve all its files
         return (
             None
             if self._exit_reason or self._next is None
@@ -356,7 +376,7 @@ class Worker:
         return is_allowed and self._wasted < self._start_seconds
 
     def _exit_for_limit(self) -> ExitReason | None:
-        when, batch_size, max_rss, _ = self._spec.recycling
+        when, batch_size, max_rss, *_ = self._spec.recycling
         too_large = self._memory.has_outgrown(max_rss)
         self._forwarder.waited += self._device.sample()
         if when == "always":
@@ -389,8 +409,15 @@ class Worker:
             self._exit_reason = ExitReason.FRESH
         elif self._must_be_clean(entry):
             self._exit_reason = ExitReason.FAILURE
+        elif self._is_for_a_fresh_worker(entry):
+            self._exit_reason = ExitReason.NEW_FILE
         else:
             self._next = entry
+
+    def _is_for_a_fresh_worker(self, entry: int) -> bool:
+        if self._stretches is None or self._entry & channel.GROUP_GOES_ON:
+            return False
+        return self._stretches.is_for_a_fresh_worker(self._items[entry >> channel.INDEX_SHIFT])
 
     def _must_be_clean(self, entry: int) -> bool:
         """Whether this worker has gone on after a failure, or is about to, and that test may not follow one."""

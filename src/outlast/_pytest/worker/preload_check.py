@@ -12,8 +12,6 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from outlast._pytest.ipc.scratch import Scratch
-
 # Libraries name it, but only the driver reads it, as it is initialised, and the fork server has seen that it is not.
 _READ_LATER = "CUDA_VISIBLE_DEVICES"
 _SEPARATORS = re.compile(r"[\s:;,]+")
@@ -26,21 +24,24 @@ class Libraries(NamedTuple):
     variables_read: Collection[str]  # by their Python code
     shared_objects: Collection[str]
 
-    def variable_missed(self, before: Mapping[str, str], scratch: Scratch) -> str | None:
-        """Name a variable that has changed in this worker, and that the libraries may have read."""
+    def variable_missed(self, before: Mapping[str, str], folder: Path) -> str | None:
+        """Name a variable that has changed in this worker, and that the libraries may have read.
+
+        What has been searched for in vain is noted in `folder`.
+        """
         now = dict(os.environ)
         for name in sorted({name for name, _ in before.items() ^ now.items()} - {_READ_LATER}):
             # A worker begins with the main process's variables, so the suite adds to PATH or XLA_FLAGS twice.
-            if _words(before.get(name)) != _words(now.get(name)) and self._may_read(name, scratch):
+            if _words(before.get(name)) != _words(now.get(name)) and self._may_read(name, folder):
                 return name
         return None
 
-    def _may_read(self, variable: str, scratch: Scratch) -> bool:
+    def _may_read(self, variable: str, folder: Path) -> bool:
         # The second is for those that search the environment for their prefix, as Dask does.
         if variable in self.variables_read or variable.partition("_")[0].lower() in self.packages:
             return True
         # Searching PyTorch's files takes longer than all the rest of a worker's start.
-        searched = scratch.folder / f"unread-{hashlib.sha256(os.fsencode(variable)).hexdigest()}"
+        searched = folder / f"unread-{hashlib.sha256(os.fsencode(variable)).hexdigest()}"
         if not searched.exists():
             if any(_holds(Path(file), os.fsencode(variable) + b"\0") for file in self.shared_objects):
                 return True

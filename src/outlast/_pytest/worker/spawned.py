@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import pytest
 
-from outlast._pytest.common import heap, loaded_files
+from outlast._pytest.common import heap
 from outlast._pytest.common.open_files import OpenFiles
 from outlast._pytest.common.output import flush_streams
 from outlast._pytest.common.randomness import Randomness
@@ -33,6 +33,8 @@ from outlast._pytest.compat import (
 from outlast._pytest.compat.carried_fixtures import Carried
 from outlast._pytest.compat.closing import ClosingCode
 from outlast._pytest.compat.rewriting import Rewriter, Rewritten
+from outlast._pytest.inputs import start as inputs
+from outlast._pytest.inputs.file_uses import FileUses
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import Role, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
@@ -157,6 +159,10 @@ class SpawnedPlugin:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Any:
         self._config = early_config
+        project = inputs.project_of(early_config)
+        FileUses(early_config, project)
+        if self._spec.records:
+            inputs.observe(early_config, project)
         self._overwrites = Overwrites(self._scratch.folder, self._spec, early_config.invocation_params.dir)
         self._closing_code = ClosingCode(early_config)
         self._randomness = Randomness(self._invocation.random_state)
@@ -164,7 +170,6 @@ class SpawnedPlugin:
         isolation.take_identity(early_config, self._spec)
         xdist.prepare(early_config)
         self._stop_intercepting = Rewriter(early_config).intercept(lambda: self._invocation.rewritten, None)
-        loaded_files.watch_loads()
         for adapter in self._adapters:
             adapter.spawned(self._invocation.plugin_data[adapter.name])
         return (yield)
@@ -245,7 +250,7 @@ class SpawnedPlugin:
     def _why_not_preloaded(self, collected: Collected) -> str | None:
         if self._libraries is None or (self._spec.only_files and not self._spec.rank):
             return None
-        if variable := self._libraries.variable_missed(self._environment, self._scratch):
+        if variable := self._libraries.variable_missed(self._environment, self._scratch.folder):
             return f"the suite gives {variable} another value in a worker, and a preloaded library may have read it"
         differs = collected.extra or (None in collected.items and not self._spec.only_files)
         return "a preloaded worker collected other tests" if differs else None

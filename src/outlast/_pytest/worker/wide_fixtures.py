@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -13,6 +13,9 @@ from outlast._pytest.worker.forwarder import Forwarder
 from outlast._pytest.worker.overwrites import Overwrites
 from outlast._system.unpatched import real
 
+if TYPE_CHECKING:
+    from outlast._pytest.worker.stretches import Stretches
+
 
 class WideFixtures:
     """A plugin that times such fixtures.
@@ -20,8 +23,10 @@ class WideFixtures:
     A plain run sets each up once, so only its first user has to allow for that.
     """
 
-    def __init__(self, items: Sequence[pytest.Item | None], forwarder: Forwarder) -> None:
-        self._items, self._forwarder = items, forwarder
+    def __init__(
+        self, items: Sequence[pytest.Item | None], forwarder: Forwarder, stretches: "Stretches | None"
+    ) -> None:
+        self._items, self._forwarder, self._stretches = items, forwarder, stretches
 
     def connect(self, row: "memoryview[float]", overwrites: Overwrites, spec: WorkerSpec) -> None:
         self._row, self._overwrites, self._spec = row, overwrites, spec
@@ -42,6 +47,9 @@ class WideFixtures:
         finally:
             self._forwarder.details.fixtures.append((instance, real.monotonic() - start))
             fixturedef.addfinalizer(functools.partial(self._before_teardown, instance))
+            if self._stretches and fixturedef.scope in ("package", "session"):
+                self._stretches.note_wide_fixture(real.monotonic() - start)
+                fixturedef.addfinalizer(self._stretches.note_wide_teardown)
 
     @contextlib.contextmanager
     def _clock_stopped(self, fixture: str, scope: pytest.Collector) -> Iterator[None]:

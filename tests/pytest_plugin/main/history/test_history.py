@@ -193,6 +193,37 @@ def test_a_change_runs_everything(suite, cut_short, changed):
     assert f"{changed} ha" in ran.out and "running everything" in ran.out and "plain" in suite.values("ran")
 
 
+def test_a_change_that_is_no_import_runs_everything_too(suite):
+    suite.tests("""
+        def test_uses():
+            spy.log("ran"); open("read.txt").close(); os.path.exists("sought.txt"); os.system("cat unseen.txt")
+        def test_held(): spy.hold()
+    """)
+    for name in ("read.txt", "sought.txt", "unseen.txt"):
+        suite.write(name)
+    flags = [ONE, STATE, "--outlast-resume"]
+    process = suite.start_held(*flags)
+    wait_until(lambda: attempts(suite))
+    process.kill()
+    suite.finish(process)
+    suite.release()
+    before, environment = suite.root.with_name("before"), dict(suite.env)
+    shutil.copytree(suite.root, before)
+    for change, words in [
+        (lambda: suite.write("unseen.txt", "1"), "unseen.txt has changed"),
+        (lambda: (suite.root / "unseen.txt").unlink(), "unseen.txt has changed"),
+        (lambda: (suite.root / "sought.txt").unlink(), "sought.txt has changed"),
+        (lambda: suite.write("new.txt"), "new.txt has changed"),
+        (lambda: suite.env.update(BACKEND="1"), "$BACKEND has changed"),
+        (lambda: suite.env.update(SLURM_JOB_ID="2"), "resuming: 1 of 2"),
+    ]:
+        shutil.rmtree(suite.root)
+        shutil.copytree(before, suite.root, copy_function=shutil.copyfile)  # a fresh checkout
+        suite.env = dict(environment)
+        change()
+        assert words in suite.pytest(*flags).out
+
+
 def test_without_the_flag_nothing_is_skipped(suite, cut_short):
     cut_short()
     assert len(suite.values("ran")) == 4

@@ -43,6 +43,10 @@ class Adapter:
     def reason_to_stay_in_process(self) -> str | None:
         return None
 
+    def needs_every_test(self) -> str | None:
+        """Why no result may be reused, if that is so."""
+        return None
+
     def wants_the_machine(self, item: pytest.Item) -> bool:
         return False
 

@@ -24,6 +24,9 @@ class Coverage(Adapter):
         self._measurement: Any = coverage.Coverage.current()
         return self._measurement is not None
 
+    def needs_every_test(self) -> str:
+        return "coverage is being measured"
+
     def data_for_spawned(self) -> Any:
         return None if self.config.pluginmanager.has_plugin("_cov") else self._measurement.config
 

@@ -12,6 +12,9 @@ class Testmon(Adapter):
     def applies(self) -> bool:
         return bool(self.config.pluginmanager.has_plugin("TestmonCollect"))
 
+    def needs_every_test(self) -> str:
+        return "pytest-testmon is choosing them"
+
     def worker_started(self, scratch: Scratch, spec: WorkerSpec) -> None:
         # A worker does not know its last test beforehand, so each test is a batch.
         plugin = self.config.pluginmanager.get_plugin("TestmonCollect")

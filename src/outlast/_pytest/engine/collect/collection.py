@@ -3,6 +3,7 @@
 import sys
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -17,11 +18,17 @@ from outlast._pytest.engine.collect.imports import Imports
 from outlast._pytest.engine.collect.temporary_names import TemporaryNames
 from outlast._pytest.fork_server.fork_safety import ForkSafety
 
+if TYPE_CHECKING:
+    from outlast._pytest.engine.affected.witness import Witness
+
 _RANK_VARIABLES = frozenset(("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_PORT"))
 
 
 class Collection:
-    def __init__(self, config: pytest.Config, per_worker_variables: frozenset[str]) -> None:
+    def __init__(
+        self, config: pytest.Config, per_worker_variables: frozenset[str], witness: "Witness | None"
+    ) -> None:
+        self.witness = witness  # for --outlast-affected
         per_worker_variables |= _RANK_VARIABLES
         self.began = time.time()
         self.path = list(sys.path)

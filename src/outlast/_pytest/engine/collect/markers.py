@@ -1,5 +1,6 @@
 """What each collected item's markers, and the settings, ask for."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -14,7 +15,19 @@ from outlast._pytest.engine.settings import Settings, parse_count
 from outlast._system.quantities import parse_amount, parse_duration, parse_size
 
 _MARKERS = frozenset(("outlast", "serial", "forked", "timeout", "flaky", "xdist_group", "parallel", "mpi"))
-_ARGUMENTS = ("serial", "timeout", "retries", "fresh", "group", "needs", "memory_limit", "ranks", "launcher")
+_ARGUMENTS = (
+    "serial",
+    "timeout",
+    "retries",
+    "fresh",
+    "group",
+    "needs",
+    "memory_limit",
+    "ranks",
+    "launcher",
+    "always",
+    "inputs",
+)
 _MOST_RANKS = 256
 
 
@@ -97,8 +110,11 @@ def _set(test: Test, name: str, value: object) -> None:
         )
     if value is None:
         return
-    if name in ("serial", "fresh"):
+    if name in ("serial", "fresh", "always"):
         setattr(test, name, bool(value))
+    elif name == "inputs":
+        patterns: Any = value if isinstance(value, list | tuple) else [value]
+        test.inputs = [*test.inputs, *map(os.fsdecode, patterns)]
     elif name == "timeout":
         test.timeout = parse_duration(f"{value:f}" if isinstance(value, float) else str(value))
         test.func_only = False

@@ -7,27 +7,42 @@ from typing import Any
 
 import pytest
 
-from outlast._pytest.common import loaded_files
-from outlast._pytest.compat import replaced, versions, xdist
+from outlast._pytest.compat import importing_outlast, replaced, versions, xdist
 from outlast._pytest.engine.collect.collection import Collection
 from outlast._pytest.engine.collect.rewrite_ahead import RewriteAhead
+from outlast._pytest.inputs import start
+from outlast._pytest.inputs.file_uses import FileUses
 
 
 class CollectingPlugin:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, before_conftests: bool = True) -> None:
         self._config = config
+        witness, project = None, start.project_of(config)
+        FileUses(config, project)
+        if start.records(config):
+            with importing_outlast(config):
+                from outlast._pytest.engine.affected.witness import Witness
+
+            witness = Witness(config, project, before_conftests)
         environment = pytest.MonkeyPatch()
         config.add_cleanup(environment.undo)
         environment.delenv(xdist.WORKER, raising=False)  # that of an enclosing run
         environment.setenv(xdist.RUN_ID, os.urandom(16).hex())
         xdist.prepare(config)
-        config.add_cleanup(loaded_files.watch_loads())
 
         devices = config.known_args_namespace.__dict__.get("outlast_devices") or config.getini(
             "outlast_devices"
         )
         per_worker = {xdist.WORKER, xdist.WORKER_COUNT, devices.partition("=")[0].strip()}
-        self._collection = Collection(config, frozenset(per_worker))
+        self._collection = Collection(config, frozenset(per_worker), witness)
+
+    @property
+    def collection(self) -> Collection:
+        return self._collection
+
+    def _note_options(self) -> None:
+        if self._collection.witness:
+            self._collection.witness.note_options()
 
     def pytest_configure(self, config: pytest.Config) -> None:
         replaced.register_markers(config)

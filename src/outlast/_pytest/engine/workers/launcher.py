@@ -14,6 +14,8 @@ from outlast._pytest.engine.model import Test
 from outlast._pytest.engine.settings import Settings
 from outlast._pytest.engine.suite import CollectedSuite
 from outlast._pytest.fork_server.preloaded import Preload
+from outlast._pytest.inputs.file_uses import FILE_USES
+from outlast._pytest.inputs.start import OBSERVER
 from outlast._pytest.ipc.messages import Recycling, Role, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.worker import spawned, threads
@@ -41,6 +43,7 @@ class Launcher:
         )
         self._has_timeouts = any(test.timeout for test in tests)
         self._jobs = jobs
+        self._records = OBSERVER in session.config.stash
         self._command: list[str] = []
         self._environment: dict[str, str] = {}
         self._nodes = suite.nodes
@@ -109,6 +112,9 @@ class Launcher:
             is_replacement=not first,
             has_timeouts=self._has_timeouts,
             main_pid=os.getpid(),
+            records=self._records,
+            journal=self._session.config.stash[FILE_USES].journal,
+            hears_lookups=self._settings.resume,
         )
         return with_threads(spec, self._settings, self._jobs)
 

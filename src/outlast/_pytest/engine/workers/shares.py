@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from outlast._pytest.ending.journal import Ending, shadow_of
-from outlast._pytest.engine.events import ErrorOutsideTests, Events, Notice
+from outlast._pytest.engine.events import ErrorOutsideTests, Events, Notice, ResultsGathered
 from outlast._pytest.engine.suite import CollectedSuite
 from outlast._pytest.ipc.claims import Aliases, Claim, Claims, share_of
 from outlast._pytest.ipc.messages import WorkerSpec
@@ -58,6 +58,7 @@ class Shares:
 
     def add(self, version: Version) -> None:
         self._versions[version.path].append(version)
+        self._emit(ResultsGathered(version.path))
 
     def keep(self, record: Claims) -> None:
         """Keep and name the shares, after the last test and before the main process ends the session."""

@@ -12,6 +12,7 @@ from outlast._ledger.database import LedgerError, transaction
 from outlast._ledger.history import AttemptRow, Cause, Checkout, History, Known
 from outlast._pytest.engine.events import AttemptEnded, Diagnosed, ErrorOutsideTests, Events, Notice, Tick
 from outlast._pytest.engine.model import Attempt
+from outlast._pytest.engine.settings import Settings
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import DevicePeak
 from outlast._pytest.main.history.checkout import read_checkout
@@ -21,6 +22,14 @@ from outlast._scheduler.model import Outcome
 
 _WRITE_EVERY = 0.7  # seconds
 _WORTH_REMEMBERING = Known(seconds=0.01, peak=8 << 20, failed=False)
+
+
+def ledger_folder(config: pytest.Config, settings: Settings) -> Path | None:
+    """The folder of the ledgers, which is made if need be."""
+    cache = getattr(config, "cache", None)
+    if folder := settings.state or (cache.mkdir("outlast") if cache else None):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 class Recorder:
@@ -51,9 +60,9 @@ class Recorder:
         self._written = 0.0
         with self._advisory():
             if (found := folder()) is not None:
-                found.mkdir(parents=True, exist_ok=True)
                 self._history = History(found, write=True, patience=1)
                 self._folder, self.known = found, self._history.known()
+                resumer.stamps.name_journal(found, resumer.arguments)
                 self._checkout = read_checkout(resumer.root)
 
     def resume(self) -> Resumed:
@@ -72,7 +81,11 @@ class Recorder:
             self._texts.add_error(f"collecting {file}", text)
         self._jobs, self._tests, self._errors, self._started = jobs, tests, errors, time.time()
         if self._history:
-            self._stamps += self._resumer.first_stamps()
+            with self._advisory():
+                self._resumer.stamps.begin_journal(is_resumed=self._run is not None)
+        if self._history:
+            if self._run is None:
+                self._stamps += self._resumer.stamps.first()
             # From now on, waiting for another run's lock would hold up the workers.
             self._history.connection.execute("PRAGMA busy_timeout = 50")
             self._events.on(AttemptEnded, self._add)
@@ -98,7 +111,7 @@ class Recorder:
         if details:
             # The first test in a worker pays for wide fixtures, which says nothing of the test.
             seconds -= sum(spent for _, spent in details.fixtures)
-            self._stamps += self._resumer.stamp_files(details.files)
+            self._stamps += self._resumer.stamps.of_files(details.files)
         if details or isinstance(attempt.reports, list):
             outcome = "skipped" if outcome == "passed" and attempt.skipped else outcome
             reason = attempt.skip_reason if outcome == "skipped" else attempt.reason
@@ -124,12 +137,13 @@ class Recorder:
                 machine=attempt.machine,
                 streak=self._streak(key, outcome, attempt.number) if test.quarantined else None,
                 result=attempt.result,
+                reused=attempt.reused,
             )
         )
         if attempt.failed and not self._texts.full:
             self._texts.add_failure(self._sequence, self._reports_of(attempt))
         self._sequence += 1
-        if attempt.outcome is not Outcome.CANCELLED:
+        if attempt.outcome is not Outcome.CANCELLED and not attempt.reused:
             self._learn(key, seconds, attempt)
 
     def _streak(self, key: str, outcome: str, number: int) -> int:
@@ -169,6 +183,9 @@ class Recorder:
             self.write(whole)
             history.connection.close()
             self._history = None
+            if whole:
+                with self._advisory():
+                    self._resumer.stamps.drop_journal()
 
     def record_exit(self, status: int) -> None:
         """Completes the record once pytest has ended. Without this, reports take the run for a killed one."""

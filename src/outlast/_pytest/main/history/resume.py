@@ -1,24 +1,21 @@
 """Deciding whether a run that was cut short can be carried on, and what it had done."""
 
 import contextlib
-import hashlib
 import os
 import pickle
 import shlex
 import socket
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import psutil
 import pytest
 
-import outlast
 from outlast._ledger.history import AttemptRow, History
-from outlast._pytest.common.loaded_files import LoadedFiles
 from outlast._pytest.engine.model import Attempt, Test
+from outlast._pytest.inputs.project import TooManyFiles
 from outlast._pytest.ipc import pickling
+from outlast._pytest.main.history.stamps import Stamps
 from outlast._scheduler.model import Outcome
 
 Attempts = dict[Test, list[Attempt]]
@@ -35,42 +32,16 @@ class Resumed:
 
 
 class Resumer:
-    """Finds the run to resume, and makes its stamps: short texts that change whenever their subject does."""
+    """Finds the run to resume."""
 
-    def __init__(
-        self, session: pytest.Session, tests: Sequence[Test], loaded_from: float, wrapped: bool
-    ) -> None:
-        config = self._config = session.config
-        self._tests, self._loaded_from, self._wrapped = tests, loaded_from, wrapped
+    def __init__(self, session: pytest.Session, tests: Sequence[Test], stamps: Stamps, wrapped: bool) -> None:
+        config = session.config
+        self._tests, self.stamps, self._wrapped = tests, stamps, wrapped
         self.root = config.rootpath
         self._collection_errors = session.testsfailed
-        self._stamped: set[str] = set()
         given = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *config.invocation_params.args]
         words = shlex.join(word for word in given if word != "--outlast-resume")
         self.arguments = words.encode(errors="backslashreplace").decode()
-
-    def first_stamps(self) -> list[tuple[str, str]]:
-        files = LoadedFiles(self._config).take_new()
-        # Doctests and plugins' own formats are no modules.
-        files += map(str, {test.item.path for test in self._tests})
-        if self._config.inipath:
-            files.append(str(self._config.inipath))
-        return [*self._general_stamps().items(), *self.stamp_files(files)]
-
-    def _general_stamps(self) -> dict[str, str]:
-        keys = "\0".join(sorted(test.key for test in self._tests))
-        return {
-            "the list of collected tests": hashlib.sha256(keys.encode(errors="replace")).hexdigest(),
-            "the choice of configuration file": ascii(
-                (self._config.inipath, self._config.invocation_params.dir)
-            ),
-            "the version of Python, pytest or outlast": f"{sys.version} {pytest.__version__} {outlast.__version__}",
-        }
-
-    def stamp_files(self, files: Iterable[str]) -> list[tuple[str, str]]:
-        new = set(files) - self._stamped
-        self._stamped |= new
-        return [(file.encode(errors="replace").decode(), _stamp(file, self._loaded_from)) for file in new]
 
     def find(self, history: History) -> Resumed:
         runs = [run for run in history.runs() if run.ended or not _is_running(run.owner)]
@@ -83,11 +54,11 @@ class Resumer:
             return Resumed("the run that was cut short had an error outside its tests; running everything")
         if self._wrapped:
             return Resumed("the wrapper gave no verdict on the run that was cut short; running everything")
-        general, stamps = self._general_stamps(), history.stamps(last.id)
-        for subject, stamp in stamps or [("the ledger", "emptied")]:
-            if stamp != (general.get(subject) or _stamp(subject, float("inf"))):
-                name = subject.removeprefix(f"{self._config.rootpath}{os.sep}")
-                return Resumed(f"{name} has changed since the run that was cut short; running everything")
+        try:
+            if change := self.stamps.change(dict(history.stamps(last.id))):
+                return Resumed(f"{change} has changed since the run that was cut short; running everything")
+        except TooManyFiles as error:
+            return Resumed(f"{error}; running everything")
         rows = history.attempts(last.id)
         try:
             finished, awaiting_retry = self._attempts(rows, history.saved(last.id))
@@ -125,24 +96,12 @@ class Resumer:
                 details=details,
                 number=row.number,
                 machine=row.machine,
+                reused=bool(row.reused),
             )
             attempts.setdefault(test, []).append(attempt)
             if row.final:
                 finished[test] = attempts.pop(test)
         return finished, attempts
-
-
-def _stamp(file: str, loaded_from: float) -> str:
-    try:
-        status = os.stat(file)  # noqa: PTH116
-        if status.st_mtime > loaded_from:
-            return "perhaps edited after it was loaded"
-        if "site-packages" in file:  # thousands of files, where an environment lies under rootdir
-            return f"{status.st_size} {status.st_mtime_ns}"
-        # By content, so that a fresh checkout of the same commit can resume.
-        return hashlib.sha256(Path(file).read_bytes()).hexdigest()
-    except OSError:
-        return "unreadable"
 
 
 def owner_name(pid: int | None = None) -> str:

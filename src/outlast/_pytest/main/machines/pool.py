@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from outlast._ledger.results import Learned
 from outlast._pytest.common.output import flush_streams
 from outlast._pytest.compat.plugins import Adapter
 from outlast._pytest.compat.xdist_nodes import Nodes
@@ -160,6 +161,8 @@ class MachinePool:
                 number, slot = self._worker(machine, message.number), self._slot(machine, message.slot)
                 node = self._nodes.configure(number, slot)
                 self.send(machine, m.WorkerConfigured(node.gateway.spec.env, node.workerinput))
+            case Learned():
+                self._emit(message)
             case m.PluginData():
                 if adapter := self._adapters.get(message.adapter):
                     adapter.receive_from_machine(message.data)
@@ -192,11 +195,9 @@ class MachinePool:
         return None
 
     def _place(self, machine: MachineProxy, attempt: Attempt) -> Attempt:
-        attempt.worker, attempt.slot = (
-            self._worker(machine, attempt.worker),
-            self._slot(machine, attempt.slot),
-        )
-        attempt.machine = machine.name
+        if not attempt.reused:
+            attempt.worker = self._worker(machine, attempt.worker)
+            attempt.slot, attempt.machine = self._slot(machine, attempt.slot), machine.name
         return attempt
 
     def _slot(self, machine: MachineProxy, slot: int) -> int:

@@ -8,12 +8,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from outlast._ledger.history import Known
+from outlast._ledger.results import Offer
 from outlast._pytest.engine import agent_messages as m
 from outlast._pytest.engine import events as ev
 from outlast._pytest.engine.model import Attempt, Finding, Test
 from outlast._pytest.engine.schedule import plan
 from outlast._pytest.engine.stopping import StopReasons
 from outlast._pytest.engine.suite import CollectedSuite
+from outlast._pytest.inputs.file_uses import FILE_USES
 from outlast._pytest.ipc.messages import StopRequest
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.main.machines.controller import PATIENCE, RemoteController
@@ -35,9 +37,10 @@ class RemoteMachines:
         launched: Launched,
         events: ev.Events,
         stopping: StopReasons,
+        offer: Offer | None,
     ) -> None:
-        self._events, self._stopping = events, stopping
         """`tests` are all of the run's, those that a resumed run has finished too."""
+        self._events, self._stopping, self._offer = events, stopping, offer
         self._suite, self._launched, self._tests = suite, launched, tests
         self.jobs = launched.jobs
         self._failures = 0
@@ -56,6 +59,8 @@ class RemoteMachines:
             None if options.get("lf") else deselected,
             session.testsfailed,
             {test.key: known[test.key] for test in tests if test.key in known},
+            self._offer,
+            session.config.stash[FILE_USES].journal,
         ).pack()
         return units
 

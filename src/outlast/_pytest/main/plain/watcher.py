@@ -33,6 +33,7 @@ _TIME_TO_DUMP = 0.15
 _NEED_WORKERS = (
     *("retries", "diagnose", "quarantine", "resume", "max-rss", "batch-size", "runner-prefix", "devices"),
     *("memory-limit", "stress", "threads", "slurm", "ssh", "remote"),
+    *("affected", "why", "watch"),
 )
 _OF_OTHER_PLUGINS = ("reruns", "force_reruns", "forked", "tx")
 

@@ -58,8 +58,8 @@ class Estimate:
         self._to_do.remove(test)
         self._count(test, -1)
         self.done += 1
-        if attempt.failed:
-            return  # it may have ended early, or at a timeout
+        if attempt.failed or attempt.reused:
+            return  # its time says nothing of today's pace: a failure may have ended early, or at a timeout
         # A wide fixture's set-up says nothing of the tests to come.
         seconds = attempt.seconds - sum(
             spent for _, spent in (attempt.details.fixtures if attempt.details else ())

@@ -19,6 +19,7 @@ class JUnit:
         events.on(ev.AttemptRestored, self._add_suite_properties)
         events.on(ev.ReplayStarted, self._add_attributes)
         events.on(ev.FailureReplayed, self._add_earlier_attempts)
+        events.on(ev.ReuseCounted, self._add_counts)
         events.on(ev.Diagnosed, self._add_cause)
         # Not through the hooks: other plugins are not to take these for a test's result.
         events.on(ev.ErrorOutsideTests, lambda event: writer.add_testcase(event.report))
@@ -31,6 +32,10 @@ class JUnit:
             if pair not in self._properties:  # each worker's session fixtures record the same ones again
                 self._properties.add(pair)
                 self._writer.add_suite_property(*pair)
+
+    def _add_counts(self, event: ev.ReuseCounted) -> None:
+        self._writer.add_suite_property("outlast.ran", str(event.ran))
+        self._writer.add_suite_property("outlast.reused", str(event.reused))
 
     def _add_attributes(self, event: ev.ReplayStarted) -> None:
         self._next_testcase = self._writer.count_testcases()

@@ -38,7 +38,9 @@ class Replayer:
         fields = self._nodes.of(attempt.worker, attempt.slot).report_fields
         for report in reports:
             vars(report).update(fields, item_index=attempt.test.index)
-            if attempt.machine:
+            if attempt.reused:
+                report.user_properties = [*report.user_properties, ("outlast.reused", "true")]
+            elif attempt.machine:
                 report.user_properties = [*report.user_properties, ("outlast.machine", attempt.machine)]
         if attempt.outcome is Outcome.LOST:
             self._nodes.crashed(next(report for report in reversed(reports) if report.failed))

@@ -12,7 +12,7 @@ class Results:
     def __init__(self, session: pytest.Session, events: ev.Events, replayer: Replayer) -> None:
         self.failed_at_first: dict[Test, list[Attempt]] = {}
         self.interrupted: list[Test] = []
-        self.reported = 0
+        self.reported = self.reused = 0
         self._session, self._emit = session, events.emit
         self._replayer = replayer
         self._open: dict[Test, list[Attempt]] = {}
@@ -35,6 +35,7 @@ class Results:
         attempts = self._open.pop(event.test)
         first = attempts[0]
         if first.outcome is Outcome.PASSED:
+            self.reused += first.reused
             self._replayer.replay(first)
             first.reports, first.details = [], None
         elif first.failed:

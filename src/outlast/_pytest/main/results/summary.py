@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from outlast._pytest.engine.events import Diagnosed, Events, ProcessLeaked, Stressed
+from outlast._pytest.engine.events import Diagnosed, Events, ProcessLeaked, ReuseCounted, Stressed
 from outlast._pytest.main.results import stress
 from outlast._pytest.main.results.console import Console
 from outlast._pytest.main.results.costs import Costs
@@ -17,6 +17,8 @@ class Summary:
         self.costs = Costs(events)
         self._stressed: list[Stressed] = []
         events.on(Stressed, self._stressed.append)
+        self._counts: list[ReuseCounted] = []
+        events.on(ReuseCounted, self._counts.append)
         self._machines = None
         if several_machines:
             from outlast._pytest.main.results.machines import MachineSummary
@@ -42,6 +44,8 @@ class Summary:
             say(line)
         for test in results.interrupted:
             say(f"INTERRUPTED {test.item.nodeid}", red=True)
+        for ran, reused in self._counts:
+            say(f"affected: {counted(ran, 'test')} ran, {reused} reused")
         if not_run:
             say(f"not run: {counted(not_run, 'test')}", routine=not stopped, yellow=True)
         for line in [*(f"leaked process: {text}" for text in self._leaked), *remarks]:

@@ -1,0 +1,123 @@
+"""Watching the process that collects, from before its first conftest file, and what happens around its workers."""
+
+import contextlib
+import os
+from collections.abc import Generator, Iterable
+from typing import Any
+
+import pytest
+
+from outlast._pytest.engine.affected.native_reads import LOST, NativeReads, Opened
+from outlast._pytest.engine.affected.records import Inputs, Resolver, StartUp
+from outlast._pytest.inputs import facts, start
+from outlast._pytest.inputs.calls import CannotTrace
+from outlast._pytest.inputs.digests import ChangedMeanwhile, Digests
+from outlast._pytest.inputs.inotify import CannotWatch
+from outlast._pytest.inputs.project import Project, TooManyFiles
+from outlast._system import processes
+from outlast._system.unpatched import real
+
+FILES_THERE_ARE = "the list of files below rootdir"
+PROGRAMS = "a program on PATH"
+_START_UP = -1  # its window, among those of the workers
+
+
+class CannotTell(Exception):
+    """What a result depends on is not known, for the reason in the message."""
+
+
+class Witness:
+    """A plugin. It is made only for `--outlast-affected`, and `obstacle` says why if it can see nothing."""
+
+    def __init__(self, config: pytest.Config, project: Project, before_conftests: bool) -> None:
+        self.obstacle: str | None = None
+        self._config, self.project = config, project
+        self.variables = facts.Variables(self.project, config.getini("outlast_ignore_variables"), os.environ)
+        self._test_modules: set[str] = set()
+        self._programs = facts.programs(self.project)
+        if not before_conftests:
+            self.obstacle = "conftest files were imported before outlast was switched on"
+            return
+        try:
+            self.native_reads = NativeReads(self.project)
+            config.add_cleanup(self.native_reads.close)
+            self.observer = start.observe(config, self.project)
+        except (CannotWatch, CannotTrace, TooManyFiles) as error:
+            self.obstacle = str(error)
+            return
+        self.native_reads.open_window(_START_UP)
+        self.observer.on_module = self.native_reads.look  # the kernel keeps only so many events
+        config.pluginmanager.register(self)
+
+    def note_options(self) -> None:
+        """Call it as soon as the command line has been read, before plugins make of it what they like."""
+        self._options = facts.of_options(vars(self._config.option), self.project)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        if type(collector) is pytest.Module:
+            self._test_modules.add(self.project.name(str(collector.path)))
+        return (yield)
+
+    def give_up(self) -> None:
+        """Stop observing, so that workers neither record nor make way for fresh ones."""
+        if start.OBSERVER in self._config.stash:
+            del self._config.stash[start.OBSERVER]
+            self.observer.close()
+            self.native_reads.close()
+
+    def start_up(self, digests: Digests, outputs: Iterable[str]) -> StartUp:
+        """All that has happened so far. Raises `CannotTell`."""
+        self.observer.on_module = None
+        observed, opened = self.observer.take(), self.native_reads.close_window(_START_UP)
+        self.modules, self.written = observed.modules, observed.written
+        # It serves the tests, and may read anything at any time.
+        self.has_a_server = processes.has_children()
+        if observed.obstacle:
+            raise CannotTell(observed.obstacle)
+        if peer := self.observer.take_connection():
+            raise CannotTell(f"the suite talks to {peer} as it is imported")
+        self.native_reads.explain(observed.opens)
+        opened = self.native_reads.unexplained(opened, with_python_files=observed.children)
+        with self.telling_changes():
+            inputs = Resolver(self.project, digests, self.variables).inputs(observed, observed.modules)
+            inputs |= self.inputs_of_others(opened, digests, self.observer.began, set(observed.written))
+        if observed.children:
+            inputs |= self.inputs_of_children({*outputs, *map(self.project.name, observed.written)})
+        return StartUp(
+            inputs,
+            facts.of_the_run(self._config, self.project, self.variables) | self._options,
+            frozenset(self._test_modules),
+            frozenset(map(self.project.name, observed.libraries)),
+        )
+
+    @contextlib.contextmanager
+    def telling_changes(self) -> Generator[None]:
+        try:
+            yield
+        except ChangedMeanwhile as error:
+            raise CannotTell(f"{self.project.name(str(error))} changed during the run") from None
+
+    def inputs_of_others(self, opened: Opened, digests: Digests, since: int, written: set[str]) -> Inputs:
+        """The files that native code or a child has opened after `since`, less those that Python code has `written`."""
+        if LOST in opened:
+            raise CannotTell("files were opened faster than the kernel could tell")
+        files = {}
+        for path, is_read in opened.items():
+            if path in written or not real.access(path, 0):
+                continue
+            # One that was open for writing is taken as it has been left.
+            files[self.project.name(path)] = digests.as_read(path, since) if is_read else digests.now(path)
+        return Inputs(files=files)
+
+    def inputs_of_children(self, outputs: set[str]) -> Inputs:
+        """A child may have looked for any file, and run any program."""
+        return Inputs(facts={subject: self.fact(subject, outputs) for subject in (FILES_THERE_ARE, PROGRAMS)})
+
+    def fact(self, subject: str, outputs: Iterable[str]) -> str:
+        """The digest of one of the facts that only some tests depend on, as it was when this run began."""
+        if subject == FILES_THERE_ARE:
+            return facts.digest_of(sorted(set(self.native_reads.names).difference(outputs)))
+        if subject == PROGRAMS:
+            return self._programs
+        return self.variables.state(subject.removeprefix("$"))
