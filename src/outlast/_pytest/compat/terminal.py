@@ -59,6 +59,22 @@ def without_dots(reporter: pytest.TerminalReporter, before_writing: Callable[[],
         yield
 
 
+@contextlib.contextmanager
+def dots_held_back(config: pytest.Config) -> Iterator[None]:
+    """Show nothing for the results that are reported meanwhile, unless each test is to have a line."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if (
+        type(reporter) is not pytest.TerminalReporter
+        or config.get_verbosity(pytest.Config.VERBOSITY_TEST_CASES) > 0
+    ):
+        yield
+        return
+    before = reporter._show_progress_info, reporter.showfspath
+    with without_dots(reporter, lambda: None):
+        yield
+    reporter._show_progress_info, reporter.showfspath = before
+
+
 def coloured(reporter: pytest.TerminalReporter, text: str, **markup: bool) -> str:
     return reporter._tw.markup(text, **markup)
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import shlex
 import signal
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 import pytest
@@ -159,8 +159,8 @@ class Run:
         resumed = recorder.resume() if settings.resume else Resumed("")
         taken_over = self._take_over(cut_short) if cut_short else []
         restored = resumed.finished | resumed.awaiting_retry
-        taken_over += [attempt for test, attempt in reused.items() if test not in restored]
-        done = {*resumed.finished, *(attempt.test for attempt in taken_over)}
+        reused = {test: attempt for test, attempt in reused.items() if test not in restored}
+        done = {*resumed.finished, *reused, *(attempt.test for attempt in taken_over)}
         tests = [test for test in self._tests if test not in done]
         may_reorder = bool(recorder.known) and not ordering.is_chosen(
             self._config, self._collection.items, session.items
@@ -189,9 +189,10 @@ class Run:
             news = WorkerNews(events, self._nodes, self._adapters, scratch)
             events.on(ev.Tick, lambda _: heap.freeze())  # reports pile up here, and are never garbage
             self._restore(resumed, units)
-            for attempt in taken_over:
-                events.emit(ev.AttemptEnded(attempt, final=attempt.outcome is not Outcome.CANCELLED))
-                events.emit(ev.TestSettled(attempt.test))
+            self._report(taken_over)
+            if reused:
+                with terminal.dots_held_back(self._config):
+                    self._report(reused.values())
             with self._showing_progress(estimate):
                 self._run_tests(machines, units, resumed)
             if error := added.take():
@@ -213,6 +214,12 @@ class Run:
             forked=machines.forks,
         )
         self._stop_reasons.conclude()
+
+    def _report(self, attempts: Iterable[Attempt]) -> None:
+        """Report final attempts that none of this run's workers has made."""
+        for attempt in attempts:
+            self._events.emit(ev.AttemptEnded(attempt, final=attempt.outcome is not Outcome.CANCELLED))
+            self._events.emit(ev.TestSettled(attempt.test))
 
     def _showing_progress(self, estimate: Estimate) -> contextlib.AbstractContextManager[None]:
         reporter, stream = self._console.terminal, terminal.stream_for_live_display(self._config)

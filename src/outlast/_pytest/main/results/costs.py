@@ -66,6 +66,8 @@ class Costs:
         )
 
     def lines(self) -> list[str]:
+        if not self._workers:
+            return []
         reasons = ", ".join(f"{count} {why}" for why, count in self._replaced.most_common())
         replaced = f"{self._replaced.total()} replaced ({reasons})" if reasons else "none replaced"
         lines = [f"workers: {self._workers} started, {replaced}"]
