@@ -91,6 +91,11 @@ def start_new_line(terminal: pytest.TerminalReporter) -> None:
         terminal._tw.line()
 
 
+def forget_current_file(terminal: pytest.TerminalReporter) -> None:
+    """Its line of dots has been ended, and `write_line` would end it again."""
+    terminal.currentfspath = None
+
+
 class HeldFlush:
     """Within this, the terminal does not flush after every result."""
 

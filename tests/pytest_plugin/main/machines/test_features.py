@@ -119,14 +119,14 @@ def test_a_failure_stops_every_machine_once_it_is_final_and_the_run_resumes(suit
         def test_flaky(): assert spy.nth("flaky") > 1
         def test_passes(): spy.log("passed")
         def test_exits():
-            if not os.path.exists("fixed"): pytest.exit("enough", 7)
+            if not os.path.exists("../fixed"): pytest.exit("enough", 7)
         def test_fails(): assert 0
         @pytest.mark.parametrize("i", range(20))
         def test_later(i): spy.log("later")
     """)
     flags = [*remotes("a"), "-x", "--outlast-retries=1", "--outlast-resume"]
     assert suite.pytest(*flags).code == 7
-    suite.write("fixed")
+    suite.write("../fixed")
     ran = suite.pytest(*flags)
     assert (
         ran.code == 1 and totals(ran) == "1 failed, 3 passed" and "2 of 24 tests had finished" in ran.out

@@ -59,6 +59,7 @@ class Console:
 
     def write_closing_section(self, terminal: pytest.TerminalReporter) -> None:
         if self._closing:
+            reporters.forget_current_file(terminal)
             terminal.section("outlast")
         for line, markup in self._closing:
             terminal.write_line(line, **markup)
