@@ -9,8 +9,8 @@ from outlast._ledger import history
 from outlast._report.suite.errors import Error, in_common
 from outlast._report.suite.runs import Runs
 from outlast._report.suite.trends import Trends
-from pytest_plugin.support import ONE
-from report.support import report, text_of, verdicts, with_class
+from pytest_plugin.support import ONE, TWO
+from report.support import csv_rows, report, text_of, verdicts, with_class
 
 
 def add_run(folder, commit, branch="main", base=None, picked=False, seconds=1, **reasons):
@@ -155,3 +155,21 @@ def test_a_rerun_hides_no_failure_and_does_not_move_the_blame(project):
     assert ages(state) == {"two": f"known: failing since {B}; passed at {A}"}
     add_run(state, "d", "topic", picked=True, two=None)
     assert Runs([state]).headline == "1 of 1 test passed"
+
+
+def test_reused_results_and_ranks_are_shown_as_such(suite):
+    suite.write("test_kept.py", "def test_kept(): pass")
+    suite.tests("@pytest.mark.outlast(ranks=2)\ndef test_ranks(): assert os.environ['RANK'] == '0'")
+    for _ in range(2):
+        suite.pytest(TWO, "--outlast-affected")
+    index = report(suite)
+    heading = "1 of 2 tests passed (1 result reused)"
+    assert heading in index.text() and heading in suite.read("summary.md")
+    assert "test_kept" not in index.text("timeline") and "reused from an earlier run" in suite.read(
+        "site/tests.js"
+    )
+    assert index.rows("attention") == [["test_it.py::test_ranks in 2 ranks", "known: failing since run 1"]]
+    assert {(row["reused"], row["ranks"]) for row in csv_rows(suite) if row["run"] == "2"} == {
+        ("true", ""),
+        ("false", "2"),
+    }

@@ -105,6 +105,8 @@ FORMAT = Format(
             END WHERE ended NOTNULL""",
             # The result is an earlier run's, with its seconds. No worker ran it, so that and its slot mean nothing.
             "ALTER TABLE attempts ADD COLUMN reused INTEGER NOT NULL DEFAULT 0",
+            # 0 for an ordinary test. Its slot and worker are those of the rank whose result it took.
+            "ALTER TABLE attempts ADD COLUMN ranks INTEGER NOT NULL DEFAULT 0",
             # The fields of `Checkout`.
             "ALTER TABLE runs ADD COLUMN commit_hash TEXT",
             "ALTER TABLE runs ADD COLUMN subject TEXT",
@@ -185,6 +187,7 @@ class AttemptRow(NamedTuple):
     streak: int | None = None
     result: str | None = None
     reused: bool = False
+    ranks: int = 0
 
 
 class History:

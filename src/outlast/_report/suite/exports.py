@@ -12,6 +12,7 @@ from outlast._report.text import moment, without_colours
 _COLUMNS = (
     *("run", "test", "attempt", "outcome", "result", "reason", "started_utc", "seconds", "peak_bytes"),
     *("slot", "worker", "serial", "cause", "culprit", "vram_bytes", "machine", "ledger", "commit", "branch"),
+    *("reused", "ranks"),
 )
 
 
@@ -76,6 +77,7 @@ def csv(runs: Runs, path: Path) -> None:
                     *(each.slot, each.worker, bool(each.serial)),
                     *((cause.cause, cause.culprit) if cause else (None, None)),
                     *(each.vram, each.machine, run.ledger, run.checkout.commit_hash, run.checkout.branch),
+                    *(bool(each.reused), each.ranks or None),
                 ]
 
     write_csv(path, _COLUMNS, rows())

@@ -88,7 +88,7 @@ def _write_list(runs: Runs, pages: dict[str, str], flaky: set[str], site: Site) 
                 pages.get(test, ""),
             ]
             notes = ["flaky in other runs"] if test in flaky and result.state != "flaky" else []
-            if note := "; ".join(filter(None, [without_colours(result.reason), *notes])):
+            if note := "; ".join(filter(None, [without_colours(result.reason), result.manner, *notes])):
                 row.append(visible(note))
             rows.append(row)
     site.write("tests.js", f"takeTests({json.dumps(rows, separators=(',', ':'))});")

@@ -38,6 +38,13 @@ class Result(NamedTuple):
         return self.attempts[-1]
 
     @property
+    def manner(self) -> str:
+        """How it came about, unless the test simply ran."""
+        if self.last.reused:
+            return "reused from an earlier run"
+        return f"in {counted(self.last.ranks, 'rank')}" if self.last.ranks else ""
+
+    @property
     def reason(self) -> str:
         return next((each.reason for each in reversed(self.attempts) if each.reason), "")
 
@@ -59,6 +66,7 @@ class Run:
                 by_test[attempt.test] = [*by_test.get(attempt.test, ())[: attempt.number - 1], attempt]
         self.results = {test: Result(str(own[-1].result), own) for test, own in by_test.items()}
         states = Counter(result.state for result in self.results.values())
+        self.reused = sum(result.last.reused for result in self.results.values())
         self.not_run = max(0, row.tests - len(self.results))
         self.counts = {state: states[state] for state in STATES} | {"not run": self.not_run}
 
@@ -196,6 +204,8 @@ class Runs:
     def headline(self) -> str:
         counts = self.counts
         words = f"{counts['passed'] + counts['flaky']:,} of {counted(sum(counts.values()), 'test')} passed"
+        if reused := sum(run.reused for run in self.latest):
+            words += f" ({counted(reused, 'result')} reused)"
         if any(run.row.errors for run in self.latest):
             words += ", with errors"
         elif any(run.failed for run in self.latest) and not any(

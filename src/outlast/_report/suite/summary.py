@@ -27,7 +27,7 @@ def lines(runs: Runs) -> Iterator[str]:
         first, count = problem.failures[0], len(problem.failures)
         yield f"### {counted(count, 'test')}: {code(problem.reason)}\n"
         for each in problem.failures[:_NAMED]:
-            fields = (each.past.test, problem.own_reason(each), each.age)
+            fields = (each.past.test, problem.own_reason(each), each.result.manner, each.age)
             yield f"- {' '.join(code(field) for field in fields if field)}"
         yield f"- and {count - _NAMED:,} more\n" if count > _NAMED else ""
         yield f"Run again: {code(first.run.rerun(first.past.test))}\n"

@@ -97,7 +97,7 @@ class Timeline(NamedTuple):
 
 
 def timeline(attempts: Sequence[AttemptRow], most_listed: int = 0) -> Timeline:
-    ordered = sorted(attempts, key=lambda attempt: attempt.started)
+    ordered = sorted((each for each in attempts if not each.reused), key=lambda attempt: attempt.started)
     origin = ordered[0].started if ordered else 0.0
     length = paused = 0.0
     by_slot: dict[int, list[tuple[float, AttemptRow]]] = defaultdict(list)

@@ -25,7 +25,9 @@ class Past:
     """One test's results, oldest first, in the runs that neither skipped nor interrupted it."""
 
     def __init__(self, test: str, results: list[tuple[Run, Result]]) -> None:
-        self.test, self.results = test, results
+        self.test, self.with_reused = test, results
+        # A reused result is no further evidence of how steady or how fast the test is.
+        self.results = [(run, result) for run, result in results if not result.last.reused]
         self.failures = [(run, result) for run, result in results if result.state in FAILED_AT_FIRST]
 
     @property
@@ -191,7 +193,7 @@ class Trends:
 
 
 def _standing(past: Past, run: Run, result: Result, base: str | None) -> Standing:
-    newest_first = [each for each in reversed(past.results) if not each[0].is_rerun]
+    newest_first = [each for each in reversed(past.with_reused) if not each[0].is_rerun]
     earlier = [
         each for each in newest_first if each[0].row.started < run.row.started and each[0].shares_branch(run)
     ]

@@ -138,6 +138,7 @@ class Recorder:
                 streak=self._streak(key, outcome, attempt.number) if test.quarantined else None,
                 result=attempt.result,
                 reused=attempt.reused,
+                ranks=test.ranks,
             )
         )
         if attempt.failed and not self._texts.full:
