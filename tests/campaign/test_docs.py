@@ -38,6 +38,8 @@ def test_the_redis_example(project):
     project.sweep(0, "--select", "*set,fsync=off*", "--select", "*set,fsync=always*")
     out = project.expect(0, "compare", "--axis", "fsync", "--base", "off").out
     assert re.search(r"^\w+ +redis\[command=set,fsync=always\] +ops .* to .* 3$", out, re.MULTILINE)
+    named = project.expect(0, "compare", "--axis", "fsync", "--base", "off", "--metric", "redis_cpu_time").out
+    assert "redis_cpu_time" in named and "redis_cpu_time" not in out
 
 
 def test_the_comparing_pages_example(project):

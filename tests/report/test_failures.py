@@ -152,3 +152,17 @@ def test_a_summary_can_be_appended(project):
     script = "echo before > page; outlast report --state state --markdown /dev/stdout >> page"
     assert project.run("sh", "-ec", script).code == 0
     assert project.read("page").startswith("before\n## pytest: 0 of 1 test passed")
+
+
+def test_of_many_nodes_the_one_out_of_bounds_is_quoted_and_sizes_make_a_curve(project):
+    project.campaign(r"""
+        [jobs.a]
+        run = 'echo n0 rate=9; seq -f "n%g rate=99" 60; for size in 0 1 32 1024; do echo $size took 5; done'
+        metrics.rate = { pattern = '(?P<node>\S+) rate=(?P<value>\S+)', by = "node", min = 50 }
+        metrics.time = { pattern = '(?P<size>\d+) took (?P<value>\S+)', by = "size", unit = "us" }
+    """)
+    project.sweep(75)
+    project.expect(0, "report", "--html", "site")
+    index = project.read("site/index.html")
+    assert "n0 rate=9" in index and "n60 rate=99" not in index
+    assert "time by size" in project.read("site/job-a.html")

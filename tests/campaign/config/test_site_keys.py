@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.campaign import Campaign, fill
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.config.inputs import Inputs
 from outlast._campaign.config.selection import Shard
@@ -77,6 +77,14 @@ def test_an_edit_to_an_environment_runs_only_its_cells_again(load):
     text = "jobs.a = { run = 'x', environments = ['+mpi'] }"
     before, after = digests(load(text, SITE)), digests(load(text, SITE.replace("load gcc", "load gcc/14")))
     assert before[0] != after[0] and before[1] == after[1]
+
+
+def test_a_jobs_env_builds_on_its_environments(load):
+    site = "environments.e.env = { CC = 'gcc', PATH = '/gcc:$PATH' }"
+    text = "jobs.a = { run = 'x', environments = ['e'], env = { PATH = '/a:${PATH}x', SAY = '$CC $$CC' } }"
+    (cell,) = load(text, site).cells
+    filled = {name: fill(value.text, {"PATH": "/bin"}) for name, value in cell.spec.env.items()}
+    assert filled == {"CC": "gcc", "PATH": "/a:/gcc:/binx", "SAY": "gcc $CC"}
 
 
 BENCH = r"""
@@ -163,6 +171,7 @@ def test_the_fields_of_a_table_are_variables(load):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
+        ("jobs.a = { run = 'x', env.URL = '$OUTLAST_PORT_S' }", "only once the run starts"),
         ("jobs.a = { run = 'x', timeout = '$nope' }", r"jobs.a.timeout: \$nope is no axis"),
         ("jobs.a = { run = 'x', matrix.t = ['soon'], timeout = '$t' }", r"timeout: for a\[t=soon\]"),
         (

@@ -1,13 +1,15 @@
 """Services, and cores of their own, on this machine."""
 
 import os
+import signal
+from unittest.mock import ANY
 
 import pytest
 
 from campaign.serving import SERVING, check_serving, needs_redis
 from campaign.support import HOLD
 from harness import wait_until
-from outlast._campaign.backends.cores import Core, choose, read_cores
+from outlast._campaign.backends.cores import Core, Cores, choose, read_cores
 
 needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 CPUS = "grep Cpus_allowed_list /proc/self/status | cut -f2"
@@ -26,6 +28,7 @@ def test_how_a_service_fails_a_run(project):
         jobs.early.services.s.command = 'echo no config >&2; exit 3'
         jobs.deaf.services.s = { command = 'echo waiting; exec sleep 600', timeout = 0.3 }
         jobs.stuck.services.s = { command = 'exec sleep 600', ready = 'sleep 600', timeout = 0.3 }
+        jobs.wild.services.s.command = 'kill 0'
         [jobs.last-moment]
         services.s = { command = 'echo $$ > pid; exec sleep 600', ready = '[ -s pid ]' }
         run = 'kill -SEGV $(cat pid)'
@@ -41,7 +44,9 @@ def test_how_a_service_fails_a_run(project):
         "stuck": "service s was not ready after 0.3s",
         "last-moment": "service s was killed by SIGSEGV during the run",
         "ladder": None,
+        "wild": ANY,
     }
+    assert project.states()["wild"] == "failed"
     assert not list(project.root.glob("ran-*")) and not project.leftovers()
 
 
@@ -94,7 +99,7 @@ MACHINE = [Core(f"node{core // 2}", (core, core + 4)) for core in range(4)]
 
 
 @pytest.mark.parametrize(
-    ("count", "taken", "leave_one", "wanted"),
+    ("count", "taken", "others", "wanted"),
     [
         (1, [], False, [(3, 7)]),
         (1, [3, 7], False, [(1, 5)]),
@@ -102,12 +107,43 @@ MACHINE = [Core(f"node{core // 2}", (core, core + 4)) for core in range(4)]
         (2, [3, 7, 0, 4], False, None),  # two are free, but on different nodes
         (3, [], False, [(3, 7), (2, 6), (1, 5)]),
         (2, [2, 6, 3, 7], True, None),
+        (4, [], True, None),  # it waits for whole cores
         (5, [], False, [(7,), (3,), (6,), (2,), (5,)]),
     ],
 )
-def test_whole_cores_of_one_node_where_the_machine_has_them(count, taken, leave_one, wanted):
-    chosen = choose(MACHINE, taken, count, leave_one=leave_one)
+def test_whole_cores_of_one_node_where_the_machine_has_them(count, taken, others, wanted):
+    chosen = choose(MACHINE, taken, count, shares=False, others=others)
     assert (chosen and [core.threads for core in chosen]) == wanted
+
+
+def test_a_claim_that_is_granted_while_all_are_being_cancelled_is_cancelled_too():
+    cores = Cores()
+    wants = {"running": {}, "whole": {"": len(os.sched_getaffinity(0))}, "behind": {}}
+    _, whole, behind = (cores.claim(*each) for each in wants.items())
+    assert not whole.decided.is_set() and not behind.decided.is_set()
+    cores.cancel("whole")
+    cores.cancel("behind")
+    assert whole.is_cancelled and behind.is_cancelled
+
+
+def test_by_hand_a_services_death_ends_only_the_run_and_an_interrupt_ends_the_service(project):
+    project.campaign(f"""
+        jobs.a.services.s = {{ command = '{HOLD}', ready = 'true' }}
+        jobs.a.run = '[ ! -e hang ] || {{ echo >> ran; sleep 600; }}'
+    """)
+    project.sweep()
+    project.write("again.sh", project.expect(0, "script", "a").out)
+    project.write("hang")
+    project.env["TMPDIR"] = str(project.root)
+    interrupted = project.start("sh", "again.sh")
+    project.await_lines("ran")
+    os.killpg(interrupted.pid, signal.SIGINT)
+    wait_until(lambda: not project.leftovers())
+    caller = project.start("sh", "-c", "sh again.sh || echo the caller lives")
+    project.await_lines("ran", 2)
+    project.write("go")
+    out = project.finish(caller).out
+    assert "service s ended with exit status 0 during the run" in out and "the caller lives" in out
 
 
 def test_the_topology_is_the_kernels(tmp_path):

@@ -43,18 +43,19 @@ def read_cores(cpus: Collection[int], sysfs: Path = _SYSFS) -> list[Core]:
 
 
 def choose(
-    cores: Sequence[Core], taken: Collection[int], count: int, *, leave_one: bool
+    cores: Sequence[Core], taken: Collection[int], count: int, *, shares: bool, others: bool
 ) -> list[Core] | None:
     """The free cores for a command, or None if it has to wait for some.
 
     What it gets depends on the machine and not on how busy that is, or else its runs would not measure alike: whole
-    cores unless there are too few, and those of one NUMA node unless none is large enough.
+    cores unless there are too few, and those of one NUMA node unless none is large enough. One core is left over if
+    the command itself `shares` the rest, or if `others` do.
     """
-    if len(cores) < max(count + leave_one, 2):
+    if len(cores) < max(count + shares, 2):
         cores = [Core(core.node, (thread,)) for core in cores for thread in core.threads]
     # From the last, since the first CPU is the likeliest to serve interrupts.
     free = [core for core in reversed(cores) if not any(thread in taken for thread in core.threads)]
-    if len(free) < count + leave_one:
+    if len(free) < count + (shares or others):
         return None
     nodes = dict.fromkeys(core.node for core in reversed(cores))
     by_node = [[core for core in free if core.node == node] for node in nodes]
@@ -68,6 +69,7 @@ def choose(
 class Claim:
     """One command's place on the machine's cores."""
 
+    token: str
     wanted: Mapping[str, int]  # as in `Command.cpus`
     decided: asyncio.Event = field(default_factory=asyncio.Event)
     is_cancelled: bool = False
@@ -92,7 +94,7 @@ class Cores:
 
     def __init__(self) -> None:
         self._waiting: dict[str, Claim] = {}  # by token
-        self._active: set[Claim] = set()
+        self._active: dict[str, Claim] = {}
         self._taken: set[int] = set()
         self._shared: set[int] | None = None  # where the other processes are; None until they have been moved
 
@@ -105,7 +107,7 @@ class Cores:
         return read_cores(self._all)
 
     def claim(self, token: str, wanted: Mapping[str, int]) -> Claim:
-        claim = Claim(wanted)
+        claim = Claim(token, wanted)
         if wanted and not hasattr(os, "sched_setaffinity"):
             raise TooFewCores("`cpus` needs Linux")
         if wanted and (count := sum(wanted.values()) + claim.shares) > len(self._all):
@@ -117,9 +119,9 @@ class Cores:
         return claim
 
     def cancel(self, token: str) -> None:
-        if claim := self._waiting.get(token):
+        # One that has just been granted may not have begun to start its command.
+        if claim := self._waiting.pop(token, None) or self._active.get(token):
             claim.is_cancelled = True
-            del self._waiting[token]
             claim.decided.set()
             self._admit()
 
@@ -131,8 +133,8 @@ class Cores:
                 os.sched_setaffinity(supervisor, claim.cpus.get("", self._shared))
 
     def release(self, claim: Claim) -> None:
-        self._waiting = {token: each for token, each in self._waiting.items() if each is not claim}
-        self._active.discard(claim)
+        self._waiting.pop(claim.token, None)
+        self._active.pop(claim.token, None)
         self._taken -= claim.held
         self._admit()
 
@@ -141,7 +143,7 @@ class Cores:
             if not self._grant(claim):
                 break
             del self._waiting[token]
-            self._active.add(claim)
+            self._active[token] = claim
             claim.decided.set()
         if self._taken or self._shared is not None:
             # With every core taken, only outlast's own processes are left, and they mostly sleep.
@@ -150,9 +152,9 @@ class Cores:
     def _grant(self, claim: Claim) -> bool:
         if not claim.wanted:
             return not self._taken or self._taken != self._all
-        leave_one = claim.shares or any(each.shares for each in self._active)
+        others = any(each.shares for each in self._active.values())
         count = sum(claim.wanted.values())
-        if (cores := choose(self._cores, self._taken, count, leave_one=leave_one)) is None:
+        if (cores := choose(self._cores, self._taken, count, shares=claim.shares, others=others)) is None:
             return False
         claim.held = {thread for core in cores for thread in core.threads}
         self._taken |= claim.held
@@ -176,7 +178,7 @@ class Cores:
 
     def _threads(self) -> Iterator[tuple[int, set[int]]]:
         """Each thread of this process and of all below it, with the cores that its command holds."""
-        held = {claim.supervisor: claim.held for claim in self._active}
+        held = {claim.supervisor: claim.held for claim in self._active.values()}
         children = defaultdict(list)
         for process in psutil.process_iter(["ppid"]):
             children[process.info["ppid"]].append(process.pid)

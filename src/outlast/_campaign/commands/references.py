@@ -32,13 +32,15 @@ def show_references(
     lacking = []
     with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
         status = Status(campaign, ledger)
-        for cell in (cell for cell in cells if metrics or cell.spec.metrics):
+        for cell in (cell for cell in cells if metrics or cell.spec.declared_metrics):
             if not (runs := _last_good_set(status, cell)):
                 lacking.append(cell.id)
             for run in runs:
                 for name, value in status.loader.readings.values(cell, run).items():
                     owner, metric = cell.spec.owner(name), cell.spec.metric(name)
-                    if metric and ({name, owner} & set(metrics) if metrics else owner):
+                    if metric and (
+                        {name, owner} & set(metrics) if metrics else owner and cell.spec.declares(owner)
+                    ):
                         key = (_cells_like(cell), owner if owner and metric.by in PEER_KEYS else name)
                         samples[key].append(value)
                         specs[key] = metric

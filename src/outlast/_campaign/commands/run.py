@@ -322,7 +322,7 @@ class Run:
         if self._engine.notifier.has_run or not states:
             return
         note = "Nothing ran"
-        if passes := [state.attempt for state in states if state.attempt and not state.reason]:
+        if passes := [state.attempt for state in states if state.attempt and state.outcome == "passed"]:
             ages = (
                 format_duration(max(1, int(time.time() - self._ledger.started(it))))
                 for it in (max(passes), min(passes))

@@ -20,7 +20,6 @@ from outlast._campaign.config.listers import add_listers, is_lister, listed_job
 from outlast._campaign.config.parse import Mistake, nearest, read_site, read_spec
 from outlast._campaign.config.selection import may_select, selector
 from outlast._campaign.config.spec import (
-    ENVIRONMENT,
     NODE,
     SCHEDULERS,
     Job,
@@ -330,7 +329,7 @@ def _fill_timeouts(key: str, job: Job, cells: Sequence[Cell]) -> None:
     ):
         return
     variants: dict[tuple[object, ...], Job] = {}
-    for cell in cells:
+    for cell, spec in [(cell, cell.spec) for cell in cells]:
         variables = ChainMap(cell.variables, os.environ)
         for name, template in templates.items():
             _check_template(f"{key}.{name}", template, variables)
@@ -338,10 +337,10 @@ def _fill_timeouts(key: str, job: Job, cells: Sequence[Cell]) -> None:
                 limits[name] = Timeout(parse_duration(fill(template, variables)))
             except ValueError as error:
                 raise Mistake(f"{key}.{name}", f"for {cell.id}: {error}") from None
-        if (shape := (cell.texts.get(ENVIRONMENT), cell.partition, *limits.values())) not in variants:
+        if (shape := (id(spec), *limits.values())) not in variants:
             timeout, build_timeout, *of_rungs = limits.values()
             ladder = [replace(rung, timeout=limit) for rung, limit in zip(job.ladder, of_rungs, strict=True)]
-            variants[shape] = replace(cell.spec, timeout=timeout, build_timeout=build_timeout, ladder=ladder)
+            variants[shape] = replace(spec, timeout=timeout, build_timeout=build_timeout, ladder=ladder)
         cell.spec = variants[shape]
 
 
@@ -365,5 +364,9 @@ def _check_template(key: str, text: str, known: Collection[str]) -> None:
         cause = "only $name and ${name} are expanded here; write $$ for a dollar sign"
         raise Mistake(key, f"{text!r}: {cause}")
     for name in template.get_identifiers():
+        if name not in known and name.startswith(("OUTLAST_PORT_", "OUTLAST_CPUS")):
+            raise Mistake(
+                key, f"${name} has a value only once the run starts; use it in a command or in `prepare`"
+            )
         if name not in known:
             raise Mistake(key, f"${name} is no axis, no variable of outlast's, and not in the environment")

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from outlast._campaign.config.rules import useless_keys
-from outlast._campaign.config.spec import BUILT_IN, SERVICE_METRICS, SERVICES, Job, Metric, Spec
+from outlast._campaign.config.spec import BUILT_IN, SERVICE_METRICS, SERVICES, Job, Spec, UndeclaredMetric
 
 
 def apply_defaults(job: Job, name: str, spec: Spec, document: Mapping[str, Any]) -> None:
@@ -31,7 +31,7 @@ def add_service_metrics(job: Job) -> None:
     """Declare `NAME_cpu_time` and `NAME_peak_memory` for each service. The job may have given them bounds."""
     for service in job.services:
         for kind in SERVICE_METRICS:
-            metric = job.metrics.get(name := f"{service}_{kind}", Metric())
+            metric = job.metrics.get(name := f"{service}_{kind}", UndeclaredMetric())
             if metric.pattern is None and not metric.file:
                 own = replace(metric, file=f"{SERVICES}/{service}.json", key=kind, unit=BUILT_IN[kind])
                 job.metrics = job.metrics | {name: own}

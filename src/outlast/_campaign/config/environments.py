@@ -6,7 +6,17 @@ from msgspec.structs import replace
 
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.parse import Mistake, nearest
-from outlast._campaign.config.spec import ENVIRONMENT, AxisValue, Environment, Job, Partition, listed
+from outlast._campaign.config.spec import (
+    ENVIRONMENT,
+    AxisValue,
+    Environment,
+    Job,
+    Partition,
+    Value,
+    Values,
+    listed,
+    with_env,
+)
 from outlast._system.errors import BadInput
 
 
@@ -61,9 +71,7 @@ class Environments:
                     continue
             else:
                 if name not in variants:
-                    own = self._defined[name]
-                    prepare = [*listed(own.prepare), *listed(job.prepare)]
-                    variants[name] = replace(job, prepare=prepare, env={**own.env, **job.env})
+                    variants[name] = _inside(self._defined[name], job)
                 cell.spec = variants[name]
             kept.append(cell)
         return kept
@@ -95,6 +103,18 @@ class Environments:
             return f"there is no environment `{request}`{nearest(request, self._defined)}"
         features = dict.fromkeys(each for own in self._defined.values() for each in own.features)
         return f"no environment is {request}; their features are: {', '.join(features) or 'none'}"
+
+
+def _inside(environment: Environment, job: Job) -> Job:
+    def on_top(env: Values) -> Values:
+        return {name: Value(with_env(value.text, environment.env)) for name, value in env.items()}
+
+    return replace(
+        job,
+        prepare=[*listed(environment.prepare), *listed(job.prepare)],
+        env={**environment.env, **on_top(job.env)},
+        ladder=[replace(rung, env=on_top(rung.env)) for rung in job.ladder],
+    )
 
 
 def _is_by_feature(request: str) -> bool:

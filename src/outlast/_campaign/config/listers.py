@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from outlast._campaign.config.parse import Mistake
 from outlast._campaign.config.rules import is_posix_shell, shell_words
-from outlast._campaign.config.spec import NODE, Job, Listed, Need, Spec, Timeout, listed, texts
+from outlast._campaign.config.spec import NODE, Job, Listed, Need, Spec, Timeout, listed, with_env
 
 _LONGEST_LIST = 10_000_000  # bytes
 
@@ -132,7 +132,6 @@ def _lister(job: Job, axis: str) -> Job:
 
 def _node_lister(job: Job) -> Job:
     """The job that lists the nodes. It runs here and needs nothing, so that every sweep sees today's nodes."""
-    env = texts(job.env)
     return Job(
         matrix=dict(job.written_axes),
         exclude=[match for match in job.exclude if NODE not in match],
@@ -142,5 +141,5 @@ def _node_lister(job: Job) -> Job:
         build_timeout=Timeout(120),
         max_tries=job.max_tries,
         partition=job.partition,
-        options=[string.Template(option).safe_substitute(env) for option in job.options],
+        options=[with_env(option, job.env) for option in job.options],
     )

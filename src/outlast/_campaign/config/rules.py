@@ -206,7 +206,7 @@ def _check_precision(key: str, job: Job) -> None:
             raise Mistake(f"{key}.max_repeats", "is the limit for `precision`, which is missing")
     elif not 0 < job.precision < 1:
         raise Mistake(f"{key}.precision", "is a fraction between 0 and 1: 0.02 asks for ±2%")
-    elif not job.metrics:
+    elif not job.declared_metrics:
         raise Mistake(f"{key}.precision", "needs a metric, such as `metrics.wall_time = {}`")
     elif job.most_repeats < job.repeats:
         raise Mistake(f"{key}.max_repeats", "is less than `repeats`")

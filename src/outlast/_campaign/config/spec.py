@@ -2,6 +2,7 @@
 
 import math
 import re
+import string
 from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -241,6 +242,10 @@ class KeyedMetric(Metric):
         return self.own
 
 
+class UndeclaredMetric(Metric):
+    """A service's metric that the job has not named. It is recorded and shown, but not compared by default."""
+
+
 class Reference(Table):
     """Bounds for one metric of some cells."""
 
@@ -416,6 +421,13 @@ class Job(Table):
         return any(metric.bounded for metric in self.metrics.values())
 
     @property
+    def declared_metrics(self) -> list[str]:
+        return [name for name in self.metrics if self.declares(name)]
+
+    def declares(self, name: str) -> bool:
+        return not isinstance(self.metrics.get(name), UndeclaredMetric)
+
+    @property
     def minds_every_match(self) -> bool:
         return any(metric.minds_every_match for metric in self.metrics.values())
 
@@ -500,6 +512,20 @@ class Spec(Site, kw_only=True):
 
 def texts(values: Values) -> dict[str, str]:
     return {name: value.text for name, value in values.items()}
+
+
+def with_env(template: str, env: Values) -> str:
+    """The template with each of these variables replaced by its own template. Any other `$` stays as it is."""
+
+    def replaced(found: re.Match[str]) -> str:
+        if (value := env.get(found["named"] or found["braced"])) is None:
+            return found[0]
+        # In braces, so that a name at its end does not run into the text that follows.
+        return string.Template.pattern.sub(
+            lambda it: f"${{{it['named']}}}" if it["named"] else it[0], value.text
+        )
+
+    return string.Template.pattern.sub(replaced, template)
 
 
 def listed(patterns: str | list[str]) -> list[str]:

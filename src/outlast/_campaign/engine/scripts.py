@@ -46,13 +46,13 @@ def _lines(campaign: Campaign, work: Work, attempt: Attempt, command: Command) -
             break
     yield f"cd {workdir} || exit"
     yield ""
+    if command.teardown:
+        yield f"teardown() {{\n{shlex.join(command.teardown)} || exit\n}}"
+        yield "trap teardown EXIT"
+        yield "trap 'exit 130' INT TERM HUP"
     if command.setup:
         yield f"{shlex.join(command.setup)} &&"
     yield shlex.join(command.argv)
-    if command.teardown:
-        yield "_status=$?"
-        yield f"{shlex.join(command.teardown)} &&"
-        yield 'exit "$_status"'
 
 
 def _word(template: str, own: Mapping[str, str]) -> str:

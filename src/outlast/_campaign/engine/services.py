@@ -16,11 +16,10 @@ from outlast._system.quantities import format_duration
 _TIME_TO_STOP = 10.0
 _LAST_LINES = 3
 
-# It notes the run's process group, which is ended if a service dies. A run that lacks its services does not start.
+# It notes the run's process, which is ended if a service dies. A run that lacks its services does not start.
 _BEFORE_RUN = f"""\
 _own=$OUTLAST_OUTPUT/{SERVICES}
-. "$_own/variables" && read -r _stat </proc/$$/stat && echo "$_stat" >"$_own/run" && [ ! -e "$_own/failure" ] &&
-    exec ${{_pin-}} "$@"
+. "$_own/variables" && echo $$ >"$_own/run" && [ ! -e "$_own/failure" ] && exec ${{_pin-}} "$@"
 """
 
 

@@ -8,7 +8,9 @@
 
 # Records the first failure, with the end of the service's log.
 fail() { # a service, and what it did
-    (set -C && { echo "service $1 $2" && tail -c 4000 "$_own/$1.log" | tail -n 20; } >"$_own/failure") 2>/dev/null
+    _words=$(mktemp "$_own/failure.XXXXXX")
+    { echo "service $1 $2" && tail -c 4000 "$_own/$1.log" | tail -n 20; } >"$_words"
+    mv -n "$_words" "$_own/failure" 2>/dev/null
 }
 
 now() {
@@ -71,23 +73,22 @@ watch() {
     eval "_cpus=\${OUTLAST_CPUS_$2-}"
     if [ -n "$_cpus" ]; then _pin="taskset -c $_cpus"; fi
     "command_$2" ${_pin-} >>"$_own/$1.log" 2>&1 &
-    trap '' TERM HUP
+    _signalled=
+    trap '_signalled=yes _woken=yes' TERM HUP
     echo $! >"$_own/$1.pid"
-    wait $!
-    _status=$?
+    while _woken=; wait $!; _status=$?; [ -n "$_woken" ]; do :; done
     if [ ! -e "$_own/over" ]; then
         _how="ended with exit status $_status" _when="during the run"
         [ "$_status" -le 128 ] || _how="was killed by SIG$(kill -l "$_status")"
         [ -e "$_own/$1.ready" ] || _when="before it was ready"
         [ "$_status" != 0 ] || _when="$_when (it must stay in the foreground)"
+        [ -z "$_signalled" ] || _how="was ended with all around it," _when="as at a timeout"
         fail "$1" "$_how $_when"
     fi
     : >"$_own/$1.ended"
-    [ ! -e "$_own/over" ] && read -r _stat <"$_own/run" || return 0
-    set -- ${_stat##*) }
-    for _signal in TERM 0 0 0 0 0 0 0 0 0 0 KILL; do
-        kill -s "$_signal" -- "-$3" && [ ! -e "$_own/over" ] && sleep 0.3 || return 0
-    done
+    [ ! -e "$_own/over" ] && read -r _run <"$_own/run" || return 0
+    list_tree "$_run"
+    end_tree
 }
 
 start() {
@@ -112,8 +113,14 @@ start() {
 
 # Sets `_tree` to a running service's processes.
 find_tree() {
-    _tree=
-    [ ! -e "$_own/$1.ended" ] && [ -s "$_own/$1.pid" ] && read -r _level <"$_own/$1.pid" || return 0
+    _root=
+    [ -e "$_own/$1.ended" ] || [ ! -s "$_own/$1.pid" ] || read -r _root <"$_own/$1.pid"
+    list_tree "$_root"
+}
+
+# Sets `_tree` to a process and all below it.
+list_tree() {
+    _tree= _level=$1
     while [ -n "$_level" ]; do
         _tree="$_tree $_level"
         _level=$(grep -lsE "^[0-9]+ \(.*\) . ($(echo $_level | tr ' ' '|')) " /proc/[0-9]*/stat | cut -d/ -f3)
@@ -162,8 +169,7 @@ note_end() {
     fi
 }
 
-stop() {
-    find_tree "$1"
+end_tree() {
     [ -n "$_tree" ] || return 0
     kill -s TERM $_tree 2>/dev/null
     now
@@ -198,7 +204,7 @@ else
     [ $# = 0 ] || "$@" || _exit=$?
     _to_stop=
     each_service stack_stop
-    for _name in $_to_stop; do stop "$_name"; done
+    for _name in $_to_stop; do find_tree "$_name" && end_tree; done
     [ ! -e "$_own/failure" ] || { cat "$_own/failure" && _exit=1; }
 fi
 exit "$_exit"

@@ -3,9 +3,13 @@
 import math
 import re
 
+_PLAIN = re.compile(r"-?[0-9]{1,300}(\.[0-9]+)?")
+
 
 def parse_number(text: str, decimal_mark: str | None) -> float:
     """A number as programs print it. A `ValueError` says why it is none, or how to settle which it is."""
+    if decimal_mark != "," and _PLAIN.fullmatch(text):  # a log may have millions
+        return float(text)
     text = text.strip().replace("\N{MINUS SIGN}", "-")
     with_point, with_comma = _with_mark(text, "."), _with_mark(text, ",")
     if decimal_mark is None and "," in text and with_comma is not None:

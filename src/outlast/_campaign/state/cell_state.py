@@ -262,7 +262,8 @@ def imprecise(job: Job, state: CellState, repeats: int) -> list[str]:
     """The metrics whose medians are not yet known to the job's `precision`."""
     if job.precision is None:
         return []
-    return [name for name, each in samples_of(state).items() if not is_precise(each[:repeats], job.precision)]
+    samples = {name: each for name, each in samples_of(state).items() if job.declares(name)}
+    return [name for name, each in samples.items() if not is_precise(each[:repeats], job.precision)]
 
 
 def is_spent(cell: Cell, state: CellState) -> bool:

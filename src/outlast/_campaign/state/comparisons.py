@@ -120,7 +120,7 @@ class _Side:
 def compare(status: Status, pairs: Sequence[Pair], metrics: Sequence[str], threshold: float | None) -> Table:
     """Compare each pair on `metrics`: by default, those that the jobs declare or, if none does, wall time."""
     _check_metrics(pairs, metrics)
-    if not metrics and not any(pair.other.cell.spec.metrics for pair in pairs):
+    if not metrics and not any(pair.other.cell.spec.declared_metrics for pair in pairs):
         metrics = ["wall_time"]
     machines = status.ledger.machines()
     statuses = {each.stored.fingerprint: each for pair in pairs for each in (pair.base, pair.other)}
@@ -152,7 +152,7 @@ def _check_metrics(pairs: Sequence[Pair], metrics: Sequence[str]) -> None:
 
 def _names(cell: Cell, wanted: Sequence[str], *sides: _Side) -> Iterator[str]:
     job = cell.spec
-    for name in dict.fromkeys(wanted or job.metrics):
+    for name in dict.fromkeys(wanted or job.declared_metrics):
         if name in job.metrics and job.metrics[name].has_keys:
             own = (each for side in sides for each in side.samples if job.owner(each) == name)
             yield from dict.fromkeys(own) or [name]

@@ -130,11 +130,13 @@ class Terminal(Console):
         self._draw()
 
     def table(self, cells: Sequence[CellStatus]) -> bool:
-        if len(cells) > _MOST_ROWS or any(len(status.metrics) > MOST_METRICS for status in cells):
+        if len(cells) > _MOST_ROWS:
             return False
         by_job: dict[str, list[CellStatus]] = {}
         for status in cells:
             by_job.setdefault(status.cell.job, []).append(status)
+        if any(len(metric_names(statuses)) > MOST_METRICS for statuses in by_job.values()):
+            return False
         self._draw()
         with ignoring_write_errors(sys.stdout):
             for job, statuses in by_job.items():

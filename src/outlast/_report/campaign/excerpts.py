@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from outlast._campaign.logs import as_shown
@@ -87,14 +87,20 @@ class _Found:
         return list({line.number: line for block in (*self._first, *self._last) for line in block}.values())
 
 
-def matching(batches: Iterable[list[str]], patterns: Sequence[str], *, last: bool) -> list[Line]:
-    """The lines that these patterns match: the `last` ones, or else mostly the first."""
+def matching(
+    batches: Iterable[list[str]],
+    patterns: Sequence[str],
+    *,
+    last: bool,
+    tells: Callable[[re.Match[str]], bool] | None = None,
+) -> list[Line]:
+    """The lines that these patterns match: the `last` ones, or else mostly the first. `tells` may leave some out."""
     found = _Found(0, _FIRST + _LAST) if last else _Found()
     compiled = list(map(re.compile, patterns))
     for start, batch in _numbered(batches if patterns else ()):
         for index, line in enumerate(batch):
             shown = as_shown(line)
-            if match := next(filter(None, (each.search(shown) for each in compiled)), None):
+            if match := next(filter(tells, (it for each in compiled for it in each.finditer(shown))), None):
                 text = line if len(line) <= _WIDEST else _around(shown, match.start())
                 found.add(start + index, text, batch[index + 1 : index + 1 + _AFTER])
     return found.lines

@@ -1,13 +1,15 @@
 """Whole logs as pages, and the lines in them that say why an attempt failed."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 
 from markupsafe import Markup
 
 from outlast._campaign import logs
-from outlast._campaign.config.spec import listed
+from outlast._campaign.config.spec import Job, listed
+from outlast._campaign.state.bounds import breaches
 from outlast._ledger.campaign.rows import Attempt, Fault
 from outlast._report.campaign import excerpts
 from outlast._report.campaign.excerpts import Line
@@ -51,11 +53,23 @@ def failure_lines(path: str, record: Record, attempt: Attempt) -> list[Line]:
     """The lines of a log that failed the attempt by one of the job's patterns, or else that mention an error."""
     job = record.cell.spec
     if attempt.fault == Fault.BOUNDS:
-        patterns = [each.pattern for each in job.metrics.values() if each.pattern and each.bounded]
-    else:
-        patterns = listed(job.reject)
-    own = excerpts.matching(_batches(path), patterns, last=attempt.fault == Fault.BOUNDS)
+        return _out_of_bounds(path, job, attempt)
+    own = excerpts.matching(_batches(path), listed(job.reject), last=False)
     return own if own or attempt.fault else excerpts.troubled(_batches(path))
+
+
+def _out_of_bounds(path: str, job: Job, attempt: Attempt) -> list[Line]:
+    """The lines that the metrics with bounds match. Of a metric with keys, only those of the keys at fault."""
+    metrics = {
+        each.pattern: (name, each.by) for name, each in job.metrics.items() if each.pattern and each.bounded
+    }
+    at_fault = breaches(job, attempt.values)
+
+    def tells(match: re.Match[str]) -> bool:
+        name, by = metrics[match.re.pattern]
+        return by is None or f"{name}:{(match[by] or '').strip()}" in at_fault
+
+    return excerpts.matching(_batches(path), list(metrics), last=True, tells=tells)
 
 
 def whole(path: str, marked: Iterable[Line]) -> Markup:

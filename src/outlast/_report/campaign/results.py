@@ -82,7 +82,11 @@ class Record:
 
     @property
     def noisy(self) -> list[str]:
-        return [name for name, measure in self.metrics.items() if is_noisy(measure.cv)]
+        return [
+            name
+            for name, measure in self.metrics.items()
+            if is_noisy(measure.cv) and self.cell.spec.declares(name)
+        ]
 
     @cached_property
     def failures(self) -> list[Attempt]:

@@ -35,7 +35,8 @@ def troubles(options: Sequence[str], listing: str) -> dict[str, str]:
         ):
             continue
         trouble = ""
-        if dialect.is_down(state) or state.startswith(out_of_use):
+        # A `$` marks a node that is busy, but in a reservation for maintenance.
+        if dialect.is_down(state) or ("maint" if state.endswith("$") else state).startswith(out_of_use):
             trouble = state.replace("*", " and not responding")
             if reason not in ("", "none"):
                 trouble += f" ({' '.join(reason.split())})"
