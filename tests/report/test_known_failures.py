@@ -173,3 +173,4 @@ def test_reused_results_and_ranks_are_shown_as_such(suite):
         ("true", ""),
         ("false", "2"),
     }
+    assert "affected" not in index.follow("test_it.py::test_ranks").text("rerun")  # or it might run nothing

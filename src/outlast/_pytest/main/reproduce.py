@@ -17,7 +17,7 @@ from outlast._pytest.engine.model import Finding, Test
 # Flags that choose, order, repeat or record tests: the command must not do those, nor overwrite the run's files.
 _DROPPED = re.compile(
     r"-n.*|-[xd]|-q+|--(tb|outlast(-(quarantine|jobs|recycle|max-rss|batch-size|retries|fail-on-flaky|keep-together|(device-)?resource"
-    r"|diagnose|stress|shard|timings|only|resume|debug|slurm|ssh|remote))?|tx"
+    r"|diagnose|stress|affected|why|watch|shard|timings|only|resume|debug|slurm|ssh|remote))?|tx"
     r"|numprocesses|dist|maxprocesses|reruns|forked|exitfirst|maxfail|lf|last-failed|ff"
     r"|failed-first|nf|new-first|sw|stepwise|cache-clear|junit-?xml|html|report-log|cov(-[a-z-]+)?)(=.*)?",
     re.DOTALL,
