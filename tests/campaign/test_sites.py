@@ -151,3 +151,18 @@ def test_shards_do_each_cell_once_with_its_needs_and_make_one_report(project):
     project.expect(0, "report", "outlast.toml", "--state=1", "--state=2", "--markdown=all.md")
     assert re.search(r"6 of 7 cells passed", project.read("all.md")), project.read("all.md")
     assert "is not I/N" in project.sweep(2, "--shard", "3/2").out
+
+
+def test_one_key_is_compared_and_bisected(project, upstream):
+    project.campaign(r"""
+        source.repo = "upstream"
+        [jobs.a]
+        run = 'echo n1 100; echo "n2 $(cat "$OUTLAST_CHECKOUT/n2")"'
+        repeats = 3
+        metrics.rate = { pattern = '(?P<node>\S+) (?P<value>\S+)', by = "node", unit = "MB/s" }
+    """)
+    good, culprit, bad = (upstream.commit(n2=rate) for rate in ("100", "50", "50"))
+    project.sweep(0, "--at", good, "--at", bad)
+    out = project.expect(0, "compare", "--from", good, "--to", bad).out
+    assert re.findall(r"^(\w+) +a +(\S+)", out, re.MULTILINE) == [("same", "rate:n1"), ("worse", "rate:n2")]
+    assert culprit in project.expect(0, "bisect", "a", "--metric", "rate:n2", "--good", good).out

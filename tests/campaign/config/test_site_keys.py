@@ -5,10 +5,11 @@ import textwrap
 
 import pytest
 
-from outlast._campaign.config.campaign import Campaign, fill
+from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.config.inputs import Inputs
 from outlast._campaign.config.selection import Shard
+from outlast._campaign.config.templates import fill
 from outlast._ledger.campaign.reader import Reader
 from outlast._system.errors import BadInput
 
@@ -61,6 +62,12 @@ def test_which_environments_a_job_gets(load, keys, run, skipped):
     assert [cell.texts["environment"] for cell in cells if not cell.unavailable] == run
     reasons = [cell.unavailable for cell in cells if cell.unavailable]
     assert all(words in reason for words, reason in zip(skipped, reasons, strict=True))
+
+
+def test_nodes_are_listed_though_this_machine_offers_no_environment(load):
+    text = "jobs.a = { run = 'x', environments = ['+mpi'], partition = 'cpu', each_node = true }"
+    (lister,) = load(text, SITE + "    partitions.local.environments = []").cells
+    assert (lister.id, lister.unavailable) == ("a.node[environment=gnu]", None)
 
 
 def test_a_cell_whose_need_lacks_its_environment_is_skipped(load):

@@ -4,11 +4,9 @@ import contextlib
 import os
 import re
 import string
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from outlast._campaign.config import nodes, rules
 from outlast._campaign.config.cells import Cell, expand, expand_listed, join, name_tables
@@ -20,18 +18,17 @@ from outlast._campaign.config.listers import add_listers, is_lister, listed_job
 from outlast._campaign.config.parse import Mistake, nearest, read_site, read_spec
 from outlast._campaign.config.selection import may_select, selector
 from outlast._campaign.config.spec import (
-    NODE,
     SCHEDULERS,
     Job,
     Partition,
     Site,
-    Timeout,
     variable_suffix,
 )
+from outlast._campaign.config.templates import check_template, fill, names_in
+from outlast._campaign.config.timeouts import fill_timeouts
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Listing, commits_of
 from outlast._system.errors import BadInput
-from outlast._system.quantities import parse_duration
 
 _ALWAYS_SET = (
     "OUTLAST_CELL",
@@ -42,11 +39,6 @@ _ALWAYS_SET = (
     "OUTLAST_RUNG",
     "OUTLAST_PYTHON",
 )
-
-
-def fill(text: str, variables: Mapping[str, str]) -> str:
-    """Expand `$name` and `${name}`; `$$` is a dollar sign."""
-    return string.Template(text).substitute(variables) if "$" in text else text
 
 
 class Campaign:
@@ -102,7 +94,7 @@ class Campaign:
                         each: own[each].split("\n") for each in own if own[each] and not each.unavailable
                     }
                     by_job[name] = (
-                        _expand_nodes(name, job, lines) if job.each_node else expand_listed(name, job, lines)
+                        nodes.expand(name, job, lines) if job.each_node else expand_listed(name, job, lines)
                     )
                     self._values |= own
                 if not job.listed_axes:
@@ -112,7 +104,7 @@ class Campaign:
                     by_job[name] = self._environments.apply(by_job[name])
                 if self.spec.jobs[listed_job(name)].each_node:
                     nodes.place(by_job[name], self.partitions)
-                _fill_timeouts(f"jobs.{listed_job(name)}", job, by_job[name])
+                fill_timeouts(f"jobs.{listed_job(name)}", job, by_job[name])
                 for need in job.needed:
                     if by_job[name]:
                         join(by_job[name], need, by_job, listed=bool(self.spec.jobs[need.job].listed_axes))
@@ -219,18 +211,18 @@ class Campaign:
                 known = {*os.environ, *cell.variables, *self._own_variables(cell.spec)}
                 for key, env in cell.spec.envs.items():
                     for name, value in env.items():
-                        _check_template(f"jobs.{cell.job}.{key}.{name}", value.text, known)
+                        check_template(f"jobs.{cell.job}.{key}.{name}", value.text, known)
                 for key, text in self._other_templates(cell):
-                    _check_template(key, text, known.union(cell.spec.env))
+                    check_template(key, text, known.union(cell.spec.env))
         except Mistake as mistake:
             raise self.bad_input(mistake) from None
 
     def inherited(self, cell: Cell) -> set[str]:
         """The variables that the keys of the cell's job take from outlast's own environment."""
         job = cell.spec
-        names = {name for env in job.envs.values() for each in env.values() for name in _named(each.text)}
+        names = {name for env in job.envs.values() for each in env.values() for name in names_in(each.text)}
         names.update(
-            name for _, text in self._other_templates(cell) for name in _named(text) - job.env.keys()
+            name for _, text in self._other_templates(cell) for name in names_in(text) - job.env.keys()
         )
         # `include` may leave some cells without an axis, and those take the environment's.
         always = [axis for axis in job.axes if all(axis in extra for extra in job.include)]
@@ -275,7 +267,7 @@ class Campaign:
             for cell in cells:
                 if "$" in text:
                     variables = outside | cell.variables
-                    _check_template(f"{key}.{attribute}", text, variables)
+                    check_template(f"{key}.{attribute}", text, variables)
                     name = fill(text, variables)
                 if name not in self.partitions:
                     cause = (
@@ -310,40 +302,6 @@ class Campaign:
                     raise Mistake(f"{key}.uses.{resource}", f"is more than partitions.{name}.resources holds")
 
 
-def _expand_nodes(name: str, job: Job, lines: Mapping[Cell, Sequence[str]]) -> list[Cell]:
-    """The cells of a job with `each_node`. A line is a node's name and, after a tab, why it is out of use."""
-    troubles = {lister: dict(line.partition("\t")[::2] for line in own) for lister, own in lines.items()}
-    cells = expand_listed(name, job, {lister: list(own) for lister, own in troubles.items()})
-    for cell in cells:
-        if cell.lister and (trouble := troubles[cell.lister][node := cell.params[NODE].text]):
-            cell.unavailable = f"{node} is {trouble}"
-    return cells
-
-
-def _fill_timeouts(key: str, job: Job, cells: Sequence[Cell]) -> None:
-    """Give each cell the limits that its variables name."""
-    limits = {"timeout": job.timeout, "build_timeout": job.build_timeout}
-    limits |= {f"ladder[{index}].timeout": rung.timeout for index, rung in enumerate(job.ladder)}
-    if not (
-        templates := {name: limit.template for name, limit in limits.items() if limit and limit.template}
-    ):
-        return
-    variants: dict[tuple[object, ...], Job] = {}
-    for cell, spec in [(cell, cell.spec) for cell in cells]:
-        variables = ChainMap(cell.variables, os.environ)
-        for name, template in templates.items():
-            _check_template(f"{key}.{name}", template, variables)
-            try:
-                limits[name] = Timeout(parse_duration(fill(template, variables)))
-            except ValueError as error:
-                raise Mistake(f"{key}.{name}", f"for {cell.id}: {error}") from None
-        if (shape := (id(spec), *limits.values())) not in variants:
-            timeout, build_timeout, *of_rungs = limits.values()
-            ladder = [replace(rung, timeout=limit) for rung, limit in zip(job.ladder, of_rungs, strict=True)]
-            variants[shape] = replace(spec, timeout=timeout, build_timeout=build_timeout, ladder=ladder)
-        cell.spec = variants[shape]
-
-
 def _read_site() -> tuple[str, Site]:
     """The site file's name and contents. Without one, both are empty."""
     if not (file := os.environ.get("OUTLAST_SITE")):
@@ -353,20 +311,3 @@ def _read_site() -> tuple[str, Site]:
     except Mistake as mistake:
         raise BadInput(f"{file}: {mistake}") from None
     return file, site
-
-
-def _named(template: str) -> set[str]:
-    return set(string.Template(template).get_identifiers())
-
-
-def _check_template(key: str, text: str, known: Collection[str]) -> None:
-    if not (template := string.Template(text)).is_valid():
-        cause = "only $name and ${name} are expanded here; write $$ for a dollar sign"
-        raise Mistake(key, f"{text!r}: {cause}")
-    for name in template.get_identifiers():
-        if name not in known and name.startswith(("OUTLAST_PORT_", "OUTLAST_CPUS")):
-            raise Mistake(
-                key, f"${name} has a value only once the run starts; use it in a command or in `prepare`"
-            )
-        if name not in known:
-            raise Mistake(key, f"${name} is no axis, no variable of outlast's, and not in the environment")

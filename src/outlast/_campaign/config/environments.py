@@ -15,8 +15,8 @@ from outlast._campaign.config.spec import (
     Value,
     Values,
     listed,
-    with_env,
 )
+from outlast._campaign.config.templates import with_env
 from outlast._system.errors import BadInput
 
 
@@ -90,8 +90,12 @@ class Environments:
 
     def _lacking(self, cell: Cell, name: str) -> str | None:
         """A partition that the cell uses, and that does not offer this environment."""
-        used = [cell.partition] if cell.spec.run or cell.spec.each_node else []
-        for partition in [*used, cell.build_partition] if cell.spec.build else used:
+        if cell.is_lister and cell.spec.each_node:  # it asks about the nodes, and needs no environment itself
+            used = [cell.partition]
+        else:
+            stages = ((cell.spec.run, cell.partition), (cell.spec.build, cell.build_partition))
+            used = [partition for command, partition in stages if command]
+        for partition in used:
             if (offered := self._partitions[partition].environments) is not None and name not in offered:
                 return partition
         return None

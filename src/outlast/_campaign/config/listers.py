@@ -9,7 +9,8 @@ from collections.abc import Iterable
 
 from outlast._campaign.config.parse import Mistake
 from outlast._campaign.config.rules import is_posix_shell, shell_words
-from outlast._campaign.config.spec import NODE, Job, Listed, Need, Spec, Timeout, listed, with_env
+from outlast._campaign.config.spec import NODE, Job, Listed, Need, Spec, Timeout, listed
+from outlast._campaign.config.templates import with_env
 
 _LONGEST_LIST = 10_000_000  # bytes
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.cells import Cell, expand_listed
 from outlast._campaign.config.spec import NODE, Job, Listed, Partition, Value
 
 OPTIONS = "SBATCH_OPTIONS"  # the variable in which the command for Slurm gets them, one a line
@@ -37,3 +37,13 @@ def _on_partition(job: Job, partition: Partition, *, is_lister: bool) -> Job:
 def _is_known_to_lister(template: str) -> bool:
     names = string.Template(template).get_identifiers()
     return not any(name == NODE or name.startswith("OUTLAST_") for name in names)
+
+
+def expand(name: str, job: Job, lines: Mapping[Cell, Sequence[str]]) -> list[Cell]:
+    """The cells of a job with `each_node`. A line is a node's name and, after a tab, why it is out of use."""
+    troubles = {lister: dict(line.partition("\t")[::2] for line in own) for lister, own in lines.items()}
+    cells = expand_listed(name, job, {lister: list(own) for lister, own in troubles.items()})
+    for cell in cells:
+        if cell.lister and (trouble := troubles[cell.lister][node := cell.params[NODE].text]):
+            cell.unavailable = f"{node} is {trouble}"
+    return cells

@@ -2,7 +2,6 @@
 
 import math
 import re
-import string
 from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -512,20 +511,6 @@ class Spec(Site, kw_only=True):
 
 def texts(values: Values) -> dict[str, str]:
     return {name: value.text for name, value in values.items()}
-
-
-def with_env(template: str, env: Values) -> str:
-    """The template with each of these variables replaced by its own template. Any other `$` stays as it is."""
-
-    def replaced(found: re.Match[str]) -> str:
-        if (value := env.get(found["named"] or found["braced"])) is None:
-            return found[0]
-        # In braces, so that a name at its end does not run into the text that follows.
-        return string.Template.pattern.sub(
-            lambda it: f"${{{it['named']}}}" if it["named"] else it[0], value.text
-        )
-
-    return string.Template.pattern.sub(replaced, template)
 
 
 def listed(patterns: str | list[str]) -> list[str]:

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from outlast._campaign.backends.interface import Command
-from outlast._campaign.config.campaign import Campaign, fill
+from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.folder import StateFolder
 from outlast._campaign.config.needs import needed_by
 from outlast._campaign.config.rules import is_posix_shell, is_shell, shell_words
 from outlast._campaign.config.spec import Job, Rung, listed, variable_suffix
+from outlast._campaign.config.templates import fill
 from outlast._campaign.engine import services
 from outlast._campaign.engine.work import Work
 from outlast._campaign.logs import Cap
