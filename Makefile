@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
+COMMIT ?= $(shell git rev-parse --short HEAD 2>/dev/null || echo 0)
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test test-fast lint docs docs/commands.md chaos differential benchmarks compat
+.PHONY: demo test test-all test-fast lint docs docs/commands.md chaos differential benchmarks compat
 
 demo: $(VENV)/has-charts
 	@sh examples/demo.sh
 
 # Twice as many workers as two cores, since many tests wait on other processes.
 test: $(VENV)/has-test
+	"$(VENV)/bin/pytest" --outlast-jobs 4 --outlast-timeout 5m --third=$(COMMIT)
+
+test-all: $(VENV)/has-test
 	"$(VENV)/bin/pytest" --outlast-jobs 4 --outlast-timeout 5m
 
 test-fast: $(VENV)/has-test
