@@ -282,6 +282,14 @@ def test_a_launcher_of_another_mpi_gives_no_pass(mpi):
     assert "COMM_WORLD has a size of 1, not 2" in mpi.text_of("test_it")
 
 
+def test_a_launcher_that_waits_in_a_queue_is_ended_by_an_interrupt(suite):
+    suite.tests(f"{WORLD}\n    @ranks\n    def test_it(): pass")
+    process = suite.start_held(TWO, f"--outlast-mpiexec={sys.executable} -c 'import spy; spy.hold()'")
+    process.send_signal(signal.SIGTERM)
+    ran = suite.finish(process)
+    assert ran.code == 2 and "not run: 1 test" in ran.out and not suite.leftovers()
+
+
 def test_no_mpi_rank_outlives_the_main_process(mpi):
     mpi.tests(f"{WORLD}\n    @ranks\n    def test_it(world): spy.hold()")
     mpi.start_held(TWO, holders=2).kill()

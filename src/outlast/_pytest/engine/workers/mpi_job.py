@@ -50,15 +50,13 @@ class MpiJob:
                 worker.note_exit(Exited(worker.spec.number, int(row[RANK_CODE])))
             elif self.exit:
                 worker.note_exit(Exited(worker.spec.number, self.exit.code or 1, self._last_words(self.exit)))
-            elif worker.termination and not self.process_of(worker) and worker.pid not in self._known_pids():
-                worker.note_exit(Exited(worker.spec.number, -signal.SIGKILL))  # it goes with the launcher
-
-    def _known_pids(self) -> list[int]:
-        return [process.pid for process in self._ranks.values()]
+            elif worker.terminate_at and worker not in self._ranks:
+                # It is to be ended, and has no process that we know of. Any that it has goes with the launcher.
+                worker.note_exit(Exited(worker.spec.number, -signal.SIGKILL))
 
     def _last_words(self, exit: Exited) -> str:
         how = exit.error or processes.describe_exit(exit.code)
-        said = read_path_cut(self.workers[0].channel.path("launcher"), 1 << 14).strip()
+        said = read_path_cut(self.workers[0].channel.path("launcher"), 1 << 14).replace("\0", "").strip()
         return f"{Path(self.spec.command[0]).name} ended with {how}\n\n{said}".strip()
 
     def finish(self) -> bool:
