@@ -59,11 +59,12 @@ def run(folder: Path) -> Iterator[Row]:
     if importlib.util.find_spec("pytest_isolate_mpi"):
         ours = _suite(folder / "mpi", MPI.format(marker='outlast(ranks=2, launcher="mpi")', fixture=""))
         theirs = _suite(folder / "isolate", MPI.format(marker="mpi(ranks=2)", fixture=", mpi_ranks"))
-        plugin = "pytest_isolate_mpi._plugin"  # by a variable, which its ranks inherit
+        # By a variable, which its ranks inherit. It cannot pass -q on to them, so -v cancels that.
+        plugin = "pytest_isolate_mpi._plugin"
         times = medians(
             {
                 "ours": lambda: suites.run_pytest(ours, *suites.outlast()),
-                "theirs": lambda: suites.run_pytest(theirs, PYTEST_PLUGINS=plugin),
+                "theirs": lambda: suites.run_pytest(theirs, "-v", PYTEST_PLUGINS=plugin),
             }
         )
         yield _row(f"{MPI_TESTS} tests of 2 ranks under `mpiexec`", times, "pytest-isolate-mpi", None)
