@@ -80,7 +80,8 @@ def test_logs_and_result_files_come_back_from_a_host_with_a_folder_of_its_own(pr
 def test_a_timeout_ends_the_whole_remote_tree(project, sshd):
     on(project, '["alpha"]', "timeout = 0.5\nmax_tries = 1\nrun = 'setsid sleep 600 & echo begun; sleep 600'")
     assert "timeout after" in project.sweep(1).out
-    assert project.expect(0, "logs", "a").out == "begun\n" and not project.leftovers()
+    log = project.expect(0, "logs", "a").out
+    assert log.startswith("begun\n") and log.count(": sleep 600\n") == 2 and not project.leftovers()
 
 
 @pytest.mark.parametrize(("number", "ran"), [(signal.SIGTERM, "cancelled"), (signal.SIGKILL, "lost")])

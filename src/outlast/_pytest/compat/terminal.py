@@ -13,7 +13,7 @@ from outlast._pytest.compat import hooks, reporters
 def stream_for_live_display(config: pytest.Config) -> TextIO | None:
     """The terminal, if pytest's own reporter would show only its dots there, and nothing else writes to it."""
     reporter = config.pluginmanager.get_plugin("terminalreporter")
-    if type(reporter) is not pytest.TerminalReporter or not reporter.isatty():
+    if type(reporter) is not pytest.TerminalReporter or not reporter._tw._file.isatty():
         return None
     is_wanted = (
         config.get_verbosity(pytest.Config.VERBOSITY_TEST_CASES) <= 0
