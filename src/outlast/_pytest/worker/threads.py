@@ -31,7 +31,10 @@ def limit(count: int) -> None:
 
 def busy_pool() -> tuple[int, float]:
     """How many threads that are not Python's have been at work, and their seconds of CPU. None count without a pool."""
-    pythons = {str(thread.native_id) for thread in threading.enumerate()} | {str(real.getpid())}
+    pythons = {
+        str(getattr(thread, "native_id", "")) for thread in threading.enumerate()
+    }  # a green one has none
+    pythons.add(str(real.getpid()))
     times = []
     with contextlib.suppress(OSError):  # there is no /proc, or a thread has just ended
         for thread in set(real.listdir("/proc/self/task")) - pythons:
