@@ -18,7 +18,7 @@ from benchmarks import edits, sdists, suites
 from benchmarks.measure import Row, seconds
 
 EDITS, SEED = int(os.environ.get("AFFECTED_EDITS", "1000")), int(os.environ.get("AFFECTED_SEED", "0"))
-_ANY_CODE = range(-64, 256)
+_ANY_CODE = [code for code in range(-64, 256) if code != 3]  # but that of an internal error
 _BUILD = [sys.executable, "setup.py", "-q", "build_ext", "--inplace", "--force"]
 
 
@@ -42,7 +42,10 @@ SUBJECTS = [
         ],
     ),
     Subject(
-        "boltons", "25.0.0", ["tests", "--ignore=tests/test_socketutils.py"], ["boltons/*.py", "tests/*.txt"]
+        "boltons",
+        "25.0.0",
+        ["tests", "--noconftest", "--ignore=tests/test_socketutils.py"],
+        ["boltons/*.py", "tests/*.txt"],
     ),
     Subject(
         "cbor2",

@@ -60,7 +60,7 @@ def without_dots(reporter: pytest.TerminalReporter, before_writing: Callable[[],
 
 
 @contextlib.contextmanager
-def dots_held_back(config: pytest.Config) -> Iterator[None]:
+def dots_held_back(config: pytest.Config, more_follow: bool) -> Iterator[None]:
     """Show nothing for the results that are reported meanwhile, unless each test is to have a line."""
     reporter = config.pluginmanager.get_plugin("terminalreporter")
     if (
@@ -72,7 +72,8 @@ def dots_held_back(config: pytest.Config) -> Iterator[None]:
     before = reporter._show_progress_info, reporter.showfspath
     with without_dots(reporter, lambda: None):
         yield
-    reporter._show_progress_info, reporter.showfspath = before
+    if more_follow:
+        reporter._show_progress_info, reporter.showfspath = before
 
 
 def coloured(reporter: pytest.TerminalReporter, text: str, **markup: bool) -> str:

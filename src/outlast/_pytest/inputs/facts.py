@@ -123,11 +123,13 @@ def _sorted_text(value: object) -> str:
 def _installed(project: Project) -> dict[str, object]:
     """The version of each distribution. The project's own changes with each commit, and is known by its files."""
     found: dict[str, object] = {}
-    for folder in filter(os.path.isdir, project.site_folders):
+    for folder in filter(os.path.isdir, dict.fromkeys([*sys.path, *project.site_folders])):
         for entry in os.listdir(folder):  # noqa: PTH208
             if entry.endswith((".dist-info", ".egg-info")):
                 name, _, version = entry.partition("-")
-                found[f"the package {name}"] = None if entry in project.local_distributions else version
+                found.setdefault(
+                    f"the package {name}", None if entry in project.local_distributions else version
+                )
     return found
 
 

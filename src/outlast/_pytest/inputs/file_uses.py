@@ -86,13 +86,11 @@ class FileUses:
         ]
 
     def _is_new(self, kind: str, path: str) -> bool:
-        if (kind, path) in self._known:
+        project = self.project
+        if (kind, path) in self._known or project.is_temporary(path) or project.is_ignored(path):
             return False
         self._known.add((kind, path))
-        project = self.project
-        return project.owner(path) is Owner.PROJECT and not (
-            project.is_temporary(path) or project.is_ignored(path)
-        )
+        return project.owner(path) is Owner.PROJECT
 
     def _on_exec(self, code: object) -> None:
         """Modules that `spec_from_file_location` loads, and those that are dropped, never show in `sys.modules`."""

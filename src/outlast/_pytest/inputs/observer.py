@@ -37,6 +37,7 @@ class Observer:
         self._made: set[str] = set()  # by this process, so that reading them depends on nothing
         self._sources: dict[str, int] = {}  # when each file of code had last changed, as it was loaded
         self.modules: set[str] = set()  # the files of the project's modules
+        self._module_names = set(sys.modules)
         self._is_testing = False
         self._since, self._children_faults = self.began, 0
         self._calls = Calls(lambda file: project.owner(file) is Owner.PROJECT and file.endswith(".py"))
@@ -90,6 +91,7 @@ class Observer:
         """What has been used for the first time since the last call."""
         for code in self._calls.take():
             self._note_function(code)
+        self._note_unheard_modules()
         for path in mapped_files():
             if self._is_new("mapped", path) and not self._is_made_here(path):
                 self._note_mapping(path)
@@ -119,6 +121,16 @@ class Observer:
                     for name in self.project.entries(folder := os.path.dirname(path)):
                         if not name.endswith(".py"):
                             self._found.read[os.path.join(folder, name)] = self.began
+
+    def _note_unheard_modules(self) -> None:
+        """All of a module counts if its code names another file, as pytest's bytecode in a moved folder does."""
+        names = sys.modules.keys() - self._module_names
+        self._module_names |= names
+        for path in (
+            file for file in map(file_of, names) if isinstance(file, str) and file not in self.modules
+        ):
+            if self.project.owner(path) is Owner.PROJECT and (status := status_of(path)):
+                self._note_read(path, status)
 
     # Helpers of the listeners
 
@@ -341,7 +353,12 @@ class Observer:
                     self._note_function(function)
 
     def _on_variable(self, name: str, frame: FrameType) -> None:
-        if ("variable", name) not in self._known and self._asker(frame) is Owner.PROJECT:
+        # `os.get_exec_path` tries bytes too.
+        if (
+            type(name) is str
+            and ("variable", name) not in self._known
+            and self._asker(frame) is Owner.PROJECT
+        ):
             self._known.add(("variable", name))
             self._found.variables.append(name)
 

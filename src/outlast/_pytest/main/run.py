@@ -191,7 +191,7 @@ class Run:
             self._restore(resumed, units)
             self._report(taken_over)
             if reused:
-                with terminal.dots_held_back(self._config):
+                with terminal.dots_held_back(self._config, more_follow=bool(tests)):
                     self._report(reused.values())
             with self._showing_progress(estimate):
                 self._run_tests(machines, units, resumed)

@@ -435,6 +435,7 @@ def test_the_shards_example(project, cluster):
         )
 
     copy_example(project, "shards")
+    project.env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-p outlast"}
     project.sweep()
     assert merged() == (18, "18", "0")
     project.write("tests/test_more.py", "def test_fails(): assert False")

@@ -86,7 +86,7 @@ UNSEEN = {
         NATIVE + "libc.read(libc.open(b'native.txt', 0), buffer, 1); assert buffer.raw == b'1'",
         ("native.txt", "1", "2"),
     ),
-    "script": ("assert not os.system('sh script.sh')", ("script.sh", "true", "false")),
+    "script": ("subprocess.run(['sh', 'script.sh'], check=True)", ("script.sh", "true", "false")),
     "child": (
         "subprocess.run([sys.executable, '-c', 'import late; assert late.N == 1'], check=True)",
         ("late.py", "1", "2"),
@@ -333,3 +333,13 @@ def test_a_test_of_several_ranks_depends_on_what_any_of_them_runs(suite):
     assert listed(suite) == {}
     edit(suite, *CASES["plain"][1])
     assert listed(suite) == {"ranks": "lib.py: `plain` changed"}
+
+
+def test_a_conftest_file_whose_bytecode_names_another_folder_still_counts(suite, tmp_path):
+    write_cases(suite, {"fixture": CASES["fixture"]})
+    assert suite.pytest().code == 0
+    with contextlib.closing(Suite(tmp_path / "moved")) as moved:
+        shutil.copytree(suite.root, moved.root, dirs_exist_ok=True)
+        assert moved.pytest(WHY, ONE).code == 0
+        edit(moved, *CASES["fixture"][1])
+        assert moved.pytest(WHY, ONE).code == 1

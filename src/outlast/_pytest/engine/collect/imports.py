@@ -72,7 +72,7 @@ class Imports:
         imports = [
             Import(name, seen)
             for name, seen in (earlier | self._noted).items()
-            if name in modules and forbidden.isdisjoint(_with_parents(name)) and name != "__main__"
+            if name in modules and forbidden.isdisjoint(_with_parents(name)) and _can_be_imported(name)
         ]
         return ImportPlan(imports, frozenset(forbidden), per_worker_variables, left_out)
 
@@ -91,6 +91,11 @@ class Imports:
         else:
             is_plain = type(loader) in _PLAIN_LOADERS or loader is None or isinstance(loader, type)  # frozen
         return is_plain and file.startswith(folders)
+
+
+def _can_be_imported(name: str) -> bool:
+    """Cython's runtime modules cannot: they appear when the first extension is loaded."""
+    return name != "__main__" and not name.startswith(("_cython_", "cython_runtime"))
 
 
 def _with_parents(name: str) -> list[str]:
