@@ -21,6 +21,7 @@ AT_ONCE = min(FAULTS, 100)  # faults in one test
 TESTS = 120
 NAMES = "abcd"
 
+LIB = "def version(): return {}"
 SUITE = f"""
     @pytest.fixture(scope="module", autouse=True)
     def wide(): time.sleep(0.005); yield; time.sleep(0.005)
@@ -33,7 +34,7 @@ SUITE = f"""
         if i % 13 == 0: subprocess.Popen(["sleep", "600"], start_new_session=True)
         if i % 7 == 0: print("x" * 100_000)
         time.sleep(0.002 * (i % 20))
-        assert i % 20 != 3
+        assert i % 20 != 3 and __import__("lib").version()
         spy.log("passed", f"test_it[{{i}}]")
 """
 SHARES = (42, 7, 1)  # of the faults: workers, the fork server, the main process
@@ -74,11 +75,13 @@ def is_sleep(process):
 @pytest.mark.parametrize("index", range(math.ceil(FAULTS / AT_ONCE)))
 def test_chaos(suite, index):
     suite.tests(SUITE)
-    suite.env["TMPDIR"] = str(suite.root)
+    suite.env["TMPDIR"] = str(suite.write("tmp/made").parent)
     chance, faults = random.Random(f"{SEED} {index}"), 0
     kind = 0
     while faults < AT_ONCE:
+        suite.write("lib.py", LIB.format(faults + chance.random()))  # so that no earlier pass holds
         flags = [
+            chance.choice(["--outlast", "--outlast-affected"]),
             f"--outlast-jobs={chance.choice([1, 2, 4])}",
             f"--outlast-retries={chance.choice([0, 1])}",
             f"--outlast-recycle={chance.choice(['failure', 'never'])}",
@@ -142,6 +145,7 @@ def strike_a_machine(suite, chance):
 @pytest.mark.parametrize("index", range(math.ceil(FAULTS / AT_ONCE / 4)))
 def test_chaos_on_machines(suite, index):
     suite.tests(SUITE.replace("if i % 13 == 0", "if False").replace("0.002 *", "0.006 *"))
+    suite.write("lib.py", LIB.format(1))
     suite.env["TMPDIR"] = str(suite.root)
     chance, faults = random.Random(f"{SEED} {index}"), 0
     while faults < AT_ONCE / 14:  # each costs a machine's start

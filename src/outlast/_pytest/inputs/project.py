@@ -122,7 +122,10 @@ class Project:
         ), len(found)
 
     def is_temporary(self, path: str) -> bool:
-        return path.startswith(self._temp) and not path.startswith(self.root)
+        """Whether it is in the temporary folder, which may hold rootdir or, as under tox, lie inside it."""
+        if path.startswith(self.root):
+            return any(path.startswith(temp) and len(temp) > len(self.root) for temp in self._temp)
+        return path.startswith(self._temp)
 
     def entries(self, folder: str) -> list[str]:
         """The names in a folder that can matter to a test."""
@@ -135,7 +138,8 @@ class Project:
         while folders:
             with contextlib.suppress(OSError), os.scandir(folders.pop()) as listing:
                 for entry in listing:
-                    if entry.name in _NEVER_NAMED or self.is_ignored(entry.path):
+                    is_scratch = self.is_temporary(f"{entry.path}/")
+                    if is_scratch or entry.name in _NEVER_NAMED or self.is_ignored(entry.path):
                         continue
                     if entry.is_dir(follow_symlinks=False):
                         if _is_a_tools_folder(entry):

@@ -39,7 +39,7 @@ class Reuse:
         self._has_errors = False
         with self._advisory():
             if folder := ledger_folder(self._config, self._settings):
-                self._must_run |= _failures_on_record(folder)
+                self._must_run = _failures_on_record(folder) | self._must_run
                 self._ledger = Results(folder)
                 self._stored = self._ledger.load()
         if self._ledger is None:
@@ -124,4 +124,4 @@ def _failures_on_record(folder: Path) -> dict[str, str]:
     ledger = history.History(folder, write=False, patience=5)
     with contextlib.closing(ledger.connection):
         failed = (test for test, known in ledger.known().items() if known.failed)
-        return dict.fromkeys(failed, "it failed last time, at least at first")
+        return dict.fromkeys(failed, "it failed or was flaky last time")
