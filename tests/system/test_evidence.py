@@ -1,6 +1,10 @@
+import subprocess
+import sys
+
+import psutil
 import pytest
 
-from outlast._system import oom
+from outlast._system import evidence, oom
 from outlast._system.evidence import shorten_stacks
 
 PY_SPY = """\
@@ -43,6 +47,29 @@ def test_both_tools_stacks_are_innermost_first_and_without_pytests_frames():
         "  Thread 8 (python) [], and 1 more alike",
         '    (C) File "???", line 0, in blas_thread_server (libopenblas.so)',
     ]
+
+
+@pytest.mark.processes
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        (
+            f"case $* in *native*) echo 'Error: cannot merge' ;; *) echo '{PY_SPY}' ;; esac",
+            "test_it (test_it.py:3)",
+        ),
+        ("echo 'Process 7: python'; echo 'Permission Denied'", "could not read pid {pid}: Permission Denied"),
+        ("exec sleep 600", "it did not finish in time"),
+    ],
+    ids=["no native frames", "no right", "stuck"],
+)
+def test_a_tool_in_trouble_gives_what_it_can(tmp_path, monkeypatch, script, words):
+    (tool := tmp_path / "py-spy").write_text(f"#!/bin/sh\n{script}")
+    tool.chmod(0o755)
+    monkeypatch.setattr(evidence, "_find_tool", lambda: str(tool))
+    monkeypatch.setattr(evidence, "PATIENCE", 0.1 if "sleep" in script else 60)
+    with subprocess.Popen([sys.executable, "-Sc", "open(0).read()"], stdin=subprocess.PIPE) as python:
+        text = evidence.Evidence([psutil.Process(python.pid)]).wait()
+    assert words.format(pid=python.pid) in text
 
 
 @pytest.mark.parametrize(

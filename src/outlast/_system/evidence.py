@@ -23,9 +23,10 @@ from outlast._system.quantities import format_duration, format_size
 
 PATIENCE = 10.0  # seconds for the stacks
 _MOST_LISTED, _MOST_DUMPED, _MOST_FRAMES, _DEEPEST_INDENT = 100, 8, 60, 20
+# The arguments to try, in order. Native frames cannot always be matched with Python's, as under greenlets.
 _TOOLS = {
-    "py-spy": ("dump", "--native", "--pid"),
-    "pystack": ("remote", "--native-all", "--no-color"),
+    "py-spy": [("dump", "--native", "--pid"), ("dump", "--pid")],
+    "pystack": [("remote", "--native-all", "--no-color"), ("remote", "--no-color")],
 }
 _PYTEST_FRAME = re.compile(r"[/(](_pytest|pluggy)/")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -66,16 +67,21 @@ class Evidence:
 
 
 class _Dump:
-    """One run of the tool."""
+    """The tool's work on one process."""
 
     def __init__(self, tool: str, pid: int) -> None:
-        self._name, self._pid = os.path.basename(tool), pid  # noqa: PTH119
+        self._tool, self._pid = tool, pid
+        self._name = os.path.basename(tool)  # noqa: PTH119
+        self._untried = list(_TOOLS[self._name])
         self._process: subprocess.Popen[bytes] | None = None
         self.text = ""
+        self._start()
+
+    def _start(self) -> None:
         try:
             self._output = tempfile.TemporaryFile()  # noqa: SIM115 (`_finish` closes it)
             self._process = subprocess.Popen(
-                [tool, *_TOOLS[self._name], str(pid)],
+                [self._tool, *self._untried.pop(0), str(self._pid)],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=subprocess.STDOUT,
@@ -85,7 +91,9 @@ class _Dump:
 
     def poll(self) -> bool:
         if self._process and self._process.poll() is not None:
-            self._finish("it printed nothing")
+            has_stacks = self._finish()
+            if not has_stacks and self._untried:
+                self._start()
         return self._process is None
 
     def cancel(self) -> None:
@@ -93,9 +101,11 @@ class _Dump:
             self._process.kill()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
-            self._finish("it did not finish in time")
+            if not self._finish():
+                self._fail("it did not finish in time")
 
-    def _finish(self, otherwise: str) -> None:
+    def _finish(self) -> bool:
+        """Read what the tool has printed. Returns whether that has any stack."""
         self._process = None
         with self._output:
             self._output.seek(0)
@@ -103,7 +113,11 @@ class _Dump:
         if stacks := shorten_stacks(said):
             self.text = f"Stacks of pid {self._pid}, by {self._name} (most recent call first):\n{stacks}"
         else:
-            self._fail(said.strip().partition("\n")[0] or otherwise)
+            lines = [
+                line for line in said.splitlines() if line and not line.startswith(("Process ", "Python v"))
+            ]
+            self._fail(lines[0] if lines else "it printed no stack")
+        return bool(stacks)
 
     def _fail(self, why: str) -> None:
         self.text = f"{self._name} could not read pid {self._pid}: {_plain(why):.300}"
