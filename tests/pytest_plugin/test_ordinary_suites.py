@@ -5,13 +5,14 @@ import pytest
 from pytest_plugin.support import ONE, STARTS, TWO, totals
 
 
-def test_a_fake_file_system_for_the_whole_session(suite):
+@pytest.mark.parametrize("flag", ["--outlast", "--outlast-affected", "--outlast-resume"])
+def test_a_fake_file_system_for_the_whole_session(suite, flag):
     suite.tests("""
         def test_a(fs_session): fs_session.create_file("/made")
         def test_b(fs_session): assert os.path.exists("/made")
         def test_c(fs_session): assert os.path.exists("/not made")
     """)
-    assert totals(suite.pytest("-p", "fakefs", ONE)) == "1 failed, 2 passed"
+    assert totals(suite.pytest("-p", "fakefs", ONE, flag)) == "1 failed, 2 passed"
 
 
 @pytest.mark.parametrize("start", ["auto", "fork"])

@@ -7,6 +7,7 @@ import os
 import select
 import signal
 import time
+from typing import Any, ClassVar
 
 _READABLE = select.POLLIN
 _CLOCK_REALTIME_COARSE = 5
@@ -34,6 +35,8 @@ class real:
     )
     # The clock from which Linux takes a file's times. It lags behind the exact one by some milliseconds.
     file_clock = staticmethod(functools.partial(time.clock_gettime_ns, _CLOCK_REALTIME_COARSE))
+    # What stands behind these functions of `os` while a run records. A rehearsal puts its stand-ins here.
+    lookups: ClassVar[dict[str, Any]] = {"stat": stat, "lstat": lstat, "access": access, "readlink": readlink}
     monotonic, sleep, time = time.monotonic, time.sleep, time.time
     poll, socketpair = select.poll, _socket.socketpair
 

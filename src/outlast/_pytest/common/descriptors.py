@@ -6,7 +6,6 @@ import os
 import re
 import stat
 import sys
-from pathlib import Path
 from typing import NamedTuple
 
 from outlast._system.unpatched import real
@@ -98,7 +97,10 @@ def shared_mappings() -> list[Mapping]:
 
 def _mappings(permissions: bytes) -> list[Mapping]:
     """This process's mappings whose permissions, such as "rw-p", match this pattern."""
-    listing = Path("/proc/self/maps").read_bytes() if sys.platform == "linux" else b""
+    if sys.platform != "linux":
+        return []
+    with real.FileIO("/proc/self/maps") as file:
+        listing = file.readall()
     rows = re.findall(rb"^(\w+)-(\w+) " + permissions + rb" \S+ \S+ \S+ *(.*)", listing, re.MULTILINE)
     return [
         Mapping(int(start, 16), int(end, 16), os.fsdecode(path).removesuffix(" (deleted)"))

@@ -18,6 +18,10 @@ from outlast._pytest.compat.capture import captured
 Teardown = Callable[[Any], None]
 
 
+def default_options(config: pytest.Config) -> dict[str, Any]:
+    return vars(config._parser.parse_known_args([]))
+
+
 def ini_value(config: pytest.Config, key: str) -> Any:
     try:
         return config.getini(key)

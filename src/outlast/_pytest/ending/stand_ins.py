@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator, Mapping
 from types import BuiltinFunctionType
 from typing import Any
 
+from outlast._system.unpatched import real
+
 Function = Callable[..., Any]
 
 # Python's import system calls these directly, and is to find the real files.
 _LEFT_ALONE = ("posix", "_io")
 _REPLACEABLE = ("posix", "io", "_io", "time", "_sqlite3")  # the homes of built-in functions
 _searched: set[str] = set()
-_names: list[tuple[dict[str, Any], str, Function]] = []
+_names: list[tuple[dict[str, Any], str, Function]] = [(real.lookups, *each) for each in real.lookups.items()]
 
 
 def find_names() -> list[tuple[dict[str, Any], str, Function]]:

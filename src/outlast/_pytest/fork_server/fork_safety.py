@@ -81,7 +81,8 @@ class ForkSafety:
         return f"native threads ({name}) were started{self._by(first) or self._by(threads[first])}"
 
     def _other_threads(self) -> dict[int, str]:
-        python = {thread.native_id for thread in threading.enumerate()} | {os.getpid()}
+        # eventlet's stand-in for the main thread has no id.
+        python = {getattr(thread, "native_id", None) for thread in threading.enumerate()} | {os.getpid()}
         names = {thread: _name_of(thread) for thread in _threads() if thread not in python}
         return {thread: name for thread, name in names.items() if name and name not in _HARMLESS_NAMES}
 

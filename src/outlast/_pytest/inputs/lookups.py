@@ -9,9 +9,6 @@ from typing import Any
 from outlast._pytest.inputs import states
 from outlast._system.unpatched import real
 
-# By these names a rehearsal of the session's end finds the functions, to put its own in their place.
-stat, lstat, access, readlink = real.stat, real.lstat, real.access, real.readlink
-
 Listener = Callable[[str, Any, FrameType], object]  # is given the question, the path and the frame that asks
 
 _CAPABILITIES = (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids)
@@ -24,7 +21,7 @@ class _Heard:
         self.__name__ = self.__qualname__ = name
         self.__module__, self.__doc__ = "os", getattr(os, name).__doc__
         self.__wrapped__ = getattr(os, name)
-        self._question, self._functions, self._frame = question, globals(), sys._getframe  # noqa: SLF001
+        self._question, self._functions, self._frame = question, real.lookups, sys._getframe  # noqa: SLF001
         self.listeners: list[Listener] = []
 
     def __call__(self, /, path: Any, *arguments: Any, **keywords: Any) -> Any:

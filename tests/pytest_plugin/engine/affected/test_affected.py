@@ -301,6 +301,26 @@ def test_what_needs_every_test_gets_every_test(suite, conftest, flags, words):
     assert words in second.out
 
 
+def test_replacing_os_stat_upsets_neither_the_suite_nor_a_rehearsal(suite):
+    suite.write(
+        "conftest.py",
+        """
+        import os, random
+        def pytest_addoption(parser): parser.addoption("--unused-seed", default=random.random())
+        def pytest_sessionfinish():
+            open("made", "w").close(); assert os.path.exists("made")
+            os.remove("made"); assert not os.path.exists("made")
+        """,
+    )
+    suite.tests("""
+        import pickle
+        def test_it():
+            assert pickle.loads(pickle.dumps(os.stat)) is os.stat and os.stat in os.supports_dir_fd
+            assert type("Holder", (), {"stat": os.stat})().stat(path=".")
+    """)
+    assert [suite.pytest(WHY, ONE).code for _ in range(2)] == [0, 0] and reused(suite) == {"test_it"}
+
+
 def test_a_damaged_ledger_costs_a_notice(suite):
     suite.tests("def test_a(): pass")
     assert suite.pytest(WHY, ONE).code == 0

@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+from outlast._pytest.compat import internals
 from outlast._pytest.engine.affected.native_reads import LOST, NativeReads, Opened
 from outlast._pytest.engine.affected.records import Inputs, Resolver, StartUp
 from outlast._pytest.inputs import facts, start
@@ -51,7 +52,12 @@ class Witness:
 
     def note_options(self) -> None:
         """Call it as soon as the command line has been read, before plugins make of it what they like."""
-        self._options = facts.of_options(vars(self._config.option), self.project)
+        # A default may be a random seed, as pytest-random-order's is even where it is not used.
+        defaults = internals.default_options(self._config)
+        given = {
+            name: value for name, value in vars(self._config.option).items() if value != defaults.get(name)
+        }
+        self._options = facts.of_options(given, self.project)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
