@@ -209,6 +209,10 @@ class Recording:
         assert self._shared is not None
         shared = self._native_reads.unexplained(self._shared[1], self._shared[0].children)
         opened = self._native_reads.unexplained(worker.opened, has_children)
+        if self._witness.has_a_server or self._shared[0].children:
+            # A process that serves all workers may remember what it has read for any of them.
+            for each in self._workers.values():
+                shared |= self._native_reads.unexplained(each.opened, with_python_files=True)
         if not has_children:
             # A file that changes while another worker's child has it open is that child's output.
             for path in (opened.keys() & self._opened_by_children) - {LOST}:

@@ -79,6 +79,7 @@ class Witness:
         self.modules, self.written = observed.modules, observed.written
         # It serves the tests, and may read anything at any time.
         self.has_a_server = processes.has_children()
+        observed.children |= self.has_a_server
         if observed.obstacle:
             raise CannotTell(observed.obstacle)
         if peer := self.observer.take_connection():
