@@ -67,8 +67,17 @@ class _Trial:
     def __init__(self, subject: Subject, folder: Path) -> None:
         self._subject, self._root = subject, sdists.unpack(subject.name, subject.version, folder)
         self._outside = folder / f"{subject.name}-state"
-        self._ours = [*suites.outlast(), "--outlast-timeout=5", f"--outlast-state={self._outside}/now"]
-        self._testmon = ["-p", "pytest-testmon", "--testmon-forceselect", "-p", "timeout", "--timeout=5"]
+        self._ours = [*suites.outlast(), "--outlast-timeout=20", f"--outlast-state={self._outside}/now"]
+        self._testmon = [
+            "-p",
+            "pytest-testmon",
+            "--testmon-forceselect",
+            "-p",
+            "timeout",
+            "--timeout=20",
+            "-o",
+            "timeout_func_only=true",
+        ]
 
     def run(self, count: int) -> Row:
         self._build()

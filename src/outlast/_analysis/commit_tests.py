@@ -130,6 +130,7 @@ class MetricTest:
     _threshold: float
     _describe: Callable[[Estimate], str]
     _fewest: int = 1  # pairs of runs for each commit
+    _before_pair: Callable[[str, str], None] | None = None  # is told the two commits
     _lead: int = _LEAD
     _good: str = ""
     _change: float = 0.0  # from the good end to the bad: a fraction or, if not `_relative`, a difference
@@ -203,6 +204,8 @@ class MetricTest:
 
     async def _pair(self, first: str, second: str) -> tuple[float, float]:
         values = {}
+        if self._before_pair:
+            self._before_pair(first, second)
         for commit in self._dice.sample((first, second), 2):
             if self._name not in (measured := await self._run(commit)):
                 raise RunFailed(

@@ -71,3 +71,16 @@ def test_soak_finds_a_step_once_bisects_it_and_tells(project, upstream):
 
 def without(project, module):
     return project.write("site-hook/sitecustomize.py", f"import sys\nsys.modules[{module!r}] = None").parent
+
+
+def test_runs_are_compared_only_with_the_same_repeat_of_another_commit(project, upstream):
+    project.campaign("""
+        source.repo = "upstream"
+        [jobs.bench]
+        run = 'echo $OUTLAST_REPEAT >> ran; echo "cost=$(($(cat "$OUTLAST_CHECKOUT/cost") + OUTLAST_REPEAT))"'
+        metrics.cost = { pattern = 'cost=(\\d+)', better = "lower" }
+    """)
+    commits = [upstream.commit(cost=cost) for cost in ["100"] * 2 + ["200"] * 6]
+    ran = project.expect(0, "bisect", "bench", "--metric", "cost", "--good", commits[0])
+    assert commits[2] in ran.out.splitlines()[-1]
+    assert project.lines("ran")[::2] == project.lines("ran")[1::2]

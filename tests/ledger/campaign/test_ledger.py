@@ -33,8 +33,16 @@ def holds(now, then):
 @pytest.mark.parametrize("name", ["plain", "following"])
 def test_a_released_ledger_reads_as_it_did(project, ledger, name):
     cells = list(project.cells(f"{name}.toml").values())
-    assert holds(cells, json.loads(project.read(f"{name}.json"))), cells
-    assert "first bad commit" in project.expect(0, "status", f"{name}.toml").out
+    then = json.loads(project.read(f"{name}.json"))
+    if name == "plain":
+        # That release took the median of two rungs' values. Each is still with its attempt.
+        assert [each["metrics"]["t"] for each in cells[2]["attempts"][1:]] == then[2]["metrics"]["t"][
+            "samples"
+        ]
+        then[2]["metrics"]["t"] = {"unit": "s", "samples": [1.0], "median": 1.0}
+    else:
+        assert "commit 74c6ea5e20: 1 cell fails" in project.expect(0, "status", "following.toml").out
+    assert holds(cells, then), cells
     assert ledger.read_bytes() == (RELEASED / "ledger.sqlite").read_bytes()
 
 

@@ -119,7 +119,9 @@ class Bisector:
             if (metric := job.metric(row.metric)) is None:
                 raise Inconclusive(f"{cell.id} no longer has the metric {row.metric}")
             run, describe = trials.measuring(row.metric), partial(_describe, metric)
-            test = MetricTest(run, tell, row.metric, metric.matters, describe, options.repeats or 1)
+            test = MetricTest(
+                run, tell, row.metric, metric.matters, describe, options.repeats or 1, trials.align
+            )
             return await search(graph, test, row.good, bad)
         trials.set_size = repeats
         older = [] if options.good else passes_before(cell, self._engine.ledger, row.good)

@@ -28,6 +28,7 @@ class _Progress:
     stored: deque[Attempt]  # results from before an interruption, which have yet to be handed out
     passes: int = 0  # in the set of repeats in progress
     warmed: int = 0
+    starts_over: bool = False  # its next run begins a new set
 
 
 class Trials:
@@ -77,6 +78,14 @@ class Trials:
         ] = {}  # the one benchmark of a tool's file, for which the metric's own name will do
         return run
 
+    def align(self, first: str, second: str) -> None:
+        """Have the next runs of two commits be the same repeat. A value may depend on that, or on what piles up."""
+        both = [self._progress.get(commit) for commit in (first, second)]
+        if len({progress.passes if progress else 0 for progress in both}) > 1:
+            for progress in both:
+                if progress and progress.passes:
+                    progress.starts_over = True
+
     async def failing_on_later_rungs(self, good: str) -> Run:
         """Like `run`, but a run fails if it falls to a later rung than the good end passes on."""
         try:
@@ -114,7 +123,7 @@ class Trials:
             self._progress[commit] = _Progress(deque(self._results(commit)))
         progress = self._progress[commit]
         attempt = progress.stored.popleft() if progress.stored else await self._make(commit, progress)
-        progress.passes = attempt.repeat if attempt.outcome == "passed" else 0
+        progress.passes, progress.starts_over = attempt.repeat if attempt.outcome == "passed" else 0, False
         if attempt.outcome == "skipped":
             raise RunFailed(commit, "it was skipped", conclusive=False)
         if attempt.outcome != "passed":
@@ -144,6 +153,7 @@ class Trials:
             raise LimitReached(f"stopped after {format_duration(seconds)}")
         self._runs += 1
         is_new_set = self.set_size is not None and progress.passes % self.set_size == 0
+        is_new_set |= progress.starts_over
         passes = 0 if is_new_set or not job.run else progress.passes
         work.warmed = progress.warmed if revision in self._in_use and not is_new_set else 0
         work.repeats, work.rewinds = passes + 1, is_new_set and bool(job.build)
