@@ -116,13 +116,21 @@ def _watch(root: Path) -> Row:
         watching.send_signal(signal.SIGINT)
         watching.communicate()
 
-    def after_a_save(*command: str | Path) -> float:
+    def after_a_save(*command: str | Path, **env: str) -> float:
         save()
-        return seconds(command, root, **suites.ONLY_NAMED_PLUGINS)
+        return seconds(command, root, **suites.ONLY_NAMED_PLUGINS, **env)
 
     peers = {"new": partial(after_a_save, *suites.PYTEST)}
     if (fast := SCRIPTS / "pytest-fast").exists():  # its daemon ends by itself
-        peers["fast"] = partial(after_a_save, fast, "--address", root / "socket", "--workers=1", "--ttl=8")
+        peers["fast"] = partial(
+            after_a_save,
+            fast,
+            "--address",
+            root / "socket",
+            "--workers=1",
+            "--ttl=8",
+            PYTEST_PLUGINS="xdist.plugin,pytest_fast",
+        )
     taken = medians(peers)
     detail = f"{ours:.2f} s and {taken['new']:.2f} s"
     if "fast" in taken:

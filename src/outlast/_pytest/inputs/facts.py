@@ -95,10 +95,10 @@ def of_the_run(config: pytest.Config, project: Project, variables: Variables) ->
     return {subject: digest_of(value) for subject, value in facts.items()} | variables.facts()
 
 
-def programs(project: Project) -> str:
+def programs(project: Project, path: Sequence[str]) -> str:
     """The names and sizes of the programs that a child can find, other than those of Python's environment."""
     found = []
-    for folder in os.get_exec_path():
+    for folder in path:
         if project.name(folder).startswith("/") or sys.prefix == sys.base_prefix:
             with contextlib.suppress(OSError), os.scandir(folder) as entries:
                 found += [(entry.name, entry.stat().st_size) for entry in entries if entry.is_file()]

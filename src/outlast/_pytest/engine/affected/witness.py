@@ -1,6 +1,7 @@
 """Watching the process that collects, from before its first conftest file, and what happens around its workers."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Generator, Iterable
 from typing import Any
@@ -35,7 +36,7 @@ class Witness:
         self._config, self.project = config, project
         self.variables = facts.Variables(self.project, config.getini("outlast_ignore_variables"), os.environ)
         self._test_modules: set[str] = set()
-        self._programs = facts.programs(self.project)
+        self._path = os.get_exec_path()  # before the suite can change it
         if not before_conftests:
             self.obstacle = "conftest files were imported before outlast was switched on"
             return
@@ -121,8 +122,12 @@ class Witness:
         """A child may have looked for any file, and run any program."""
         return Inputs(facts={subject: self.fact(subject, outputs) for subject in (FILES_THERE_ARE, PROGRAMS)})
 
+    @functools.cached_property
+    def _programs(self) -> str:
+        return facts.programs(self.project, self._path)
+
     def fact(self, subject: str, outputs: Iterable[str]) -> str:
-        """The digest of one of the facts that only some tests depend on, as it was when this run began."""
+        """The digest of one of the facts that only some tests depend on."""
         if subject == FILES_THERE_ARE:
             return facts.digest_of(sorted(set(self.native_reads.names).difference(outputs)))
         if subject == PROGRAMS:
