@@ -28,7 +28,7 @@ def run(folder: Path) -> Iterator[Row]:
 def _networkx(root: Path, state: Path) -> Iterator[Row]:
     def pytest(*flags: str) -> float:
         return suites.run_pytest(
-            root, *flags, "networkx", codes=(0, 1), TESTMON_DATAFILE=str(state / "testmon")
+            root, *flags, "networkx", codes=(0, 1, 2), TESTMON_DATAFILE=str(state / "testmon")
         )
 
     ours = partial(pytest, *suites.outlast(), f"--outlast-state={state}", "--outlast-timeout=60")

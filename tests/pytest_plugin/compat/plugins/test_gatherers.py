@@ -230,7 +230,8 @@ def test_mpl(trial):
     assert listed == expected
 
 
-@cases("pytest-harvest", asks_for_xdist=True)
+# Under plain pytest it crashes if xdist is installed and not loaded.
+@cases("pytest-harvest", asks_for_xdist=True, without=["plain"])
 def test_harvest(trial):
     trial.write(
         "@each\ndef test_good(i, results_bag): results_bag.i = i",

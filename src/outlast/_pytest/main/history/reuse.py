@@ -65,8 +65,8 @@ class Reuse:
                 self._events.emit(ev.Notice(f"{test.item.nodeid} - {reasons[test]}"))
         elif reasons and not self._obstacle:
             reason, count = Counter(reasons.values()).most_common(1)[0]
-            share = "" if count == len(reasons) else f" for {count} of them,"
-            words = f"{len(reasons)} of {counted(len(self._tests), 'test')} to run:{share} {reason}"
+            share = "" if count == len(reasons) else f" for {count:,} of them,"
+            words = f"{len(reasons):,} of {counted(len(self._tests), 'test')} to run:{share} {reason}"
             self._events.emit(ev.Notice(words, routine=True))
         return affected.reused
 

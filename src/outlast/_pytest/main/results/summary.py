@@ -45,7 +45,7 @@ class Summary:
         for test in results.interrupted:
             say(f"INTERRUPTED {test.item.nodeid}", red=True)
         for ran, reused in self._counts:
-            say(f"affected: {counted(ran, 'test')} ran, {reused} reused")
+            say(f"affected: {counted(ran, 'test')} ran, {reused:,} reused")
         if not_run:
             say(f"not run: {counted(not_run, 'test')}", routine=not stopped, yellow=True)
         for line in [*(f"leaked process: {text}" for text in self._leaked), *remarks]:
