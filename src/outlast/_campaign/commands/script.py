@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from outlast._campaign.commands.show import last_attempt
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.needs import needed_by
@@ -20,9 +21,7 @@ from outlast._system.errors import BadInput
 def show_script(campaign: Campaign, name: str) -> None:
     cell = campaign.one(name)
     with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
-        last = next((each for each in ledger.latest_attempts(cell.id) if each.counts), None)
-        if last is None:
-            raise BadInput(f"{cell.id} has not been built or run yet")
+        last = last_attempt(ledger, cell.id)
         lines = ["set -e", *_Replay(campaign, ledger).lines(cell, last)]
     sys.stdout.buffer.write(os.fsencode("".join(f"{line}\n" for line in lines)))
 

@@ -139,12 +139,18 @@ def _describe(streak: Streak, rungs: int) -> str:
     return text
 
 
+def last_attempt(ledger: Reader, cell: str) -> Attempt:
+    """The last build or run of the cell with this id. Raises `BadInput` if there has been none."""
+    attempt = next((each for each in ledger.latest_attempts(cell) if each.counts), None)
+    if attempt is None:
+        raise BadInput(f"{cell} has not been built or run yet")
+    return attempt
+
+
 def show_log(campaign: Campaign, name: str) -> None:
     cell = campaign.one(name)
     with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
-        attempt = next((each for each in ledger.latest_attempts(cell.id) if each.counts), None)
-    if attempt is None:
-        raise BadInput(f"{cell.id} has not been built or run yet")
+        attempt = last_attempt(ledger, cell.id)
     try:
         with Path(campaign.folder.log(attempt.id)).open("rb") as log:
             shutil.copyfileobj(log, sys.stdout.buffer)

@@ -18,6 +18,12 @@ from outlast._pytest.compat.capture import captured
 Teardown = Callable[[Any], None]
 
 
+def last_failures(config: pytest.Config) -> list[str]:
+    """The node ids that `--lf` would run: those that failed in any run, even one without outlast."""
+    cache = getattr(config, "cache", None)
+    return list(cache.get("cache/lastfailed", {})) if cache else []
+
+
 def default_options(config: pytest.Config) -> dict[str, Any]:
     return vars(config._parser.parse_known_args([]))
 

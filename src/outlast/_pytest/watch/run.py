@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from outlast._pytest.compat import xdist
+from outlast._pytest.compat import internals, xdist
 from outlast._pytest.fork_server.import_plan import ImportPlan
 from outlast._pytest.inputs.file_uses import FILE_USES
 from outlast._pytest.inputs.start import OBSERVER
@@ -51,10 +51,7 @@ class WatchedRun:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         """Put the files with failures first. Within a file the order stays, since a failure may need it."""
-        cache = getattr(config, "cache", None)
-        failed = (
-            {nodeid.partition("::")[0] for nodeid in cache.get("cache/lastfailed", {})} if cache else set()
-        )
+        failed = {nodeid.partition("::")[0] for nodeid in internals.last_failures(config)}
         items.sort(key=lambda item: item.nodeid.partition("::")[0] not in failed)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:

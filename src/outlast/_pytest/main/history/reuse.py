@@ -11,6 +11,7 @@ from pathlib import Path
 from outlast._ledger import history
 from outlast._ledger.database import LedgerError
 from outlast._ledger.results import NOTHING, Learned, Offer, Results
+from outlast._pytest.compat import internals
 from outlast._pytest.engine import events as ev
 from outlast._pytest.engine.affected.affected import Affected
 from outlast._pytest.engine.model import Attempt, Test
@@ -33,7 +34,8 @@ class Reuse:
         if self._settings.stress:
             self._obstacle = "they are being stressed"
         self._ledger: Results | None = None
-        self._stored, self._must_run = NOTHING, self._last_failures()
+        self._stored = NOTHING
+        self._must_run = dict.fromkeys(internals.last_failures(self._config), "it failed last time")
         self._here: Affected | None = None
         self._from_machines: list[Learned] = []
         self._has_errors = False
@@ -46,11 +48,6 @@ class Reuse:
             self._obstacle = self._obstacle or "there is no ledger"
         events.on(Learned, self._from_machines.append)
         events.on(ev.ErrorOutsideTests, self._note_error)
-
-    def _last_failures(self) -> dict[str, str]:
-        """Those of any run, even one without outlast."""
-        cache = getattr(self._config, "cache", None)
-        return dict.fromkeys(cache.get("cache/lastfailed", {}) if cache else (), "it failed last time")
 
     def _note_error(self, _: ev.ErrorOutsideTests) -> None:
         self._has_errors = True
@@ -90,19 +87,23 @@ class Reuse:
 
     def save(self) -> None:
         """Keep what has been learned, once the workers have gone."""
-        report = getattr(self._config.option, "xmlpath", None)
-        later = (
-            [self._witness.project.name(str(self._config.invocation_params.dir / report))] if report else []
-        )
-        learned = (
-            [self._here.learned(later)] if self._here else [] if self._has_errors else self._from_machines
-        )
+        learned: Sequence[Learned | None] = []
+        if self._here:
+            learned = [self._here.learned(self._files_to_come())]
+        elif not self._has_errors:
+            learned = self._from_machines
         now = time.time()
         with self._advisory():
             for each in learned:
                 if each and self._ledger:
                     self._ledger.add(each, now)
         self.close()
+
+    def _files_to_come(self) -> list[str]:
+        """The name of the JUnit file, which pytest writes only after this."""
+        if report := getattr(self._config.option, "xmlpath", None):
+            return [self._witness.project.name(str(self._config.invocation_params.dir / report))]
+        return []
 
     def close(self) -> None:
         if self._ledger:

@@ -141,9 +141,8 @@ def _stamp(file: str, read_from: float = float("inf")) -> str:
     if status.st_size > _MOST_READ and not is_library:
         return f"{status.st_size} {status.st_mtime_ns}"
     try:
-        with Path(file).open(
-            "rb"
-        ) as stream:  # by content, so that a fresh checkout of the same commit can resume
+        # By content, so that a fresh checkout of the same commit can resume.
+        with Path(file).open("rb") as stream:
             return f"{status.st_size} {hashlib.sha256(stream.read(_HEAD if is_library else -1)).hexdigest()}"
     except OSError:
         return "unreadable"
