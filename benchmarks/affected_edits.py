@@ -1,146 +1,210 @@
 """Seeded edits of real projects: the failing tests that `--outlast-affected` and pytest-testmon miss.
 
-Each edit is followed by a run of each from its record of the clean project, and by a full run. AFFECTED_EDITS sets how
-many edits there are in all, and AFFECTED_SEED picks others. A thousand take hours.
+After each edit, outlast runs from its record of the clean project. If it has reused any test, plain pytest runs them
+all; otherwise its own run was a full one. If a test fails, testmon runs from its record too.
+
+AFFECTED_EDITS sets how many edits there are in all, AFFECTED_SEED picks others, and AFFECTED_ONLY names the projects.
+AFFECTED_LOG names a file that gets a line of JSON for each edit. A run leaves out the edits that are in it already.
 """
 
 import contextlib
+import json
 import os
 import shutil
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from benchmarks import edits, sdists, suites
-from benchmarks.measure import Row, seconds
+from benchmarks.measure import Row
 
 EDITS, SEED = int(os.environ.get("AFFECTED_EDITS", "1000")), int(os.environ.get("AFFECTED_SEED", "0"))
-_ANY_CODE = [code for code in range(-64, 256) if code != 3]  # but that of an internal error
-_BUILD = [sys.executable, "setup.py", "-q", "build_ext", "--inplace", "--force"]
+_NO_REPORT = "the run itself"  # stands for the failing test, if pytest ends before it has reported any
+
+# Edits make loops that never end. A limit on CPU time can be short, since a busy machine does not reach it sooner.
+_LIMITS = """
+import resource, signal, pytest
+
+resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+signal.alarm(300)
+signal.signal(signal.SIGVTALRM, lambda *_: pytest.fail("out of time", pytrace=False))
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.3, 0.3)
+    try:
+        return (yield)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+pytest_runtest_setup = pytest_runtest_call
+"""
 
 
 class Subject(NamedTuple):
     name: str
     version: str
-    tests: list[str]
-    edited: list[str]  # patterns of files
-    is_compiled: bool = False
+    share: float  # of the edits
+    tests: str  # patterns of files
+    left_out: str  # the slow ones among their tests, for -k
+    edited: str  # patterns of files
+    options: tuple[str, ...] = ()
 
 
 SUBJECTS = [
     Subject(
         "networkx",
         "3.6.1",
-        ["networkx/readwrite", "networkx/algorithms/shortest_paths", "networkx/algorithms/traversal"],
-        [
-            "networkx/readwrite/**/*.py",
-            "networkx/algorithms/shortest_paths/**/*.py",
-            "networkx/classes/*graph.py",
-        ],
+        0.4,
+        "networkx/algorithms/traversal/tests/test_*.py networkx/algorithms/components/tests/test_[abw]*.py "
+        "networkx/algorithms/shortest_paths/tests/test_[au]*.py networkx/readwrite/tests/test_[lp]*.py",
+        "slow",
+        "networkx/algorithms/traversal/**/*.py networkx/algorithms/components/**/[abw]*.py "
+        "networkx/algorithms/shortest_paths/[au]*.py networkx/algorithms/shortest_paths/tests/test_[au]*.py "
+        "networkx/readwrite/[lp]*.py networkx/classes/graph.py networkx/classes/digraph.py",
+        ("--noconftest",),  # which imports SciPy, pandas and Matplotlib
     ),
     Subject(
         "boltons",
         "25.0.0",
-        ["tests", "--noconftest", "--ignore=tests/test_socketutils.py"],
-        ["boltons/*.py", "tests/*.txt"],
+        0.45,
+        "tests/test_[cdjmnqt]*.py tests/test_f[io]*.py tests/test_s[et]*.py tests/test_iterutils.py",
+        "seqguiderator",
+        "boltons/[cdjmnqt]*.py boltons/f[io]*.py boltons/s[et]*.py boltons/iterutils.py "
+        "boltons/listutils.py tests/*.txt",
+        ("--noconftest",),  # which pytest 9 rejects
     ),
     Subject(
         "cbor2",
         "5.6.5",
-        ["tests", "-k", "not invariant and not huge and not oversized"],
-        ["cbor2/*.py", "source/*coder.c", "tests/conftest.py", "tests/examples.*"],
-        is_compiled=True,
+        0.15,
+        "tests/test_decoder.py tests/test_tool.py tests/test_types.py",
+        "huge or oversized",
+        "cbor2/_decoder.py cbor2/_types.py cbor2/tool.py source/decoder.c source/tags.c "
+        "tests/conftest.py tests/examples.*",
     ),
 ]
 
 
 def run(folder: Path) -> Iterator[Row]:
-    for subject in SUBJECTS:
-        if os.environ.get("AFFECTED_ONLY", subject.name) == subject.name:
-            yield _Trial(subject, folder).run(EDITS // len(SUBJECTS))
+    log = Path(os.environ.get("AFFECTED_LOG", folder / "edits.jsonl"))
+    log.touch()
+    chosen = [each for each in SUBJECTS if each.name in os.environ.get("AFFECTED_ONLY", each.name)]
+    waiting = []
+    for subject in chosen:
+        count = round(EDITS * subject.share)
+        if numbers := set(range(count)) - {line["number"] for line in _logged(log, subject)}:
+            trial = _Trial(subject, folder)
+            drawn = edits.draw(trial.files(subject.edited), count, SEED)
+            waiting += [(number / count, number, trial, drawn[number]) for number in numbers]
+    # The projects take turns, so that a run which is stopped has a fair part of each.
+    for _, number, trial, edit in sorted(waiting, key=lambda each: each[0]):
+        line = json.dumps({"project": trial.subject.name, "seed": SEED, "number": number} | trial.judge(edit))
+        print(line, file=sys.stderr)
+        with log.open("a") as appended:
+            appended.write(f"{line}\n")
+    for subject in chosen:
+        yield _total(subject, _logged(log, subject))
+
+
+def _logged(log: Path, subject: Subject) -> list[dict[str, Any]]:
+    lines = map(json.loads, log.read_text().splitlines())
+    return [line for line in lines if (line["project"], line["seed"]) == (subject.name, SEED)]
+
+
+def _total(subject: Subject, lines: list[dict[str, Any]]) -> Row:
+    failing = [line for line in lines if line["failing"]]
+    work = f"{subject.name}: {len(lines)} edits, of which {len(failing)} fail a test"
+    detail = (
+        f"testmon: {sum(bool(line['missed by testmon']) for line in failing)}; "
+        f"outlast reused tests after {sum(bool(line['reused']) for line in lines)} edits, "
+        f"of which {sum(bool(line['reused']) for line in failing)} fail a test; "
+        f"internal errors: {sum(line['internal error'] for line in lines)}"
+    )
+    return Row(work, sum(bool(line["missed"]) for line in failing), "with a missed failure", 0, detail)
 
 
 class _Trial:
+    """A project, with both tools' records of it as it was released."""
+
     def __init__(self, subject: Subject, folder: Path) -> None:
-        self._subject, self._root = subject, sdists.unpack(subject.name, subject.version, folder)
-        self._outside = folder / f"{subject.name}-state"
-        self._ours = [*suites.outlast(), "--outlast-timeout=20", f"--outlast-state={self._outside}/now"]
-        self._testmon = [
-            "-p",
-            "pytest-testmon",
-            "--testmon-forceselect",
-            "-p",
-            "timeout",
-            "--timeout=20",
-            "-o",
-            "timeout_func_only=true",
-        ]
-
-    def run(self, count: int) -> Row:
+        self.subject, self._root = subject, sdists.unpack(subject.name, subject.version, folder)
+        self._state, self._clean = folder / f"{subject.name}-state", folder / f"{subject.name}-clean"
+        self._junit = folder / "junit.xml"
+        self._ours = [*suites.outlast(1), "--outlast-affected", f"--outlast-state={self._state}"]
+        self._testmon = ["-p", "pytest-testmon", "--testmon-forceselect"]
+        (self._root / "limits.py").write_text(_LIMITS)
         self._build()
-        self._failures(*self._ours, "--outlast-affected")
-        clean = self._failures(*self._testmon)
-        shutil.copytree(self._outside / "now", self._outside / "clean")
-        files = [file for pattern in self._subject.edited for file in self._root.glob(pattern)]
-        tally: Counter[str] = Counter()
-        for edit in edits.draw(files, count, SEED):
-            name = str(edit)
-            with edit.made(), self._built(edit):
-                reused, theirs, everything = self._after_an_edit()
-            # One that takes turns at failing is no miss, so a miss has to be a test that was reused.
-            failing = everything - clean
-            missed = failing & reused
-            tally.update(edits=1, failing=bool(failing), ours=bool(missed), testmon=bool(failing - theirs))
-            print(
-                f"{name}: {len(failing)} fail, {len(reused)} reused, missed {sorted(missed)}", file=sys.stderr
-            )
-        work = f"{self._subject.name}: {tally['edits']} edits, of which {tally['failing']} fail a test"
-        return Row(work, tally["ours"], "with a missed failure", 0, f"testmon: {tally['testmon']}")
+        if failing := self._failures() | self._failures(*self._ours) | self._failures(*self._testmon):
+            raise RuntimeError(f"{subject.name} fails with no edit: {sorted(failing)}")
+        shutil.copytree(self._state, self._clean)
 
-    def _after_an_edit(self) -> tuple[set[str], set[str], set[str]]:
-        """The tests that outlast has reused, those that fail under testmon, and all that fail."""
-        shutil.rmtree(self._outside / "now")
-        shutil.copytree(self._outside / "clean", self._outside / "now")
-        ours = self._failures(*self._ours, "--outlast-affected")
-        marked = "properties/property[@name='outlast.reused']"
-        reused = {_name(case) for case in self._cases() if case.find(marked) is not None}
-        everything = self._failures(*self._ours) if reused else ours
-        return reused, self._failures(*self._testmon) if everything else set(), everything
+    def files(self, patterns: str) -> list[Path]:
+        return sorted({file for pattern in patterns.split() for file in self._root.glob(pattern)})
+
+    def judge(self, edit: edits.Edit) -> dict[str, Any]:
+        name, start = str(edit), _cpu_seconds()
+        shutil.rmtree(self._state)
+        shutil.copytree(self._clean, self._state)
+        with self._made(edit):
+            ours = self._failures(*self._ours)
+            said = (self._root / "benchmark.log").read_text(errors="replace")
+            marked = "properties/property[@name='outlast.reused']"
+            reused = {_name(case) for case in self._cases() if case.find(marked) is not None}
+            failing = self._failures() if reused else ours
+            if _NO_REPORT in failing and reused:  # a crash has ended plain pytest
+                failing = self._failures(*suites.outlast(1))
+            theirs = self._failures(*self._testmon, "--testmon-nocollect") if failing else set()
+        return {
+            "edit": name,
+            "failing": len(failing),
+            "reused": len(reused),
+            "missed": sorted(failing - ours),
+            "missed by testmon": 0 if _NO_REPORT in theirs else len(failing - theirs),
+            "internal error": "INTERNALERROR" in said,
+            "CPU seconds": round(_cpu_seconds() - start, 1),
+        }
 
     def _failures(self, *flags: str) -> set[str]:
-        junit = self._outside / "junit.xml"
-        junit.unlink(missing_ok=True)
+        self._junit.unlink(missing_ok=True)
         shutil.rmtree(self._root / ".pytest_cache", ignore_errors=True)
-        options = ["-o", "addopts=", "--tb=no", f"--junitxml={junit}", *flags, *self._subject.tests]
+        tests = [str(file.relative_to(self._root)) for file in self.files(self.subject.tests)]
         suites.run_pytest(
-            self._root, *options, codes=_ANY_CODE, TESTMON_DATAFILE=str(self._outside / "now/testmon")
+            self._root,
+            *("-p", "limits", "-o", "addopts=", "--tb=no", f"--junitxml={self._junit}", *flags),
+            *(*self.subject.options, "-k", f"not ({self.subject.left_out})", *tests),
+            codes=range(-64, 256),
+            TESTMON_DATAFILE=str(self._state / "testmon"),
         )
+        if not self._junit.exists():
+            return {_NO_REPORT}
         return {_name(case) for case in self._cases() if {"failure", "error"} & {each.tag for each in case}}
 
     def _cases(self) -> list[ElementTree.Element]:
-        junit = self._outside / "junit.xml"
-        return list(ElementTree.parse(junit).iter("testcase")) if junit.exists() else []
+        return list(ElementTree.parse(self._junit).iter("testcase")) if self._junit.exists() else []
 
     @contextlib.contextmanager
-    def _built(self, edit: edits.Edit) -> Iterator[None]:
-        if edit.kind != "C source":
+    def _made(self, edit: edits.Edit) -> Iterator[None]:
+        is_c = edit.kind == "C source"
+        built = {file: file.read_bytes() for file in self.files("*.so source/*.o") if is_c}
+        with edit.made():
+            if is_c:
+                self._build()
             yield
-            return
-        (library,) = self._root.glob("*.so")
-        clean = library.read_bytes()
-        try:
-            self._build()
-            yield
-        finally:
-            library.write_bytes(clean)
+        for file, contents in built.items():
+            file.write_bytes(contents)
 
     def _build(self) -> None:
-        if self._subject.is_compiled:
-            seconds(_BUILD, self._root, CFLAGS="-O0")
+        if sources := self.files("source/*.c"):
+            sdists.build(self._root / f"_{self.subject.name}.so", sources, "-O0")
 
 
 def _name(case: ElementTree.Element) -> str:
     return f"{case.get('classname')}::{case.get('name')}"
+
+
+def _cpu_seconds() -> float:
+    return sum(os.times()[:4])

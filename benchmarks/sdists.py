@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import sysconfig
+from collections.abc import Sequence
 from pathlib import Path
 
 
@@ -13,3 +15,13 @@ def unpack(name: str, version: str, folder: Path) -> Path:
     )
     subprocess.run(["tar", "--no-same-owner", "-xf", next(archives.iterdir()), "-C", folder], check=True)
     return folder / f"{name}-{version}"
+
+
+def build(library: Path, sources: Sequence[Path], *flags: str) -> None:
+    """Link an extension module, after compiling those of its C files that are newer than their object files."""
+    objects = [source.with_suffix(".o") for source in sources]
+    for source, made in zip(sources, objects, strict=True):
+        if not made.exists() or made.stat().st_mtime_ns < source.stat().st_mtime_ns:
+            include = f"-I{sysconfig.get_path('include')}"
+            subprocess.run(["cc", "-c", "-w", "-fPIC", include, *flags, source, "-o", made], check=True)
+    subprocess.run(["cc", "-shared", *objects, "-o", library], check=True)
