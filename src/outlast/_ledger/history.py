@@ -317,7 +317,7 @@ class History:
                 self._forget(other.id, "saved", "stamps", "causes", "attempts", "failures", "errors")
                 self.connection.execute("DELETE FROM runs WHERE id = ?", (other.id,))
 
-    def set_exit_status(self, run: int, status: int) -> None:
+    def set_exit_status(self, run: int, status: int | None) -> None:
         self.connection.execute("UPDATE runs SET exit_status = ? WHERE id = ?", (status, run))
 
     def _forget(self, run: int, *tables: str) -> None:

@@ -73,8 +73,13 @@ def test_stress_repeats_each_test_and_group_in_fresh_processes(suite):
 def test_stress_stops_at_a_failure_which_no_retry_or_quarantine_hides(suite):
     suite.write("quarantine.txt", "test_it.py")
     suite.tests("def test_it(tmp_path): spy.log('temp', str(tmp_path)); assert spy.nth('run') % 4")
+    # In the usual place pytest keeps only the last three runs' folders, so other tests' runs could remove these.
     ran = suite.pytest(
-        ONE, "--outlast-stress=1h", "--outlast-retries=2", "--outlast-quarantine=quarantine.txt"
+        ONE,
+        "--outlast-stress=1h",
+        "--outlast-retries=2",
+        "--outlast-quarantine=quarantine.txt",
+        "--basetemp=temp",
     )
     assert ran.code == 1 and suite.results() == {"test_it": "failure"}
     assert [Path(folder).exists() for folder in suite.values("temp")] == [True, False, False, True]

@@ -24,6 +24,13 @@ def last_failures(config: pytest.Config) -> list[str]:
     return list(cache.get("cache/lastfailed", {})) if cache else []
 
 
+def cache(config: pytest.Config) -> pytest.Cache | None:
+    """`config.cache`, also before pytest has made it."""
+    if hasattr(config, "cache") or not config.pluginmanager.has_plugin("cacheprovider"):
+        return getattr(config, "cache", None)
+    return pytest.Cache(pytest.Cache.cache_dir_from_config(config, _ispytest=True), config, _ispytest=True)
+
+
 def default_options(config: pytest.Config) -> dict[str, Any]:
     return vars(config._parser.parse_known_args([]))
 

@@ -20,6 +20,13 @@ def early_setting(config: pytest.Config, name: str) -> Any:
     return vars(config.known_args_namespace).get(key_of(name)) or internals.ini_value(config, key_of(name))
 
 
+def early_path(config: pytest.Config, name: str) -> Path | None:
+    """A flag's path counts from the working directory, and an ini key's from rootdir."""
+    is_a_flag = vars(config.known_args_namespace).get(key_of(name))
+    base, text = config.invocation_params.dir if is_a_flag else config.rootpath, early_setting(config, name)
+    return base / os.path.expanduser(text) if text else None  # noqa: PTH111
+
+
 def records(config: pytest.Config) -> bool:
     """Whether this run is to record what its tests depend on."""
     return any(early_setting(config, name) for name in ("affected", "why", "watch"))

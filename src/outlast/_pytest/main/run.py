@@ -248,7 +248,7 @@ class Run:
         recorder.close(whole=True)
 
     def _recorder(self, events: ev.Events) -> Recorder:
-        folder = functools.partial(ledger_folder, self._config, self._settings)
+        folder = functools.partial(ledger_folder, self._config, self._settings.state)
         wrapped = bool(self._settings.runner_prefix)
         stamps = Stamps(self._config, self._tests, self._collection.began, is_thorough=self._settings.resume)
         resumer = Resumer(self._session, self._tests, stamps, wrapped)

@@ -98,6 +98,7 @@ def test_slurms_verdict_overrides_a_passing_record(tmp_path, state, source):
     scene.script(source, scene.listed(state) if source == "squeue" else scene.accounted(f"{state} by 0"))
     ending = scene.ending()
     assert ending.outcome == ("timeout" if state == "TIMEOUT" else "lost") and state in ending.reason
+    assert ("OOM killer" in ending.reason) == (state == "OUT_OF_MEMORY")
 
 
 def test_a_record_counts_only_after_a_final_state(scene):

@@ -9,6 +9,7 @@ import pytest
 from campaign.backends.slurm.support import Runner
 from harness import wait_until
 from outlast._campaign.backends.slurm.files import WRAPPER, Files
+from outlast._campaign.backends.slurm.verdict import decide
 
 COREUTILS = ("cat", "date", "env", "grep", "head", "ls", "mkfifo", "mv", "rm", "sleep", "timeout", "tr", "wc")
 
@@ -46,6 +47,24 @@ def test_the_record_and_the_exit_status_agree(project, start, script, timeout, s
     job, files = start(script, timeout=timeout)
     assert project.finish(job).code == status
     assert files.record().outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("echo oom_kill 5 > vmstat; kill -KILL $$", "killed by the kernel's OOM killer"),
+        ("kill -KILL $$", "killed by SIGKILL"),
+        ("echo oom_kill 5 > vmstat; exit 1", "exit status 1"),
+    ],
+)
+def test_a_sigkill_is_the_oom_killers_only_if_the_node_has_counted_a_victim(project, start, script, reason):
+    counter = project.write("vmstat", "oom_kill 4\n")
+    (project.root / "bin/grep").unlink()
+    grep = f'#!/bin/sh\n[ "$2" != /proc/vmstat ] || set -- "$1" {counter}\nexec {shutil.which("grep")} "$@"'
+    project.write("bin/grep", grep).chmod(0o755)
+    job, files = start(script)
+    project.finish(job)
+    assert decide(Runner(project.root).command(script), None, files.record()).reason.startswith(reason)
 
 
 def test_a_timeout_lists_the_processes_in_the_log(project, start):

@@ -1,9 +1,12 @@
+import contextlib
 import re
 import shutil
+import sys
 
 import pytest
 
 from harness import SCRIPTS, skip_unless_in_ci
+from outlast._ledger.history import History
 from pytest_plugin.support import ONE, TWO, totals
 
 
@@ -64,6 +67,15 @@ def test_a_sigkill_is_the_oom_killers_only_if_the_kernel_has_counted_a_victim(su
 # At import
 
 
+def errors_on_record(suite):
+    """Those of the ledger's one run."""
+    history = History(suite.root / ".pytest_cache/d/outlast", write=False)
+    with contextlib.closing(history.connection):
+        (run,) = history.runs()
+        assert run.exit_status != 0
+        return history.errors(run.id)
+
+
 def test_a_hang_at_import_is_named_and_is_an_error_of_collection(suite):
     suite.tests(
         "subprocess.Popen(['sleep', '617'])\ntry: time.sleep(600)\nexcept BaseException: pass", "test_a.py"
@@ -87,19 +99,70 @@ def test_an_import_that_cannot_be_made_to_fail_is_killed(suite, file, code):
     ran = suite.pytest(TWO, "--outlast-collect-timeout=3")
     assert ran.code < 0 and f"timeout: still importing {file}" in ran.out
     assert "sleep 617" in suite.text_of(file.removesuffix(".py"))
+    assert "timeout" in errors_on_record(suite)[f"collecting {file}"]
 
 
 @pytest.mark.parametrize(
     ("file", "code", "status"),
-    [("test_a.py", "os.abort()", -6), ("test_a.py", "os._exit(7)", 7), ("sub/conftest.py", "os.abort()", -6)],
+    [
+        ("test_a.py", "os.abort()", -6),
+        ("test_a.py", "os._exit(7)", 7),
+        ("sub/conftest.py", "os.abort()", -6),
+        ("test_a.py", "from os import _exit; _exit(0)", 2),
+        ("conftest.py", "os._exit(256)", 2),
+        ("test_a.py", "import ctypes; ctypes.CDLL(None).exit(0)", 2),
+        ("test_a.py", "import ctypes; ctypes.CDLL(None).exit(7)", 7),
+        ("test_a.py", "import ctypes; ctypes.CDLL(None).quick_exit(0)", 2),
+        ("conftest.py", "import ctypes; ctypes.pythonapi.Py_Exit(0)", 2),
+    ],
 )
-def test_a_death_at_import_names_the_file_and_leaves_junit(suite, file, code, status):
+def test_a_death_at_import_fails_the_run_and_is_in_junit_and_the_ledger(suite, file, code, status):
     suite.tests(code, file)
     process = suite.start_pytest(TWO)
     assert process.wait(90) == status and suite.junit().get("errors") == "1"
     suite.close()  # which waits for the watchdog
     assert f"pytest died while importing {file}" in suite.output(process)
-    assert status > 0 or f'{file}", line 2' in suite.junit().find("testcase/error").text
+    assert status == 7 or f'{file}", line 2' in suite.junit().find("testcase/error").text
+    assert f"died while importing {file}" in errors_on_record(suite)[f"collecting {file}"]
+
+
+@pytest.mark.parametrize(
+    ("file", "code", "status"),
+    [("conftest.py", "sys.exit()", 4), ("conftest.py", "import absent", 4), ("test_a.py", "sys.exit(0)", 3)],
+)
+def test_an_exception_that_ends_pytest_at_import_fails_the_run_and_is_in_the_ledger(
+    suite, file, code, status
+):
+    suite.tests(code, file)
+    assert suite.pytest(ONE).code == status
+    (text,) = errors_on_record(suite).values()
+    assert code in text
+
+
+def test_the_guard_against_an_exit_at_import_disturbs_no_fork_timer_or_later_exit(suite):
+    suite.tests("""
+        import ctypes, pickle
+        signal.setitimer(signal.ITIMER_REAL, 500)
+        KEPT = os._exit
+        def status_of_a_fork(leave):
+            if not (pid := os.fork()): leave(0)
+            return os.waitpid(pid, 0)[1]
+        WAYS = [KEPT, ctypes.CDLL(None).exit, ctypes.pythonapi.Py_Exit]
+        assert not any(map(status_of_a_fork, WAYS))
+        def test_it():
+            assert os._exit is sys.modules["posix"]._exit
+            assert not any(map(status_of_a_fork, [*WAYS[:2], pickle.loads(pickle.dumps(KEPT))]))
+    """)
+    suite.write(
+        "main.py",
+        """
+        import signal, sys, pytest
+        assert pytest.main(["-p", "outlast", "--outlast-jobs=1"]) == 0 and signal.alarm(0) > 300
+        sys.modules["test_it"].KEPT(0)
+    """,
+    )
+    ran = suite.run(sys.executable, "main.py")
+    assert ran.code == 0 and totals(ran) == "1 passed"
 
 
 def test_a_conftest_file_that_starts_pytest_again_has_not_died(suite):

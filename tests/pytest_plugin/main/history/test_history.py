@@ -181,6 +181,15 @@ def test_a_resumed_run_reports_the_whole_suite(suite, cut_short):
     assert "no run was cut short" in cut_short("--outlast-resume").out and len(suite.values("ran")) == 4
 
 
+@pytest.mark.parametrize("cut_short", ["terminate"], indirect=True)
+def test_a_start_that_is_killed_at_import_takes_nothing_from_the_run_to_resume(suite, cut_short):
+    suite.write("conftest.py", "import os; os.kill(os.getpid(), 9)")
+    assert cut_short("--outlast-resume").code == -9
+    suite.close()  # which waits for the watchdog
+    (suite.root / "conftest.py").unlink()
+    assert "resuming: 3 of 5 tests had finished" in cut_short("--outlast-resume").out
+
+
 @pytest.mark.parametrize(
     "changed", ["late.py", "by_path.py", "spy.py", "pytest.ini", "arguments", "collected tests"]
 )

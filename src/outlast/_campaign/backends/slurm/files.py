@@ -30,6 +30,7 @@ class Record:
     seconds: float
     part: str = ""  # `setup` or `teardown`, if the outcome is not the run's own
     usage: Usage | None = field(default=None, compare=False)
+    oom: bool = False  # it got SIGKILL while the node's kernel counted a victim of its OOM killer
 
 
 class Files:
@@ -96,9 +97,8 @@ class Files:
         lines = (fields[7] or b"").decode(errors="replace").splitlines()
         said = {name: " ".join(value.split()) for name, _, value in (line.partition(" ") for line in lines)}
         part = said.get("failed", "").replace("run", "")
-        return Record(
-            os.fsdecode(fields[2]), fields[3].decode(), seconds, part, _usage(said) if said else None
-        )
+        usage = _usage(said) if said else None
+        return Record(os.fsdecode(fields[2]), fields[3].decode(), seconds, part, usage, bool(said.get("oom")))
 
 
 def _timer(timeout: float | None) -> str:

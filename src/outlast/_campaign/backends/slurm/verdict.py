@@ -6,6 +6,7 @@ import signal
 from outlast._campaign.backends.interface import Command, Ending
 from outlast._campaign.backends.slurm.dialect import ENDED_BY_ITSELF, Row
 from outlast._campaign.backends.slurm.files import Record
+from outlast._system import oom
 from outlast._system.processes import describe_exit
 from outlast._system.quantities import format_duration
 
@@ -14,6 +15,8 @@ def decide(command: Command, row: Row | None, record: Record | None) -> Ending |
     """How a job ended, or None if its record is missing. `row` is final, or None if Slurm has forgotten the job."""
     if row and row.state == "TIMEOUT":
         return Ending("timeout", f"timeout: Slurm ended job {row.job_id} at its time limit (TIMEOUT)")
+    if row and row.state == "OUT_OF_MEMORY":
+        return Ending("lost", f"killed by {oom.KILLER}: Slurm job {row.job_id} ended as {row.state}")
     if row and row.state not in ENDED_BY_ITSELF:
         return Ending("lost", f"Slurm job {row.job_id} ended as {row.state}")
     if row and row.signal:
@@ -37,7 +40,9 @@ def _recorded(command: Command, record: Record) -> Ending:
     if status == 0:
         return Ending("passed", None, record.seconds)
     reason = describe_exit(status)
-    if status - 128 in list(signal.Signals):
+    if record.oom:
+        reason = f"killed by {oom.KILLER}"
+    elif status - 128 in list(signal.Signals):
         reason = f"killed by {describe_exit(128 - status)} ({reason})"
     return Ending("failed", reason, record.seconds, status=status)
 

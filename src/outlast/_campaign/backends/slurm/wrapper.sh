@@ -127,6 +127,11 @@ wait_for() {
     return "$_waited"
 }
 
+# The OOM killer's victims on this node. Where Slurm confines a job's memory, the job's state says so too.
+count_oom_kills() {
+    grep '^oom_kill ' /proc/vmstat
+}
+
 # Runs $_part with its output to $1, and sets _status, _outcome, _start and _end. Further arguments go before it.
 run_part() {
     _to=$1 _expired= _timer=
@@ -185,7 +190,7 @@ describe_usage() {
 
 # To end a job Slurm sends SIGCONT to all its processes, then SIGTERM. Such a job must leave no result,
 # whatever its command makes of the signal.
-_group= _groups= _timer= _copier= _aside= _aside_copier= _continued= _expired= _failed= _servers=
+_group= _groups= _timer= _copier= _aside= _aside_copier= _continued= _expired= _failed= _oom= _servers=
 trap '_continued=yes _interrupted=yes' CONT
 trap 'trap "" TERM; rm -f "$_base.result"; [ -z "$_group" ] || end_all; end_logs; exit 143' TERM INT HUP
 trap '_expired=yes' ALRM
@@ -199,6 +204,7 @@ if cd -- "$_workdir" 2>>"$_log"; then
     begin_log "$_base.pipe" "$_log"
     [ -z "$_aside" ] || exec 4>>"$_aside" # or its copier would leave before the teardown
     for _part in ${_parts:-run}; do
+        _oom_kills=$(count_oom_kills)
         case $_part$_failed in
         run) run_measured ;;
         run*) continue ;;
@@ -207,6 +213,7 @@ if cd -- "$_workdir" 2>>"$_log"; then
         if [ -z "$_failed" ] && { [ "$_part" = run ] || [ "$_status" != 0 ]; }; then
             _result="$_outcome $_start $_end" _exit=$_status
             [ "$_status" = 0 ] || _failed=$_part
+            [ "$_status" != 137 ] || [ "$(count_oom_kills)" = "$_oom_kills" ] || _oom=yes
         fi
         case $_part$_failed in
         setup) find_servers ;;
@@ -222,6 +229,6 @@ fi
 # The command may have had its SIGTERM before this shell: give ours time to arrive.
 [ -z "$_continued" ] || { sleep 2 & wait "$!"; }
 
-printf '%s\n' "$_token $SLURM_JOB_ID $_result $(wc -c <"$_log") end" "failed $_failed" "$_node" \
+printf '%s\n' "$_token $SLURM_JOB_ID $_result $(wc -c <"$_log") end" "failed $_failed" "oom $_oom" "$_node" \
     "$(describe_usage)" end >"$_base.partial" && mv -f "$_base.partial" "$_base.result" || exit $_not_run
 exit "$_exit"

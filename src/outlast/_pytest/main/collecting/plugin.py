@@ -7,7 +7,8 @@ import os
 import signal
 import tempfile
 import threading
-from collections.abc import Generator, Iterator
+import traceback
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,9 @@ from outlast._pytest.common.forking import fork
 from outlast._pytest.common.output import flush_streams, read_cut
 from outlast._pytest.compat import internals
 from outlast._pytest.ipc import channel, pickling
+from outlast._pytest.main.collecting import exits
 from outlast._pytest.main.collecting.watchdog import MOST_EVIDENCE, Orders, Step, Watchdog, write_junit
+from outlast._pytest.main.history.recorder import record_failed_start
 from outlast._pytest.options import NOTICE_AFTER, key_of
 from outlast._system import processes
 from outlast._system.quantities import parse_duration
@@ -49,7 +52,7 @@ class WatchedCollection:
         undo.callback(self._close, steps)  # held, so that no write fails if the watchdog is killed
         os.set_blocking(self._pipe, False)
         limits = _duration(config, "notice-after", NOTICE_AFTER), _duration(config, "collect-timeout", 0)
-        orders = Orders(self._pid, steps, self._notes, *limits, junit)
+        orders = Orders(self._pid, steps, self._notes, *limits, junit, config)
 
         def watch() -> None:
             os.close(self._pipe)
@@ -73,6 +76,7 @@ class WatchedCollection:
             signal.signal(channel.INTERRUPT, self._on_timeout)
         patch = undo.enter_context(pytest.MonkeyPatch.context())
         internals.surround_conftest_imports(config, patch, self._importing_conftest)
+        undo.enter_context(exits.guarded(self._fail_instead_of_exiting))
 
     def stop(self) -> None:
         if os.getpid() == self._pid:
@@ -95,6 +99,19 @@ class WatchedCollection:
             if self._stand_in:
                 self._stand_in.unlink()
 
+    def _fail_instead_of_exiting(self, leave: Callable[[int], None] = os._exit) -> None:
+        """The watchdog reports this like any other death, with these notes."""
+        with contextlib.suppress(OSError):
+            real.write(
+                self._notes, b"It exited with status 0 before any test had run, so the status is 2.\n\n"
+            )
+            faulthandler.dump_traceback(self._notes)
+        leave(pytest.ExitCode.INTERRUPTED)
+
+    def _record(self, step: Step, error: BaseException, status: int) -> None:
+        """Record an exception that ends pytest before it has a list of tests."""
+        record_failed_start(self._config, step.subject, "".join(traceback.format_exception(error)), status)
+
     # Steps
 
     def _tell(self, step: Step) -> None:
@@ -114,8 +131,25 @@ class WatchedCollection:
         finally:
             self._tell(outer)
 
-    def _importing_conftest(self, path: Path) -> contextlib.AbstractContextManager[None]:
-        return self._within(self._step._replace(file=os.path.relpath(path, self._config.rootpath)))
+    @contextlib.contextmanager
+    def _importing_conftest(self, path: Path) -> Iterator[None]:
+        __tracebackhide__ = True
+        step = self._step._replace(file=os.path.relpath(path, self._config.rootpath))
+        try:
+            with self._within(step):
+                yield
+        except (Exception, SystemExit) as error:
+            if step.can_fail:  # it ends a collector, or `pytest_collection`
+                raise
+            status = error.code if isinstance(error, SystemExit) else None
+            self._record(
+                step, error, status if status and isinstance(status, int) else pytest.ExitCode.USAGE_ERROR
+            )
+            if isinstance(error, SystemExit) and not status:
+                raise pytest.UsageError(
+                    f"importing {step.file} called sys.exit before any test had run"
+                ) from error
+            raise
 
     def _on_timeout(self, *_: object) -> None:
         if self._is_watched and self._step.can_fail and (text := read_cut(self._notes, MOST_EVIDENCE)):
@@ -150,6 +184,9 @@ class WatchedCollection:
             faulthandler.enable(self._notes)  # again, since pytest has given it its own file
         try:
             return (yield)
+        except SystemExit as error:
+            self._record(self._step, error, pytest.ExitCode.INTERNAL_ERROR)
+            raise
         finally:
             self.stop()
 

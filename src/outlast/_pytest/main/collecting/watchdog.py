@@ -9,11 +9,13 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 import psutil
+import pytest
 
 from outlast._pytest.common.output import read_cut
 from outlast._pytest.compat.junit import xml_escape
 from outlast._pytest.engine.workers.death_reports import own_frames
 from outlast._pytest.ipc import channel, pickling
+from outlast._pytest.main.history.recorder import record_failed_start
 from outlast._pytest.main.results.console import printable
 from outlast._pytest.main.results.progress import later
 from outlast._system import oom, processes
@@ -37,6 +39,11 @@ class Step(NamedTuple):
     def words(self) -> str:
         return f"importing {self.file}" if self.file else "starting the session or collecting"
 
+    @property
+    def subject(self) -> str:
+        """What the ledger calls an error in this step."""
+        return f"collecting {self.file or 'the session'}"
+
 
 class Orders(NamedTuple):
     main: int  # its process id
@@ -45,6 +52,7 @@ class Orders(NamedTuple):
     notice_after: float
     timeout: float
     junit: Path | None
+    config: pytest.Config
 
 
 class Watchdog:
@@ -118,12 +126,14 @@ class Watchdog:
 
     def _stacks(self) -> str:
         lines = own_frames(read_cut(self._orders.notes, MOST_EVIDENCE)).splitlines()
-        return "\n".join(line for line in lines if "<frozen importlib" not in line)
+        plumbing = ("<frozen importlib", str(Path(__file__).parent))
+        return "\n".join(line for line in lines if not any(part in line for part in plumbing))
 
     def _report(self, text: str) -> None:
         if self._orders.junit:
             write_junit(self._orders.junit, self._step, text)
         _say(text)
+        record_failed_start(self._orders.config, self._step.subject, text, status=None)
 
 
 def write_junit(path: Path, step: Step, text: str) -> None:

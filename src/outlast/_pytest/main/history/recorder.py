@@ -1,6 +1,7 @@
 """Keeping the ledger of a run. It is advisory: no trouble with it changes a result."""
 
 import contextlib
+import shlex
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -10,9 +11,10 @@ import pytest
 
 from outlast._ledger.database import LedgerError, transaction
 from outlast._ledger.history import AttemptRow, Cause, Checkout, History, Known
+from outlast._pytest.compat import internals
 from outlast._pytest.engine.events import AttemptEnded, Diagnosed, ErrorOutsideTests, Events, Notice, Tick
 from outlast._pytest.engine.model import Attempt
-from outlast._pytest.engine.settings import Settings
+from outlast._pytest.inputs.start import early_path
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import DevicePeak
 from outlast._pytest.main.history.checkout import read_checkout
@@ -24,12 +26,40 @@ _WRITE_EVERY = 0.7  # seconds
 _WORTH_REMEMBERING = Known(seconds=0.01, peak=8 << 20, failed=False)
 
 
-def ledger_folder(config: pytest.Config, settings: Settings) -> Path | None:
-    """The folder of the ledgers, which is made if need be."""
-    cache = getattr(config, "cache", None)
-    if folder := settings.state or (cache.mkdir("outlast") if cache else None):
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder
+def ledger_folder(config: pytest.Config, state: Path | None) -> Path | None:
+    """The folder of the ledgers, which is made if need be. `state` is the setting."""
+    if state:
+        state.mkdir(parents=True, exist_ok=True)
+        return state
+    cache = internals.cache(config)
+    return cache.mkdir("outlast") if cache else None
+
+
+def record_failed_start(config: pytest.Config, subject: str, text: str, status: int | None) -> None:
+    """Record a run that has ended before it had its tests, or else a report would show the one before as the latest.
+
+    It may have ended in a conftest file, so only the first reading of the command line is used.
+    """
+    options = vars(config.known_args_namespace)
+    if options.get("collectonly") or options.get("help"):
+        return
+    # With the same arguments, it would take the place of a run that can still be resumed.
+    arguments = storable(f"{shlex.join(config.invocation_params.args)}  # ended at import")
+    texts, now = Texts(config.rootpath), time.time()
+    texts.add_error(subject, text)
+    with contextlib.suppress(LedgerError, OSError, sqlite3.Error, pytest.UsageError):
+        if (folder := ledger_folder(config, early_path(config, "state"))) is None:
+            return
+        history = History(folder, write=True, patience=2)
+        with contextlib.closing(history.connection):
+            with transaction(history.connection):
+                run = history.begin_run(now, 0, arguments, owner_name())
+                history.add_texts(run, {}, texts.errors)
+                history.count(run, tests=0, errors=1)
+                history.end_run(run, now, whole=True, causes={})
+                history.set_exit_status(run, status)
+            # Afterwards, since git may be slow and the report may be CI's next step.
+            history.describe_run(run, read_checkout(config.rootpath), picked=False)
 
 
 class Recorder:

@@ -40,7 +40,7 @@ class Reuse:
         self._from_machines: list[Learned] = []
         self._has_errors = False
         with self._advisory():
-            if folder := ledger_folder(self._config, self._settings):
+            if folder := ledger_folder(self._config, self._settings.state):
                 self._must_run = _failures_on_record(folder) | self._must_run
                 self._ledger = Results(folder)
                 self._stored = self._ledger.load()
