@@ -22,8 +22,7 @@ class RankPlugin:
         if report.when == "teardown" or hasattr(report, "context"):  # which a subtest's report has
             return
         self._forwarder.flush()
-        has_raised = report.failed or (report.skipped and hasattr(report, "wasxfail"))
-        if has_raised and not str(report.longrepr).startswith(UNEXPECTED_PASS):
+        if not report.passed and not str(report.longrepr).startswith(UNEXPECTED_PASS):
             self._wait_for_the_others()
 
     def _wait_for_the_others(self) -> None:

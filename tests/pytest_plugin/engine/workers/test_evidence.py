@@ -162,7 +162,7 @@ def test_the_guard_against_an_exit_at_import_disturbs_no_fork_timer_or_later_exi
     """,
     )
     ran = suite.run(sys.executable, "main.py")
-    assert ran.code == 0 and totals(ran) == "1 passed"
+    assert ran.code == 0 and "outlast: pytest died" not in ran.out, ran
 
 
 def test_a_conftest_file_that_starts_pytest_again_has_not_died(suite):

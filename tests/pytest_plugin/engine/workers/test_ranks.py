@@ -127,6 +127,43 @@ def test_a_test_passes_only_if_every_rank_has(suite):
     }
 
 
+def test_a_rank_that_leaves_early_lets_none_wait_for_ever(suite):
+    suite.write("conftest.py", "from outlast._pytest.engine.workers import stragglers; stragglers.LIMIT = 1")
+    suite.tests(f"""{RANKS}
+    @pytest.fixture
+    def group(): yield; raise RuntimeError("Connection closed by peer")
+    @pytest.fixture
+    def barrier(): yield; time.sleep(600 * rank())
+    def only_rank_one(name):
+        spy.meet(name, 2)
+        if rank() == 0: time.sleep(600)
+    @ranks()
+    def test_skips(group): only_rank_one("skips"); pytest.skip("no data")
+    @ranks()
+    def test_xfails(group): only_rank_one("xfails"); pytest.xfail("known")
+    @ranks()
+    def test_skip_breaks_a_connection():
+        if rank() == 1: pytest.skip("no data")
+        raise RuntimeError("Connection closed by peer")
+    @ranks()
+    def test_returns(): only_rank_one("returns")
+    @ranks()
+    def test_waits_in_teardown(barrier): spy.meet("teardown", 2)
+    @ranks()
+    def test_works_on():
+        until = time.monotonic() + 1.3
+        while rank() == 0 and time.monotonic() < until: pass
+    @ranks(timeout=60)
+    def test_may_take_longer(): time.sleep(2.5 * rank())
+    """)
+    ran = suite.pytest("--outlast-jobs=14")
+    assert totals(ran) == "1 failed, 3 passed, 2 skipped, 1 xfailed, 1 error"
+    assert "no data (in rank 1, which ended rank 0)" in suite.text_of("test_skips")
+    assert "rank 0 of 2 seems to wait for a rank that has finished" in suite.text_of("test_returns")
+    assert "in only_rank_one" in suite.text_of("test_returns")
+    assert "rank 1 of 2 seems to wait" in suite.text_of("test_waits_in_teardown")
+
+
 def test_retries_and_a_diagnosis_run_all_ranks_again(suite):
     suite.tests(f"""{RANKS}
     @ranks()
@@ -257,6 +294,25 @@ def test_mpi_ranks_are_one_world_and_the_report_names_the_one_at_fault(mpi):
     assert "rank 1: the worker died in call: SIGKILL" in mpi.text_of("test_dies")
     assert "in test_dies" in mpi.text_of("test_dies").partition("rank 0 was still running")[2]
     assert "rank 1 of 2 failed first" in mpi.text_of("test_aborts")
+
+
+def test_an_mpi_rank_that_has_passed_waits_for_a_slow_one_and_a_skip_ends_a_wait(mpi):
+    mpi.write(
+        "conftest.py",
+        """
+        from outlast._pytest.engine.workers import deadlines, ranks
+        deadlines._LEAST_TIME_BETWEEN_TESTS, ranks._LONGEST_WAIT = 3, 0
+    """,
+    )
+    mpi.tests(f"""{WORLD}
+    @ranks
+    def test_slow(world): world.barrier(); time.sleep(4 * world.rank)
+    @ranks
+    def test_skips(world):
+        if world.rank: pytest.skip("no data")
+        world.barrier()
+    """)
+    assert totals(mpi.pytest("--outlast-jobs=4")) == "1 passed, 1 skipped"
 
 
 def test_ranks_that_srun_starts_are_no_descendants_and_are_ended_all_the_same(suite, sandbox):  # noqa: F811

@@ -35,7 +35,7 @@ class Stress:
         self._runs: Counter[Test] = Counter()
         self._failures: Counter[Test] = Counter()
         self._ended = self._all_failures = 0
-        self._ranks = itertools.count()
+        self._places = itertools.count()  # in the scheduler's order
         self._queue = self._rounds(list(blocks(units)))
         for unit in units:
             unit.payload.quarantined = False  # such a test is the likeliest to be stressed
@@ -75,7 +75,7 @@ class Stress:
             if round_number:
                 self._repeats.add(copy)
             copies.append(
-                dataclasses.replace(unit, payload=copy, rank=next(self._ranks), group=group, retries=0)
+                dataclasses.replace(unit, payload=copy, rank=next(self._places), group=group, retries=0)
             )
         self._last_of_block.add(copies[-1].payload)
         return copies

@@ -64,10 +64,7 @@ class Deadlines:
         looked, used = self._cpu_times.get(worker.spec.number, (0.0, -1.0))
         if now - max(looked, worker.since) < _MOST_IDLE:
             return False
-        total = 0.0
-        with contextlib.suppress(psutil.Error):
-            for process in processes.with_descendants([psutil.Process(worker.pid)]):
-                total += sum(process.cpu_times()[:4])
+        total = cpu_seconds(worker)
         self._cpu_times[worker.spec.number] = now, total
         return looked > worker.since and 0 <= total - used < 0.01 * _MOST_IDLE
 
@@ -77,6 +74,15 @@ class Deadlines:
             theirs = self._for_fixtures.get(int(worker.channel.row[FIRST_USER]), self._longest)
             limit = theirs and max(limit, theirs)
         return limit
+
+
+def cpu_seconds(worker: WorkerProxy) -> float:
+    """The CPU time of the worker and all below it."""
+    total = 0.0
+    with contextlib.suppress(psutil.Error):
+        for process in processes.with_descendants([psutil.Process(worker.pid)]):
+            total += sum(process.cpu_times()[:4])
+    return total
 
 
 def is_being_debugged(pid: int, row: "memoryview[float]", now: float) -> bool:

@@ -25,11 +25,11 @@ _TIME_TO_HEAR_OF_A_DEATH = 0.5  # seconds; a peer's connection may close that mu
 class RankResult:
     number: int
     attempt: Attempt | None = None
-    reports: list[Report] = dataclasses.field(
-        default_factory=list
-    )  # as far as they were known at `trouble_at`
-    trouble_at: float | None = None  # when it was seen to fail, die or run over a limit
+    # As far as they were known at `trouble_at`.
+    reports: list[Report] = dataclasses.field(default_factory=list)
+    trouble_at: float | None = None  # when it was seen to fail, skip, die or run over a limit
     stacks: str | None = None  # if it was ended for another rank's sake
+    was_left_waiting: bool = False  # and was ended for that, long after another rank had finished
 
     @property
     def reports_raised(self) -> list[Report]:
@@ -45,6 +45,10 @@ class RankResult:
         return bool(self.reports_raised)
 
     @property
+    def has_skipped(self) -> bool:
+        return any(map(_is_skip, self.reports))
+
+    @property
     def lost_a_peer(self) -> bool:
         return any(map(_has_lost_a_peer, self.reports_raised[:1]))
 
@@ -54,7 +58,21 @@ class RankResult:
 
     @property
     def final_reports(self) -> list[Report]:
-        return self.attempt.full_reports if self.attempt else []
+        """Those of its attempt. After a failure or a skip, it is no error that the teardown misses the other ranks."""
+        reports = self.attempt.full_reports if self.attempt else []
+        if any(_has_raised(each) or _is_skip(each) for each in reports[:-1]) and _has_lost_a_peer(
+            reports[-1]
+        ):
+            return [*reports[:-1], reports[-1] | {"outcome": "passed", "longrepr": None}]
+        return reports
+
+    @property
+    def failures(self) -> list[Report]:
+        return list(filter(_is_failure, self.final_reports))
+
+
+def _is_skip(report: Report) -> bool:
+    return report["outcome"] == "skipped" and "wasxfail" not in report and not reporters.subtest_of(report)
 
 
 def _is_failure(report: Report) -> bool:
@@ -91,13 +109,7 @@ def combine(ranks: Sequence[RankResult], max_output: int) -> Attempt | None:
             is_last = report["when"] == "teardown"
             report["sections"] = [each for each in output if is_last or "teardown" not in each[0]]
             report["user_properties"] = _distinct(properties)
-    if sum(map(_has_raised, reports)) > 1 and _has_lost_a_peer(reports[-1]):
-        reports[-1] |= {"outcome": "passed", "longrepr": None}  # its teardown met a rank that we had ended
-    failures = [report for report in reports if report["outcome"] == "failed"]
-    for report in failures:
-        others = [_account(rank, lead) for rank in ranks if rank is not lead and report is failures[0]]
-        heading = f"rank {lead.number} of {len(ranks)} failed first" if report is failures[0] else ""
-        reporters.annotate_failure(report, f"rank {lead.number}: ", heading, others)
+    _say_what_became_of_the_ranks(reports, lead, ranks)
     started = min(each.started for each in attempts)
     peaks = [each.peak for each in attempts if each.peak is not None]
     return dataclasses.replace(
@@ -115,22 +127,47 @@ def combine(ranks: Sequence[RankResult], max_output: int) -> Attempt | None:
     )
 
 
+def _say_what_became_of_the_ranks(
+    reports: list[Report], lead: RankResult, ranks: Sequence[RankResult]
+) -> None:
+    """Add it to the first failure in the leading rank's `reports`, or to the reason of their skip."""
+    heading = f"rank {lead.number} of {len(ranks)} failed first"
+    if lead.was_left_waiting:
+        heading = (
+            f"rank {lead.number} of {len(ranks)} seems to wait for a rank that has finished. "
+            "If it only needs longer, give the test a timeout."
+        )
+    others = [_account(rank, lead) for rank in ranks if rank is not lead]
+    ended = ", ".join(
+        f"rank {rank.number}" for rank in ranks if rank.stacks is not None and not rank.has_skipped
+    )
+    for report in reports:
+        if report["outcome"] == "failed":
+            reporters.annotate_failure(report, f"rank {lead.number}: ", heading, others)
+            heading, others = "", []
+        elif _is_skip(report) and ended:
+            path, line, reason = report["longrepr"]
+            report["longrepr"] = path, line, f"{reason} (in rank {lead.number}, which ended {ended})"
+
+
 def _choose_lead(ranks: Sequence[RankResult]) -> tuple[RankResult, Outcome]:
     """The rank whose result is the test's, and the test's outcome. It passes only if every rank has."""
-    ran = [(rank, rank.attempt) for rank in ranks if rank.attempt]
-    failed = [rank for rank, _ in ran if any(map(_is_failure, rank.final_reports))]
-    expected = [rank for rank, _ in ran if any(map(_is_expected_failure, rank.final_reports))]
-    if failed and not (expected and all(rank.lost_a_peer for rank in failed)):
+    attempts = {rank.number: rank.attempt for rank in ranks if rank.attempt}
+    failed = [rank for rank in ranks if rank.failures]
+    expected = [rank for rank in ranks if any(map(_is_expected_failure, rank.final_reports))]
+    skipped = [rank for rank in ranks if any(map(_is_skip, rank.final_reports))]
+    is_excused = (expected or skipped) and all(rank.lost_a_peer for rank in failed)
+    if failed and not is_excused:
         lead = _first_to_fail(failed)
-        return lead, next(attempt.outcome for rank, attempt in ran if rank is lead)
-    if expected:
-        return expected[0], Outcome.PASSED
-    for rank, attempt in ran:
+        return lead, attempts[lead.number].outcome
+    if expected or skipped:
+        return [*expected, *skipped][0], Outcome.PASSED
+    for number, attempt in attempts.items():
         if attempt.failed:  # it has passed, against a strict xfail
-            return rank, attempt.outcome
-    if len(ran) < len(ranks) or any(attempt.outcome is not Outcome.PASSED for _, attempt in ran):
-        return max(ran, key=lambda pair: pair[1].called_exit)[0], Outcome.CANCELLED
-    return max(ran, key=lambda pair: pair[1].skipped)[0], Outcome.PASSED
+            return ranks[number], attempt.outcome
+    lead = ranks[max(attempts, key=lambda number: attempts[number].called_exit)]
+    passed = sum(attempt.outcome is Outcome.PASSED for attempt in attempts.values())
+    return lead, Outcome.PASSED if passed == len(ranks) else Outcome.CANCELLED
 
 
 def _first_to_fail(failed: Sequence[RankResult]) -> RankResult:
@@ -143,7 +180,7 @@ def _first_to_fail(failed: Sequence[RankResult]) -> RankResult:
         died_first = not rank.has_raised or rank.is_lost
         died_first &= heard < earliest + _TIME_TO_HEAR_OF_A_DEATH
         # A rank that has raised knows when, more exactly than the main process does.
-        stop = next(report["stop"] for report in rank.final_reports if _is_failure(report))
+        stop = rank.failures[0]["stop"]
         has_aborted = bool(aborter and int(aborter[1]) == rank.number)
         return not has_aborted, rank.lost_a_peer, not died_first, heard if died_first else stop
 
@@ -155,8 +192,8 @@ def _account(rank: RankResult, lead: RankResult) -> tuple[str, str]:
     name = f"rank {rank.number}"
     if rank.lost_a_peer and not lead.lost_a_peer:
         return f"{name} then lost its connection", reporters.brief_text_of(rank.reports_raised[0])
-    if texts := [reporters.text_of(each) for each in rank.final_reports if _is_failure(each)]:
-        if texts == [reporters.text_of(each) for each in lead.final_reports if _is_failure(each)]:
+    if texts := list(map(reporters.text_of, rank.failures)):
+        if texts == list(map(reporters.text_of, lead.failures)):
             return f"{name} failed in the same way", ""
         return f"{name} failed too", "\n\n".join(texts)
     if rank.attempt is None:

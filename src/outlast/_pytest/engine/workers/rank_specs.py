@@ -23,9 +23,8 @@ _MPI_DEFAULTS = {
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
-_MPI_PYTEST_CHILD = {
-    "_PYTEST_MPI_CHILD_PROCESS": "1"
-}  # or else mpi-pytest takes the ranks for the user's own
+# Without this, mpi-pytest takes the ranks for the user's own.
+_MPI_PYTEST_CHILD = {"_PYTEST_MPI_CHILD_PROCESS": "1"}
 
 
 class Port:
@@ -35,14 +34,15 @@ class Port:
     """
 
     def __init__(self) -> None:
-        for self.number in random.SystemRandom().sample(_PORTS, 100):
+        for number in random.SystemRandom().sample(_PORTS, 100):
             self._lock = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
             with (
                 contextlib.suppress(OSError),
                 contextlib.closing(_socket.socket(_socket.AF_INET, _socket.SOCK_STREAM)) as trial,
             ):
-                self._lock.bind(("127.0.0.1", self.number))
-                trial.bind(("", self.number))
+                self._lock.bind(("127.0.0.1", number))
+                trial.bind(("", number))
+                self.number = number
                 return
             self._lock.close()
         raise OSError(f"no port from {_PORTS.start} to {_PORTS.stop} is free")
@@ -69,6 +69,9 @@ def for_ranks(test: Test, specs: Sequence[WorkerSpec], settings: Settings, port:
     for number, spec in enumerate(specs):
         if test.ranks > spec.worker_input["workercount"]:
             spec = with_threads(spec, settings, test.ranks)
+        if test.uses_mpi:
+            command = [*settings.runner_prefix, *spawned.python("outlast._pytest.worker.mpi_rank")]
+            spec = spec._replace(command=command, environment=spec.environment | _MPI_PYTEST_CHILD)
         variables = common | {"RANK": str(number), "LOCAL_RANK": str(number)}
         ranks.append(
             spec._replace(
@@ -80,11 +83,6 @@ def for_ranks(test: Test, specs: Sequence[WorkerSpec], settings: Settings, port:
                 forks_for_each_test=False,
             )
         )
-        if test.uses_mpi:
-            ranks[-1] = ranks[-1]._replace(
-                command=[*settings.runner_prefix, *spawned.python("outlast._pytest.worker.mpi_rank")],
-                environment=ranks[-1].environment | _MPI_PYTEST_CHILD,
-            )
     return ranks
 
 

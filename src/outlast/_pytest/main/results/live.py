@@ -38,12 +38,8 @@ class LiveDisplay:
         estimate: Estimate,
         reports_of: Callable[[Attempt], list[pytest.TestReport]],
     ) -> None:
-        self._reporter, self._stream, self._estimate, self._reports_of = (
-            reporter,
-            stream,
-            estimate,
-            reports_of,
-        )
+        self._reporter, self._stream = reporter, stream
+        self._estimate, self._reports_of = estimate, reports_of
         self._counts: Counter[str] = Counter()
         self._retrying: set[Test] = set()
         self._unshown: list[Attempt] = []
@@ -127,11 +123,9 @@ class LiveDisplay:
     def _lines(self, running: Sequence[Running], columns: int, rows: int) -> list[str]:
         head = self._head(running, columns - 1)
         room = max(rows // 2 - len(head), 0)
-        shown = (
-            running
-            if len(running) <= room
-            else sorted(running, key=lambda each: each.since)[: max(room - 1, 0)]
-        )
+        shown = running
+        if len(running) > room:  # those that have run longest
+            shown = sorted(running, key=lambda each: each.since)[: max(room - 1, 0)]
         lines = [worker_line(each, columns - 1) for each in sorted(shown, key=lambda each: each.slot)]
         if room and len(shown) < len(running):
             lines.append(f"  and {len(running) - len(shown)} more")
@@ -143,10 +137,8 @@ class LiveDisplay:
         counts = {**self._counts, "retrying": len(self._retrying)}
         done = f"{estimate.done}/{estimate.tests}"
         if stress:
-            counts, done = (
-                {"passed": stress.runs - stress.failures, "failed": stress.failures},
-                estimate.progress(),
-            )
+            counts = {"passed": stress.runs - stress.failures, "failed": stress.failures}
+            done = estimate.progress()
         parts = {
             f"{counts.get(kind, 0)} {kind}": kind for kind in _COLOURS if counts.get(kind) or kind == "passed"
         }
