@@ -12,6 +12,8 @@ rm -rf build/demo
 mkdir -p build/demo
 cp -R examples/pytest examples/store build/demo
 cd build/demo
+# The suite's failures are not those of the commit of outlast that it lies in.
+export GIT_CEILING_DIRECTORIES="$PWD"
 
 say "1. A suite with a test that poisons its process, one that crashes, and two that fight over a device."
 status=0

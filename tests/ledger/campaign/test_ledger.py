@@ -42,6 +42,8 @@ def test_a_released_ledger_reads_as_it_did(project, ledger, name):
         then[2]["metrics"]["t"] = {"unit": "s", "samples": [1.0], "median": 1.0}
     else:
         assert "commit 74c6ea5e20: 1 cell fails" in project.expect(0, "status", "following.toml").out
+        project.expect(0, "report", "following.toml", "--html=site", "--markdown=summary.md")
+        assert "`commit 74c6ea5e20`: 1 cell fails" in project.read("summary.md")
     assert holds(cells, then), cells
     assert ledger.read_bytes() == (RELEASED / "ledger.sqlite").read_bytes()
 
@@ -122,6 +124,19 @@ def test_the_second_releases_verdicts_stand_without_their_logs(project):
     shutil.rmtree(project.root / ".outlast/attempts")
     assert "8 cells: 6 done, 2 spent, 0 to do" in project.sweep(1).out
     assert project.lines("ran") == ["variable"]
+
+
+def test_the_second_releases_soak_keeps_its_step_its_bisections_and_its_tests(project):
+    """One commit halved `ops` and a later one broke `stress`. Of each attempt, `status.json` has six keys."""
+    shutil.copytree(RELEASED.with_name("format-2-soak"), project.root / ".outlast")
+    (project.root / ".outlast/outlast.toml").rename(project.root / "outlast.toml")
+    assert holds(list(project.cells().values()), json.loads(project.read(".outlast/status.json")))
+    project.expect(0, "report", "--html=site", "--markdown=summary.md", "--csv=out.csv")
+    summary = project.read("summary.md")
+    assert "`commit 7b7741bb9b`: 1 cell fails" in summary and "`commit 4e8f61b8fc`: 1 metric" in summary
+    assert len(project.read("out.csv").splitlines()) == 1 + 121
+    Repository(project).commit(ops="500")
+    assert "stress  round 11" in project.expect(1, "soak", "--rounds=1").out
 
 
 def pragma(statement):

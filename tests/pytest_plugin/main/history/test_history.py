@@ -264,6 +264,9 @@ def test_a_ledger_of_every_released_format_opens_whole(suite, version):
     shutil.copy(
         Path(__file__).parent / f"ledgers/format-{version}.sqlite", suite.root / "state/history.sqlite"
     )
+    suite.outlast("report", "--state=state", "--html=site", "--markdown=summary.md")
+    assert "1 passed, 1 flaky, 1 crashed, 1 skipped" in suite.read("summary.md")
+    assert "test_it.py::test_polluted  100%, 1 of 1 run" in suite.outlast("flaky", "--state=state").out
     suite.tests("def test_new(): pass")
     assert "history is not" not in suite.pytest(ONE, STATE).out
     ledger = history.History(suite.root / "state", write=False)
@@ -295,6 +298,19 @@ def test_the_results_and_exit_statuses_of_format_3_are_filled_in(tmp_path):
             (2, ["cancelled"]),
             (None, []),
         ]
+
+
+def test_a_run_that_an_earlier_release_left_unfinished_is_done_again(suite):
+    (suite.root / "state").mkdir()
+    path = suite.root / "state/history.sqlite"
+    shutil.copy(Path(__file__).parent / "ledgers/format-3-results.sqlite", path)
+    suite.tests("def test_it(): pass")
+    suite.pytest(ONE, STATE)
+    with closing(sqlite3.connect(path)) as ledger, ledger:
+        ledger.execute("UPDATE runs SET arguments = (SELECT arguments FROM runs WHERE id = 5) WHERE id = 4")
+        ledger.execute("UPDATE runs SET arguments = '' WHERE id = 5")
+    out = suite.pytest(ONE, STATE, "--outlast-resume").out
+    assert "outlast's version has changed since the run that was cut short" in out and "1 passed" in out
 
 
 def test_a_run_that_fails_in_collection_is_on_record(suite):

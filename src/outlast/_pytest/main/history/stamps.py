@@ -102,7 +102,7 @@ class Stamps:
     def change(self, stamps: Mapping[str, str]) -> str | None:
         """The first thing that has changed since a run had these stamps. Raises `TooManyFiles`."""
         if _BEGAN not in stamps:
-            return "the ledger"
+            return "outlast's version"  # earlier releases did not record it
         own = self._journal(WRITTEN) | logs()
         files = {subject: stamp for subject, stamp in stamps.items() if subject.startswith("/")}
         present = {each.removeprefix(_PRESENT): stamps[each] for each in stamps if each.startswith(_PRESENT)}
