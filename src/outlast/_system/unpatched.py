@@ -27,12 +27,8 @@ class real:
     )
     fork, getpid, waitpid, set_handler = os.fork, os.getpid, os.waitpid, staticmethod(signal.signal)
     access, listdir, readlink, stat, getcwd = os.access, os.listdir, os.readlink, os.stat, os.getcwd
-    lstat, unlink, fsdecode, normpath = (
-        os.lstat,
-        os.unlink,
-        staticmethod(os.fsdecode),
-        staticmethod(os.path.normpath),
-    )
+    lstat, unlink, rename = os.lstat, os.unlink, os.rename
+    fsdecode, normpath = staticmethod(os.fsdecode), staticmethod(os.path.normpath)
     # The clock from which Linux takes a file's times. It lags behind the exact one by some milliseconds.
     file_clock = staticmethod(functools.partial(time.clock_gettime_ns, _CLOCK_REALTIME_COARSE))
     # What stands behind these functions of `os` while a run records. A rehearsal puts its stand-ins here.

@@ -15,6 +15,7 @@ FAILING = "import conftest as c\n@pytest.mark.parametrize('i', range(4))\ndef te
 GATHER = "c.rows.append(f'row{i}')"
 DUMP = "def pytest_sessionfinish(): pathlib.Path('out').write_text(' '.join(rows))"
 PRINT = "print(f'row{i}', file=c.file)"
+SAVER = "class Saver:\n    def __del__(self): pathlib.Path('out').write_text(' '.join(rows))\n"
 WAYS = {
     "dumped": (DUMP, GATHER),
     "dumped at exit": ("atexit.register(lambda: pathlib.Path('out').write_text(' '.join(rows)))", GATHER),
@@ -54,6 +55,16 @@ WAYS = {
         "    yield\n    pathlib.Path('out').write_text(' '.join(rows))",
         GATHER,
     ),
+    "by a finaliser": (f"{SAVER}saver = Saver()", GATHER),
+    "by a finaliser that a test has made": (
+        f"{SAVER}saver = None",
+        f"c.saver = c.saver or c.Saver(); {GATHER}",
+    ),
+    "by a finaliser, through an object that has one too": (
+        f"{SAVER}class Outer:\n    def __del__(self): rows.extend(self.own)\n"
+        "inner, outer = Saver(), Outer()\nouter.inner, outer.own = [{'deep': inner}], []\ndel inner",
+        "c.outer.own.append(f'row{i}')",
+    ),
     "a log in memory": (
         "log = logging.getLogger('rows')\n"
         "log.addHandler(logging.handlers.MemoryHandler(99, target=logging.FileHandler('out')))",
@@ -88,7 +99,7 @@ def test_workers_side_by_side_do_not_write_over_each_other(suite, way):
 
 
 @STARTS
-@pytest.mark.parametrize("way", ["dumped", "dumped at exit", "only if there are any"])
+@pytest.mark.parametrize("way", ["dumped", "dumped at exit", "only if there are any", "by a finaliser"])
 def test_what_one_worker_has_gathered_is_the_file_itself(suite, way, start):
     suite.write("conftest.py", HEAD + WAYS[way][0])
     suite.tests("import conftest\ndef test_a(): conftest.rows.append('row')\ndef test_b(): pass")
@@ -137,19 +148,35 @@ def test_an_earlier_runs_shares_go_when_the_file_is_saved_again(suite):
 
 @pytest.mark.parametrize("opened", ["at import", "by a test"])
 @pytest.mark.parametrize("passes", [True, False])
-def test_a_shelf_that_nobody_closes(suite, opened, passes):
-    opening = "shelf = shelve.open('shelf')" if opened == "at import" else ""
+@pytest.mark.parametrize("call", ["shelve.open('shelf')", "shelve.Shelf(dbm.dumb.open('shelf'))"])
+def test_a_shelf_that_nobody_closes(suite, opened, passes, call):
+    opening = f"shelf = {call}" if opened == "at import" else ""
     suite.tests(f"""
-        import shelve; {opening}
+        import dbm.dumb, shelve; {opening}
         def test_it():
             global shelf
-            if {not opening}: shelf = shelve.open("shelf")
+            if {not opening}: shelf = {call}
             shelf["row"] = 1
             assert {passes}
     """)
     assert suite.pytest(ONE).code == (not passes)
     with shelve.open(str(suite.root / "shelf")) as shelf:
         assert dict(shelf) == {"row": 1}
+
+
+@pytest.mark.parametrize("passes", [True, False])
+def test_an_object_that_a_daemon_thread_holds_is_not_finalised(suite, passes):
+    suite.tests(f"""
+        import threading
+        class Client:
+            def serve(self): threading.Event().wait()
+            def __del__(self, abort=os.abort): abort()
+        def test_it():
+            threading.Thread(target=Client().serve, daemon=True).start()
+            assert {passes}
+    """)
+    assert suite.pytest(ONE).code == (not passes)
+    assert suite.results() == {"test_it": "" if passes else "failure"}
 
 
 def test_a_database_that_is_filled_at_the_end(suite):

@@ -9,13 +9,14 @@ from collections.abc import Container
 from typing import Any
 
 from outlast._pytest.common.descriptors import Descriptor, files_being_written
+from outlast._pytest.common.finalizers import Finalizers
 from outlast._pytest.common.output import flush_streams
 
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 class Writers:
-    """The file objects and log handlers that may hold what has yet to reach a file."""
+    """The file objects, log handlers and finalisers that may hold what has yet to reach a file."""
 
     def __init__(self, ignored: Container[tuple[int, int]] = ()) -> None:
         """Find the file objects before the heap is frozen, which hides them.
@@ -24,6 +25,7 @@ class Writers:
         """
         self._ignored = ignored
         self._older = list(map(weakref.ref, self._find()))
+        self.finalizers = Finalizers()
 
     def open_files(self) -> list[Descriptor]:
         return [each for each in files_being_written() if each.identity not in self._ignored]

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import pytest
 from pluggy import HookImpl, Result
 
+from outlast._pytest.common.finalizers import Finalizers
 from outlast._pytest.common.writers import Writers
 from outlast._pytest.compat import hooks, interpreter
 from outlast._pytest.compat.known_plugins import KNOWN, is_known
@@ -156,10 +157,16 @@ class Afterwards:
         self._after_pytest: list[Callable[[], str | None]] = []
         self._at_exit: list[Callable[[], str | None]] = []
         config.add_cleanup(functools.partial(self._run, self._after_pytest))
-        atexit.register(self._run, self._at_exit)
+        atexit.register(self._run_at_exit)
 
     def add(self, work: Callable[[], str | None], at_exit: bool) -> None:
         (self._at_exit if at_exit else self._after_pytest).append(work)
+
+    def _run_at_exit(self) -> None:
+        if self._at_exit:
+            gc.unfreeze()
+            Finalizers().call()  # or else they would write over the work
+            self._run(self._at_exit)
 
     @staticmethod
     def _run(pieces: list[Callable[[], str | None]]) -> None:

@@ -29,6 +29,7 @@ from outlast._pytest.compat import (
     junit,
     reporters,
     shortcuts,
+    statements,
     warm_up,
 )
 from outlast._pytest.compat.known_plugins import is_known
@@ -41,7 +42,6 @@ from outlast._pytest.ipc.messages import (
     ExitReason,
     NotCollected,
     QueueEmpty,
-    Role,
     StopKind,
     StopRequest,
     WorkerExiting,
@@ -100,6 +100,7 @@ class Worker:
             self._config.pluginmanager.register(plugin)
         self._tear_down_to = internals.intercept_teardown(session, self._tear_down)
         shortcuts.take(session)
+        statements.share_between_workers(scratch.folder)
         self._cleanups = internals.own_cleanups(self._config)
         self._item: pytest.Item | None = None
         self._provisional: pytest.Item | None = None
@@ -197,17 +198,7 @@ class Worker:
         reason, output = self._exit_reason or ExitReason.FINISHED, getattr(self._config, "workeroutput", {})
         trace = self._stretches.finish() if self._stretches else None
         self._channel.send(WorkerExiting(reason, self._errors, data, output, busy_pool, trace))
-        if self._must_shut_down():
-            self._session_end.shut_down()
-        interpreter.exit_through_c(0)
-
-    def _must_shut_down(self) -> bool:
-        """Whether to finalise every object, which may crash or complete a file, but costs more than a replacement."""
-        if self._spec.role is Role.EXPERIMENT:
-            return self._spec.control_of is not None
-        # A rank serves one test, and finalising PyTorch takes ten times as long as most of those. MPI ends in it.
-        is_spared = self._failed_for_good or (self._spec.rank and not self._spec.rank.uses_mpi)
-        return not is_spared or self._session_end.may_have_unfinished_files()
+        self._session_end.exit(self._failed_for_good)
 
     def _run_test_in_a_fork(self) -> None:
         """For a second opinion. This process stays clean, and what the fork reports is all that is wanted of it."""

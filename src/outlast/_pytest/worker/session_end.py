@@ -166,17 +166,28 @@ class SessionEnd:
             reports = [reporters.serialise(self._config, report) for report in self._reports]
             self._journal.add(Circumstances(self._status, pickling.pack(reports), self._shadow.seen))
 
-    def may_have_unfinished_files(self) -> bool:
+    def exit(self, has_failed: bool) -> NoReturn:
+        """End the process, with effects withheld: most of what its finalisers remove is start-up's."""
+        spec = self._spec
+        if spec.role is Role.EXPERIMENT and spec.control_of is None:
+            interpreter.exit_through_c(0)
+        # Shutting down finalises native objects too, which may crash or complete a file, but it costs more than a
+        # replacement. A rank serves one test, and PyTorch's shutdown takes ten times as long as most of those.
+        is_spared = has_failed or (spec.rank and not spec.rank.uses_mpi)  # MPI ends in the shutdown
+        shuts_down = not is_spared or self._may_have_unfinished_files()
+        self._rehearsal.begin("the interpreter's shutdown")
+        self._writers.finalizers.call()
+        if shuts_down:
+            self._code.drop_attributes(self._session)
+            interpreter.shut_down(0)
+        self._rehearsal.end()
+        interpreter.exit_through_c(0)
+
+    def _may_have_unfinished_files(self) -> bool:
         """Whether some file may be complete only once it is finalised, as a database or an archive is."""
         return self._overwrites.has_written or not all(
             each.is_added_to for each in self._writers.open_files()
         )
-
-    def shut_down(self) -> NoReturn:
-        """Finalise the interpreter, with effects withheld: most of what its finalisers remove is start-up's."""
-        self._rehearsal.begin("the interpreter's shutdown")
-        self._code.drop_attributes(self._session)
-        interpreter.shut_down(0)
 
 
 class _ReportKeeper:
