@@ -86,6 +86,7 @@ INI_LISTS = [
         "patterns of paths on which no test depends, for --outlast-affected and --outlast-resume",
     ),
     ("ignore-variables", "patterns of variables that count only where the project's Python code reads them"),
+    ("ignore-connections", "native libraries, or `children`, whose connections no test depends on"),
 ]
 
 

@@ -1,5 +1,5 @@
 """The kernel's word on which files below rootdir are opened, by any process and from any language."""
-# ruff: noqa: PTH118
+# ruff: noqa: PTH113
 
 import ctypes
 import errno
@@ -7,11 +7,14 @@ import os
 import struct
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
-from outlast._pytest.inputs.project import Project
+from outlast._pytest.inputs import states
+from outlast._pytest.inputs.project import Project, are_nested, is_a_folder, real_folder
 from outlast._system.unpatched import real
 
 CLOSED_UNWRITTEN, OPENED, CREATED, OVERFLOWED, OF_A_FOLDER = 0x10, 0x20, 0x100, 0x4000, 0x40000000
+REPOSITORY = ".git"  # stands for the path of any of git's own files
 _HEADER = struct.Struct("iIII")
 
 
@@ -24,33 +27,45 @@ class Inotify:
         if sys.platform != "linux":
             raise CannotWatch("only Linux tells which files native code reads")
         self._libc = ctypes.CDLL(None, use_errno=True)
-        self._folders: dict[int, str] = {}
-        self.names: list[str] = []  # of all that was below rootdir at first
+        self._paths: dict[int, str] = {}
+        self.tree: dict[str, str] = {}  # all that was below rootdir at first, with the kind of each
         self._descriptor: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         if self._descriptor < 0:
             raise CannotWatch("inotify has no instance left; raise fs.inotify.max_user_instances")
         try:
-            self._add_with_bytecode(project.root[:-1] or "/")
-            for entry in project.walk():
-                self.names.append(project.name(entry.path))
-                if entry.is_dir(follow_symlinks=False):
-                    self._add_with_bytecode(entry.path)
+            self._add_all(project)
         except BaseException:
             self.close()
             raise
 
-    def _add_with_bytecode(self, folder: str) -> None:
-        for each in (folder, os.path.join(folder, "__pycache__")):
+    def _add_all(self, project: Project) -> None:
+        root, real_root = Path(project.root), real_folder(project.root)
+        entries = list(project.walk())  # first, or listing the folders would fill the kernel's queue
+        self._need(str(root), f"{root}/__pycache__")
+        for entry in entries:
+            self.tree[project.name(entry.path)] = _kind(project, entry)
+            if entry.is_symlink() and are_nested(real_folder(entry.path), real_root):
+                continue
+            if is_a_folder(entry):
+                self._need(entry.path, f"{entry.path}/__pycache__")
+            elif entry.is_symlink() and os.path.isfile(entry):
+                self._need(entry.path)
+        for folder in (root, *root.parents):
+            if self.add(str(folder / REPOSITORY), name=REPOSITORY):
+                break
+
+    def _need(self, *paths: str) -> None:
+        for each in paths:
             if not self.add(each) and ctypes.get_errno() == errno.ENOSPC:
                 raise CannotWatch(
                     "inotify has no watch left; raise fs.inotify.max_user_watches, or list large folders in "
                     "outlast_ignore_paths"
                 )
 
-    def add(self, folder: str) -> bool:
+    def add(self, path: str, name: str | None = None) -> bool:
         mask = OPENED | CLOSED_UNWRITTEN | CREATED
-        watch: int = self._libc.inotify_add_watch(self._descriptor, os.fsencode(folder), mask)
-        self._folders[watch] = folder
+        watch: int = self._libc.inotify_add_watch(self._descriptor, os.fsencode(path), mask)
+        self._paths.setdefault(watch, name or path)
         return watch >= 0
 
     def events(self) -> Iterator[tuple[str, int]]:
@@ -65,9 +80,16 @@ class Inotify:
                 watch, mask, _, length = _HEADER.unpack_from(data, start)
                 start += _HEADER.size + length
                 name = os.fsdecode(data[start - length : start].rstrip(b"\0"))
-                yield f"{self._folders.get(watch, '')}/{name}", mask
+                path = self._paths.get(watch, "")
+                yield f"{path}/{name}" if name and path != REPOSITORY else path, mask
 
     def close(self) -> None:
         if self._descriptor >= 0:
             real.close(self._descriptor)
             self._descriptor = -1
+
+
+def _kind(project: Project, entry: os.DirEntry[str]) -> str:
+    """What can be learned of it without opening it, but for its size and times."""
+    kind = states.answer(project, states.EXISTS, entry.path)
+    return f"{kind} at {states.answer(project, states.LINK, entry.path)}" if entry.is_symlink() else kind

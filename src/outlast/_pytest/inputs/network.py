@@ -1,29 +1,50 @@
-"""Noticing when Python code talks to anything outside its own process, whose answers no file records."""
+"""Noticing when code talks to anything outside its own process, whose answers no file records."""
 
 import _socket
 import contextlib
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 from outlast._pytest.common import audit
+from outlast._pytest.inputs.native_connections import NativeConnections
 
 _THIS_MACHINE = (None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 
 
 class Network:
-    def __init__(self) -> None:
+    def __init__(self, harmless: Sequence[str]) -> None:
+        self._native = NativeConnections(harmless)
         self._peer: str | None = None
+        self._own_connections = 0  # by TCP, to this process's own servers
         self._bound: weakref.WeakSet[_socket.socket] = weakref.WeakSet()
         self._stops = [
             audit.listen("socket.bind", self._on_bind),
             audit.listen("socket.getaddrinfo", self._on_name),
-            *(audit.listen(f"socket.{call}", self._on_peer) for call in ("connect", "sendto", "sendmsg")),
+            audit.listen("socket.connect", self._on_connect),
+            *(audit.listen(f"socket.{call}", self._on_peer) for call in ("sendto", "sendmsg")),
         ]
 
     def take(self) -> str | None:
         """One of the addresses to which this process has talked since the last call."""
         peer, self._peer = self._peer, None
         return peer
+
+    def note_symbol(self, name: str) -> None:
+        if name in ("connect", "syscall"):
+            self._native.called_directly = name
+
+    def look_at_sockets(self) -> None:
+        """Note the peer of a connection that is open now, if native code could have made it."""
+        for own, peer in self._native.addresses():
+            is_ours = self._is_served_here(own) or self._is_served_here(peer)
+            if not is_ours and self._native.suspect(is_native=True, has_children=False):
+                self._peer = _in_words(peer)
+
+    def take_suspect(self, is_native: bool, has_children: bool) -> str | None:
+        """What may have made a connection that this machine has opened since the last call."""
+        unexplained, self._own_connections = self._native.take_count() - self._own_connections, 0
+        return self._native.suspect(is_native, has_children) if unexplained > 0 else None
 
     def close(self) -> None:
         for stop in self._stops:
@@ -38,9 +59,13 @@ class Network:
         if host not in _THIS_MACHINE:
             self._peer = str(host)
 
+    def _on_connect(self, socket: _socket.socket, address: Any) -> None:
+        self._on_peer(socket, address)
+        self._own_connections += isinstance(address, tuple) and socket.type == _socket.SOCK_STREAM
+
     def _on_peer(self, socket: _socket.socket, address: Any) -> None:
         if address is not None and not self._is_served_here(address):
-            self._peer = ":".join(map(str, address[:2])) if isinstance(address, tuple) else str(address)
+            self._peer = _in_words(address)
 
     def _is_served_here(self, address: Any) -> bool:
         for server in list(self._bound):
@@ -52,3 +77,7 @@ class Network:
                 elif address[0] in _THIS_MACHINE and address[1] == own[1]:
                     return True
         return False
+
+
+def _in_words(address: Any) -> str:
+    return ":".join(map(str, address[:2])) if isinstance(address, tuple) else str(address)

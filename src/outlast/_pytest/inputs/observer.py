@@ -7,7 +7,7 @@ import os
 import resource
 import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -24,11 +24,12 @@ from outlast._system import processes
 from outlast._system.unpatched import real
 
 _STARTS_A_CHILD = ("os.system", "os.spawn", "os.posix_spawn", "os.exec", "subprocess.Popen", "pty.spawn")
+_PSUTIL = "-packages/psutil/"
 _PASS_ON_THE_SIZE = ("stat", "lstat", "getsize")  # of the standard library's functions that call `os.stat`
 
 
 class Observer:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, harmless_connections: Sequence[str] = ()) -> None:
         self.project = project
         self.began = real.file_clock()
         self.on_module: Callable[[], object] | None = None  # is called as each module of the project runs
@@ -39,15 +40,18 @@ class Observer:
         self.modules: set[str] = set()  # the files of the project's modules
         self._module_names = set(sys.modules)
         self._is_testing = False
+        self._is_native = False  # native code other than Python's own may have run
+        self._has_had_children = False  # since connections were last asked for
         self._since, self._children_faults = self.began, 0
         self._calls = Calls(lambda file: project.owner(file) is Owner.PROJECT and file.endswith(".py"))
-        self._network = Network()
+        self._network = Network(harmless_connections)
         self._note_what_is_loaded()
         listeners: dict[str, Callable[..., object]] = {
             "open": self._on_open,
             "exec": self._on_exec,
             "import": self._on_extension,
             "ctypes.dlopen": self._on_library,
+            "ctypes.dlsym": self._on_symbol,
             "os.mkdir": self._on_mkdir,
             "os.rename": self._on_rename,
             "sqlite3.connect": self._on_database,
@@ -73,8 +77,10 @@ class Observer:
     def begin_tests(self) -> None:
         """From now on this is a worker. What pytest reads for a test counts, and so do all children."""
         self._is_testing, self._since = True, real.file_clock()
-        self._children_faults = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+        self._children_faults = _faults_of_children()
         self.forget_opens()
+        self._network.take_suspect(is_native=False, has_children=False)
+        self._has_had_children = False
         lookups.Imports(self._on_import)
 
     def inherit(self, preloading: Observed) -> None:
@@ -82,6 +88,7 @@ class Observer:
         self._found.read |= preloading.read | preloading.modules
         self._found.libraries += preloading.libraries
         self._found.answers |= preloading.answers
+        self._is_native |= preloading.native
         self._known |= {("mapped", path) for path in preloading.libraries}
 
     def forget_opens(self) -> None:
@@ -95,17 +102,34 @@ class Observer:
         for path in mapped_files():
             if self._is_new("mapped", path) and not self._is_made_here(path):
                 self._note_mapping(path)
+        self._look_for_children()
         found, self._found = self._found, Observed()
-        if self._is_testing:  # native code and multiprocessing start processes with no audit event
-            faults = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
-            found.children |= faults != self._children_faults or processes.has_children()
-            self._children_faults = faults
-        self._since = real.file_clock()
+        found.native, self._since = self._is_native, real.file_clock()
         return found
 
+    def look_at_sockets(self) -> None:
+        if self._is_native:
+            self._network.look_at_sockets()
+
     def take_connection(self) -> str | None:
-        """An address outside this process to which it has talked since the last call."""
-        return self._network.take()
+        """In words, how this process has talked to the outside since the last call, or may have."""
+        self._look_for_children()
+        suspect = self._network.take_suspect(self._is_native, self._has_had_children)
+        self._has_had_children = False
+        if not self._is_testing:
+            self.look_at_sockets()
+        if peer := self._network.take():
+            return f"talks to {peer}"
+        return suspect and f"may have made a connection through `{suspect}` (see outlast_ignore_connections)"
+
+    def _look_for_children(self) -> None:
+        """Native code and multiprocessing start processes with no audit event."""
+        earlier, self._children_faults = self._children_faults, _faults_of_children()
+        if self._is_testing and (earlier != self._children_faults or processes.has_children()):
+            self._note_child()
+
+    def _note_child(self) -> None:
+        self._found.children = self._has_had_children = True
 
     # What came before
 
@@ -116,6 +140,7 @@ class Observer:
             if owner in (Owner.PYTHON, Owner.IMPORTER):
                 continue
             self._found.read[path] = self.began
+            self._note_extension(path)
             if owner is Owner.PROJECT and path.endswith("__init__.py"):  # it may have read its data
                 with contextlib.suppress(OSError):
                     for name in self.project.entries(folder := os.path.dirname(path)):
@@ -160,7 +185,7 @@ class Observer:
         """For whom the standard library is at work, or psutil, which outlast uses too."""
         while frame:
             file = frame.f_code.co_filename
-            if (owner := self.project.owner(file)) is not Owner.PYTHON and "-packages/psutil/" not in file:
+            if (owner := self.project.owner(file)) is not Owner.PYTHON and _PSUTIL not in file:
                 return owner
             frame = frame.f_back
         return Owner.PROJECT  # a thread whose target is one of Python's own functions
@@ -206,6 +231,10 @@ class Observer:
         if self._matters(path, status):
             self._found.read.setdefault(path, self._sources.get(path, self._since))
             self._found.libraries.append(path)
+
+    def _note_extension(self, path: str) -> None:
+        if path.endswith(".so") and self.project.owner(path) is not Owner.PYTHON and _PSUTIL not in path:
+            self._is_native = True
 
     def _note_function(self, code: CodeType) -> None:
         path = os.path.normpath(code.co_filename)
@@ -283,6 +312,12 @@ class Observer:
     def _on_extension(self, frame: FrameType, module: str, file: str | None, *_: object) -> None:
         if file:
             self._on_library(frame, file)
+            self._note_extension(file)
+
+    def _on_symbol(self, frame: FrameType, library: object, name: str) -> None:
+        if self._asker(frame) in (Owner.PROJECT, Owner.LIBRARY):
+            self._is_native = True
+            self._network.note_symbol(name)
 
     def _on_library(self, frame: FrameType, file: Any) -> None:
         """Note its time now, since the suite may have built it only just."""
@@ -365,14 +400,15 @@ class Observer:
     def _on_fork(self, frame: FrameType) -> None:
         """What a fork runs cannot be seen from here, so all of each module that it has counts."""
         if self._is_testing or self._asker(frame) is not Owner.OUTLAST:
-            self._found.children = True
+            self._note_child()
             for path in self.modules:
                 self._found.read.setdefault(path, self._sources.get(path, self._since))
 
     def _on_child(self, frame: FrameType, *arguments: Any) -> None:
         asker = self._asker(frame)
         # As they are imported, libraries ask programs such as `uname` and `ldconfig` about the machine.
-        self._found.children |= self._is_testing or asker is Owner.PROJECT
+        if self._is_testing or asker is Owner.PROJECT:
+            self._note_child()
         if asker is Owner.OUTLAST:
             return
         words = [word for each in arguments[:2] for word in (each if type(each) is list else [each])]
@@ -380,6 +416,10 @@ class Observer:
             path = os.fsdecode(word) if isinstance(word, str | os.PathLike) else ""
             if path.startswith("/") and (status := status_of(path)):
                 self._note_read(os.path.normpath(path), status)
+
+
+def _faults_of_children() -> int:
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
 
 
 def _less(question: str) -> str:

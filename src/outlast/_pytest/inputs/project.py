@@ -21,6 +21,7 @@ from outlast._system.unpatched import real
 MOST_FILES = 200_000
 _NEVER_NAMED = frozenset((".git", ".hg", ".svn", ".hypothesis", ".pytest_cache", "__pycache__"))
 _NO_FILES = ("/proc/", "/sys/", "/dev/")
+_OF_EDITORS = re.compile(r"(^|/)(\.idea/|(\.#[^/]*|#[^/]*#|4913|\.[^/]*\.sw.|\.DS_Store)$)|(~|___jb_\w+)$")
 _OUTLAST = os.path.join(Path(__file__).parents[2], "")
 
 
@@ -134,20 +135,49 @@ class Project:
 
     def walk(self) -> Iterator[os.DirEntry[str]]:
         """Every file and folder below rootdir that can matter to a test, but for those of Python's environments."""
-        folders, count = [self.root], 0
+        folders, count, targets = [self.root], 0, {real_folder(self.root)}
         while folders:
             with contextlib.suppress(OSError), os.scandir(folders.pop()) as listing:
                 for entry in listing:
                     is_scratch = self.is_temporary(f"{entry.path}/")
                     if is_scratch or entry.name in _NEVER_NAMED or self.is_ignored(entry.path):
                         continue
-                    if entry.is_dir(follow_symlinks=False):
+                    if is_a_folder(entry):
                         if _is_a_tools_folder(entry):
                             continue
-                        folders.append(entry.path)
+                        if not entry.is_symlink() or _leads_elsewhere(entry, targets):
+                            folders.append(entry.path)
                     if (count := count + 1) > MOST_FILES:
                         raise TooManyFiles
                     yield entry
+
+
+def is_an_editors(name: str) -> bool:
+    return bool(_OF_EDITORS.search(name))
+
+
+def is_a_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link that cannot be followed
+        return False
+
+
+def real_folder(path: str) -> str:
+    return os.path.join(os.path.realpath(path), "")
+
+
+def are_nested(one: str, other: str) -> bool:
+    return one.startswith(other) or other.startswith(one)
+
+
+def _leads_elsewhere(link: os.DirEntry[str], walked: set[str]) -> bool:
+    """Whether its target is neither in nor above a folder that is walked. If so, it is added to those."""
+    target = real_folder(link.path)
+    if any(are_nested(target, each) for each in (*walked, *_NO_FILES)):
+        return False
+    walked.add(target)
+    return True
 
 
 def _is_a_tools_folder(folder: os.DirEntry[str]) -> bool:

@@ -48,6 +48,6 @@ def observe(config: pytest.Config, project: Project) -> "Observer":
     with importing_outlast(config):
         from outlast._pytest.inputs.observer import Observer
 
-    observer = config.stash[OBSERVER] = Observer(project)
+    observer = config.stash[OBSERVER] = Observer(project, config.getini("outlast_ignore_connections"))
     config.add_cleanup(observer.close)
     return observer

@@ -225,6 +225,7 @@ class Observed:
     written: list[str] = field(default_factory=list)  # below rootdir
     opens: dict[str, int] = field(default_factory=dict)  # how often it has opened each file below rootdir
     children: bool = False  # it has had child processes
+    native: bool = False  # it may have run native code other than Python's own
     obstacle: str | None = None  # why this is not all
 
 
@@ -234,7 +235,7 @@ class Stretch:
 
     tests: list[int] = field(default_factory=list)
     observed: Observed = field(default_factory=Observed)
-    peers: dict[int, str] = field(default_factory=dict)  # an address that each test has talked to, if any
+    peers: dict[int, str] = field(default_factory=dict)  # in words, the connection of each test that has one
     serves_earlier_ones: bool = False  # it has torn down a fixture that earlier files may have used
 
 

@@ -18,7 +18,7 @@ import pytest
 from outlast._pytest.inputs import file_uses, start
 from outlast._pytest.inputs.digests import Digests
 from outlast._pytest.inputs.paths import status_of
-from outlast._pytest.inputs.project import TooManyFiles
+from outlast._pytest.inputs.project import TooManyFiles, is_an_editors
 from outlast._pytest.watch import server
 from outlast._pytest.watch.run import FINDINGS, JOURNAL, STALE, Findings
 from outlast._pytest.watch.saves import Saves, Verdict
@@ -28,9 +28,7 @@ from outlast._system.unpatched import real
 _QUIET_MS = 15  # between the events of one save
 _ROUND_MS = 30
 _SETTLED = 1_000_000_000  # nanoseconds
-_OF_TOOLS = re.compile(
-    r"(^|/)\.(git|hg|svn|idea|\w+_cache)/|(^|/)(\.#[^/]*|#[^/]*#|4913)$|(\.sw.|~|___jb_\w+)$"
-)
+_OF_TOOLS = re.compile(r"(^|/)\.(git|hg|svn|\w+_cache)/")
 
 
 def watch(config: pytest.Config) -> int:
@@ -100,7 +98,7 @@ class Watcher:
             yield {path for _, path in changes}
 
     def _matters(self, path: str) -> bool:
-        is_a_tools = _OF_TOOLS.search(self._project.name(path))
+        is_a_tools = _OF_TOOLS.search(name := self._project.name(path)) or is_an_editors(name)
         return not (is_a_tools or self._project.is_ignored(path) or os.path.isdir(path))  # noqa: PTH112
 
     def _weigh(self, paths: set[str]) -> None:

@@ -94,6 +94,7 @@ class Worker:
             from outlast._pytest.worker.stretches import Stretches
 
             self._stretches = Stretches(observer)
+            self._config.pluginmanager.register(self._stretches)
         self._wide_fixtures = WideFixtures(self._items, self._forwarder, self._stretches)
         self._debugging = Debugging()
         for plugin in (self._forwarder, self._wide_fixtures, self._debugging):

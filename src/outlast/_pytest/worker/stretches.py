@@ -32,6 +32,10 @@ class Stretches:
         self._current = self._current or Stretch()
         self._current.tests.append(index)
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self) -> None:
+        self._observer.look_at_sockets()  # before fixtures close them
+
     def end_test(self) -> None:
         stretch = self._current or self._ended[-1]
         if peer := self._observer.take_connection():

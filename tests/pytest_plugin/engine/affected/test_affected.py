@@ -1,17 +1,16 @@
 """Which tests `--outlast-affected` runs after an edit, in real runs."""
 
 import contextlib
-import re
 import shutil
 import socket
 import sqlite3
 
 import pytest
 
+from pytest_plugin.affected import WHY, listed, reasons
 from pytest_plugin.machines import remotes
 from pytest_plugin.support import ONE, STARTS, TWO, Suite, totals
 
-WHY = "--outlast-why"
 LIB = """
 import functools, threading
 
@@ -99,15 +98,6 @@ UNSEEN = {
 }
 
 
-@pytest.fixture(autouse=True)
-def worker_for_each_file(suite):
-    """However slowly workers start on a busy machine."""
-    suite.write(
-        "../plugins/credited.py", "from outlast._pytest.engine.affected import credit\ncredit._AT_FIRST = 1e6"
-    )
-    suite.env |= {"PYTHONPATH": str(suite.root.with_name("plugins")), "PYTEST_PLUGINS": "credited"}
-
-
 def write_cases(suite, cases):
     files = {"lib.py": LIB, "late.py": "N = 1", "shown.py": "# old", "script.sh": "true", "cases/a": ""}
     files |= dict.fromkeys(("data.txt", "sized.txt", "native.txt"), "1")
@@ -123,19 +113,6 @@ def edit(suite, name, old, new):
     path = suite.root / name
     assert old is None or old in path.read_text()
     path.write_text(new if old is None else path.read_text().replace(old, new))
-
-
-def reasons(ran):
-    return dict(re.findall(r"^outlast: (?:.*: )?\S+::test_(\S+) - (.*)", ran.out, re.MULTILINE))
-
-
-def listed(suite, *flags):
-    ran = suite.pytest(WHY, "--collect-only", "-q", *flags)
-    assert ran.code == 0, ran
-    assert {
-        name.rpartition("::test_")[2] for name in re.findall(r"^\S+::\S+$", ran.out, re.MULTILINE)
-    } == set(reasons(ran))
-    return reasons(ran)
 
 
 def reused(suite):
@@ -241,7 +218,7 @@ def test_a_fresh_checkout_elsewhere_reuses_skips_and_warnings_too(suite, tmp_pat
     )
     with contextlib.closing(Suite(tmp_path / "elsewhere")) as fresh:
         shutil.copytree(suite.root, fresh.root, dirs_exist_ok=True)
-        fresh.env |= {name: suite.env[name] for name in ("PYTHONPATH", "PYTEST_PLUGINS")}
+        fresh.env |= {name: suite.env[name] for name in ("PYTHONPATH", "PYTEST_PLUGINS", "PYTEST_ADDOPTS")}
         first = suite.pytest(WHY, TWO, "-rs")
         shutil.copytree(suite.root / ".pytest_cache", fresh.root / ".pytest_cache")
         shutil.rmtree(suite.root)

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from outlast._ledger.results import Learned, Stored, StoredRecord
 from outlast._pytest.engine.affected import results
-from outlast._pytest.engine.affected.changes import Changes
+from outlast._pytest.engine.affected.changes import Changes, Since
 from outlast._pytest.engine.affected.recording import Recording, file_of
 from outlast._pytest.engine.affected.records import Inputs, Record, StartUp
 from outlast._pytest.engine.affected.witness import CannotTell, Witness
 from outlast._pytest.engine.events import Events, Notice
 from outlast._pytest.engine.model import Attempt, Test
 from outlast._pytest.inputs.digests import Digests, of_contents
+from outlast._pytest.inputs.file_uses import logs
 
 _DAMAGE = (pickle.PickleError, zlib.error, EOFError, TypeError, ValueError)
 
@@ -46,7 +47,7 @@ class Affected:
         try:
             if obstacle := obstacle or self._witness.obstacle:
                 raise CannotTell(obstacle)
-            self._start_up = self._witness.start_up(self._digests, self._stored.outputs)
+            self._start_up = self._witness.start_up(self._digests)
         except CannotTell as why:
             self._events.emit(Notice(f"every test runs, since {why}"))
             self._witness.give_up()
@@ -57,11 +58,11 @@ class Affected:
             self._project,
             self._digests,
             self._start_up,
-            fact=functools.cache(lambda subject: self._witness.fact(subject, self._stored.outputs)),
+            fact=functools.cache(self._witness.fact),
             text_of=self._text_of,
-            outputs=frozenset(self._stored.outputs),
+            outputs=frozenset([*self._stored.outputs, *map(self._project.name, logs())]),
         )
-        self._compare_start_up = functools.cache(self._changes_of_start_up)
+        self._since = functools.cache(self._compare_start_up)
         tests_by_file, records_by_file = defaultdict(list), defaultdict(list)
         for test in self._tests:
             tests_by_file[file_of(test)].append(test)
@@ -104,16 +105,10 @@ class Affected:
         return saved
 
     def _change(self, stored: StoredRecord, record: Record) -> str | None:
-        if change := self._changes.of(record.inputs):
-            return change
-        of_all, by_importer = self._compare_start_up(stored.start_up)
-        return of_all or next((by_importer[name] for name in record.inputs.code if name in by_importer), None)
+        return self._changes.of(record.inputs) or self._since(stored.start_up).of(record.inputs)
 
-    def _changes_of_start_up(self, identity: str) -> tuple[str | None, dict[str, str]]:
-        then = StartUp.unpack(self._stored.start_ups.get(identity, b""))
-        if change := self._changes.of_start_up(then):
-            return change, {}
-        return None, self._changes.of_imported_tests(then)
+    def _compare_start_up(self, identity: str) -> Since:
+        return self._changes.since(StartUp.unpack(self._stored.start_ups.get(identity, b"")))
 
     # The texts of Python files
 
@@ -151,7 +146,7 @@ class Affected:
         if not (self._recording and self._start_up):
             return None
         written = self._recording.outputs() | set(outputs)
-        records = list(self._recording.records(written | set(self._stored.outputs)))
+        records = list(self._recording.records())
         if self._recording.obstacle:
             self._events.emit(Notice(f"no result is recorded, since {self._recording.obstacle}"))
         in_use = self._keep_texts(

@@ -4,13 +4,32 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
 from outlast._pytest.engine.affected.records import Inputs, StartUp
 from outlast._pytest.inputs import states
 from outlast._pytest.inputs.digests import EMPTY, Digests
-from outlast._pytest.inputs.project import Project
+from outlast._pytest.inputs.project import Project, is_an_editors
 from outlast._pytest.inputs.sources import Source
 from outlast._pytest.inputs.states import MISSING
+
+
+class Since(NamedTuple):
+    """What has changed since a recorded start-up, by the tests that it concerns."""
+
+    for_all: str | None
+    for_children: str | None = None
+    for_native_code: str | None = None
+    for_importers: Mapping[str, str] = {}  # of a test module whose outline has changed, by their files
+
+    def of(self, inputs: Inputs) -> str | None:
+        of_imports = (self.for_importers[name] for name in inputs.code if name in self.for_importers)
+        return self.for_all or next(of_imports, None) or self.of_tree(inputs)
+
+    def of_tree(self, inputs: Inputs) -> str | None:
+        if inputs.children:
+            return self.for_children
+        return self.for_native_code if inputs.native else None
 
 
 class Changes:
@@ -41,7 +60,13 @@ class Changes:
                 return change
         return self._of_data(inputs, {})
 
-    def of_start_up(self, then: StartUp) -> str | None:
+    def since(self, then: StartUp) -> Since:
+        if change := self._of_start_up(then):
+            return Since(change)
+        since = Since(None, *self._of_tree(then.tree), self._of_imported_tests(then))
+        return since._replace(for_all=since.of_tree(then.inputs))
+
+    def _of_start_up(self, then: StartUp) -> str | None:
         now = self._now
         for subject in sorted(then.facts.keys() | now.facts.keys()):
             if then.facts.get(subject) != now.facts.get(subject):
@@ -58,7 +83,7 @@ class Changes:
                 return f"{name} is new, and acts on more than its tests as it is imported"
         return self._of_data(then.inputs, now.inputs.answers) or self._of_imports(then)
 
-    def of_imported_tests(self, then: StartUp) -> dict[str, str]:
+    def _of_imported_tests(self, then: StartUp) -> dict[str, str]:
         """For each file that imports a test module whose outline has changed, that change."""
         found: dict[str, str] = {}
         for name in then.test_modules & then.inputs.code.keys():
@@ -157,7 +182,8 @@ class Changes:
         had, has = then.libraries, self._now.libraries
         stems = {_stem(name) for name in has - had}
         for name in sorted(had - has):
-            if name.endswith(".py") or _stem(name) in stems:
+            is_a_module = name.endswith((".py", ".so")) and "/lib-dynload/" not in name
+            if is_a_module or _stem(name) in stems:
                 return f"{name} is no longer loaded"
         packages = {_package(name) for name in (*had, *then.inputs.files)}
         for name in sorted(has - had):
@@ -182,6 +208,23 @@ class Changes:
             if self._fact(subject) != digest:
                 return f"{subject} changed"
         return None
+
+    def _of_tree(self, then: Mapping[str, str]) -> tuple[str | None, str | None]:
+        """A file that has come or gone, which a child may have looked for; and one that native code may have."""
+        now = self._now.tree
+        differing = {name for name, _ in then.items() ^ now.items()}
+        # What has come or gone in a folder speaks for the folder.
+        differing -= {str(folder) for name in differing for folder in PurePath(name).parents}
+        names = sorted(name for name in differing - self._outputs if not is_an_editors(name))
+
+        def first(names: Iterable[str], seeker: str) -> str | None:
+            for name in names:
+                change = _of_file(name, then.get(name, MISSING), now.get(name, MISSING))
+                return f"{change}, and {seeker} may have looked for it"
+            return None
+
+        data = (name for name in names if not name.endswith(".py"))
+        return first(names, "a child process"), first(data, "native code")
 
     def _of_answer(self, question: str, name: str, then: str, now: str) -> str | None:
         if question == states.MODULE:

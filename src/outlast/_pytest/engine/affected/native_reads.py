@@ -21,7 +21,7 @@ class NativeReads:
     def __init__(self, project: Project) -> None:
         """Raises `CannotWatch` or `TooManyFiles`."""
         self._project, self._inotify, self._pid = project, inotify.Inotify(project), os.getpid()
-        self.names = self._inotify.names
+        self.tree = self._inotify.tree
         self.close = self._inotify.close
         self._unexplained: Counter[str] = Counter()
         self._windows: dict[int, Opened] = {}
@@ -74,12 +74,12 @@ class NativeReads:
         """Account for the times that Python code has opened these files."""
         self._unexplained.subtract(opens)
 
-    def unexplained(self, opened: Opened, with_python_files: bool) -> Opened:
-        """Those of these files that something else has opened. Only a child process can have run a Python file."""
+    def unexplained(self, opened: Opened, has_children: bool) -> Opened:
+        """Those of these files that something else has opened. Only a child can have run a Python file, or git."""
         found: Opened = {}
         for path, is_read in opened.items():
             file = source_of(path) or path
-            can_matter = with_python_files or not file.endswith(".py")
+            can_matter = has_children or not (file.endswith(".py") or file == inotify.REPOSITORY)
             if can_matter and self._unexplained[path] > 0 and not self._project.is_ignored(file):
                 found[file] = is_read or found.get(file, False)
         return found

@@ -14,6 +14,7 @@ from outlast._pytest.engine.affected.witness import CannotTell, Witness
 from outlast._pytest.engine.model import Test
 from outlast._pytest.inputs import states
 from outlast._pytest.inputs.digests import Digests
+from outlast._pytest.inputs.file_uses import logs
 from outlast._pytest.ipc.messages import Observed, Trace
 from outlast._scheduler.model import Outcome
 from outlast._system.unpatched import real
@@ -49,7 +50,7 @@ class Recording:
         self._workers: dict[int, _Worker] = {}
         self._shared: tuple[Observed, Opened] | None = None
         self._shared_peer: str | None = None
-        self._written = set(witness.written)
+        self._written = {*witness.written, *logs()}
         self.obstacle: str | None = None  # to recording anything
         witness.observer.forget_opens()
         self._native_reads.forget()
@@ -103,9 +104,8 @@ class Recording:
             self._written.update(part.written)
         return set(map(self._project.name, self._written))
 
-    def records(self, outputs: set[str]) -> Iterator[tuple[str, Record]]:
-        """Each stretch's file and record. `outputs` are the names of all that runs have written."""
-        self._of_children = self._witness.inputs_of_children(outputs)
+    def records(self) -> Iterator[tuple[str, Record]]:
+        """Each stretch's file and record."""
         self._opened_by_children = {
             path
             for worker in self._workers.values()
@@ -150,13 +150,13 @@ class Recording:
         try:
             with self._witness.telling_changes():
                 if self._shared_peer:
-                    raise CannotTell(f"a shared fixture talks to {self._shared_peer}")
+                    raise CannotTell(f"a shared fixture {self._shared_peer}")
                 inputs = self._inputs(trace.start, modules).beyond(self._start_up.inputs)
                 has_children = self._witness.has_a_server
                 for stretch in trace.stretches:
                     for index, peer in stretch.peers.items():
                         if not self._tests[index].always:
-                            raise CannotTell(f"{self._tests[index].item.name} talks to {peer}")
+                            raise CannotTell(f"{self._tests[index].item.name} {peer}")
                     for part in [*pending, stretch.observed]:
                         inputs |= self._inputs(part, modules)
                         has_children |= part.children
@@ -212,7 +212,7 @@ class Recording:
         if self._witness.has_a_server or self._shared[0].children:
             # A process that serves all workers may remember what it has read for any of them.
             for each in self._workers.values():
-                shared |= self._native_reads.unexplained(each.opened, with_python_files=True)
+                shared |= self._native_reads.unexplained(each.opened, has_children=True)
         if not has_children:
             # A file that changes while another worker's child has it open is that child's output.
             for path in (opened.keys() & self._opened_by_children) - {LOST}:
@@ -220,7 +220,7 @@ class Recording:
                     del opened[path]
         inputs = self._witness.inputs_of_others(opened, self._digests, worker.since, self._written)
         inputs |= self._witness.inputs_of_others(shared, self._digests, self._began, self._written)
-        return inputs | self._of_children if has_children else inputs
+        return inputs | self._witness.inputs_of_children() if has_children else inputs
 
 
 def file_of(test: Test) -> str:

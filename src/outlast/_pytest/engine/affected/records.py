@@ -21,13 +21,17 @@ class Inputs:
     files: dict[str, str] = field(default_factory=dict)  # those that count whole, with their digests
     answers: dict[tuple[str, str], str] = field(default_factory=dict)  # by question and name
     facts: dict[str, str] = field(default_factory=dict)
+    # Nobody hears of the files that these look for and do not find.
+    native: bool = False
+    children: bool = False
 
     def __or__(self, other: "Inputs") -> "Inputs":
         """All of both. Where they disagree, the earlier holds, so that the change is noticed next time."""
         code = other.code | self.code
         for name in self.code.keys() & other.code.keys():
             code[name] = self.code[name][0], self.code[name][1] | other.code[name][1]
-        return Inputs(code, other.files | self.files, other.answers | self.answers, other.facts | self.facts)
+        data = other.files | self.files, other.answers | self.answers, other.facts | self.facts
+        return Inputs(code, *data, self.native or other.native, self.children or other.children)
 
     def beyond(self, other: "Inputs") -> "Inputs":
         code = {}
@@ -42,6 +46,8 @@ class Inputs:
             dict(self.files.items() - other.files.items()),
             dict(self.answers.items() - other.answers.items()),
             dict(self.facts.items() - other.facts.items()),
+            self.native,
+            self.children,
         )
 
 
@@ -60,6 +66,7 @@ class Resolver:
             {name(path): as_read(path, changed_by) for path, changed_by in observed.read.items()},
             {(question, name(path)): answer for (question, path), answer in observed.answers.items()},
             self._variables.named(observed.variables),
+            observed.native,
         )
 
 
@@ -70,6 +77,7 @@ class StartUp(NamedTuple):
     facts: dict[str, str]  # a new one is a change too
     test_modules: frozenset[str]
     libraries: frozenset[str]  # the names of the files that the suite, and not pytest, has loaded
+    tree: dict[str, str]  # all that is below rootdir, with the kind of each
 
     def pack(self) -> tuple[str, bytes]:
         """Its id and its bytes."""

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from typing import Any
 
 import pytest
@@ -14,12 +14,11 @@ from outlast._pytest.engine.affected.records import Inputs, Resolver, StartUp
 from outlast._pytest.inputs import facts, start
 from outlast._pytest.inputs.calls import CannotTrace
 from outlast._pytest.inputs.digests import ChangedMeanwhile, Digests
-from outlast._pytest.inputs.inotify import CannotWatch
+from outlast._pytest.inputs.inotify import REPOSITORY, CannotWatch
 from outlast._pytest.inputs.project import Project, TooManyFiles
 from outlast._system import processes
 from outlast._system.unpatched import real
 
-FILES_THERE_ARE = "the list of files below rootdir"
 PROGRAMS = "a program on PATH"
 _START_UP = -1  # its window, among those of the workers
 
@@ -73,7 +72,7 @@ class Witness:
             self.observer.close()
             self.native_reads.close()
 
-    def start_up(self, digests: Digests, outputs: Iterable[str]) -> StartUp:
+    def start_up(self, digests: Digests) -> StartUp:
         """All that has happened so far. Raises `CannotTell`."""
         self.observer.on_module = None
         observed, opened = self.observer.take(), self.native_reads.close_window(_START_UP)
@@ -83,20 +82,22 @@ class Witness:
         observed.children |= self.has_a_server
         if observed.obstacle:
             raise CannotTell(observed.obstacle)
-        if peer := self.observer.take_connection():
-            raise CannotTell(f"the suite talks to {peer} as it is imported")
+        if connection := self.observer.take_connection():
+            raise CannotTell(f"the suite, as it is imported, {connection}")
         self.native_reads.explain(observed.opens)
-        opened = self.native_reads.unexplained(opened, with_python_files=observed.children)
+        opened = self.native_reads.unexplained(opened, observed.children)
+        opened.pop(REPOSITORY, None)  # many packages ask git for their version as they are imported
         with self.telling_changes():
             inputs = Resolver(self.project, digests, self.variables).inputs(observed, observed.modules)
             inputs |= self.inputs_of_others(opened, digests, self.observer.began, set(observed.written))
         if observed.children:
-            inputs |= self.inputs_of_children({*outputs, *map(self.project.name, observed.written)})
+            inputs |= self.inputs_of_children()
         return StartUp(
             inputs,
             facts.of_the_run(self._config, self.project, self.variables) | self._options,
             frozenset(self._test_modules),
             frozenset(map(self.project.name, observed.libraries)),
+            self.native_reads.tree,
         )
 
     @contextlib.contextmanager
@@ -110,6 +111,8 @@ class Witness:
         """The files that native code or a child has opened after `since`, less those that Python code has `written`."""
         if LOST in opened:
             raise CannotTell("files were opened faster than the kernel could tell")
+        if REPOSITORY in opened:
+            raise CannotTell("one of its child processes may have read the repository")
         files = {}
         for path, is_read in opened.items():
             if path in written or not real.access(path, 0):
@@ -118,18 +121,16 @@ class Witness:
             files[self.project.name(path)] = digests.as_read(path, since) if is_read else digests.now(path)
         return Inputs(files=files)
 
-    def inputs_of_children(self, outputs: set[str]) -> Inputs:
+    def inputs_of_children(self) -> Inputs:
         """A child may have looked for any file, and run any program."""
-        return Inputs(facts={subject: self.fact(subject, outputs) for subject in (FILES_THERE_ARE, PROGRAMS)})
+        return Inputs(facts={PROGRAMS: self._programs}, children=True)
 
     @functools.cached_property
     def _programs(self) -> str:
         return facts.programs(self.project, self._path)
 
-    def fact(self, subject: str, outputs: Iterable[str]) -> str:
+    def fact(self, subject: str) -> str:
         """The digest of one of the facts that only some tests depend on."""
-        if subject == FILES_THERE_ARE:
-            return facts.digest_of(sorted(set(self.native_reads.names).difference(outputs)))
         if subject == PROGRAMS:
             return self._programs
         return self.variables.state(subject.removeprefix("$"))

@@ -18,7 +18,7 @@ from outlast._pytest.engine.model import Test
 from outlast._pytest.inputs import facts
 from outlast._pytest.inputs.file_uses import FILE_USES, SOUGHT, WRITTEN, logs, read_journal
 from outlast._pytest.inputs.paths import status_of
-from outlast._pytest.inputs.project import TooManyFiles
+from outlast._pytest.inputs.project import TooManyFiles, is_a_folder
 from outlast._pytest.main.history.texts import storable
 
 _BEGAN = "the run's start"
@@ -95,7 +95,7 @@ class Stamps:
         return {storable(subject): stamp for subject, stamp in general.items()}
 
     def _files(self) -> Iterator[str]:
-        return (entry.path for entry in self._project.walk() if not entry.is_dir())
+        return (entry.path for entry in self._project.walk() if not is_a_folder(entry))
 
     # Comparing
 

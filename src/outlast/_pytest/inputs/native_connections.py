@@ -1,0 +1,105 @@
+"""Signs that native code or a child process has made a connection, for which there is no audit event.
+
+The kernel counts the TCP connections that a machine opens, but does not say who opened them. So whatever could have
+done it is a suspect. A socket that this process still has open says more.
+"""
+
+import _socket
+import contextlib
+import fnmatch
+import functools
+import stat
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from outlast._pytest.common.descriptors import loaded_code, open_descriptors
+from outlast._system.unpatched import real
+
+CHILDREN = "children"
+# Python's and the system's own, and those that connect only to a device or to the other ranks of a test.
+_HARMLESS = """
+    python* libpython* _socket.* _ssl.* _psutil* ld-* libc.* libc-* libssl* libcrypto* libnss* libresolv* libnsl*
+    libtirpc* libkrb5* libuuid* lib?san.* libsystemd* libtorch* libc10* libshm.* libgloo* libcu[!rp]* libcupti*
+    libcurand* libnv* libnccl* librccl* libhsa* libamd* librocm* libtriton* libmpi* libopen-pal* libopen-rte* libpmix*
+    libevent* libuc[mpst].* libfabric* libibverbs* librdmacm* libhwloc* mca_*
+""".split()  # noqa: SIM905
+_SYSTEM_SERVICES = ("/sss/", "/nscd/", "/systemd/", "/dev/log", "nvidia")  # in the names of their sockets
+_ELF_HEADER, _ELF_SECTION = struct.Struct("=40xQ12xH"), struct.Struct("=4xIQ8xQQ24x")
+_STRINGS, _LOADED = 3, 2  # a section's type, and one of its flags
+
+
+class NativeConnections:
+    def __init__(self, harmless: Sequence[str]) -> None:
+        """`harmless` has patterns of libraries' names, or `CHILDREN`."""
+        self._harmless = [*_HARMLESS, *harmless]
+        self._sockets = {each.identity for each in open_descriptors()}
+        self._count = _opened_by_this_machine()
+        self.called_directly: str | None = None  # a function that connects, through ctypes
+
+    def take_count(self) -> int:
+        """How many TCP connections this machine has opened since the last call."""
+        earlier, self._count = self._count, _opened_by_this_machine()
+        return self._count - earlier
+
+    def addresses(self) -> Iterator[tuple[Any, Any]]:
+        """Our own address and the peer's, for each socket that is connected now and was not inherited."""
+        for each in open_descriptors():
+            if stat.S_ISSOCK(each.status.st_mode) and each.identity not in self._sockets:
+                with contextlib.suppress(OSError), _borrowed(each.number) as socket:
+                    peer = socket.getpeername()
+                    is_of_the_kernel = isinstance(peer, tuple) and isinstance(peer[0], int)  # netlink
+                    if (
+                        peer
+                        and not is_of_the_kernel
+                        and not any(name in str(peer) for name in _SYSTEM_SERVICES)
+                    ):
+                        yield socket.getsockname(), peer
+
+    def suspect(self, is_native: bool, has_children: bool) -> str | None:
+        """What could have made a connection unheard."""
+        found = [CHILDREN] if has_children else []
+        if is_native:
+            found += [self.called_directly] if self.called_directly else []
+            found += sorted(loaded_code())
+        for path in found:
+            name = path.rpartition("/")[2]
+            is_harmless = any(fnmatch.fnmatchcase(name, pattern) for pattern in self._harmless)
+            if not is_harmless and (name == path or _can_connect(path)):
+                return name
+        return None
+
+
+@contextlib.contextmanager
+def _borrowed(descriptor: int) -> Iterator[_socket.socket]:
+    # With this flag, Python takes the socket for non-blocking already, and leaves its mode as it is.
+    probe = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK, 0, descriptor)
+    try:
+        yield probe
+    finally:
+        probe.detach()
+
+
+def _opened_by_this_machine() -> int:
+    try:
+        with real.FileIO("/proc/net/snmp") as file:
+            names, values = (line.split() for line in file.readall().splitlines() if line.startswith(b"Tcp:"))
+        return int(values[names.index(b"ActiveOpens")])
+    except (OSError, ValueError):  # a sandbox hides it, so there may always have been one
+        return real.file_clock()
+
+
+@functools.cache
+def _can_connect(library: str) -> bool:
+    """Whether the name of one of its dynamic symbols ends in `connect`. Names share their endings in the file."""
+    try:
+        with real.FileIO(library) as file:
+            read = functools.partial(real.pread, file.fileno())
+            start, count = _ELF_HEADER.unpack(read(_ELF_HEADER.size, 0))
+            sections = _ELF_SECTION.iter_unpack(read(count * _ELF_SECTION.size, start))
+            tables = [
+                read(size, at) for kind, flags, at, size in sections if kind == _STRINGS and flags & _LOADED
+            ]
+    except (OSError, OverflowError, struct.error):
+        return not library.endswith(" (deleted)") or ".so" in library  # a JIT's code is in such files
+    return not tables or any(b"connect\0" in table for table in tables)
