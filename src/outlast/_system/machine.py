@@ -26,6 +26,13 @@ def usable_cpus(root: Path = _ROOT) -> int:
     return max(cpus, 1)
 
 
+def idle_seconds() -> list[float]:
+    """How long each CPU on which this process may run has been idle."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    times = psutil.cpu_times(percpu=True)
+    return [each.idle for number, each in enumerate(times) if allowed is None or number in allowed]
+
+
 def memory(root: Path = _ROOT) -> Memory:
     host = psutil.virtual_memory()
     total, available = host.total, host.available

@@ -26,6 +26,7 @@ from outlast._pytest.engine.workers.devices import LocalDevices
 from outlast._pytest.engine.workers.executor import LocalExecutor, Policy
 from outlast._pytest.engine.workers.launcher import Launcher
 from outlast._pytest.engine.workers.memory_watch import MemoryWatch
+from outlast._pytest.engine.workers.spare import Spare
 from outlast._pytest.engine.workers.startup import worker_pool
 from outlast._pytest.inputs.start import OBSERVER
 from outlast._pytest.ipc import channel
@@ -149,7 +150,10 @@ class ThisMachine:
             )
 
         watch = MemoryWatch(self._devices, self._plan.vram_limit)
-        return LocalExecutor(self.pool, Policy(spec, self._entry, fresh_retries=settings.diagnose), watch)
+        slot = self.pool.spare_slot
+        spare = None if slot is None else Spare(self.pool, self._launcher, slot, self.jobs)
+        policy = Policy(spec, self._entry, fresh_retries=settings.diagnose)
+        return LocalExecutor(self.pool, policy, watch, spare)
 
     def _entry(self, test: Test) -> int:
         settings = self._suite.settings

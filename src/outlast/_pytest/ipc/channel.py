@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from outlast._pytest.ipc import pickling
+from outlast._pytest.ipc.messages import WorkerSpec
 from outlast._pytest.ipc.scratch import ATTEMPT, INDEX, PHASE, SAMPLED, Phase, Scratch
 from outlast._system.unpatched import readable, real
 
@@ -120,6 +121,26 @@ class WorkerEnd:
         self._unread = 0
         with contextlib.suppress(BlockingIOError):
             real.write(self._wakeup, b".")
+
+
+def hand_over(scratch: Scratch, spare: WorkerSpec, spec: WorkerSpec) -> None:
+    """Leave a spare the spec of the worker that it is to become."""
+    draft = scratch.path(spare.slot, "handover")
+    draft.write_bytes(pickling.pack(spec))
+    draft.rename(scratch.path(spare.slot, f"handover-{spare.number}"))
+
+
+def wait_as_spare(scratch: Scratch, spare: WorkerSpec) -> WorkerSpec:
+    """Return the spec that is handed over or, if the spare is told to quit, its own."""
+    file = scratch.path(spare.slot, f"handover-{spare.number}")
+    queue = real.open(scratch.path(spare.slot, "queue"), os.O_RDONLY | os.O_NONBLOCK)
+    # Not for ever: the queue is emptied for the next spare.
+    while not (real.access(file, os.F_OK) or readable([queue], 0.05)):
+        pass
+    real.close(queue)
+    with contextlib.suppress(FileNotFoundError), real.FileIO(file) as handed:
+        spare = pickling.unpack(handed.readall())
+    return spare
 
 
 def drain(pipe: int) -> bytes:

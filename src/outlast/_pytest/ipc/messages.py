@@ -54,6 +54,7 @@ class WorkerSpec(NamedTuple):
     run_began: float  # seconds since the epoch
     role: Role = Role.TESTS
     is_replacement: bool = False
+    is_spare: bool = False  # it has no tests, and waits after collecting to be given another spec
     has_timeouts: bool = False  # for any test
     records: bool = False  # what its tests depend on
     journal: str | None = None  # of the files that the run writes

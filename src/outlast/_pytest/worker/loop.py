@@ -12,7 +12,7 @@ import signal
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import pytest
 from pluggy import HookImpl
@@ -163,7 +163,7 @@ class Worker:
                 self._adapt_hooks()
             for adapter in self._adapters:
                 adapter.worker_started(self._scratch, spec)
-            self._config.hook.pytest_outlast_worker_start(config=self._config, slot=spec.slot)
+            self._call_slot_hook(self._config.hook.pytest_outlast_worker_start)
             overwrites.enter(TEST)
             self._memory, self._device = MemoryMeter(self._row), DeviceMeter(self._scratch, spec.slot)
             if spec.start_after:
@@ -184,6 +184,10 @@ class Worker:
             traceback.print_exc()
             flush_streams()
             interpreter.exit_through_c(pytest.ExitCode.INTERNAL_ERROR)
+
+    def _call_slot_hook(self, hook: Callable[..., object]) -> None:
+        if not self._spec.is_spare:  # whose slot is none that the suite knows
+            hook(config=self._config, slot=self._spec.slot)
 
     def _leave(self) -> NoReturn:
         self._forwarder.leave_if_forked()
@@ -461,11 +465,10 @@ class Worker:
         self._channel.send(request, urgent=True)
 
     def _clean_up(self) -> None:
-        config: Any = self._config
         failures = self._session.testsfailed
         self._collecting_errors(
             lambda: self._tear_down_to(None),
-            lambda: config.hook.pytest_outlast_worker_finish(config=config, slot=self._spec.slot),
+            lambda: self._call_slot_hook(self._config.hook.pytest_outlast_worker_finish),
         )
         if self._session.testsfailed > failures:
             self._errors.append("a teardown or hook raised session.testsfailed")

@@ -49,6 +49,11 @@ class Overwrites:
         if spec.is_replacement or spec.role is Role.EXPERIMENT:
             audit.listen("os.remove", self._before_removal)
 
+    def become(self, spec: WorkerSpec) -> None:
+        """Go on under the name that a spare is given after its start-up."""
+        self.enter(START_UP)
+        self._spec = spec
+
     @contextlib.contextmanager
     def setting_up(self, fixture: str) -> Iterator[None]:
         outer = self._opener

@@ -35,7 +35,7 @@ from outlast._pytest.compat.closing import ClosingCode
 from outlast._pytest.compat.rewriting import Rewriter, Rewritten
 from outlast._pytest.inputs import start as inputs
 from outlast._pytest.inputs.file_uses import FileUses
-from outlast._pytest.ipc import pickling
+from outlast._pytest.ipc import channel, pickling
 from outlast._pytest.ipc.messages import Role, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.options import MPI_RANKS, PLUGIN_NAME
@@ -240,7 +240,12 @@ class SpawnedPlugin:
         warm_up.index_modules()
         heap.freeze()
         worker = Worker(session, collected, self._scratch, self._adapters, self._randomness, session_end)
-        return worker.run(self._spec, self._overwrites, start_seconds=real.monotonic() - self._began)
+        spec, seconds = self._spec, real.monotonic() - self._began
+        if spec.is_spare:
+            spec = channel.wait_as_spare(self._scratch, spec)
+            isolation.take_identity(self._config, spec)
+            self._overwrites.become(spec)
+        return worker.run(spec, self._overwrites, start_seconds=seconds)
 
     def _would_share_with_a_fork(self) -> bool:
         files = self._open_files

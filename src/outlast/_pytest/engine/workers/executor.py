@@ -29,6 +29,7 @@ from outlast._pytest.engine.workers.memory_watch import MemoryWatch
 from outlast._pytest.engine.workers.pool import Gone, WorkerPool
 from outlast._pytest.engine.workers.proxy import State, WorkerProxy
 from outlast._pytest.engine.workers.ranks import Ranks, attempt_without_ranks
+from outlast._pytest.engine.workers.spare import Spare
 from outlast._pytest.engine.workers.stalls import CURE
 from outlast._pytest.ipc.channel import QUEUE_SIZE
 from outlast._pytest.ipc.messages import ExitReason, QueueEmpty, StopKind, StopRequest, WorkerSpec
@@ -62,6 +63,10 @@ class _Assignment:
         return test if test.ranks else None
 
     @property
+    def is_ordinary(self) -> bool:
+        return not (self.lease.exclusive or self.test_of_ranks)
+
+    @property
     def slots(self) -> Sequence[int]:
         """A test that runs alone may have more ranks than the scheduler has slots."""
         if self.lease.exclusive and self.test_of_ranks:
@@ -74,8 +79,10 @@ class _Assignment:
 
 
 class LocalExecutor:
-    def __init__(self, pool: WorkerPool, policy: Policy, watch: MemoryWatch | None = None) -> None:
-        self._pool, self._policy, self._watch = pool, policy, watch
+    def __init__(
+        self, pool: WorkerPool, policy: Policy, watch: MemoryWatch | None = None, spare: Spare | None = None
+    ) -> None:
+        self._pool, self._policy, self._watch, self._spare = pool, policy, watch, spare
         self._assignments: dict[int, _Assignment] = {}  # by slot
         self._served: dict[int, Lease[Test]] = {}  # by slot: the last lease that its worker was given
         self._of_ranks: dict[WorkerProxy, _Assignment] = {}
@@ -105,7 +112,7 @@ class LocalExecutor:
     def poll(self) -> Iterator[ExecutorEvent]:
         yield from self._send()
         for slot, worker in self._pool.workers.items():
-            if worker in self._of_ranks:
+            if worker in self._of_ranks or worker.spec.is_spare:
                 continue
             if (assignment := self._assignments.get(slot)) is None:
                 if worker.state is State.WAITING:
@@ -121,11 +128,17 @@ class LocalExecutor:
                 self._start_ranks(assignment, test)
             elif assignment.worker is None:
                 self._assign(slot, assignment)
+        if self._spare:
+            self._spare.tend(
+                0 if self._stop else sum(each.is_ordinary for each in self._assignments.values())
+            )
         if self._outbox or not self._pool.workers:
             return
         if self._watch:
             self._watch.look(self._pool.workers)
         for worker, event in self._pool.poll():
+            if worker.spec.is_spare:
+                continue  # it has run no test, so whatever becomes of it fails nothing
             if worker in self._of_ranks:
                 self._hear_rank(worker, event)
             elif isinstance(event, QueueEmpty):
@@ -150,7 +163,7 @@ class LocalExecutor:
         if worker is None:
             if lease.quiet:
                 self._pool.end_leaked_processes()
-            worker = self._pool.start(self._policy.spec(lease))
+            worker = (self._spare or self._pool).start(self._policy.spec(lease))
             self._outbox.append(WorkerStarted(worker.spec.number, slot))
         assignment.worker, self._served[slot] = worker, lease
         if self._watch:
@@ -175,6 +188,8 @@ class LocalExecutor:
                 continue
             if lease.exclusive:
                 return f"its tests run alone, and worker {other.spec.number} is alive"
+            if other.spec.is_spare:
+                continue
             if lease.holds and not other.usable and not self._is_elsewhere(other, lease):
                 return f"worker {other.spec.number} holds what its tests took until it has exited"
             if self._alone and self._alone in other.queue:

@@ -74,6 +74,7 @@ class WorkerPool:
         self.workers: dict[int, WorkerProxy] = {}  # by slot
         self._emit = events.emit
         self.scratch = scratch
+        self.spare_slot: int | None = None  # if workers may start before they know who they are
         self.settings, self._interrupts = settings, interrupts
         self._channels: dict[int, MainEnd] = {}
         self._mpi_jobs: dict[WorkerProxy, MpiJob] = {}  # of each rank that a launcher has started
@@ -101,17 +102,28 @@ class WorkerPool:
         """Switch to a preloading server, before the first worker starts. Returns None if it did not work."""
         return self._servers.preload(preload, self._deadlines.to_start, self._stall)
 
-    def open_channels(self, slots: int) -> None:
+    def open_channels(self, slots: Sequence[int]) -> None:
         """Open every slot's channel now, so that a lack of file descriptors shows before any test has run."""
         with contextlib.ExitStack() as spares:
             for _ in range(_SPARE_DESCRIPTORS):
                 spares.callback(os.close, os.dup(self.scratch.wakeup))
-            for slot in range(slots):
+            for slot in slots:
                 self._channels[slot] = MainEnd(self.scratch, slot)
 
     def start(self, spec: WorkerSpec) -> WorkerProxy:
         worker = self._add(spec)
         worker.spec = self._servers.start_worker(spec)
+        return worker
+
+    def take_over(self, spare: WorkerProxy, spec: WorkerSpec) -> WorkerProxy:
+        """Make a spare into this worker, whether or not it has finished collecting."""
+        del self.workers[spare.spec.slot]
+        worker = self._add(spec._replace(temp=spare.spec.temp, preloaded=spare.spec.preloaded))
+        worker.pid, worker.started_as = spare.pid, spare.started_as
+        with contextlib.suppress(OSError):
+            spare.channel.path("start").rename(worker.channel.path("start"))
+        channel.hand_over(self.scratch, spare.spec, worker.spec)
+        spare.quit()  # which only wakes it
         return worker
 
     def launch(self, launcher: WorkerSpec, ranks: Sequence[WorkerSpec]) -> list[WorkerProxy]:
@@ -232,14 +244,14 @@ class WorkerPool:
             if self._may_stall:
                 self._emit(Notice(words))
                 return
-            yield workers[0], StopRequest(StopKind.NO_WORKER, words)
+            yield min(workers, key=lambda worker: worker.spec.slot), StopRequest(StopKind.NO_WORKER, words)
             self.interrupt(at_once=False)
 
     def _hear_server(self) -> None:
         by_number: dict[int, WorkerProxy | MpiJob] = {}
         for worker in self.workers.values():
-            child = self._mpi_jobs.get(worker, worker)
-            by_number[child.spec.number] = child
+            job = self._mpi_jobs.get(worker)
+            by_number[job.spec.number if job else worker.started_as] = job or worker
         try:
             for message in self._server.receive():
                 if isinstance(message, Forked) and message.number in by_number:
@@ -267,6 +279,7 @@ class WorkerPool:
             and not worker.terminate_at
         ):
             worker.spec, worker.pid = self._servers.start_worker(worker.spec), None  # its queue is untouched
+            worker.started_as = worker.spec.number
             return
         worker.note_exit(exit)
 

@@ -54,6 +54,7 @@ class _Position(NamedTuple):
 class WorkerProxy:
     def __init__(self, spec: messages.WorkerSpec, end: MainEnd, epoch: float) -> None:
         self.spec, self.channel = spec, end
+        self.started_as = spec.number  # to the fork server, which knows a spare by its first number
         self.pid: int | None = None
         self.exit: messages.Exited | None = None
         self.queue: deque[Test] = deque()  # given and not yet done; the first may be in flight
@@ -106,7 +107,7 @@ class WorkerProxy:
         """What it is doing, if that is worth telling. A rank belongs to its test from its start."""
         spec, row = self.spec, self.channel.row
         test = self.queue[0] if spec.rank and self.queue else self.in_flight
-        if not (test or self.collecting):
+        if spec.is_spare or not (test or self.collecting):
             return None
         return Running(
             spec.number,

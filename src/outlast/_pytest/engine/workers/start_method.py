@@ -54,6 +54,20 @@ class StartMethod:
             return not self.forks and not reason_against_any_fork()
         return self._settings.start == "preload"
 
+    @property
+    def allows_a_spare(self) -> bool:
+        """Whether a worker's start is dear, does not depend on which worker it is, and takes nothing from others."""
+        collection, settings = self._collection, self._settings
+        # A start-up that resets what tests use has never run beside a test, if there is one worker.
+        if self.forks or self._jobs == 1 or settings.runner_prefix or settings.devices or settings.resources:
+            return False
+        return not (
+            self._variable_read()
+            or collection.early_checks.reason_to_spawn()
+            or collection.fork_safety.child_process()
+            or collection.open_files.device()
+        )
+
     def look_again(self) -> None:
         """Look for devices and native threads again, after the shared fixtures and a fork, for which some threads
         stop.

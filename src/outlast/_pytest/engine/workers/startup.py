@@ -72,15 +72,20 @@ def worker_pool(
         )
         heap.freeze()
         try:
-            scratch = Scratch.create(slots)
+            scratch = Scratch.create(slots + 1)
             stack.callback(scratch.remove)
             limit = MemoryLimit() if any(test.memory_limit for test in tests) else None
             pool = WorkerPool(
                 suite, Deadlines(settings, tests), scratch, prepare, interrupts, events, memory_limit=limit
             )
             stack.callback(pool.close)
-            pool.open_channels(slots)
+            pool.open_channels(range(slots))
             method.look_again()
+            # An agent's start-up has had a worker's name to read, and so has one whose node a plugin configures.
+            is_named = hasattr(session.config, "workerinput") or suite.nodes.plugins_configure_them
+            if method.allows_a_spare and not is_named:
+                pool.open_channels([slots])
+                pool.spare_slot = slots
             stack.enter_context(closing.probing(suite, scratch, writers))
         except OSError as error:
             raise pytest.UsageError(f"outlast cannot start {jobs} workers: {error}") from None
