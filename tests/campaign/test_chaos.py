@@ -27,7 +27,8 @@ SIGNALS = (signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM, signal.SIGINT, signal
 # Nothing on a host watches the process that sshd starts: the login script with its job, and then the supervisor.
 UNWATCHED = re.compile(r"/login$|^sleep 0\.3$|^$|outlast\._remote\.supervisor")
 
-# Each command says when it begins, and leaves proof in its own folder only if it gets to its end.
+# Each command says when it begins, and leaves proof in its own folder only if it gets to its end,
+# with its service still alive.
 CAMPAIGN = """
     [notify]
     command = 'sleep 0.02; echo "$OUTLAST_EVENT $OUTLAST_CELL" >> told'
@@ -59,6 +60,21 @@ CAMPAIGN = """
     cleanup = "sleep 0.02"
     metrics.repeat.pattern = 'repeat (.)'
     repeats = 2
+    retries = 1
+    timeout = 2
+    max_tries = 999
+
+    [jobs.served]
+    matrix.n = [0, 1, 2, 3]
+    services.s.command = 'echo $$ > "$OUTLAST_OUTPUT/pid"; exec sleep 200'
+    services.s.ready = '[ -s "$OUTLAST_OUTPUT/pid" ]'
+    services.s.timeout = 2
+    run = '''
+    echo "${OUTLAST_OUTPUT%/OUTLAST_OUTPUT}" >> begun
+    sleep 0.2
+    read -r pid < "$OUTLAST_OUTPUT/pid"
+    if read -r _ _ state _ < "/proc/$pid/stat" && [ "$state" != Z ]; then : > "$OUTLAST_OUTPUT/proof"; fi
+    '''
     retries = 1
     timeout = 2
     max_tries = 999
@@ -171,7 +187,8 @@ def test_chaos(project, index, request):
     keys = {"interleaved": "interleave = true", "ssh": 'partition = "boxes"'}.get(kind, "")
     if kind == "ssh":
         request.getfixturevalue("sshd")
-    project.campaign(CAMPAIGN.replace("[jobs.use]", f"[jobs.use]\n{keys}") + SSH * (kind == "ssh"), slots=4)
+    text = re.sub(r"\[jobs\.(use|served)\]", rf"\g<0>\n{keys}", CAMPAIGN)
+    project.campaign(text + SSH * (kind == "ssh"), slots=4)
     soaking = kind == "soak"
     command = ["soak"] if soaking else ["run", "--until-settled"]
     faults, dice = FAULTS_PER_CAMPAIGN, random.Random(f"{SEED} {index}")
@@ -198,5 +215,5 @@ def finish_and_check(project, soaking):
         if cell["job"] == "use":
             assert cell["metrics"]["repeat"]["samples"] == [1, 2]
         if not soaking:
-            made = {"lib": (1, 0), "use": (0, 2), "doomed": (0, 0)}[cell["job"]]
+            made = {"lib": (1, 0), "use": (0, 2), "served": (0, 1), "doomed": (0, 0)}[cell["job"]]
             assert (passes.count("build"), passes.count("run")) == made, cell
