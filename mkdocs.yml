@@ -15,8 +15,8 @@ validation:
 nav:
   - index.md
   - Tutorials: [tutorial-pytest.md, tutorial-campaign.md]
-  - How to, with pytest: [affected.md, gpus.md, ranks.md, leaks.md, flaky.md, sanitizers.md, ci.md, shards.md, machines.md, migrating.md]
-  - How to, with campaigns: [comparing.md, soak.md, ctest.md, slurm.md, sites.md, ssh.md, reframe.md]
+  - How to, with pytest: [affected.md, gpus.md, ranks.md, leaks.md, flaky.md, ci.md, shards.md, machines.md, migrating.md]
+  - How to, with campaigns: [comparing.md, soak.md, frameworks.md, slurm.md, sites.md, ssh.md, reframe.md]
   - Reference:
       - pytest.md
       - workers.md
@@ -27,9 +27,7 @@ nav:
       - commands.md
       - campaigns.md
       - campaign-file.md
-      - frameworks.md
       - reports.md
-      - merge.md
       - troubleshooting.md
       - glossary.md
   - Explanation: [architecture.md, benchmarks.md]

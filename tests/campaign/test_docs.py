@@ -71,6 +71,15 @@ def test_the_guide(project):
     assert shape(status) == shape(shown)
 
 
+@pytest.mark.parametrize("page", ["tutorial-campaign", "campaigns", "comparing"])
+def test_a_failure_at_the_head_of_a_pages_pipe_fails_its_cells(project, page):
+    project.campaign(blocks(page, "toml")[0])
+    project.write("bin/gzip", "#!/bin/sh\nexit 1").chmod(0o755)
+    project.env["PATH"] = f"{project.root}/bin:{project.env['PATH']}"
+    project.sweep(75)
+    assert set(project.states("--select", "pack").values()) == {"failed"}
+
+
 def test_the_guides_loop_gives_up_on_a_spent_cell(project):
     project.campaign("jobs.a.run = 'echo >> ran; false'")
     shell(project, "sleep() { :; }\n" + blocks("campaigns", "sh")[1], 1)

@@ -15,8 +15,7 @@ FOLLOWED = (
     "tutorial-campaign",
     "leaks",
     "flaky",
-    "sanitizers",
-    "ctest",
+    "frameworks",
     "reframe",
     "sites",
 )

@@ -63,7 +63,7 @@ def test_the_messages_in_the_manual_exist():
 
 @pytest.mark.parametrize("name", [*pages.FOLLOWED, "../README"])
 def test_a_reader_can_follow_the_page(project, name):
-    if not shutil.which(program := {"sanitizers": "gcc", "ctest": "cmake"}.get(name, "sh")):
+    if not shutil.which(program := {"leaks": "gcc", "frameworks": "cmake"}.get(name, "sh")):
         pytest.skip(f"needs {program}")
     if name == "../README":
         shutil.copy(REPOSITORY / "examples/pytest/test_gpu_library.py", project.root)
@@ -99,8 +99,7 @@ def test_the_flags_in_the_manual_are_those_that_exist():
 
 @pytest.mark.parametrize("command", sorted(COMMANDS - {"pytest --outlast-watch"}))  # which never ends
 def test_pytest_commands_run_the_manuals_own_code(project, command):
-    # valgrind is slow, and has a test of its own.
-    words = shlex.split(re.sub(r'"valgrind .*"', "env", command), comments=True)
+    words = shlex.split(command, comments=True)
     reference = (REPOSITORY / "docs/pytest.md").read_text("utf-8")
     for code in re.findall(r"```python\n(.*?)```", reference, re.DOTALL):
         project.write("conftest.py" if code.startswith("# conftest.py") else "test_manual.py", code)
