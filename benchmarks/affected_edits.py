@@ -1,7 +1,8 @@
 """Seeded edits of real projects: the failing tests that `--outlast-affected` and pytest-testmon miss.
 
 After each edit, outlast runs from its record of the clean project. If it has reused any test, plain pytest runs them
-all; otherwise its own run was a full one. If a test fails, testmon runs from its record too.
+all; otherwise its own run was a full one. If a test fails, testmon runs from its record too. Every run is a
+new process, forked from one that has imported pytest and that tool alone.
 
 AFFECTED_EDITS sets how many edits there are in all, AFFECTED_SEED picks others, and AFFECTED_ONLY names the projects.
 AFFECTED_LOG names a file that gets a line of JSON for each edit. A run leaves out the edits that are in it already.
@@ -18,9 +19,11 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from benchmarks import edits, sdists, suites
-from benchmarks.measure import Row
+from benchmarks.forked_pytest import ForkedPytest
+from benchmarks.measure import Row, environment
 
 EDITS, SEED = int(os.environ.get("AFFECTED_EDITS", "1000")), int(os.environ.get("AFFECTED_SEED", "0"))
+_OUR_MODULES = ("main.plugin", "main.history.reuse", "engine.affected.witness", "worker.stretches")
 _NO_REPORT = "the run itself"  # stands for the failing test, if pytest ends before it has reported any
 
 # Edits make loops that never end. A limit on CPU time can be short, since a busy machine does not reach it sooner.
@@ -89,7 +92,23 @@ SUBJECTS = [
 ]
 
 
+class _Tools(NamedTuple):
+    plain: ForkedPytest
+    ours: ForkedPytest
+    testmon: ForkedPytest
+
+
 def run(folder: Path) -> Iterator[Row]:
+    ours = [f"outlast._pytest.{name}" for name in _OUR_MODULES]
+    with contextlib.ExitStack() as stack:
+        tools = (
+            stack.enter_context(contextlib.closing(ForkedPytest(each, environment(**suites.ONLY_NAMED_PLUGINS))))
+            for each in ([], ours, ["testmon.pytest_testmon"])
+        )
+        yield from _run(folder, _Tools(*tools))
+
+
+def _run(folder: Path, tools: _Tools) -> Iterator[Row]:
     log = Path(os.environ.get("AFFECTED_LOG", folder / "edits.jsonl"))
     log.touch()
     chosen = [each for each in SUBJECTS if each.name in os.environ.get("AFFECTED_ONLY", each.name)]
@@ -97,7 +116,7 @@ def run(folder: Path) -> Iterator[Row]:
     for subject in chosen:
         count = round(EDITS * subject.share)
         if numbers := set(range(count)) - {line["number"] for line in _logged(log, subject)}:
-            trial = _Trial(subject, folder)
+            trial = _Trial(subject, folder, tools)
             drawn = edits.draw(trial.files(subject.edited), count, SEED)
             waiting += [(number / count, number, trial, drawn[number]) for number in numbers]
     # The projects take turns, so that a run which is stopped has a fair part of each.
@@ -130,15 +149,16 @@ def _total(subject: Subject, lines: list[dict[str, Any]]) -> Row:
 class _Trial:
     """A project, with both tools' records of it as it was released."""
 
-    def __init__(self, subject: Subject, folder: Path) -> None:
+    def __init__(self, subject: Subject, folder: Path, tools: _Tools) -> None:
+        self._tools = tools
         self.subject, self._root = subject, sdists.unpack(subject.name, subject.version, folder)
         self._state, self._clean = folder / f"{subject.name}-state", folder / f"{subject.name}-clean"
         self._junit = folder / "junit.xml"
-        self._ours = [*suites.outlast(1), "--outlast-affected", f"--outlast-state={self._state}"]
-        self._testmon = ["-p", "pytest-testmon", "--testmon-forceselect"]
+        self._ours = [tools.ours, *suites.outlast(1), "--outlast-affected", f"--outlast-state={self._state}"]
+        self._testmon = [tools.testmon, "-p", "pytest-testmon", "--testmon-forceselect"]
         (self._root / "limits.py").write_text(_LIMITS)
         self._build()
-        if failing := self._failures() | self._failures(*self._ours) | self._failures(*self._testmon):
+        if failing := self._failures(tools.plain) | self._failures(*self._ours) | self._failures(*self._testmon):
             raise RuntimeError(f"{subject.name} fails with no edit: {sorted(failing)}")
         shutil.copytree(self._state, self._clean)
 
@@ -146,7 +166,7 @@ class _Trial:
         return sorted({file for pattern in patterns.split() for file in self._root.glob(pattern)})
 
     def judge(self, edit: edits.Edit) -> dict[str, Any]:
-        name, start = str(edit), _cpu_seconds()
+        name, start = str(edit), self._cpu_seconds()
         shutil.rmtree(self._state)
         shutil.copytree(self._clean, self._state)
         with self._made(edit):
@@ -154,9 +174,9 @@ class _Trial:
             said = (self._root / "benchmark.log").read_text(errors="replace")
             marked = "properties/property[@name='outlast.reused']"
             reused = {_name(case) for case in self._cases() if case.find(marked) is not None}
-            failing = self._failures() if reused else ours
+            failing = self._failures(self._tools.plain) if reused else ours
             if _NO_REPORT in failing and reused:  # a crash has ended plain pytest
-                failing = self._failures(*suites.outlast(1))
+                failing = self._failures(self._tools.ours, *suites.outlast(1))
             theirs = self._failures(*self._testmon, "--testmon-nocollect") if failing else set()
         return {
             "edit": name,
@@ -165,23 +185,22 @@ class _Trial:
             "missed": sorted(failing - ours),
             "missed by testmon": 0 if _NO_REPORT in theirs else len(failing - theirs),
             "internal error": "INTERNALERROR" in said,
-            "CPU seconds": round(_cpu_seconds() - start, 1),
+            "CPU seconds": round(self._cpu_seconds() - start, 1),
         }
 
-    def _failures(self, *flags: str) -> set[str]:
+    def _failures(self, tool: ForkedPytest, *flags: str) -> set[str]:
         self._junit.unlink(missing_ok=True)
         shutil.rmtree(self._root / ".pytest_cache", ignore_errors=True)
         tests = [str(file.relative_to(self._root)) for file in self.files(self.subject.tests)]
-        suites.run_pytest(
-            self._root,
-            *("-p", "limits", "-o", "addopts=", "--tb=no", f"--junitxml={self._junit}", *flags),
-            *(*self.subject.options, "-k", f"not ({self.subject.left_out})", *tests),
-            codes=range(-64, 256),
-            TESTMON_DATAFILE=str(self._state / "testmon"),
-        )
+        arguments = ["-q", "-p", "limits", "-o", "addopts=", "--tb=no", f"--junitxml={self._junit}", *flags]
+        arguments += [*self.subject.options, "-k", f"not ({self.subject.left_out})", *tests]
+        tool.run(self._root, arguments, TESTMON_DATAFILE=str(self._state / "testmon"))
         if not self._junit.exists():
             return {_NO_REPORT}
         return {_name(case) for case in self._cases() if {"failure", "error"} & {each.tag for each in case}}
+
+    def _cpu_seconds(self) -> float:
+        return sum(os.times()[:4]) + sum(tool.cpu_seconds for tool in self._tools)
 
     def _cases(self) -> list[ElementTree.Element]:
         return list(ElementTree.parse(self._junit).iter("testcase")) if self._junit.exists() else []
@@ -204,7 +223,3 @@ class _Trial:
 
 def _name(case: ElementTree.Element) -> str:
     return f"{case.get('classname')}::{case.get('name')}"
-
-
-def _cpu_seconds() -> float:
-    return sum(os.times()[:4])

@@ -6,14 +6,17 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
+_ARCHIVES = Path.home() / ".cache/outlast-benchmarks/sdists"
+
 
 def unpack(name: str, version: str, folder: Path) -> Path:
-    archives = folder / f"{name}-archives"
-    only_source = ("--no-deps", f"--no-binary={name}", f"{name}=={version}")
-    subprocess.run(
-        [sys.executable, "-m", "pip", "download", "-qq", "--dest", archives, *only_source], check=True
-    )
-    subprocess.run(["tar", "--no-same-owner", "-xf", next(archives.iterdir()), "-C", folder], check=True)
+    archive = _ARCHIVES / f"{name}-{version}.tar.gz"
+    if not archive.exists():
+        only_source = ("--no-deps", f"--no-binary={name}", f"{name}=={version}")
+        subprocess.run(
+            [sys.executable, "-m", "pip", "download", "-qq", "--dest", _ARCHIVES, *only_source], check=True
+        )
+    subprocess.run(["tar", "--no-same-owner", "-xf", archive, "-C", folder], check=True)
     return folder / f"{name}-{version}"
 
 
