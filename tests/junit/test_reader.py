@@ -106,9 +106,13 @@ PYTEST = "<testsuite failures='1' hostname='h' timestamp='2024-01-01T00:00:00'>"
     ("head", "written", "failed"),
     [
         (GOTESTSUM, "a! a! b a", []),
-        (GOTESTSUM, "a! a! b! b", ["a", "a"]),
-        (GOTESTSUM, "t/x! t/y! t! t/z t/x t t/y t", []),
+        (GOTESTSUM, "a! a! b! b c", ["a", "a"]),
+        (GOTESTSUM, "t/x! t/y! t! t/z t/x t t/y t u", []),
         (GOTESTSUM, "a! a b b", ["a"]),  # -count=2
+        (GOTESTSUM, "a! a", ["a"]),  # the same, with -run
+        (GOTESTSUM, "a! a a a a", ["a"]),
+        (GOTESTSUM, "a! b! a b", ["a", "b"]),
+        (GOTESTSUM, "t/x! t! t/y t/x t/y t", ["t/x", "t"]),
         (GRADLE, "a! b a! a", []),
         (GRADLE, "a! b! a b!", ["b", "b"]),
         (GRADLE, "a b a!", ["a"]),
@@ -125,3 +129,12 @@ def test_only_a_tools_own_retry_clears_a_failure_of_the_same_name(tmp_path, head
     )
     problem, cases = read(tmp_path, f"{head}{testcases}</testsuite>")
     assert (problem, [case[1] for case in cases if case[2] == "failed"]) == (None, failed)
+
+
+@pytest.mark.parametrize(("others", "outcomes"), [("", ["passed"]), ("bb", ["failed", *["passed"] * 3])])
+def test_an_exit_status_of_0_settles_a_doubt_about_gotestsum(tmp_path, others, outcomes):
+    passes = "".join(f"<testcase name='{name}'/>" for name in f"a{others}")
+    (tmp_path / "a.xml").write_text(
+        f"{GOTESTSUM}<testcase name='a'><failure/></testcase>{passes}</testsuite>"
+    )
+    assert [case[2] for case in reader.read_results(str(tmp_path), ["a.xml"], succeeded=True)[1]] == outcomes

@@ -55,11 +55,14 @@ class JUnitFile(NamedTuple):
     has_unrecorded_failure: bool
 
 
-def read(path: str | os.PathLike[str], *, keep_elements: bool = False) -> JUnitFile:
-    """Raises `Unusable`. Tests' output can make a file huge, so elements are emptied unless they are to be kept."""
+def read(path: str | os.PathLike[str], *, keep_elements: bool = False, succeeded: bool = False) -> JUnitFile:
+    """Read a file, or raise `Unusable`. `succeeded` says that the command which wrote it is known to have exited 0.
+
+    Tests' output can make a file huge, so elements are emptied unless they are to be kept.
+    """
     try:
         with open(path, "rb") as file:  # noqa: PTH123
-            return _parse(iterparse(file, events=("start", "end")), keep_elements)
+            return _parse(iterparse(file, events=("start", "end")), keep_elements, succeeded)
     except OSError as error:
         raise Unusable(error.strerror) from None
     except DefusedXmlException:
@@ -72,7 +75,7 @@ def read(path: str | os.PathLike[str], *, keep_elements: bool = False) -> JUnitF
 
 
 def read_results(
-    folder: str, globs: Sequence[str]
+    folder: str, globs: Sequence[str], succeeded: bool = False
 ) -> tuple[str | None, list[tuple[str, str, str, float, str]]]:
     """Reads the files that a campaign's run has left. Returns the first problem, and the fields of each `TestCase`."""
     problems: list[str] = []
@@ -85,7 +88,7 @@ def read_results(
     tests: list[tuple[str, str, str, float, str]] = []
     for name in names:
         try:
-            found = read(os.path.join(folder, name))
+            found = read(os.path.join(folder, name), succeeded=succeeded)
         except Unusable as problem:
             problems.append(f"{name}: {problem}")
             continue
@@ -93,10 +96,8 @@ def read_results(
             problems.append(f"{name}: {UNRECORDED_FAILURE}")
         for case in found.cases:
             if case.outcome != "retried":
-                classname = case.classname or case.suite
-                tests.append(
-                    (classname[:_LONGEST], case.name[:_LONGEST], case.outcome, case.seconds, case.message)
-                )
+                classname, title = (case.classname or case.suite)[:_LONGEST], case.name[:_LONGEST]
+                tests.append((classname, title, case.outcome, case.seconds, case.message))
     if not tests:
         problems.append("its JUnit files hold no test")
     return next(iter(problems), None), tests
@@ -112,7 +113,7 @@ def amount(element: Element, attribute: str) -> float:
     return number if 0 <= number < math.inf else 0.0
 
 
-def _parse(events: Iterable[tuple[str, Element]], keep_elements: bool) -> JUnitFile:
+def _parse(events: Iterable[tuple[str, Element]], keep_elements: bool, succeeded: bool) -> JUnitFile:
     cases: list[Case] = []
     by_suite: dict[Element, list[Case]] = defaultdict(list)
     above: list[Element] = []
@@ -138,7 +139,7 @@ def _parse(events: Iterable[tuple[str, Element]], keep_elements: bool) -> JUnitF
         records_failure |= tag in (*_FAILURES, "flakyFailure", "flakyError")
         if tag in SUITES:
             claims_failure |= bool(amount(element, "failures") or amount(element, "errors"))
-            _mark_retries(element, by_suite.pop(element, []))
+            _mark_retries(element, by_suite.pop(element, []), succeeded)
         elif tag in _FAILURES and above[-1].tag in SUITES:
             name = above[-1].get("name") or "the suite"
             cases.append(
@@ -151,12 +152,8 @@ def _parse(events: Iterable[tuple[str, Element]], keep_elements: bool) -> JUnitF
             # Julia's ReTestItems writes a testcase for each try, one after the other and under one id.
             item = element.find("properties/property[@name='dd_tags[test.id]']")
             item_id = None if item is None else item.get("value")
-            if (
-                item_id
-                and item_id == last_item
-                and cases[-1].outcome == "failed"
-                and case.outcome != "skipped"
-            ):
+            is_retry = item_id and item_id == last_item
+            if is_retry and cases[-1].outcome == "failed" and case.outcome != "skipped":
                 cases[-1].outcome = "retried"
             last_item = item_id
             cases.append(case)
@@ -199,7 +196,7 @@ def _outcome(testcase: Element) -> tuple[Outcome, str]:
     return "passed", ""
 
 
-def _mark_retries(suite: Element, cases: list[Case]) -> None:
+def _mark_retries(suite: Element, cases: list[Case], succeeded: bool) -> None:
     """Finds the failures that gotestsum or Gradle retried with success: both write each try as a testcase.
 
     In any other file, and wherever there is doubt, testcases of one name are taken for different tests.
@@ -207,30 +204,37 @@ def _mark_retries(suite: Element, cases: list[Case]) -> None:
     properties = suite.find("properties")
     if properties is None or not any(case.outcome == "failed" for case in cases):
         return
-    passes = Counter((case.classname, case.name) for case in cases if case.outcome == "passed")
     if properties.find("property[@name='go.version']") is not None:
-        # Go's names are unique. A retry repeats a subtest's parents and siblings, but only `-count` repeats the others.
-        failed = {case.name.partition("/")[0] for case in cases if case.outcome == "failed"}
-        repeated = any(
-            count > 1 and name.partition("/")[0] not in failed for (_, name), count in passes.items()
-        )
-        recovered = set() if repeated else set(passes)
-    elif len(properties) == 0 and {"hostname", "timestamp"} <= suite.attrib.keys():
-        # Gradle's retries come after all first tries. JUnit 5 calls a parametrized test "[1] value" in any method.
-        last: dict[tuple[str, str], Outcome] = {}
-        retrying = False
-        for case in cases:
-            before = last.get((case.classname, case.name))
-            retrying |= before is not None
-            if retrying and (before != "failed" or case.name.startswith("[")):
-                return
-            last[case.classname, case.name] = case.outcome
-        recovered = set(passes)
+        has_retries = _is_go_retry(cases, succeeded)
     else:
-        return
+        is_gradles = len(properties) == 0 and {"hostname", "timestamp"} <= suite.attrib.keys()
+        has_retries = is_gradles and _is_gradle_retry(cases)
+    passes = {(case.classname, case.name) for case in cases if case.outcome == "passed"}
     for case in cases:
-        if case.outcome == "failed" and (case.classname, case.name) in recovered:
+        if has_retries and case.outcome == "failed" and (case.classname, case.name) in passes:
             case.outcome = "retried"
+
+
+def _is_go_retry(cases: list[Case], succeeded: bool) -> bool:
+    """Whether a package's repeated names are retries. `-count` writes the same, but for every test and with exit 1."""
+    failed = {case.name.partition("/")[0] for case in cases if case.outcome == "failed"}
+    # A retry repeats a subtest's parents and siblings too.
+    others = Counter(case.name for case in cases if "/" not in case.name and case.name not in failed)
+    return max(others.values()) == 1 if others else succeeded
+
+
+def _is_gradle_retry(cases: list[Case]) -> bool:
+    """Whether a class's repeated names are retries, which come after all first tries."""
+    last: dict[tuple[str, str], Outcome] = {}
+    retrying = False
+    for case in cases:
+        before = last.get((case.classname, case.name))
+        retrying |= before is not None
+        # JUnit 5 calls a parametrized test "[1] value" in any method.
+        if retrying and (before != "failed" or case.name.startswith("[")):
+            return False
+        last[case.classname, case.name] = case.outcome
+    return True
 
 
 def _message(element: Element) -> str:

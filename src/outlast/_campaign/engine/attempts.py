@@ -306,8 +306,9 @@ class Attempts:
         from outlast._junit.reader import read_results  # its XML parser is of no use to most campaigns
 
         folder, globs = self._campaign.folder.output(attempt.id), listed(work.cell.spec.results)
+        succeeded = ending.outcome == "passed"
         with _release_slot_if_slow(slot):
-            problem, found = await self._backends.supervisors.call(read_results, folder, globs)
+            problem, found = await self._backends.supervisors.call(read_results, folder, globs, succeeded)
         self._ledger.save(TestResults.pack(attempt.id, found))
         cases = [TestCase(*each) for each in found]
         if reason := failed_tests(cases) or ending.reason or problem:
