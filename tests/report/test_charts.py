@@ -64,6 +64,22 @@ def test_charts_hold_medians_spreads_and_gaps(project):
     assert drawn == {path: path.stat().st_ino for path in project.root.glob("site/charts/*")}
 
 
+def test_cells_that_passed_on_different_rungs_are_on_different_charts(project):
+    project.campaign("""
+        [jobs.a]
+        matrix.size = [1, 2, 3]
+        ladder = [{ timeout = 1, env.ms = 100 }, { timeout = 60, env.ms = 1 }]
+        run = '[ "$size $OUTLAST_RUNG" != "3 1" ] || sleep 60; echo "$((ms * size))"'
+        metrics.ms.pattern = '(.+)'
+    """)
+    project.sweep()
+    charts = plots.across(load(project)[0].records, "ms")
+    assert {chart.subtitle: [point.median for point in chart.points] for chart in charts} == {
+        "rung 1": [100, 200, None],
+        "rung 2": [None, None, 3],
+    }
+
+
 def test_values_in_another_unit_are_not_drawn_as_these(project):
     project.campaign("[jobs.a]\nrun = 'echo t=5'\nmetrics.t = { pattern = 't=(.)', unit = 's' }")
     project.sweep()

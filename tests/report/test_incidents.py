@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from outlast._campaign.config.campaign import Campaign
-from outlast._campaign.state.blame import Blame, Move, Symptom
+from outlast._campaign.state.blame import Blame, Symptom
 from outlast._campaign.state.commits import Commit
 from outlast._campaign.state.incidents import group
+from outlast._campaign.state.steps import Move
 from outlast._ledger.campaign.rows import Bisection
 from report.support import report, text_of, with_class
 

@@ -82,18 +82,9 @@ class Bisector:
 
     def _incident(self, row: Bisection) -> str | None:
         """In words, all that is known to come of the commit that a bisection has found."""
-        engine, cells = self._engine, self._engine.campaign.cells
-        found = incidents.standing(
-            cells,
-            cells,
-            campaign=engine.campaign,
-            ledger=engine.ledger,
-            fingerprints=engine.fingerprints,
-            readings=engine.loader.readings,
-        )
-        return next(
-            (str(each) for each in found if each.culprit and each.culprit.hash == row.candidates), None
-        )
+        cells = self._engine.campaign.cells
+        found = incidents.standing(cells, cells, self._engine.loader, self._engine.fingerprints)
+        return next((str(it) for it in found if it.culprit and it.culprit.hash == row.candidates), None)
 
     async def _search(self, row: Bisection, cell: Cell, trials: Trials, options: Options) -> Answer:
         job, bad, recent = cell.spec, commit_of(row.bad) or "", list[str]()
@@ -220,7 +211,7 @@ def _known_ends(engine: Engine, cell: Cell, options: Options) -> tuple[str, str]
     """The revisions on either side of the cell's last regression, or of its metric's last step. Both may be empty."""
     ledger = engine.ledger
     if options.metric is None:
-        ends = last_regression(cell, ledger, engine.fingerprints, engine.loader.readings)
+        ends = last_regression(cell, engine.loader, engine.fingerprints)
         lacking = f"no pass of {cell.id} that a failure follows"
     else:
         own = [each for each in ledger.changes() if (each.cell, each.metric) == (cell.id, options.metric)]

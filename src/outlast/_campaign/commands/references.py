@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from outlast._analysis.intervals import median
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
-from outlast._campaign.config.parse import nearest
-from outlast._campaign.config.spec import BUILT_IN, NODE, PEER_KEYS, Metric
+from outlast._campaign.config.spec import NODE, PEER_KEYS, Metric
+from outlast._campaign.state.comparisons import check_metrics
+from outlast._campaign.state.history import by_metric, on_usual_rung
 from outlast._campaign.state.status import Status
 from outlast._campaign.ui.console import Console
 from outlast._campaign.words import some_of
@@ -22,10 +23,7 @@ def show_references(
     campaign: Campaign, console: Console, *, select: Sequence[str], metrics: Sequence[str], tolerance: float
 ) -> None:
     cells = [cell for cell in campaign.matching(select) if cell.spec.run and not cell.unavailable]
-    for name in metrics:
-        if not any(cell.spec.metric(name) for cell in cells):
-            known = dict.fromkeys([*(each for cell in cells for each in cell.spec.metrics), *BUILT_IN])
-            raise BadInput(f"--metric: no chosen cell has the metric `{name}`{nearest(name, known)}")
+    check_metrics(cells, metrics)
     # Nodes are held to what is usual among them: with a reference of its own, a slow node would pass for ever.
     samples: dict[tuple[str, str], list[float]] = defaultdict(list)
     specs: dict[tuple[str, str], Metric] = {}
@@ -35,15 +33,14 @@ def show_references(
         for cell in (cell for cell in cells if metrics or cell.spec.declared_metrics):
             if not (runs := _last_good_set(status, cell)):
                 lacking.append(cell.id)
-            for run in runs:
-                for name, value in status.loader.readings.values(cell, run).items():
-                    owner, metric = cell.spec.owner(name), cell.spec.metric(name)
-                    if metric and (
-                        {name, owner} & set(metrics) if metrics else owner and cell.spec.declares(owner)
-                    ):
-                        key = (_cells_like(cell), owner if owner and metric.by in PEER_KEYS else name)
-                        samples[key].append(value)
-                        specs[key] = metric
+            values_of_runs = (status.loader.readings.values(cell, run) for run in on_usual_rung(runs))
+            for name, values in by_metric(values_of_runs).items():
+                owner, metric = cell.spec.owner(name), cell.spec.metric(name)
+                is_wanted = {name, owner} & set(metrics) if metrics else owner and cell.spec.declares(owner)
+                if metric and is_wanted:
+                    key = (_cells_like(cell), owner if owner and metric.by in PEER_KEYS else name)
+                    samples[key] += values
+                    specs[key] = metric
     if not samples:
         raise BadInput("no chosen cell has passed with a metric yet; `outlast run` comes first")
     if lacking:

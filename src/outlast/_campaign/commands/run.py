@@ -24,7 +24,7 @@ from outlast._campaign.parsers import output
 from outlast._campaign.state import cell_state
 from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.loading import Loader
-from outlast._campaign.state.status import CellStatus, assess, separate_rungs, split_open_attempts
+from outlast._campaign.state.status import CellStatus, assess, split_open_attempts
 from outlast._campaign.state.to_do import ToDo, in_order, what_to_do
 from outlast._campaign.ui.console import Console
 from outlast._campaign.words import printable, some_of
@@ -342,9 +342,6 @@ class Run:
     def summarise(self, console: Console) -> None:
         for target in self._targets:
             statuses = assess(sorted(self._selected, key=lambda it: it.index), self._selected, target.states)
-            if any(job.ladder and job.metrics for job in self._campaign.spec.jobs.values()):
-                with contextlib.closing(Reader.open(self._campaign.folder.ledger)) as ledger:
-                    separate_rungs(statuses, Loader(self._campaign, ledger))
             statuses = [status for status in statuses if status.is_shown]
             failures = [status for status in statuses if status.state in (State.FAILED, State.SPENT)]
             has_table = console.table(statuses)

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import shutil
 import sys
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from outlast._campaign.words import SPREAD, measure, on_rung, printable, short_h
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Stage, TestCase, commit_of
 from outlast._system.errors import BadInput
+from outlast._system.grouping import grouped_by
 
 _MOST_TESTS = 20
 _MOST_NAMED = 3
@@ -60,18 +60,8 @@ def _causes(status: Status, cells: Sequence[CellStatus]) -> Iterator[str]:
     """What each commit has done, and then the bisections that this does not tell of."""
     if not status.campaign.spec.source:
         return
-    found = incidents.standing(
-        [each.cell for each in cells],
-        [
-            each.cell
-            for each in cells
-            if each.state is not State.SKIPPED and (each.stored.reason or each.running)
-        ],
-        campaign=status.campaign,
-        ledger=status.ledger,
-        fingerprints=status.fingerprints,
-        readings=status.loader.readings,
-    )
+    failing = [it.cell for it in cells if it.state is not State.SKIPPED and (it.stored.reason or it.running)]
+    found = incidents.standing([each.cell for each in cells], failing, status.loader, status.fingerprints)
     for incident in found:
         yield str(incident)
         names = list(dict.fromkeys(each.cell.id for each in incident.symptoms))
@@ -83,9 +73,7 @@ def _causes(status: Status, cells: Sequence[CellStatus]) -> Iterator[str]:
 
 
 def _write_json(status: Status, cells: Sequence[CellStatus]) -> None:
-    attempts: dict[str, list[Attempt]] = defaultdict(list)
-    for attempt in status.attempts():
-        attempts[attempt.cell].append(attempt)
+    attempts = grouped_by(status.attempts(), lambda attempt: attempt.cell)
     machines = status.ledger.machines()
     encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
     write(b'{"format":1,"counts":%s,"cells":[' % encode(count_states(cells)))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -10,6 +10,8 @@ from outlast._campaign.config.listers import is_lister
 from outlast._campaign.config.parse import Mistake, nearest
 from outlast._campaign.config.spec import ENVIRONMENT, ExpectedFailure, Job, Need, Value, Values, texts
 from outlast._ledger.campaign.rows import Stage
+
+Axes = dict[str, dict[str, str | bool | int | float]]
 
 
 class Cell(Struct, eq=False):
@@ -62,6 +64,15 @@ class Group(Struct, eq=False):
 
     job: str
     cells: Sequence[Cell]
+
+
+def axes_of(cells: Iterable[Cell]) -> Axes:
+    """Each axis with its values, in the order written: the text of each, and the plain value."""
+    found: Axes = {}
+    for cell in cells:
+        for axis, value in cell.params.items():
+            found.setdefault(axis, {})[value.text] = value.plain
+    return found
 
 
 def name_tables(job: Job) -> None:

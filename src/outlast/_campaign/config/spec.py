@@ -431,6 +431,10 @@ class Job(Table):
         return any(metric.minds_every_match for metric in self.metrics.values())
 
     @property
+    def names_benchmarks(self) -> bool:
+        return any(metric.names_benchmarks for metric in self.metrics.values())
+
+    @property
     def rung_metric(self) -> str | None:
         """The name under which the rung that a run passed on is followed like a metric, if there is a ladder."""
         if len(self.ladder) < 2:

@@ -1,34 +1,21 @@
 """Which commits may have made a cell fail, or moved one of its metrics, by that cell's own runs."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from outlast._analysis.intervals import FEWEST, estimate, median
+from outlast._analysis.intervals import FEWEST, median
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.state.commits import Commits
-from outlast._campaign.state.history import moved_companions, usual_rung
-from outlast._campaign.state.readings import Readings
-from outlast._ledger.campaign.reader import Reader
+from outlast._campaign.state.history import by_metric, moved_companions, on_usual_rung
+from outlast._campaign.state.loading import Loader
+from outlast._campaign.state.steps import Move
 from outlast._ledger.campaign.rows import Attempt, Bisection, commit_of
+from outlast._system.grouping import grouped_by
 
 _AGREEING = 0.8  # of the runs at a commit, for it to count as before a step or after it
-
-
-class Move(NamedTuple):
-    """A step in a metric."""
-
-    metric: str
-    old: float  # the medians on either side
-    new: float
-    sure: bool = True
-
-    @property
-    def ratio(self) -> float:
-        return estimate([self.old], [self.new], 1).ratio
 
 
 @dataclass(eq=False)
@@ -47,10 +34,12 @@ class Symptom:
 
     @property
     def is_worse(self) -> bool:
-        if self.move is None:
-            return True
-        metric = self.cell.spec.metric(self.move.metric)
-        return bool(metric and metric.is_worse(self.move.old, self.move.new))
+        return self.move is None or self.move.is_worse(self.cell.spec)
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        """The source's commits in `before` and `since`. One that is not known is empty."""
+        return commit_of(self.before or "") or "", commit_of(self.since) or ""
 
     @property
     def is_trouble(self) -> bool:
@@ -67,10 +56,10 @@ class Suspects(NamedTuple):
     edited: bool = False  # so the job itself is one too
 
 
-def trials_of(cell: Cell, ledger: Reader, fingerprints: Fingerprints, readings: Readings) -> list[Attempt]:
+def trials_of(loader: Loader, fingerprints: Fingerprints, cell: Cell) -> list[Attempt]:
     """The runs that bisections have made of a cell with today's commands."""
-    runs = (each for each in ledger.latest_attempts(cell.id) if each.trial and each.is_sample)
-    return [readings.today(cell, each) for each in runs if fingerprints.is_current(cell, each)]
+    runs = (each for each in loader.ledger.latest_attempts(cell.id) if each.trial and each.is_sample)
+    return [loader.readings.today(cell, each) for each in runs if fingerprints.is_current(cell, each)]
 
 
 class Blame:
@@ -79,13 +68,11 @@ class Blame:
     ) -> None:
         """`trials` gives what `trials_of` does."""
         self.commits, self._trials = commits, functools.cache(trials)
-        self._bisections: dict[str, list[Bisection]] = defaultdict(list)
-        for row in bisections:
-            self._bisections[row.cell].append(row)
+        self._bisections = grouped_by(bisections, lambda row: row.cell)
 
     def suspects(self, symptom: Symptom) -> Suspects:
-        good, bad = commit_of(symptom.before or ""), commit_of(symptom.since)
-        if bad is None:
+        good, bad = symptom.ends
+        if not bad:
             return Suspects()
         added = frozenset(each.hash for each in self.commits.added(good, bad)) if good else frozenset()
         if answer := self._answer(symptom, added):
@@ -98,13 +85,13 @@ class Blame:
 
     def _answer(self, symptom: Symptom, added: frozenset[str]) -> frozenset[str]:
         """The commits to which a bisection traced this very trouble, whatever ends it was given."""
-        metric, bad = symptom.move and symptom.move.metric, commit_of(symptom.since) or ""
+        metric, (good, bad) = symptom.move and symptom.move.metric, symptom.ends
         for row in reversed(self._bisections.get(symptom.cell.id, ())):
             if row.outcome not in ("found", "range") or row.metric != metric:
                 continue
             candidates = frozenset(row.candidates.split())
             # The last pass may have been luck, so a failure can be older than that. A step cannot.
-            if row.bad == symptom.since and (not metric or row.good == commit_of(symptom.before or "")):
+            if row.bad == symptom.since and (not metric or row.good == good):
                 return candidates
             if candidates & added:
                 return candidates & added
@@ -116,16 +103,11 @@ class Blame:
         """The commits that are left by what any bisection has measured of this metric. Empty if that says nothing."""
         if (move := symptom.move) is None or not move.old:
             return frozenset()
-        runs = [
-            each
-            for each in self._trials(symptom.cell)
-            if move.metric in each.values and not moved_companions(each.revision, symptom.since)
-        ]
-        rung = usual_rung(runs)
-        samples: dict[str, list[float]] = defaultdict(list)
-        for run in runs:
-            if run.rung == rung:
-                samples[commit_of(run.revision) or ""].append(run.values[move.metric])
+        measured = (each for each in self._trials(symptom.cell) if move.metric in each.values)
+        runs = on_usual_rung(
+            [each for each in measured if not moved_companions(each.revision, symptom.since)]
+        )
+        samples = by_metric({commit_of(run.revision) or "": run.values[move.metric]} for run in runs)
         # A bisection runs the good end in turns with the others, so its level there allows for drift.
         has_baseline = len(samples.get(good, ())) >= FEWEST
         level = median(samples[good]) if has_baseline else move.old

@@ -1,6 +1,6 @@
 """Whether values are within their metrics' bounds: one run's, and a whole set of repeats'."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from outlast._analysis.intervals import median
 from outlast._campaign.config.spec import Job, Metric
@@ -21,12 +21,15 @@ def breach_of_run(job: Job, values: Mapping[str, float]) -> str | None:
     return _joined({name: found[name] for name in found if (it := job.metric(name)) and it.judge == "each"})
 
 
-def breach_of_set(job: Job, samples: Mapping[str, Sequence[float]]) -> str | None:
+def breach_of_set(
+    job: Job, samples: Mapping[str, list[float]], usual: Mapping[str, list[float]]
+) -> str | None:
+    """Why a set of repeats fails, if it does. A median is that of the samples on the `usual` rung."""
     found = {}
     for name, values in samples.items():
         metric = job.metric(name)
         if metric and metric.judge == "median":
-            if where := _beyond(metric, middle := median(values)):
+            if where := _beyond(metric, middle := median(usual.get(name, values))):
                 found[name] = f"metric {name} has the median {middle:.10g}, {where}"
         elif outside := [value for value in values if _beyond(metric, value)]:
             share = f" ({len(outside)} of {len(values)} repeats are out of bounds)"

@@ -1,6 +1,7 @@
 """What a cell's state in the ledger means, and every change to it. No other module assigns to a `CellState`."""
 
 import re
+import statistics
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -15,7 +16,8 @@ from outlast._campaign.parsers.output import Reading
 from outlast._campaign.state import bounds
 from outlast._ledger.campaign.rows import Attempt, CellState, Fault, Folder, Stage
 
-_SAMPLES = msgspec.json.Decoder(dict[str, list[float]])
+_ByRepeat = dict[str, list[float | None]]  # each metric's value in each repeat, which may lack one
+_SAMPLES = msgspec.json.Decoder(_ByRepeat)
 
 
 class State(StrEnum):
@@ -30,8 +32,47 @@ class State(StrEnum):
     RUNNING = "running"
 
 
-def samples_of(state: CellState) -> dict[str, list[float]]:
+def usual_rung(rungs: Sequence[int]) -> int:
+    """The rung whose values stand for a set of runs. Rungs do different work, so their values are never pooled."""
+    return statistics.median_high(rungs or [1])
+
+
+def rungs_of(state: CellState) -> list[int]:
+    """The rung of each repeat that the state has samples of."""
+    if not state.samples:
+        return []
+    return msgspec.json.decode(state.rungs, type=list[int]) if state.rungs else [1] * state.runs
+
+
+def samples_of(
+    state: CellState, repeats: int | None = None, *, any_rung: bool = False
+) -> dict[str, list[float]]:
+    """Each metric's values in the latest set of repeats, or in its first `repeats`: those of their usual rung."""
+    table = _by_repeat(state)
+    if state.rungs and not any_rung:
+        usual = usual_rung(rungs := rungs_of(state)[:repeats])
+        table = {
+            name: [it for it, rung in zip(table[name], rungs, strict=False) if rung == usual]
+            for name in table
+        }
+    found = {name: [value for value in own[:repeats] if value is not None] for name, own in table.items()}
+    return {name: own for name, own in found.items() if own}
+
+
+def _by_repeat(state: CellState) -> _ByRepeat:
     return _SAMPLES.decode(state.samples) if state.samples else {}
+
+
+def _put(table: _ByRepeat, repeat: int, values: Mapping[str, float]) -> None:
+    for name in table | dict(values):
+        own = table.setdefault(name, [])
+        own += [None] * (repeat - len(own))
+        own[repeat - 1] = values.get(name)
+
+
+def _set_samples(state: CellState, table: _ByRepeat, rungs: Sequence[int]) -> None:
+    state.samples = msgspec.json.encode(table).decode() if table else None
+    state.rungs = msgspec.json.encode(rungs).decode() if table and max(rungs, default=1) > 1 else None
 
 
 def begin_stage(state: CellState, stage: Stage) -> None:
@@ -74,12 +115,13 @@ def fail_unstarted(state: CellState, reason: str, outcome: str | None = None) ->
 def count_pass(state: CellState, attempt: Attempt) -> None:
     """Count a repeat, within its bounds or not, or the build of a job that has no run."""
     _conclude(state, attempt)
-    samples = samples_of(state) if state.passes else {}
+    table, rungs = (_by_repeat(state), rungs_of(state)[: state.passes]) if state.passes else ({}, [])
+    values = attempt.values
     if attempt.repeat == 1:  # an earlier turn's keys, such as its nodes, may not be this one's
-        samples = {name: samples[name] for name in attempt.values if name in samples}
-    for name, value in attempt.values.items():
-        samples.setdefault(name, [])[attempt.repeat - 1 : attempt.repeat] = [value]
-    set_samples(state, samples)
+        table = {name: table[name] for name in values if name in table}
+    _put(table, attempt.repeat, values)
+    rungs[attempt.repeat - 1 : attempt.repeat] = [attempt.rung]
+    _set_samples(state, table, rungs)
     # In `soak` it replaces that repeat of the turn before, so a turn that is cancelled takes no pass away.
     state.passes = max(state.passes, attempt.repeat)
     state.runs = state.passes if attempt.stage == Stage.RUN else 0
@@ -112,7 +154,7 @@ def is_expected(cell: Cell, result: Attempt | CellState) -> bool:
 
 
 def failed_as_expected(cell: Cell, state: CellState) -> bool:
-    """The ledger has it as any failure, so that it is one again as soon as its entry has gone."""
+    """Whether its failure is expected. The ledger has it as any other, so it counts again once its entry has gone."""
     return bool(state.reason) and is_expected(cell, state)
 
 
@@ -140,16 +182,21 @@ def judge_bounds(job: Job, state: CellState, attempt: Attempt, *, whole: bool) -
     if reason or whole:
         keep_repeats(state, attempt.repeat)
     if whole:
-        reason = bounds.breach_of_set(job, samples_of(state))
+        reason = _breach_of_set(job, state)
     if reason:
         attempt.outcome, attempt.reason, attempt.fault = "failed", reason, Fault.BOUNDS.value
         state.outcome = attempt.outcome
     return whole and bool(reason)
 
 
+def _breach_of_set(job: Job, state: CellState) -> str | None:
+    return bounds.breach_of_set(job, samples_of(state, any_rung=True), samples_of(state))
+
+
 def keep_repeats(state: CellState, count: int) -> None:
     if count < state.runs:
-        set_samples(state, {name: each[:count] for name, each in samples_of(state).items() if count})
+        table = {name: own[:count] for name, own in _by_repeat(state).items() if count}
+        _set_samples(state, table, rungs_of(state)[:count])
     state.passes, state.runs = min(state.passes, count), min(state.runs, count)
 
 
@@ -186,14 +233,13 @@ def judge_again(
     """Replace the verdict on the latest `runs`, of which the first ones have `readings`. Returns whether they fail."""
     by_judging = any(attempt.id == state.attempt for attempt in runs)  # or else a command has failed since
     had_failed, reason = bool(state.reason), readings[-1][0] if readings else None
-    samples: dict[str, list[float]] = {}
-    for _, values in readings:
-        for name, value in values.items():
-            samples.setdefault(name, []).append(value)
+    table: _ByRepeat = {}
+    for repeat, (_, values) in enumerate(readings, 1):
+        _put(table, repeat, values)
     state.passes = len(readings) - bool(reason)
-    set_samples(state, samples)
+    _set_samples(state, table, [run.rung for run in runs[: state.passes]])
     broken = bounded and not reason and is_whole(job, state, state.passes)
-    if broken and (reason := bounds.breach_of_set(job, samples)):
+    if broken and (reason := _breach_of_set(job, state)):
         state.passes = 0
     if readings and (reason or by_judging):
         last = runs[len(readings) - 1]
@@ -216,10 +262,6 @@ def set_judging(state: CellState, digest: str) -> None:
 def carry_tries(job: Job, state: CellState, tries: int) -> None:
     """Let a cell that was failing at an earlier commit keep that count at a new one, but give it one more try."""
     state.tries = state.broken_sets = min(tries, job.max_tries - 1)
-
-
-def set_samples(state: CellState, samples: dict[str, list[float]]) -> None:
-    state.samples = msgspec.json.encode(samples).decode() if samples else None
 
 
 def _conclude(state: CellState, attempt: Attempt) -> None:
@@ -262,8 +304,8 @@ def imprecise(job: Job, state: CellState, repeats: int) -> list[str]:
     """The metrics whose medians are not yet known to the job's `precision`."""
     if job.precision is None:
         return []
-    samples = {name: each for name, each in samples_of(state).items() if job.declares(name)}
-    return [name for name, each in samples.items() if not is_precise(each[:repeats], job.precision)]
+    samples = samples_of(state, repeats).items()
+    return [name for name, own in samples if job.declares(name) and not is_precise(own, job.precision)]
 
 
 def is_spent(cell: Cell, state: CellState) -> bool:

@@ -33,9 +33,8 @@ class Commits:
         return self._known.get(commit) or Commit(commit)
 
     def descendants(self, commit: str, among: Collection[str]) -> set[str]:
-        return set(self._git("rev-list", "--ancestry-path", revisions=[f"^{commit}", *among])).intersection(
-            among
-        )
+        between = self._git("rev-list", "--ancestry-path", revisions=[f"^{commit}", *among])
+        return set(between).intersection(among)
 
     def off_the_branch(self, commits: Collection[str]) -> set[str]:
         return set(self._git("rev-list", revisions=[*commits, f"^{self.tip.hash}"])) if self.tip else set()

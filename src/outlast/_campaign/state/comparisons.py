@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from outlast._analysis.intervals import FEWEST, RISK, Verdict, estimate, median
-from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.cells import Cell, axes_of
 from outlast._campaign.config.parse import nearest
 from outlast._campaign.config.spec import BUILT_IN
 from outlast._campaign.state.cell_state import State, samples_of
@@ -46,9 +46,7 @@ class Comparison(Struct):
     high: float | None = None
     moved: bool = False
     note: str | None = None
-    undecided: str | None = (
-        None  # what it would take to rule out a change for the worse, if that is still open
-    )
+    undecided: str | None = None  # what it would take to rule out a change for the worse
 
 
 class Mean(Struct):
@@ -68,11 +66,10 @@ class Table(Struct):
 def along_axis(status: Status, cells: Sequence[Cell], axis: str, base: str) -> list[Pair]:
     """Each of `cells` that has another value of `axis`, with the cell that differs from it only by having `base`."""
     runs = [cell for cell in status.campaign.cells if cell.spec.run]
-    if not (values := dict.fromkeys(cell.params[axis].text for cell in runs if axis in cell.params)):
-        axes = dict.fromkeys(each for cell in runs for each in cell.params)
+    if axis not in (axes := axes_of(runs)):
         raise BadInput(f"--axis: no job with a `run` has the axis `{axis}`{nearest(axis, axes)}")
-    if base not in values:
-        raise BadInput(f"--base: `{base}` is no value of {axis}{nearest(base, values)}")
+    if base not in axes[axis]:
+        raise BadInput(f"--base: `{base}` is no value of {axis}{nearest(base, axes[axis])}")
     by_params = {(cell.job, frozenset(cell.texts.items())): cell for cell in runs}
     pairs = []
     for cell in cells:
@@ -107,7 +104,7 @@ class _Side:
 
     def __init__(self, status: Status, own: CellStatus, machines: Mapping[int, Machine]) -> None:
         runs = latest_set(status.ledger, own.stored)
-        self.samples = samples_of(own.stored)
+        self.samples = samples_of(own.stored, any_rung=True)
         measured = [built_in(run) for run in runs]
         for name in BUILT_IN.keys() - own.cell.spec.metrics.keys():
             self.samples[name] = [each[name] for each in measured if name in each]
@@ -119,7 +116,7 @@ class _Side:
 
 def compare(status: Status, pairs: Sequence[Pair], metrics: Sequence[str], threshold: float | None) -> Table:
     """Compare each pair on `metrics`: by default, those that the jobs declare or, if none does, wall time."""
-    _check_metrics(pairs, metrics)
+    check_metrics([pair.other.cell for pair in pairs], metrics)
     if not metrics and not any(pair.other.cell.spec.declared_metrics for pair in pairs):
         metrics = ["wall_time"]
     machines = status.ledger.machines()
@@ -135,18 +132,16 @@ def compare(status: Status, pairs: Sequence[Pair], metrics: Sequence[str], thres
     counts = (min(len(side.samples.get(name, ())) for side in both) for _, name, *both in tests)
     risk = RISK / max(1, sum(count >= FEWEST for count in counts))
     rows = [_comparison(*test, risk, threshold) for test in tests]
-    missing = (
-        _lack(each) for pair, _, _ in compared for each in (pair.base, pair.other) if not each.is_whole
-    )
+    missing = [_lack(it) for pair, *_ in compared for it in (pair.base, pair.other) if not it.is_whole]
     means = _means(rows, [pair.group for pair, *_ in tests])
     return Table(rows, means, list(dict.fromkeys(missing)), list(_warnings(compared)))
 
 
-def _check_metrics(pairs: Sequence[Pair], metrics: Sequence[str]) -> None:
-    jobs = {pair.other.cell.job: pair.other.cell.spec for pair in pairs}.values()
+def check_metrics(cells: Sequence[Cell], metrics: Sequence[str]) -> None:
+    """Refuse a name, given with --metric, that none of these cells has."""
     for name in metrics:
-        if not any(job.metric(name) for job in jobs):
-            known = dict.fromkeys([*(each for job in jobs for each in job.metrics), *BUILT_IN])
+        if not any(cell.spec.metric(name) for cell in cells):
+            known = dict.fromkeys([*(each for cell in cells for each in cell.spec.metrics), *BUILT_IN])
             raise BadInput(f"--metric: no chosen cell has the metric `{name}`{nearest(name, known)}")
 
 
@@ -163,11 +158,8 @@ def _names(cell: Cell, wanted: Sequence[str], *sides: _Side) -> Iterator[str]:
 def _comparison(
     pair: Pair, name: str, base: _Side, other: _Side, risk: float, threshold: float | None
 ) -> Comparison:
-    metric, old, new = (
-        pair.other.cell.spec.metric(name),
-        base.samples.get(name, []),
-        other.samples.get(name, []),
-    )
+    metric = pair.other.cell.spec.metric(name)
+    old, new = base.samples.get(name, []), other.samples.get(name, [])
     assert metric
     row = Comparison(
         cell=pair.other.cell.id,
@@ -193,15 +185,11 @@ def _comparison(
     elif new and base.rungs:  # a new benchmark, which has nothing to be worse than
         row.note = "the base lacks this metric"
     elif old and other.rungs:
-        row.note, row.undecided = (
-            "only the base has this metric",
-            "the metric back, or --metric to leave it out",
-        )
+        row.note = "only the base has this metric"
+        row.undecided = "the metric back, or --metric to leave it out"
     else:
-        row.note, row.undecided = (
-            "the base has no samples" if new else "no samples",
-            "passing runs of both sides",
-        )
+        row.note = "the base has no samples" if new else "no samples"
+        row.undecided = "passing runs of both sides"
     return row
 
 

@@ -1,15 +1,15 @@
 """A cell's results by commit."""
 
-import statistics
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
 from typing import NamedTuple
 
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.state import bounds
-from outlast._campaign.state.readings import Readings
+from outlast._campaign.state.cell_state import usual_rung
+from outlast._campaign.state.loading import Loader
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, CellState, Fault, commit_of, commits_of
 
@@ -56,9 +56,18 @@ def moved_companions(before: str, after: str) -> list[tuple[str, str, str]]:
     return [(name, old[name], new[name]) for name in new if name and name in old and old[name] != new[name]]
 
 
-def usual_rung(runs: Iterable[Attempt]) -> int:
-    """The rung whose values stand for these runs. The rungs of a ladder do different work, so they are never pooled."""
-    return statistics.median_high([run.rung for run in runs] or [1])
+def on_usual_rung(runs: Sequence[Attempt]) -> list[Attempt]:
+    rung = usual_rung([run.rung for run in runs])
+    return [run for run in runs if run.rung == rung]
+
+
+def by_metric(runs: Iterable[Mapping[str, float]]) -> dict[str, list[float]]:
+    """Each metric's samples, from each run's values."""
+    samples: dict[str, list[float]] = {}
+    for values in runs:
+        for name, value in values.items():
+            samples.setdefault(name, []).append(value)
+    return samples
 
 
 def is_conclusive(cell: Cell, result: Attempt | CellState) -> bool:
@@ -67,15 +76,15 @@ def is_conclusive(cell: Cell, result: Attempt | CellState) -> bool:
 
 
 def last_regression(
-    cell: Cell, ledger: Reader, fingerprints: Fingerprints, readings: Readings, *, lasting: bool = False
+    cell: Cell, loader: Loader, fingerprints: Fingerprints, *, lasting: bool = False
 ) -> tuple[str, str] | None:
     """The last revision at which the cell only passed, and the next at which it failed, by today's bounds.
 
     If it must be `lasting`, there is none once the cell has recovered.
     """
     attempts = (
-        readings.today(cell, each) if fingerprints.is_current(cell, each) else each
-        for each in followed(ledger, cell)
+        loader.readings.today(cell, each) if fingerprints.is_current(cell, each) else each
+        for each in followed(loader.ledger, cell)
         if is_conclusive(cell, each)
     )
     decisive = (each for each in attempts if each.final or each.fault or any(results(cell, [each])))

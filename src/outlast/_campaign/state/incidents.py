@@ -7,16 +7,17 @@ from functools import cached_property, partial
 
 from outlast._analysis.intervals import median
 from outlast._campaign import words
-from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.state import steps
-from outlast._campaign.state.blame import Blame, Move, Suspects, Symptom, trials_of
+from outlast._campaign.state.blame import Blame, Suspects, Symptom, trials_of
 from outlast._campaign.state.commits import Commit, Commits
 from outlast._campaign.state.history import followed, results
-from outlast._campaign.state.readings import Readings
+from outlast._campaign.state.loading import Loader
+from outlast._campaign.state.steps import Move
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Change, commit_of
+from outlast._system.grouping import grouped_by
 from outlast._system.quantities import counted
 
 _MOST_METRICS = 4  # in one line
@@ -55,10 +56,7 @@ class Incident:
     @cached_property
     def moves(self) -> list[list[Symptom]]:
         """The steps, in a list for each metric and direction. The worse come first, and then the larger."""
-        groups: dict[Hashable, list[Symptom]] = defaultdict(list)
-        for each in self.symptoms:
-            if each.move:
-                groups[_kind(each)].append(each)
+        groups = grouped_by((each for each in self.symptoms if each.move), _kind)
         return sorted(groups.values(), key=lambda own: (not own[0].is_worse, -abs(_ratio(own) - 1)))
 
     @property
@@ -83,11 +81,9 @@ class Incident:
             parts.append(counted(len(failing), "cell fails", "cells fail"))
         if recovered := {each.cell for each in self.failures} - failing:
             parts.append(f"{counted(len(recovered), 'cell')} failed for a time")
-        if moves := [each for each in self.symptoms if each.move]:
-            names = {each.move.metric for each in moves if each.move}
-            parts.append(
-                f"{counted(len(names), 'metric')} in {counted(len({each.cell for each in moves}), 'cell')}"
-            )
+        if names := {each.move.metric for each in self.symptoms if each.move}:
+            cells = {each.cell for each in self.symptoms if each.move}
+            parts.append(f"{counted(len(names), 'metric')} in {counted(len(cells), 'cell')}")
         return ", and ".join(parts)
 
     @property
@@ -115,21 +111,14 @@ class Incident:
 
     def part(self, symptoms: list[Symptom]) -> "Incident":
         """The incident as far as it concerns some of its symptoms."""
-        bisected = self.bisected & {each.cell for each in symptoms}
-        return replace(
-            self, symptoms=symptoms, inferred=self.inferred.intersection(symptoms), bisected=bisected
-        )
+        inferred, cells = self.inferred.intersection(symptoms), {each.cell for each in symptoms}
+        return replace(self, symptoms=symptoms, inferred=inferred, bisected=self.bisected & cells)
 
 
 def size_of(symptoms: Sequence[Symptom]) -> str:
     """One figure for like steps in one metric, such as `ops 30% slower`. Of several cells it is the median."""
-    move, job = symptoms[0].move, symptoms[0].cell.spec
-    assert move
-    metric = job.metric(move.metric)
-    assert metric
-    if move.metric == job.rung_metric:
-        return f"passes on rung {move.new:g} instead of {move.old:g}"
-    return f"{move.metric} {words.change(_ratio(symptoms), metric)}"
+    assert symptoms[0].move
+    return symptoms[0].move.describe(symptoms[0].cell.spec, _ratio(symptoms))
 
 
 def _ratio(symptoms: Sequence[Symptom]) -> float:
@@ -154,24 +143,20 @@ def group(symptoms: Iterable[Symptom], blame: Blame) -> list[Incident]:
             continue
         when = "" if is_known else _when(symptom)
         if (key := (suspects.commits, suspects.companions, suspects.edited, when)) not in found:
-            found[key] = Incident(
-                _in_order(symptom, suspects, blame.commits), suspects.companions, when, edited=suspects.edited
-            )
+            commits = _in_order(symptom, suspects, blame.commits)
+            found[key] = Incident(commits, suspects.companions, when, edited=suspects.edited)
         incident = found[key]
         incident.symptoms.append(symptom)
         if suspects != own[symptom]:
             incident.inferred.add(symptom)
         elif suspects.bisected:
             incident.bisected.add(symptom.cell)
-    return sorted(
-        found.values(),
-        key=lambda each: (
-            not each.is_trouble,
-            not any(one.stands for one in each.symptoms),
-            not each.failures,
-            -min(one.attempt for one in each.symptoms),
-        ),
-    )
+    return sorted(found.values(), key=_urgency)
+
+
+def _urgency(incident: Incident) -> tuple[bool, bool, bool, int]:
+    stands, first = any(it.stands for it in incident.symptoms), min(it.attempt for it in incident.symptoms)
+    return not incident.is_trouble, not stands, not incident.failures, -first
 
 
 def _narrowed_by_their_like(own: Mapping[Symptom, Suspects]) -> dict[Symptom, Suspects]:
@@ -194,69 +179,54 @@ def _narrowed_by_their_like(own: Mapping[Symptom, Suspects]) -> dict[Symptom, Su
 
 
 def _in_order(symptom: Symptom, suspects: Suspects, commits: Commits) -> list[Commit]:
-    good, bad = commit_of(symptom.before or ""), commit_of(symptom.since) or ""
+    good, bad = symptom.ends
     ordered = [each for each in commits.added(good, bad) if each.hash in suspects.commits] if good else []
     others = suspects.commits - {each.hash for each in ordered}
     return ordered + [commits[each] for each in sorted(others)]
 
 
 def _when(symptom: Symptom) -> str:
-    good, bad = commit_of(symptom.before or ""), commit_of(symptom.since)
+    good, bad = symptom.ends
     if not good or not bad:
         return symptom.when
     return f"no new commit, at {bad[:10]}" if good == bad else f"after {good[:10]}, up to {bad[:10]}"
 
 
 def symptom_of(cell: Cell, change: Change) -> Symptom:
-    move = Move(change.metric, change.old, change.new)
-    return Symptom(cell, change.before, change.since, change.attempt, move, when=steps.time_of(change))
+    return Symptom(
+        cell, change.before, change.since, change.attempt, Move.of(change), when=steps.time_of(change)
+    )
 
 
 def failure_of(cell: Cell, good: Attempt | None, bad: Attempt, fingerprints: Fingerprints) -> Symptom:
     """The symptom of a cell that last passed in `good`, and first failed in `bad`."""
-    symptom = Symptom(
-        cell, good.revision if good else None, bad.revision, bad.id, reason=bad.reason or bad.outcome
-    )
+    symptom = Symptom(cell, None, bad.revision, bad.id, reason=bad.reason or bad.outcome)
     if good:
+        symptom.before = good.revision
         is_current = partial(fingerprints.is_current, cell)
         symptom.edited = good.definition != bad.definition or is_current(good) != is_current(bad)
     return symptom
 
 
 def standing(
-    cells: Sequence[Cell],
-    failing: Iterable[Cell],
-    *,
-    campaign: Campaign,
-    ledger: Reader,
-    fingerprints: Fingerprints,
-    readings: Readings,
+    cells: Sequence[Cell], failing: Iterable[Cell], loader: Loader, fingerprints: Fingerprints
 ) -> list[Incident]:
     """The incidents behind the failures of those cells that may be `failing`, and the steps that soak has found."""
-    changes: dict[str, list[Change]] = defaultdict(list)
-    for change in ledger.changes():
-        changes[change.cell].append(change)
-    symptoms = [
-        symptom_of(cell, change)
-        for cell in cells
-        if cell.id in changes
-        for change in steps.standing(cell, changes[cell.id], fingerprints)
-    ]
+    ledger = loader.ledger
+    symptoms = [symptom_of(*each) for each in steps.standing(cells, ledger, fingerprints)]
     streaks = {cell: found for cell in failing if (found := _failures_in_a_row(cell, ledger))}
     if not symptoms and not streaks:
         return []
     bisections = ledger.bisections()
     failed_at = {commit_of(each.revision) or "" for _, own in streaks.values() for each in own}
-    commits = Commits(campaign, {commit for row in bisections for commit in row.candidates.split()})
+    commits = Commits(loader.campaign, {commit for row in bisections for commit in row.candidates.split()})
     dropped = commits.off_the_branch(failed_at)
     for cell, (before, failures) in streaks.items():
         # What a reset has taken off the branch is not to blame for a failure on it.
         kept = [each for each in failures if commit_of(each.revision) not in dropped]
         first = kept[-1] if failures[0] in kept else failures[-1]
         symptoms.append(failure_of(cell, before, first, fingerprints))
-
-    trials = partial(trials_of, ledger=ledger, fingerprints=fingerprints, readings=readings)
-    return group(symptoms, Blame(commits, bisections, trials))
+    return group(symptoms, Blame(commits, bisections, partial(trials_of, loader, fingerprints)))
 
 
 def _failures_in_a_row(cell: Cell, ledger: Reader) -> tuple[Attempt | None, list[Attempt]] | None:

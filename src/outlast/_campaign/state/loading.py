@@ -1,17 +1,17 @@
 """Cells' states from the ledger, judged again where the keys that judge them have changed since."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Scope
 from outlast._campaign.config.needs import needed_by
 from outlast._campaign.state import cell_state
-from outlast._campaign.state.history import usual_rung
 from outlast._campaign.state.readings import Readings
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, CellState, Fault
+
+States = dict[Cell, CellState]
 
 
 def latest_set(ledger: Reader, state: CellState) -> list[Attempt]:
@@ -27,33 +27,21 @@ def latest_set(ledger: Reader, state: CellState) -> list[Attempt]:
     return [found[repeat] for repeat in sorted(found)]
 
 
-class Subset(NamedTuple):
-    """Those of a set's repeats that passed on its usual rung."""
-
-    rung: int
-    samples: dict[str, list[float]]
-    others: int  # how many did not
-
-
 class Loader:
     def __init__(self, campaign: Campaign, ledger: Reader) -> None:
-        self._campaign, self._ledger = campaign, ledger
+        self.campaign, self.ledger = campaign, ledger
         self.readings = Readings(campaign, ledger)
         self.changed: set[str] = set()  # fingerprints; the ledger still has their old states
         self.judged_again: set[str] = set()  # those of them whose verdict was made anew
         self.rejected: set[str] = set()  # those of them that have failed by it
 
-    def load(
-        self, scope: Scope, cells: Sequence[Cell], lost: Iterable[Attempt] = ()
-    ) -> dict[Cell, CellState]:
+    def load(self, scope: Scope, cells: Sequence[Cell], lost: Iterable[Attempt] = ()) -> States:
         """Each cell's state, as the next runner will find it once it has counted the `lost` attempts."""
         return self.judge(scope, self.stored(scope, cells, lost))
 
-    def stored(
-        self, scope: Scope, cells: Sequence[Cell], lost: Iterable[Attempt] = ()
-    ) -> dict[Cell, CellState]:
+    def stored(self, scope: Scope, cells: Sequence[Cell], lost: Iterable[Attempt] = ()) -> States:
         fingerprints = [scope.fingerprint(cell) for cell in cells]
-        known = self._ledger.cell_states(fingerprints)
+        known = self.ledger.cell_states(fingerprints)
         for attempt in lost:
             if attempt.fingerprint in known:
                 cell_state.count_lost(known[attempt.fingerprint], attempt)
@@ -62,27 +50,12 @@ class Loader:
             for cell, fingerprint in zip(cells, fingerprints, strict=True)
         }
 
-    def on_one_rung(self, cell: Cell, state: CellState) -> Subset | None:
-        """The samples to show of a set whose repeats passed on different rungs. None for any other set."""
-        if len(cell.spec.ladder) < 2 or state.runs < 2 or not state.samples:
-            return None
-        runs = latest_set(self._ledger, state)
-        rung = usual_rung(runs)
-        if not (others := sum(run.rung != rung for run in runs)):
-            return None
-        samples: dict[str, list[float]] = {}
-        for run in runs:
-            if run.rung == rung:
-                for name, value in (self.readings.of(cell, run) or (None, {}))[1].items():
-                    samples.setdefault(name, []).append(value)
-        return Subset(rung, samples, others)
-
-    def runs_to_judge(self, scope: Scope, states: dict[Cell, CellState]) -> Iterator[tuple[Cell, Attempt]]:
+    def runs_to_judge(self, scope: Scope, states: States) -> Iterator[tuple[Cell, Attempt]]:
         for cell, state in states.items():
             if _may_be_misread(cell, state) or _is_outdated(scope, cell, state):
-                yield from ((cell, attempt) for attempt in latest_set(self._ledger, state))
+                yield from ((cell, attempt) for attempt in latest_set(self.ledger, state))
 
-    def judge(self, scope: Scope, states: dict[Cell, CellState]) -> dict[Cell, CellState]:
+    def judge(self, scope: Scope, states: States) -> States:
         for cell, state in states.items():
             doubted = _may_be_misread(cell, state)
             if doubted:
@@ -95,20 +68,18 @@ class Loader:
         self._undo_stale_skips(states)
         return states
 
-    def _undo_stale_skips(self, states: dict[Cell, CellState]) -> None:
+    def _undo_stale_skips(self, states: States) -> None:
         """Have a cell run after all, if it was skipped for the sake of a need that is no longer so."""
-        skipped = [cell for cell, state in states.items() if cell_state.is_skipped_for_need(cell, state)]
-        for cell in self._campaign.with_needs(skipped) if skipped else []:
-            if not (cell in states and cell_state.is_skipped_for_need(cell, states[cell])):
-                continue
-            is_known = all(need in states for need in needed_by(cell))
+        skipped = {cell for cell, state in states.items() if cell_state.is_skipped_for_need(cell, state)}
+        for cell in self.campaign.with_needs(skipped):
+            is_known = cell in skipped and all(need in states for need in needed_by(cell))
             if is_known and not cell_state.skipping_need(cell, states):
                 cell_state.forget_passes(states[cell])
                 self.changed.add(states[cell].fingerprint)
 
     def _reads_otherwise(self, cell: Cell, state: CellState) -> bool:
         """Whether one of its runs now passes where it failed, fails where it passed, or has other values."""
-        for run in latest_set(self._ledger, state):
+        for run in latest_set(self.ledger, state):
             reading = self.readings.of(cell, run, thorough=True)
             if run.fault == Fault.OUTPUT:
                 if reading is None or not reading[0]:
@@ -118,7 +89,7 @@ class Loader:
         return False
 
     def _judge_again(self, cell: Cell, state: CellState, bounded: bool) -> None:
-        runs, readings = latest_set(self._ledger, state), []
+        runs, readings = latest_set(self.ledger, state), []
         for attempt in runs:
             if (reading := self.readings.of(cell, attempt, thorough=True)) is None:
                 break
@@ -131,11 +102,8 @@ class Loader:
 
 def _may_be_misread(cell: Cell, state: CellState) -> bool:
     job = cell.spec
-    if not (state.reread and state.runs):
-        return False
-    if job.reject or state.reason or job.minds_every_match:
-        return True
-    return any(metric.names_benchmarks for metric in job.metrics.values())
+    is_at_risk = state.reread and state.runs
+    return bool(is_at_risk and (job.reject or state.reason or job.minds_every_match or job.names_benchmarks))
 
 
 def _is_outdated(scope: Scope, cell: Cell, state: CellState) -> bool:

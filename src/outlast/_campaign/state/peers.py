@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from outlast._analysis.intervals import median
-from outlast._campaign.config.spec import NODE, PEER_KEYS, Metric
+from outlast._campaign.config.spec import NODE, PEER_KEYS
 from outlast._campaign.state.status import CellStatus, Measure
 from outlast._campaign.words import change, measure
 
@@ -15,11 +15,7 @@ _FEWEST_FOR_SPREAD = 4  # peers
 
 class Slow(NamedTuple):
     status: CellStatus
-    node: str
-    metric: str
-    value: float
-    usual: float
-    peers: int
+    ratio: float  # of its median to its peers'
     words: str
 
 
@@ -34,13 +30,11 @@ def slow_nodes(statuses: Iterable[CellStatus]) -> list[Slow]:
     groups: dict[tuple[object, ...], list[_Member]] = defaultdict(list)
     for status in statuses:
         cell, job = status.cell, status.cell.spec
-        if (
-            not (job.each_node or any(metric.by in PEER_KEYS for metric in job.metrics.values()))
-            or not status.is_whole
-        ):
+        has_peers = job.each_node or any(metric.by in PEER_KEYS for metric in job.metrics.values())
+        if not has_peers or not status.is_whole:
             continue
         # Other commits and other rungs are other work.
-        alike = (cell.job, status.stored.revision, status.stored.rung)
+        alike = (cell.job, status.stored.revision, status.rung)
         for name, measured in status.metrics.items():
             if (owner := job.owner(name)) and job.metrics[owner].by in PEER_KEYS and not job.each_node:
                 groups[owner, cell.id].append(_Member(status, name[len(owner) + 1 :], measured))
@@ -48,7 +42,7 @@ def slow_nodes(statuses: Iterable[CellStatus]) -> list[Slow]:
                 others = sorted(pair for pair in cell.texts.items() if pair[0] != NODE)
                 groups[name, *alike, *others].append(_Member(status, cell.params[NODE].text, measured))
     found = [each for key, members in groups.items() for each in _slow(str(key[0]), members)]
-    return sorted(found, key=lambda each: -abs(each.value / each.usual - 1))
+    return sorted(found, key=lambda each: -abs(each.ratio - 1))
 
 
 def _slow(name: str, members: Sequence[_Member]) -> Iterator[Slow]:
@@ -65,12 +59,7 @@ def _slow(name: str, members: Sequence[_Member]) -> Iterator[Slow]:
         gap = usual - sign * measured.median
         stands_out = gap > max(metric.matters * abs(usual), _DEVIATIONS * spread)
         if usual and stands_out and sign * measured.median < bad_repeat:
-            words = _describe(node, name, metric, measured.median, sign * usual)
-            yield Slow(status, node, name, measured.median, sign * usual, len(members) - 1, words)
-
-
-def _describe(node: str, name: str, metric: Metric, value: float, usual: float) -> str:
-    label = f"rank {node}" if metric.by == "rank" else node
-    how = change(value / usual, metric)
-    values = f"{measure(value, metric.unit)}, against {measure(usual, metric.unit)}"
-    return f"{label} is {how} than its peers: {name} {values}"
+            label = f"rank {node}" if metric.by == "rank" else node
+            ratio = measured.median / (sign * usual)
+            values = f"{measure(measured.median, metric.unit)}, against {measure(sign * usual, metric.unit)}"
+            yield Slow(status, ratio, f"{label} is {change(ratio, metric)} than its peers: {name} {values}")

@@ -41,10 +41,6 @@ def _pattern_of(metric: Metric) -> MetricPattern:
     return MetricPattern(metric.pattern or "", metric.decimal, metric.by, metric.pick, bounds)
 
 
-def _names_benchmarks(job: Job) -> bool:
-    return any(metric.names_benchmarks for metric in job.metrics.values())
-
-
 def built_in(attempt: Attempt) -> dict[str, float]:
     measured = (attempt.seconds, attempt.cpu_seconds, attempt.peak_bytes)
     return {name: float(value) for name, value in zip(BUILT_IN, measured, strict=True) if value is not None}
@@ -94,7 +90,7 @@ class Readings:
         If `thorough`, that includes what an earlier release may have missed in the log.
         """
         job, edit, faulty = cell.spec, self._edit(cell, attempt), attempt.fault in _OF_OUTPUT
-        misread = attempt.reread and (_names_benchmarks(job) or (thorough and (job.reject or faulty)))
+        misread = attempt.reread and (job.names_benchmarks or (thorough and (job.reject or faulty)))
         # The ledger has only the last of a pattern's matches, and other bounds may judge the rest otherwise.
         if thorough and job.minds_every_match and (attempt.reread or not edit.bounds_alike):
             misread = True
@@ -103,11 +99,8 @@ class Readings:
         if edit.reads_alike and attempt.fault != Fault.UNREAD and not misread:
             return None
         search = search_for(job) if faulty or misread else edit.unread
-        return (
-            (self._folder.log(attempt.id), self._folder.output(attempt.id), search, True)
-            if any(search)
-            else None
-        )
+        paths = self._folder.log(attempt.id), self._folder.output(attempt.id)
+        return (*paths, search, True) if any(search) else None
 
     def of(self, cell: Cell, attempt: Attempt, thorough: bool = False) -> Reading | None:
         """The reading of a run that `is_sample`, or None if that cannot be told any more without running it again."""
@@ -143,7 +136,7 @@ class Readings:
         if not attempt.is_sample:
             return attempt
         edit = self._edit(cell, attempt)
-        if edit.reads_alike and edit.bounds_alike and not (attempt.reread and _names_benchmarks(cell.spec)):
+        if edit.reads_alike and edit.bounds_alike and not (attempt.reread and cell.spec.names_benchmarks):
             return attempt
         if (reading := self.of(cell, attempt)) is None:
             return attempt
@@ -178,8 +171,6 @@ class Readings:
 
 
 def _bounds(keys: Mapping[str, Any]) -> dict[str, list[Any]]:
-    return {
-        name: each
-        for name, each in _of_metrics(keys, _BOUNDS).items()
-        if any(it is not None for it in each[:-1])
-    }
+    """The bounds of each metric that has some. `judge`, the last of their keys, is none by itself."""
+    found = _of_metrics(keys, _BOUNDS).items()
+    return {name: own for name, own in found if any(each is not None for each in own[:-1])}

@@ -1,6 +1,6 @@
 """The state of every cell, as `status`, the end of a sweep and reports show it. Reading changes nothing."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -19,19 +19,12 @@ from outlast._campaign.state.blame import Blame, Suspects, trials_of
 from outlast._campaign.state.cell_state import State, has_passed
 from outlast._campaign.state.commits import Commits
 from outlast._campaign.state.incidents import symptom_of
-from outlast._campaign.state.loading import Loader, Subset
+from outlast._campaign.state.loading import Loader
 from outlast._campaign.words import describe_job, on_rung, some_of, spread
+from outlast._ledger.campaign import rows
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import (
-    Attempt,
-    CellState,
-    Change,
-    Folder,
-    Machine,
-    Stage,
-    TestCase,
-    commit_of,
-)
+from outlast._ledger.campaign.rows import Attempt, CellState, Change, Folder, Machine, Stage, commit_of
+from outlast._system.grouping import grouped_by
 from outlast._system.quantities import counted
 
 _UNKNOWN = Machine(0, "", "", "", "")
@@ -52,8 +45,12 @@ class CellStatus(Struct):
     stored: CellState
     running: Attempt | None = None
     blocker: Cell | None = None  # the need that blocks it, or for whose sake it is skipped
-    changes: Sequence[tuple[Change, str]] = ()  # the last step in each metric's history, and words for it
-    subset: Subset | None = None  # if its repeats passed on different rungs
+    changes: tuple[tuple[Change, str], ...] = ()  # the last step in each metric, and words for it
+
+    @property
+    def rung(self) -> int:
+        """The rung that its metrics are of."""
+        return cell_state.usual_rung(cell_state.rungs_of(self.stored))
 
     @property
     def reason(self) -> str | None:
@@ -82,15 +79,14 @@ class CellStatus(Struct):
         """The keys that have references of their own, and no value in a set that has passed."""
         metrics = self.cell.spec.metrics if self.state is State.PASSED else {}
         wanted = [f"{name}:{key}" for name, metric in metrics.items() for key in metric.for_keys]
-        measured = cell_state.samples_of(self.stored) if wanted else {}
+        measured = cell_state.samples_of(self.stored, any_rung=True) if wanted else {}
         return [name for name in wanted if name not in measured]
 
     @property
     def metrics(self) -> dict[str, Measure]:
-        by_name = self.subset.samples if self.subset else cell_state.samples_of(self.stored)
         return {
             name: Measure(self.cell.spec.unit(name), samples, median(samples), spread(samples))
-            for name, samples in by_name.items()
+            for name, samples in cell_state.samples_of(self.stored).items()
         }
 
     @property
@@ -139,10 +135,9 @@ class CellStatus(Struct):
             found.append(f"after {counted(stored.failures, 'failed try', 'failed tries')}")
         if self.state is State.PASSED and (loose := cell_state.imprecise(job, stored, stored.passes)):
             found.append(f"{', '.join(loose)} not known to ±{100 * (job.precision or 0):g}% at max_repeats")
-        if self.subset:
-            found.append(
-                f"values are of rung {self.subset.rung}, without {counted(self.subset.others, 'repeat')} on another"
-            )
+        rungs = cell_state.rungs_of(stored) if stored.rungs else []
+        if rungs and (others := len(rungs) - rungs.count(self.rung)):
+            found.append(f"values are of rung {self.rung}, without {counted(others, 'repeat')} on another")
         if self.passed_unexpectedly and self.cell.expected:
             found.append(f"it was expected to fail ({self.cell.expected.reason})")
         if unmet := self.unmet_references:
@@ -188,12 +183,6 @@ def assess(
     return statuses
 
 
-def separate_rungs(statuses: Iterable[CellStatus], loader: Loader) -> None:
-    """Has each cell show the samples of one rung, since the rungs of a ladder do different work."""
-    for status in statuses:
-        status.subset = loader.on_one_rung(status.cell, status.stored)
-
-
 def metric_names(statuses: Sequence[CellStatus]) -> list[str]:
     """The metrics of one job's cells. One that has keys gives way to a name for each."""
     job = statuses[0].cell.spec
@@ -224,10 +213,8 @@ class Status:
         self.fingerprints = Fingerprints(campaign, Inputs(campaign).read(), ledger, as_last_run=True)
         self.loader = Loader(campaign, ledger)
         self.running, self.lost = split_open_attempts(campaign, ledger)
-        by_revision: dict[str, list[Cell]] = defaultdict(list)
-        rows = ledger.cells() if campaign.spec.source else {}
-        for cell in campaign.cells:
-            by_revision[row.revision if (row := rows.get(cell.id)) else ""].append(cell)
+        revisions = {row.id: row.revision for row in ledger.cells().values()} if campaign.spec.source else {}
+        by_revision = grouped_by(campaign.cells, lambda cell: revisions.get(cell.id, ""))
         self.cells = [status for each in by_revision.items() for status in self.at(*each)]
         self.cells.sort(key=lambda status: status.cell.index)
         self._by_id = {status.cell.id: status for status in self.cells}
@@ -240,7 +227,7 @@ class Status:
     def latest_attempts(self, cell: Cell) -> Iterator[Attempt]:
         return map(self._as_judged, self.ledger.latest_attempts(cell.id))
 
-    def tests(self, status: CellStatus) -> list[TestCase]:
+    def tests(self, status: CellStatus) -> list[rows.TestCase]:
         """The tests of the run that the cell's state rests on."""
         rests = status.stored.attempt and (status.stored.reason or has_passed(status.cell, status.stored))
         return self.ledger.tests(status.stored.attempt or 0) if status.cell.spec.results and rests else []
@@ -259,23 +246,14 @@ class Status:
         return attempt
 
     def _add_changes(self) -> None:
-        by_cell = defaultdict(list)
-        for change in self.ledger.changes():
-            by_cell[change.cell].append(change)
-        bisections = self.ledger.bisections() if by_cell else []
-        trials = partial(
-            trials_of, ledger=self.ledger, fingerprints=self.fingerprints, readings=self.loader.readings
-        )
+        changes = list(steps.standing(self.campaign.cells, self.ledger, self.fingerprints))
+        bisections = self.ledger.bisections() if changes else []
+        trials = partial(trials_of, self.loader, self.fingerprints)
         blame = Blame(Commits(self.campaign, ()), bisections, trials) if bisections else None
-
-        def describe(cell: Cell, change: Change) -> str:
+        for cell, change in changes:
             found = blame.suspects(symptom_of(cell, change)) if blame else Suspects()
             culprit = min(found.commits) if found.bisected and len(found.commits) == 1 else None
-            return steps.describe(cell, change, culprit)
-
-        for status in filter(None, map(self._by_id.get, by_cell)):
-            found = steps.standing(status.cell, by_cell[status.cell.id], self.fingerprints)
-            status.changes = [(each, describe(status.cell, each)) for each in found]
+            self.cells[cell.index].changes += ((change, steps.describe(cell, change, culprit)),)
 
     def at(self, revision: str, cells: Sequence[Cell]) -> list[CellStatus]:
         needs_first = self.campaign.with_needs(cells)
@@ -284,9 +262,7 @@ class Status:
             states = self.loader.load(scope, needs_first, self.lost.values())
         else:  # a pass from before the source or a companion was added says nothing of today's campaign
             states = {cell: CellState(scope.fingerprint(cell), cell.id, revision) for cell in needs_first}
-        statuses = assess(cells, needs_first, states, self.running)
-        separate_rungs(statuses, self.loader)
-        return statuses
+        return assess(cells, needs_first, states, self.running)
 
 
 def split_open_attempts(campaign: Campaign, ledger: Reader) -> tuple[list[Attempt], dict[int, Attempt]]:

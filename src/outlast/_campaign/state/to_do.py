@@ -1,7 +1,7 @@
 """What a sweep has to do: whatever the ledger lacks, unless the cell or something it needs is spent."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from outlast._campaign.state.cell_state import State, has_passed, is_spent, is_u
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import CellState
 from outlast._system.errors import Exit
+from outlast._system.grouping import grouped_by
 
 
 class ToDo(NamedTuple):
@@ -47,10 +48,7 @@ def in_order(cells: Sequence[Cell], states: Mapping[Cell, CellState], ledger: Re
         for group in cell.needs:
             by_group[group] = min(by_group.get(group, last[cell]), last[cell])
     # Listed cells have no order that the user chose, so the longest go first. New ones may be the longest.
-    by_job = defaultdict(list)
-    for cell in cells:
-        if cell.lister:
-            by_job[cell.job].append(cell)
+    by_job = grouped_by((cell for cell in cells if cell.lister), lambda cell: cell.job)
     places: dict[Cell, int] = {}
     for listed in by_job.values():
         longest = sorted(listed, key=lambda cell: -(ledger.last_seconds(cell.id) or math.inf))

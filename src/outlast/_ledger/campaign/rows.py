@@ -100,6 +100,12 @@ FORMAT = Format(
             "ALTER TABLE attempts ADD reread INTEGER NOT NULL DEFAULT 1",
             "ALTER TABLE standings ADD reread INTEGER NOT NULL DEFAULT 1",
             "CREATE TABLE run_bits (id TEXT PRIMARY KEY, first TEXT NOT NULL)",
+            "ALTER TABLE standings ADD rungs TEXT",
+            """UPDATE standings SET rungs = (SELECT json_group_array(rung) FROM (
+                SELECT rung, max(id) FROM attempts WHERE cell = standings.cell AND fingerprint = standings.fingerprint
+                AND repeat BETWEEN 1 AND runs AND stage = 'run' AND (outcome = 'passed' OR fault NOTNULL)
+                GROUP BY repeat ORDER BY repeat
+            )) WHERE samples NOTNULL AND fingerprint IN (SELECT fingerprint FROM attempts WHERE rung > 1)""",
         ],
     ],
 )
@@ -182,12 +188,13 @@ class CellState(Struct, gc=False):
     stage: str | None = None
     outcome: str | None = None
     rung: int = 1
-    samples: str | None = None  # JSON: each metric's values in the latest set of repeats
+    samples: str | None = None  # JSON: each metric's value, or null, for each of the latest set of repeats
     judging: str | None = None  # a digest of the keys that judged that set, or of the whole definition
     runs: int = 0  # repeats in that set, whether they are judged to pass or not
     broken_sets: int = 0  # those of `tries` that only a whole set of repeats makes up for
     failures: int = 0  # tries that have failed since it was begun; a pass does not reset it
     reread: bool = False  # its runs have yet to be read as this release reads output
+    rungs: str | None = None  # JSON: the rung that each repeat in `samples` passed on, unless all are 1
 
 
 class Attempt(Struct, gc=False):

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from outlast._analysis.changes import steps
 from outlast._analysis.intervals import RISK, median
 from outlast._campaign.config.spec import Metric
-from outlast._campaign.state.blame import Move, Symptom
+from outlast._campaign.state.blame import Symptom
+from outlast._campaign.state.history import on_usual_rung
 from outlast._campaign.state.incidents import symptom_of
+from outlast._campaign.state.steps import Move
 from outlast._ledger.campaign.rows import Bisection, commit_of
 from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.results import Record
+from outlast._system.grouping import grouped_by
 
 _WINDOW = 120  # of a cell's latest results
 
@@ -68,17 +71,16 @@ def _add_bisected(history: History, record: Record, row: Bisection, known: list[
     """A bisection confirms a step that the history left unsure, and adds one that was lost in its noise."""
     results, name = history.results, row.metric or ""
     for symptom in known:
-        good, bad = commit_of(symptom.before or "") or "", commit_of(symptom.since) or ""
+        good, bad = symptom.ends
         if symptom.move and (
             (row.good, row.bad) == (good, symptom.since)
             or any(each.hash == row.candidates for each in results.commits.added(good, bad))
         ):
             symptom.move = symptom.move._replace(sure=True)
             return
-    runs = [each for each in results.trials(record.cell) if name in each.values]
-    old, new = (
-        [each for each in runs if commit_of(each.revision) == end] for end in (row.good, commit_of(row.bad))
-    )
+    runs = on_usual_rung([each for each in results.trials(record.cell) if name in each.values])
+    by_commit = grouped_by(runs, lambda run: commit_of(run.revision))
+    old, new = by_commit[row.good], by_commit[commit_of(row.bad)]
     if old and new:
         before, after = (median([each.values[name] for each in own]) for own in (old, new))
         move = Move(name, before, after)

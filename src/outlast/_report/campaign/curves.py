@@ -45,10 +45,9 @@ def charts(records: Sequence[Record], owner: str, places: dict[str, float]) -> I
     blank = plots.blank(records, owner, by, "log" if is_log else "linear", ticks)
     if any(record.cell.spec.metrics[owner].for_keys for record in records):
         blank = blank._replace(reference=None, bounds=(-math.inf, math.inf))
-    for subtitle, lines in plots.panels(records, plots.varying(records)):
+    for rung, subtitle, lines in plots.panels_by_rung(records, plots.varying(records)):
         series = []
         for label, (record,) in lines:
-            samples = {name: each.samples for name, each in record.metrics.items()}
-            points = [plots.point_of(place, samples.get(name, ())) for name, place in places.items()]
+            points = [plots.point_of(place, record.samples(name, rung)) for name, place in places.items()]
             series.append(Series(label, points, (record.cell.id,)))
         yield blank._replace(subtitle=subtitle, series=series)

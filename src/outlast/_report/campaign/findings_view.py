@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Callable
 
 from outlast._campaign.state.incidents import Incident, size_of
-from outlast._ledger.campaign.rows import commit_of
 from outlast._report.campaign.excerpts import Line
 from outlast._report.campaign.findings import Findings, mark_of
 from outlast._report.campaign.results import Record, Results
@@ -21,7 +20,7 @@ def bisect_command(incident: Incident) -> str:
     symptom = next(each for each in incident.symptoms if each.is_trouble)
     words = ["outlast", "bisect", symptom.cell.id]
     if symptom.move:
-        good, bad = commit_of(symptom.before or "") or "", commit_of(symptom.since) or ""
+        good, bad = symptom.ends
         words += ["--metric", symptom.move.metric, "--good", good[:10], "--bad", bad[:10]]
     return shlex.join(words)
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from outlast._campaign.config.cells import Cell, Group
+from outlast._campaign.state.cell_state import usual_rung
 from outlast._campaign.state.history import results as concluding
-from outlast._campaign.state.history import usual_rung
 from outlast._ledger.campaign.rows import Attempt, Fault, Stage
 from outlast._report.campaign.periods import Period, Periods
 from outlast._report.campaign.results import Record, Results
@@ -75,7 +75,7 @@ class History:
         """The rung of a cell's latest samples. Other rungs do different work, so their values are not set beside it."""
         measured = [entry for entry in self.entries[record] if entry.samples]
         current = [entry for entry in measured if not entry.stale] or measured
-        return usual_rung(current[-1].samples) if current else 1
+        return usual_rung([run.rung for run in current[-1].samples]) if current else 1
 
     def last_pass_and_first_failure(self, record: Record) -> tuple[Entry | None, Entry] | None:
         """For a cell whose last result is a failure, its last pass if it had one, and the failure after that."""

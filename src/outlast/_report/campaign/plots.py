@@ -18,6 +18,8 @@ _TIME_TICKS = 30
 _MOST_NAMED = 200  # cells of a series, for the filter
 _LOGARITHMIC = 16  # times from the least value of an axis to the most
 
+_Lines = list[tuple[str, list[Record]]]  # each with its label
+
 
 def across(records: Sequence[Record], name: str) -> Iterator[Chart]:
     """Charts of the metrics along the axis that the job chooses, or else its longest numeric axis."""
@@ -41,15 +43,13 @@ def across(records: Sequence[Record], name: str) -> Iterator[Chart]:
     others = {axis: values for axis, values in axes.items() if axis != along}
     chart = blank(records, name, along, scale, ticks)
 
-    def point(record: Record) -> Point:
-        samples = record.metrics[name].samples if name in record.metrics else []
-        return point_of(places[record.cell.params[along].text], samples)
-
-    for subtitle, lines in panels([each for each in records if along in each.cell.params], others):
-        series = [
-            Series(label, sorted(map(point, line), key=lambda each: each.x), _ids(line))
-            for label, line in lines
-        ]
+    for rung, subtitle, lines in panels_by_rung(
+        [each for each in records if along in each.cell.params], others
+    ):
+        series = []
+        for label, line in lines:
+            points = [point_of(places[it.cell.params[along].text], it.samples(name, rung)) for it in line]
+            series.append(Series(label, sorted(points, key=lambda each: each.x), _ids(line)))
         yield chart._replace(subtitle=subtitle, series=series)
 
 
@@ -146,7 +146,15 @@ def blank(records: Sequence[Record], name: str, along: str, scale: str, ticks: T
     )
 
 
-def panels(records: Sequence[Record], axes: Axes) -> Iterator[tuple[str, list[tuple[str, list[Record]]]]]:
+def panels_by_rung(records: Sequence[Record], axes: Axes) -> Iterator[tuple[int, str, _Lines]]:
+    """The `panels`, once for each rung that some cell's samples are of. The rungs of a ladder do different work."""
+    rungs = sorted({record.rung for record in records if record.metrics}) or [1]
+    for rung in rungs:
+        for subtitle, lines in panels(records, axes):
+            yield rung, f"{subtitle}, rung {rung}".removeprefix(", ") if len(rungs) > 1 else subtitle, lines
+
+
+def panels(records: Sequence[Record], axes: Axes) -> Iterator[tuple[str, _Lines]]:
     """Splits cells into charts. Rivals share one, with as many other axes as can be told apart."""
     chosen = [axis for axis in listed(records[0].cell.spec.chart.series) if axis in axes]
     own = chosen or [

@@ -80,12 +80,18 @@ class Record:
         """The cell's metrics, or none while it lacks repeats, since half of them would look like a result."""
         return self.status.metrics if self.status.is_whole else {}
 
+    def samples(self, name: str, rung: int) -> list[float]:
+        """A metric's samples, or none unless they are of this rung."""
+        return self.metrics[name].samples if name in self.metrics and self.rung == rung else []
+
+    @cached_property
+    def rung(self) -> int:
+        return self.status.rung
+
     @property
     def noisy(self) -> list[str]:
         return [
-            name
-            for name, measure in self.metrics.items()
-            if is_noisy(measure.cv) and self.cell.spec.declares(name)
+            name for name, own in self.metrics.items() if is_noisy(own.cv) and self.cell.spec.declares(name)
         ]
 
     @cached_property

@@ -12,7 +12,7 @@ from outlast._campaign.config.cells import Cell
 from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.work import Work
 from outlast._campaign.state.history import is_conclusive, last_regression
-from outlast._campaign.state.steps import is_for_the_worse, ratio_of
+from outlast._campaign.state.steps import Move
 from outlast._ledger.campaign.rows import Bisection, Change, commit_of
 from outlast._system.errors import BadInput, CampaignError
 
@@ -32,9 +32,9 @@ class Bisections:
         if failed and (row := self._of_failure(failed)):
             return failed.cell, row
         # Metrics that step together have most likely one cause, which the largest step shows soonest.
-        for change in sorted(changes, key=lambda change: -abs(ratio_of(change) - 1)):
+        for change in sorted(changes, key=lambda change: -abs(Move.of(change).ratio - 1)):
             good = commit_of(change.before)
-            if good and good != commit_of(change.since) and is_for_the_worse(cell, change):
+            if good and good != commit_of(change.since) and Move.of(change).is_worse(cell.spec):
                 return cell, bisect.open_bisection(self._ledger, cell, good, change.since, change.metric)
         return None
 
@@ -43,8 +43,7 @@ class Bisections:
         cell, revision, ledger = failed.cell, failed.scope.revision, self._ledger
         if self._considered.get(cell) == revision or not is_conclusive(cell, failed.state):
             return None
-        readings = self._engine.loader.readings
-        ends = last_regression(cell, ledger, self._engine.fingerprints, readings, lasting=True)
+        ends = last_regression(cell, self._engine.loader, self._engine.fingerprints, lasting=True)
         if ends or not cell.spec.bounded:  # what looks like an outlier may not after further turns
             self._considered[cell] = revision
         last_good, bad = ends or ("", "")

@@ -20,7 +20,7 @@ class Watcher:
         if not cell.spec.metrics and not cell.spec.rung_metric:
             return []
         engine = self._engine
-        turns = steps.latest_turns(cell, engine.ledger, engine.fingerprints, engine.loader.readings)
+        turns = steps.latest_turns(cell, engine.loader, engine.fingerprints)
         if not turns:
             return []
         alike = [turn for turn in turns if turn.rung == turns[-1].rung]  # the rungs do different work
@@ -31,11 +31,11 @@ class Watcher:
             self._starts[cell.id, change.metric] = change.attempt
             self._ledger.save(change)
             words = steps.describe(cell, change)
-            engine.emit(ChangeFound(cell, change, words, steps.is_for_the_worse(cell, change)))
+            engine.emit(ChangeFound(cell, change, words, steps.Move.of(change).is_worse(cell.spec)))
         return found
 
     def _move_on_ladder(self, cell: Cell, name: str, turns: list[steps.Turn]) -> Change | None:
-        """A fall counts at once. A climb must last, or a cell near its timeout would be news at every turn."""
+        """The first change of rung. A climb must last, or a cell near its timeout would be news at every turn."""
         turns = [turn for turn in turns if turn.first.id >= self._starts.get((cell.id, name), 0)]
         rungs = [turn.rung for turn in turns]
         for index in range(1, len(turns)):
