@@ -1,6 +1,7 @@
 """The commands and their arguments. Each imports what it needs when it is called, so that `--help` is quick."""
 
 import contextlib
+import functools
 import os
 import re
 import sys
@@ -24,8 +25,8 @@ _DEFAULT_FILE = Path("outlast.toml")
 _FILE_HELP = f"FILE is the campaign file: by default, {_DEFAULT_FILE}."
 _PATH = click.Path(readable=False, path_type=Path)
 _FOLDER = click.Path(path_type=Path)  # refused at once if it exists and cannot be read
-_COUNT = click.IntRange(min=1)
 
+_flag = functools.partial(click.option, is_flag=True)
 _file = click.argument("file", type=_PATH, default=_DEFAULT_FILE)
 _state = click.option(
     "--state",
@@ -55,6 +56,9 @@ _select = click.option(
     metavar="GLOB",
     help="Only cells of this job, or with such an id or axes: 'bench[threads=2]'. * and ? are special.",
 )
+_metric = click.option(
+    "--metric", multiple=True, metavar="NAME", help="Only this metric, which may be a built-in one."
+)
 
 
 def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> "Shard | None":
@@ -71,10 +75,8 @@ def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> "Sh
 _shard = click.option(
     "--shard", metavar="I/N", callback=_parse_shard, help="Only the Ith of N runners' shares of the cells."
 )
-_first_parent = click.option(
-    "--first-parent",
-    is_flag=True,
-    help="Bisect along first parents, so that a merged branch counts as one commit.",
+_first_parent = _flag(
+    "--first-parent", help="Bisect along first parents, so that a merged branch counts as one commit."
 )
 
 
@@ -107,20 +109,27 @@ def _console() -> "Console":
     return Console()
 
 
-def _duration(flag: str, text: str) -> float:
+def _duration(_: click.Context, option: click.Parameter, text: str | None) -> float | None:
     from outlast._system.quantities import parse_duration
 
     try:
-        return parse_duration(text)
+        return None if text is None else parse_duration(text)
     except ValueError as error:
-        raise BadInput(f"{flag}: {error}") from None
+        raise BadInput(f"{option.opts[0]}: {error}") from None
 
 
-def _fraction(flag: str, text: str) -> float:
+def _fraction(_: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
     with contextlib.suppress(ValueError):
         if 0 <= (fraction := float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)) < 1:
             return fraction
-    raise BadInput(f"{flag}: {text!r} is not a share below 100%, such as 5% or 0.05")
+    raise BadInput(f"{option.opts[0]}: {text!r} is not a share below 100%, such as 5% or 0.05")
+
+
+_duration_option = functools.partial(click.option, metavar="T", callback=_duration)
+_share_option = functools.partial(click.option, callback=_fraction)
+_count_option = functools.partial(click.option, type=click.IntRange(min=1), metavar="N")
 
 
 class _InOrderOfUse(click.Group):
@@ -147,6 +156,16 @@ def outlast(debug: Path | None) -> None:
             raise BadInput(f"--debug: cannot write {debug}: {error.strerror}") from None
 
 
+def _of_a_campaign(function: Callable[..., int | None]) -> click.Command:
+    """Make a command that has FILE, --state and --site. The function gets the loaded campaign in their place."""
+
+    @functools.wraps(function)
+    def load_and_call(file: Path, state: Path | None, **options: Any) -> int | None:
+        return function(_load(file, state), **options)
+
+    return _site(_state(_file(outlast.command(epilog=_FILE_HELP)(load_and_call))))
+
+
 @outlast.command(epilog=_FILE_HELP)
 @_file
 def init(file: Path) -> None:
@@ -159,138 +178,106 @@ def init(file: Path) -> None:
     print(f"Wrote {init(file)}. Next: outlast run{'' if file == _DEFAULT_FILE else f' {file}'}")
 
 
-@outlast.command(epilog=_FILE_HELP)
-@_file
+@_of_a_campaign
 @_select
 @_shard
-@click.option("--dry-run", is_flag=True, help="List the cells that would run.")
-@click.option("--retry-failed", is_flag=True, help="Forget the tries used so far.")
-@click.option("--fresh", is_flag=True, help="Do everything again, keeping the history.")
-@click.option("--until-settled", is_flag=True, help="Sweep until each cell has passed or is spent.")
+@_flag("--dry-run", help="List the cells that would run.")
+@_flag("--retry-failed", help="Forget the tries used so far.")
+@_flag("--fresh", help="Do everything again, keeping the history.")
+@_flag("--until-settled", help="Sweep until each cell has passed or is spent.")
 @click.option(
     "--at", multiple=True, metavar="REV", help="Run at this commit. Several take turns, for compare."
 )
-@_state
-@_site
-def run(file: Path, state: Path | None, dry_run: bool, **options: Any) -> int:
+def run(campaign: "Campaign", dry_run: bool, **options: Any) -> int:
     """Make one sweep: do whatever has not passed yet.
 
     Exits 0 if every cell has passed, 75 if another sweep would try some more, and 1 if it would not.
     """
     from outlast._campaign.commands import run
 
-    return (run.dry_run if dry_run else run.run)(_load(file, state), run.Options(**options), _console())
+    return (run.dry_run if dry_run else run.run)(campaign, run.Options(**options), _console())
 
 
-@outlast.command(epilog=_FILE_HELP)
-@_file
+@_of_a_campaign
 @_select
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every attempt.")
-@_state
-@_site
-def status(file: Path, select: tuple[str, ...], as_json: bool, state: Path | None) -> None:
+@_flag("--json", "as_json", help="Print JSON, with every attempt.")
+def status(campaign: "Campaign", select: tuple[str, ...], as_json: bool) -> None:
     """Show the state of every cell, also while a sweep runs."""
     from outlast._campaign.commands.show import show_status
 
-    show_status(_load(file, state), select, _console(), as_json=as_json)
+    show_status(campaign, select, _console(), as_json=as_json)
 
 
-@outlast.command(epilog=_FILE_HELP)
-@_file
+@_of_a_campaign
 @click.option("--axis", metavar="AXIS", help="Compare cells that differ only in this axis.")
 @click.option("--base", metavar="VALUE", help="The value of AXIS that the others are compared with.")
 @click.option("--from", "old", metavar="REV", help="Compare each cell at this commit...")
 @click.option("--to", "new", metavar="REV", help="...with itself at this one. See run --at.")
 @_select
-@click.option(
-    "--metric", multiple=True, metavar="NAME", help="Only this metric, which may be a built-in one."
-)
-@click.option(
+@_metric
+@_share_option(
     "--threshold", metavar="5%", help="The least change that matters: by default, each metric's own."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
-@click.option(
-    "--fail-on-worse", is_flag=True, help="Exit 1 if anything is worse, and 75 if that cannot be ruled out."
-)
-@_state
-@_site
-def compare(file: Path, state: Path | None, threshold: str | None, **options: Any) -> int:
+@_flag("--json", "as_json", help="Print JSON.")
+@_flag("--markdown", help="Print Markdown, for a pull request.")
+@_flag("--fail-on-worse", help="Exit 1 if anything is worse, and 75 if that cannot be ruled out.")
+def compare(campaign: "Campaign", **options: Any) -> int:
     """Say what is better, worse or the same, and how surely.
 
     It reads the ledger, and runs nothing.
     """
     from outlast._campaign.commands.compare import Options, compare
 
-    fraction = None if threshold is None else _fraction("--threshold", threshold)
-    return compare(_load(file, state), Options(threshold=fraction, **options), _console())
+    return compare(campaign, Options(**options), _console())
 
 
-@outlast.command(epilog=_FILE_HELP)
+@_of_a_campaign
 @click.argument("cell")
-@_file
-@_state
-@_site
-def logs(cell: str, file: Path, state: Path | None) -> None:
+def logs(campaign: "Campaign", cell: str) -> None:
     """Print the output of a cell's last build or run.
 
     CELL is its id, such as 'bench[threads=2]'.
     """
     from outlast._campaign.commands.show import show_log
 
-    show_log(_load(file, state), cell)
+    show_log(campaign, cell)
 
 
-@outlast.command(epilog=_FILE_HELP)
+@_of_a_campaign
 @click.argument("cell")
-@_file
-@_state
-@_site
-def script(cell: str, file: Path, state: Path | None) -> None:
+def script(campaign: "Campaign", cell: str) -> None:
     """Print how to run a cell's last build or run again by hand.
 
     CELL is its id, such as 'bench[threads=2]'.
     """
     from outlast._campaign.commands.script import show_script
 
-    show_script(_load(file, state), cell)
+    show_script(campaign, cell)
 
 
-@outlast.command(epilog=_FILE_HELP)
-@_file
+@_of_a_campaign
 @_select
-@click.option(
-    "--metric",
-    "metrics",
-    multiple=True,
-    metavar="NAME",
-    help="Only this metric, which may be a built-in one.",
-)
-@click.option("--tolerance", default="10%", metavar="10%", help="How much worse than today a value may be.")
-@_state
-@_site
-def references(file: Path, state: Path | None, tolerance: str, **options: Any) -> None:
+@_metric
+@_share_option("--tolerance", default="10%", metavar="10%", help="How much worse than today a value may be.")
+def references(campaign: "Campaign", metric: tuple[str, ...], **options: Any) -> None:
     """Print [[references]] for a site file, from the last good runs."""
     from outlast._campaign.commands.references import show_references
 
-    show_references(_load(file, state), _console(), tolerance=_fraction("--tolerance", tolerance), **options)
+    show_references(campaign, _console(), metrics=metric, **options)
 
 
-@outlast.command(epilog=_FILE_HELP)
-@_file
+@_of_a_campaign
 @_select
 @_shard
-@click.option("--cells", type=_COUNT, metavar="N", help="Leave after N cells' turns.")
-@click.option("--rounds", type=_COUNT, metavar="N", help="Leave after N turns of each.")
-@click.option("--duration", "for_", metavar="T", help="Begin no turn after this long, such as 8h.")
-@click.option("--bisect", is_flag=True, help="Bisect each cell that turns red or gets slower.")
-@click.option("--bisect-runs", type=_COUNT, metavar="N", help="End each bisection after N runs.")
-@click.option("--bisect-duration", metavar="T", help="Begin no run of a bisection after this long.")
+@_count_option("--cells", help="Leave after N cells' turns.")
+@_count_option("--rounds", help="Leave after N turns of each.")
+@_duration_option("--duration", help="Begin no turn after this long, such as 8h.")
+@_flag("--bisect", help="Bisect each cell that turns red or gets slower.")
+@_count_option("--bisect-runs", help="End each bisection after N runs.")
+@_duration_option("--bisect-duration", help="Begin no run of a bisection after this long.")
 @_first_parent
 @click.option("--html", type=_FOLDER, metavar="DIR", help="Keep a report current here.")
-@_state
-@_site
-def soak(file: Path, state: Path | None, for_: str | None, html: Path | None, **options: Any) -> int:
+def soak(campaign: "Campaign", html: Path | None, **options: Any) -> int:
     """Run the cells round and round, each on the newest commit.
 
     Exits 0 if all that it ran passed, and otherwise 1.
@@ -298,45 +285,32 @@ def soak(file: Path, state: Path | None, for_: str | None, html: Path | None, **
     from outlast._campaign.commands import requests
     from outlast._campaign.commands.soak.main import Options, soak
 
-    seconds = None if for_ is None else _duration("--duration", for_)
-    limit = options.pop("bisect_duration")
     bisecting = requests.Options(
         first_parent=options.pop("first_parent"),
         max_runs=options.pop("bisect_runs"),
-        duration=None if limit is None else _duration("--bisect-duration", limit),
+        duration=options.pop("bisect_duration"),
     )
     if bisecting != requests.Options() and not options["bisect"]:
         raise BadInput("--bisect-runs, --bisect-duration and --first-parent need --bisect")
-    campaign = _load(file, state)
     publish = []
     if html:
-        publish = [sys.executable, "-P", "-m", "outlast", "report", str(file.absolute())]
+        publish = [sys.executable, "-P", "-m", "outlast", "report", str(campaign.file.absolute())]
         publish += [f"--state={campaign.folder.root}", f"--html={html.absolute()}"]
-    return soak(
-        campaign, Options(duration=seconds, publish=publish, bisecting=bisecting, **options), _console()
-    )
+    return soak(campaign, Options(publish=publish, bisecting=bisecting, **options), _console())
 
 
-@outlast.command(epilog=_FILE_HELP)
+@_of_a_campaign
 @click.argument("cell")
-@_file
 @click.option("--good", metavar="REV", help="By default, the cell's last pass.")
 @click.option("--bad", metavar="REV", help="By default, the failure after that.")
 @click.option(
     "--metric", metavar="NAME", help="Find the commit that moved this metric, instead of a failure."
 )
-@click.option(
-    "--repeats",
-    type=_COUNT,
-    metavar="N",
-    help="The fewest runs that count as a pass: by default, the job's repeats.",
-)
+@_count_option("--repeats", help="The fewest runs that count as a pass: by default, the job's repeats.")
 @_first_parent
-@click.option("--max-runs", type=_COUNT, metavar="N", help="End after N runs, with the likeliest range.")
-@click.option("--duration", metavar="T", help="Begin no run after this long, and end likewise.")
-@_state
-@_site
-def bisect(cell: str, file: Path, state: Path | None, duration: str | None, **options: Any) -> int:
+@_count_option("--max-runs", help="End after N runs, with the likeliest range.")
+@_duration_option("--duration", help="Begin no run after this long, and end likewise.")
+def bisect(campaign: "Campaign", cell: str, **options: Any) -> int:
     """Find the first commit at which a cell fails, or that moved a metric.
 
     CELL is its id, such as 'bench[threads=2]'.
@@ -344,8 +318,7 @@ def bisect(cell: str, file: Path, state: Path | None, duration: str | None, **op
     from outlast._campaign.commands.bisect import bisect
     from outlast._campaign.commands.requests import Options
 
-    seconds = None if duration is None else _duration("--duration", duration)
-    return bisect(_load(file, state), _console(), cell, Options(duration=seconds, **options))
+    return bisect(campaign, _console(), cell, Options(**options))
 
 
 @outlast.command(epilog=_FILE_HELP)
@@ -376,7 +349,7 @@ def report(file: Path | None, states: tuple[Path, ...], **paths: Path | None) ->
 
 @outlast.command
 @_states("A ledger's folder: by default, the one in pytest's cache. Repeat it to read several together.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@_flag("--json", "as_json", help="Print JSON.")
 def flaky(states: tuple[Path, ...], as_json: bool) -> None:
     """List the pytest tests that are flaky, newly failing, slower or larger."""
     from outlast._report.report import read_runs
@@ -386,16 +359,13 @@ def flaky(states: tuple[Path, ...], as_json: bool) -> None:
     print(flaky.as_json(runs) if as_json else "\n".join(flaky.as_text(runs)))
 
 
-@outlast.command(epilog=_FILE_HELP)
-@_file
-@click.option("--keep", required=True, metavar="T", help="Keep what is younger than this, such as 30d.")
-@_state
-@_site
-def prune(file: Path, keep: str, state: Path | None) -> int:
+@_of_a_campaign
+@_duration_option("--keep", required=True, help="Keep what is younger than this, such as 30d.")
+def prune(campaign: "Campaign", keep: float) -> int:
     """Remove old logs, folders and checkouts, but no results."""
     from outlast._campaign.commands.prune import prune
 
-    return prune(_load(file, state), _duration("--keep", keep), _console())
+    return prune(campaign, keep, _console())
 
 
 @outlast.command
@@ -411,9 +381,7 @@ def schema() -> None:
 @outlast.command
 @click.argument("output", type=_PATH, metavar="OUT.xml")
 @click.argument("inputs", type=_PATH, metavar="IN.xml...", nargs=-1, required=True)
-@click.option(
-    "--check", is_flag=True, help="Exit 1 unless the files hold every shard of one suite, whole and once."
-)
+@_flag("--check", help="Exit 1 unless the files hold every shard of one suite, whole and once.")
 def merge(output: Path, inputs: tuple[Path, ...], check: bool) -> int:
     """Join JUnit files into one, with true totals.
 

@@ -41,9 +41,8 @@ def main() -> NoReturn:
 def _exit_code() -> int:
     try:
         if (files := os.sysconf("SC_OPEN_MAX")) < _FEWEST_FILES:
-            raise CampaignError(
-                f"`ulimit -n` is {files}, and outlast needs at least {_FEWEST_FILES} open files"
-            )
+            least = f"outlast needs at least {_FEWEST_FILES} open files"
+            raise CampaignError(f"`ulimit -n` is {files}, and {least}")
         # Not through Click's `main`, which exits 1 on Ctrl-C and on a broken pipe. Here 1 means failed cells.
         with outlast.make_context("outlast", sys.argv[1:]) as context:
             return outlast.invoke(context) or 0
@@ -90,9 +89,8 @@ def _is_out_of_files(error: Exception) -> bool:
 
 def _explain(error: Exception) -> int:
     if _is_out_of_files(error):
-        _complain(
-            f"cannot go on: too many open files; raise `ulimit -n`, which is {os.sysconf('SC_OPEN_MAX')}"
-        )
+        limit = os.sysconf("SC_OPEN_MAX")
+        _complain(f"cannot go on: too many open files; raise `ulimit -n`, which is {limit}")
         return Exit.CANNOT_GO_ON
     import sqlite3
     import traceback
