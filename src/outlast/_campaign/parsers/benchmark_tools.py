@@ -7,16 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-_SECONDS = {
-    "ps": 1e-12,
-    "ns": 1e-9,
-    "us": 1e-6,
-    "ms": 1e-3,
-    "s": 1.0,
-    "min": 60.0,
-    "hr": 3600.0,
-    "day": 86400.0,
-}
+_SECONDS = {"ps": 1e-12, "ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60, "hr": 3600, "day": 86400}
 _GO_NAME = re.compile(r"Benchmark(?![a-z])\S*")
 _GO_TIME = re.compile(r"(?:^|\s)\d+\s+(\d[\d.]*(?:e[+-]?\d+)?) ns/op(?:\s|$)")
 
@@ -36,22 +27,23 @@ def times_in_json(document: Any) -> dict[str, Any] | None:
     if "machine_info" in document and "benchmarks" in document:  # pytest-benchmark
         entries = document["benchmarks"]
         uses = Counter(each["name"] for each in entries)
-        names = [str(each["name" if uses[each["name"]] == 1 else "fullname"]) for each in entries]
-        if twice := [name for name, count in Counter(names).items() if count > 1]:
-            raise Unusable(f"has two benchmarks named {twice[0]}")
-        return {name: each["stats"]["median"] for name, each in zip(names, entries, strict=True)}
+        names = [each["name" if uses[each["name"]] == 1 else "fullname"] for each in entries]
+        return _by_name(zip(names, (each["stats"]["median"] for each in entries), strict=True))
     if "context" in document and "benchmarks" in document:
         return _google_times(document["benchmarks"])
     if "results" in document and all("command" in each and "mean" in each for each in document["results"]):
-        return _hyperfine_times(document["results"])
+        times = ((each["command"], each["median"]) for each in document["results"])
+        return _by_name(times, "; tell them apart with --command-name")
     return None
 
 
-def _hyperfine_times(results: list[dict[str, Any]]) -> dict[str, Any]:
-    times = {str(each["command"]): each["median"] for each in results}
-    if len(times) < len(results):
-        raise Unusable("has two commands of one name; tell them apart with --command-name")
-    return times
+def _by_name(times: Iterable[tuple[Any, Any]], hint: str = "") -> dict[str, Any]:
+    found = {}
+    for name, seconds in times:
+        if str(name) in found:
+            raise Unusable(f"has two benchmarks named {name}{hint}")
+        found[str(name)] = seconds
+    return found
 
 
 def _google_times(entries: list[dict[str, Any]]) -> dict[str, Any]:
@@ -75,40 +67,35 @@ def _google_times(entries: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _jmh_times(entries: list[dict[str, Any]]) -> dict[str, Any]:
-    """A throughput becomes the time of one operation, so that a change of mode or of unit changes no value."""
     names = []
     for each in entries:
         params = ",".join(f"{name}={value}" for name, value in sorted(each.get("params", {}).items()))
         names.append(f"{each['benchmark']}[{params}]" if params else str(each["benchmark"]))
-    uses = Counter(names)
-    times = {}
+    uses, times = Counter(names), []
     for name, each in zip(names, entries, strict=True):
-        if (own := name if uses[name] == 1 else f"{name}/{each['mode']}") in times:
-            raise Unusable(f"has two benchmarks named {own}")
-        score, unit = each["primaryMetric"]["score"], each["primaryMetric"]["scoreUnit"]
-        above, _, below = str(unit).partition("/")
-        if not isinstance(score, float):  # JMH writes "NaN"
-            times[own] = score
-        elif above == "ops" and below in _SECONDS:
-            times[own] = _SECONDS[below] / score if score else "infinite"
-        elif above in _SECONDS:
-            times[own] = score * _SECONDS[above]
-        else:
-            raise Unusable(f"has {own} in `{unit}`, which is no time and no throughput")
-    return times
+        own = name if uses[name] == 1 else f"{name}/{each['mode']}"
+        times.append((own, _jmh_time(own, each["primaryMetric"])))
+    return _by_name(times)
+
+
+def _jmh_time(name: str, metric: dict[str, Any]) -> Any:
+    """Seconds for one operation, also of a throughput, so that a change of mode or of unit changes no value."""
+    score, (above, _, below) = metric["score"], str(metric["scoreUnit"]).partition("/")
+    if not isinstance(score, float):  # JMH writes "NaN"
+        return score
+    if above == "ops" and below in _SECONDS:
+        return _SECONDS[below] / score if score else "infinite"
+    if above in _SECONDS:
+        return score * _SECONDS[above]
+    raise Unusable(f"has {name} in `{metric['scoreUnit']}`, which is no time and no throughput")
 
 
 def _criterion_times(messages: Iterable[dict[str, Any]]) -> dict[str, Any]:
-    times = {}
-    for each in messages:
-        if each["reason"] == "benchmark-complete":
-            name, typical = str(each["id"]), each["typical"]
-            if name in times:
-                raise Unusable(f"has two benchmarks named {name}")
-            if typical["unit"] not in _SECONDS:
-                raise Unusable(f"has {name} in `{typical['unit']}`, which is no time")
-            times[name] = typical["estimate"] * _SECONDS[typical["unit"]]
-    return times
+    typical = _by_name((it["id"], it["typical"]) for it in messages if it["reason"] == "benchmark-complete")
+    for name, each in typical.items():
+        if each["unit"] not in _SECONDS:
+            raise Unusable(f"has {name} in `{each['unit']}`, which is no time")
+    return {name: each["estimate"] * _SECONDS[each["unit"]] for name, each in typical.items()}
 
 
 def _criterion_estimate(estimates: dict[str, Any]) -> float:

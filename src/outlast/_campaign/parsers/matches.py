@@ -95,9 +95,8 @@ class Matches:
             # If the last is out of bounds too, it is an ordinary sample, and fails as one.
             if own.stray and not breach(value, self._bounds(key)):
                 remedy = "`pick`" if self._wanted.by else "`by` or `pick`"
-                raise NoValue(
-                    f"metric {name} matches {own.count:,} times, and {own.stray}; say which count with {remedy}"
-                )
+                found = f"metric {name} matches {own.count:,} times, and {own.stray}"
+                raise NoValue(f"{found}; say which count with {remedy}")
             yield name, value
 
     def _take(self, key: str | None, text: str, line: str) -> None:

@@ -15,9 +15,8 @@ def parse_number(text: str, decimal_mark: str | None) -> float:
     if decimal_mark is None and "," in text and with_comma is not None:
         if with_point is None:
             raise ValueError('which seems to have a decimal comma; if so, give the metric decimal = ","')
-        raise ValueError(
-            f'which may be {with_point:.15g} or {with_comma:.15g}; give the metric decimal = "." or ","'
-        )
+        either = f"{with_point:.15g} or {with_comma:.15g}"
+        raise ValueError(f'which may be {either}; give the metric decimal = "." or ","')
     value = with_comma if decimal_mark == "," else with_point
     if value is None or not math.isfinite(value):
         raise ValueError("not a finite number")

@@ -62,9 +62,8 @@ def _at(node: Any, key: str) -> Any:
         names = names if isinstance(names, dict) else {}
         if path in names:
             return names[path]
-        if (
-            head := max((each for each in names if path.startswith(f"{each}.")), key=len, default=None)
-        ) is None:
+        head = max((each for each in names if path.startswith(f"{each}.")), key=len, default=None)
+        if head is None:
             raise Unusable(f"has no `{key}`{_known(names)}")
         node, path = names[head], path[len(head) + 1 :]
 
@@ -72,11 +71,8 @@ def _at(node: Any, key: str) -> Any:
 def _times(path: str, load: Callable[[str], Any]) -> tuple[dict[str, Any] | None, bool]:
     """The benchmarks in a tool's file, or None if it is no tool's; and whether they have lasting names."""
     if os.path.isdir(path):  # noqa: PTH112
-        newest = sorted(
-            folder
-            for folder, _, names in os.walk(path)
-            if "benchmark.json" in names and folder.endswith("/new")
-        )
+        with_results = (folder for folder, _, names in os.walk(path) if "benchmark.json" in names)
+        newest = sorted(folder for folder in with_results if folder.endswith("/new"))
         results = ((load(f"{it}/benchmark.json"), load(f"{it}/estimates.json")) for it in newest)
         return benchmark_tools.times_in_criterions_folder(results), True
     try:
