@@ -19,7 +19,7 @@ from outlast._analysis.bisection import Inconclusive, bisect
 from outlast._analysis.commit_tests import BoundsTest, MetricTest, RunFailed
 from outlast._analysis.failure_search import FailureSearch
 from outlast._analysis.intervals import RISK, Verdict, estimate
-from outlast._campaign.config.spec import THRESHOLD
+from outlast._campaign.config.metrics import THRESHOLD
 
 COMMITS = 64
 

@@ -10,6 +10,8 @@ import pytest
 from campaign.support import Repository, blocks, stand_in_for_make
 from harness import REPOSITORY, SCRIPTS
 from outlast._campaign.config import spec
+from outlast._campaign.config.job import Job, Service
+from outlast._campaign.config.metrics import Metric
 
 
 def shell(project, script, code=0):
@@ -99,7 +101,7 @@ def test_the_references_campaign(project):
 def test_the_reference_has_every_key():
     page = (REPOSITORY / "docs/campaign-file.md").read_text(encoding="utf-8")
     listed = set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|([^|]*)", page, re.MULTILINE))))
-    for table in (spec.Job, spec.Metric, spec.Notify, spec.Partition, spec.Service, spec.Source):
+    for table in (Job, Metric, spec.Notify, spec.Partition, Service, spec.Source):
         assert set(table.__struct_fields__) <= listed
 
 

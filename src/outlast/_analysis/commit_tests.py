@@ -50,8 +50,7 @@ class BoundsTest:
     _told: dict[str, tuple[Quality, str | None]] = field(default_factory=dict)
 
     async def check_ends(self, good: str, bad: str) -> None:
-        while self._wants_more(bad):
-            await self._take(bad)
+        await self._settle(bad)
         failure = self._failures.get(bad)
         if failure.conclusive if failure else not any(self._seen[bad]):
             raise NotOfBounds
@@ -62,8 +61,7 @@ class BoundsTest:
             raise Inconclusive(f"the ends do not check out: the good one is {quality}")
 
     async def judge(self, commit: str) -> Quality:
-        while self._wants_more(commit):
-            await self._take(commit)
+        await self._settle(commit)
         quality, why = verdict = self._verdict(commit)
         if self._told.get(commit) != verdict:
             self._told[commit] = verdict
@@ -75,20 +73,21 @@ class BoundsTest:
         self._lead *= 2
         del self._seen[commit]
         self._seen.pop(parent, None)
-        while wanting := [each for each in (commit, parent) if self._wants_more(each)]:
-            for each in wanting:
-                await self._take(each)
+        await self._settle(commit, parent)
         own, parents = await self.judge(commit), await self.judge(parent)
         if (own, parents) == (Quality.BAD, Quality.GOOD):
             return Confirmation(True)
         return Confirmation(False, f"run again, it is {own} and its parent is {parents}")
 
-    async def _take(self, commit: str) -> None:
-        try:
-            values = await self._run(commit)
-            self._seen[commit].append(self._breaches(values))
-        except RunFailed as failure:
-            self._failures[commit] = failure
+    async def _settle(self, *commits: str) -> None:
+        """Run these commits in turns, until there is enough to judge each."""
+        while wanting := [each for each in commits if self._wants_more(each)]:
+            for commit in wanting:
+                try:
+                    values = await self._run(commit)
+                    self._seen[commit].append(self._breaches(values))
+                except RunFailed as failure:
+                    self._failures[commit] = failure
 
     def _worst(self, commit: str) -> list[str]:
         """The breaches of the metric that has the most."""
@@ -129,8 +128,8 @@ class MetricTest:
     _name: str
     _threshold: float
     _describe: Callable[[Estimate], str]
-    _fewest: int = 1  # pairs of runs for each commit
-    _before_pair: Callable[[str, str], None] | None = None  # is told the two commits
+    fewest: int = 1  # pairs of runs for each commit
+    before_pair: Callable[[str, str], None] | None = None  # is told the two commits
     _lead: int = _LEAD
     _good: str = ""
     _change: float = 0.0  # from the good end to the bad: a fraction or, if not `_relative`, a difference
@@ -156,7 +155,7 @@ class MetricTest:
         if self._qualities.get(commit) is Quality.UNTESTABLE:
             return Quality.UNTESTABLE
         try:
-            while len(shares) < self._fewest or _undecided(_past_half(shares), len(shares), self._lead):
+            while len(shares) < self.fewest or _undecided(_past_half(shares), len(shares), self._lead):
                 shares.append(self._share(*await self._pair(self._good, commit)))
         except RunFailed as failure:
             if failure.commit != commit:
@@ -193,7 +192,7 @@ class MetricTest:
         old: list[float] = []
         new: list[float] = []
         for size in _LOOKS:
-            while len(old) < max(size, self._fewest):
+            while len(old) < max(size, self.fewest):
                 before, after = await self._pair(first, second)
                 old.append(before)
                 new.append(after)
@@ -204,13 +203,12 @@ class MetricTest:
 
     async def _pair(self, first: str, second: str) -> tuple[float, float]:
         values = {}
-        if self._before_pair:
-            self._before_pair(first, second)
+        if self.before_pair:
+            self.before_pair(first, second)
         for commit in self._dice.sample((first, second), 2):
             if self._name not in (measured := await self._run(commit)):
-                raise RunFailed(
-                    commit, f"its run has no {self._name}, only {', '.join(measured):.300}", False
-                )
+                why = f"its run has no {self._name}, only {', '.join(measured):.300}"
+                raise RunFailed(commit, why, conclusive=False)
             values[commit] = measured[self._name]
         return values[first], values[second]
 

@@ -15,7 +15,6 @@ class SweepBegan(Struct):
 class CellEnded(Struct):
     """A cell has passed, or has been set aside for the rest of the sweep."""
 
-    cell: Cell
     fingerprint: str
 
 

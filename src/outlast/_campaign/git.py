@@ -17,6 +17,7 @@ _FOREIGN = re.compile(
 )
 # Credentials may still come from a helper, or from GIT_ASKPASS as under Jenkins.
 _NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "LC_ALL": "C"}
+_OBJECT = re.compile(r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.(pack|promisor|idx)|info/alternates")
 _SETTINGS = (
     "gc.autoDetach=false",  # a supervisor would end a detached one half-way
     "maintenance.autoDetach=false",
@@ -46,23 +47,16 @@ def command(clone: Path | None) -> list[str]:
 
 
 def environment() -> dict[str, str]:
-    return (
-        {name: value for name, value in os.environ.items() if not _FOREIGN.fullmatch(name)}
-        | _NO_PROMPTS
-        | no_prompts()
-    )
+    own = {name: value for name, value in os.environ.items() if not _FOREIGN.fullmatch(name)}
+    return own | _NO_PROMPTS | no_prompts()
 
 
 def link_objects(source: str, target: str) -> None:
     """Gives one repository's `objects` folder the files of another's that it lacks, as hard links where it can."""
-    for path in sorted(
-        Path(source).glob("*/*"), key=lambda path: path.suffix == ".idx"
-    ):  # a pack, then its index
+    # A pack comes before its index.
+    for path in sorted(Path(source).glob("*/*"), key=lambda path: path.suffix == ".idx"):
         name = path.relative_to(source)
-        is_object = re.fullmatch(
-            r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.(pack|promisor|idx)|info/alternates", str(name)
-        )
-        if is_object and not (own := Path(target, name)).exists():
+        if _OBJECT.fullmatch(str(name)) and not (own := Path(target, name)).exists():
             own.parent.mkdir(exist_ok=True)
             try:
                 own.hardlink_to(path)

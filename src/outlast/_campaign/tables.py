@@ -48,10 +48,7 @@ def markdown(table: Table, title: str) -> Iterator[str]:
         yield f"| {' | '.join(map(str.capitalize, _HEADINGS))} |\n|---|---|---|--:|--:|--:|---|--:|---|"
         for index, row in enumerate(rows):
             verdict, *texts, ratio, interval, count, note = fields(row)
-            cells = [
-                verdict if folded else f"**{verdict}**",
-                *(code(each).replace("|", r"\|") for each in texts),
-            ]
+            cells = [verdict if folded else f"**{verdict}**", *(code(it).replace("|", r"\|") for it in texts)]
             line = f"| {' | '.join([*cells, ratio, interval, count, note])} |"
             if (room := room - len(line)) < 0:
                 yield f"\nAnd {len(rows) - index:,} more."

@@ -5,7 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from outlast._campaign.config.spec import RATE_UNIT, SIZE_UNIT, TIME_UNIT, Metric
+from outlast._campaign.config.metrics import RATE_UNIT, SIZE_UNIT, TIME_UNIT, Metric
 from outlast._ledger.campaign.rows import Attempt, TestCase
 from outlast._system.quantities import counted
 

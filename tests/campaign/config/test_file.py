@@ -11,6 +11,8 @@ from outlast._campaign.config import spec
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.config.inputs import Inputs
+from outlast._campaign.config.job import Breaker, Job, Need, Rung
+from outlast._campaign.config.metrics import Metric
 from outlast._ledger.campaign.reader import Reader
 from outlast._system.errors import BadInput
 from seeds import any_bytes, any_text, seeded
@@ -255,7 +257,7 @@ def test_the_schema_takes_every_example_and_no_misspelt_key(project):
 
 # Fuzzing
 
-TABLES = (spec.Job, spec.Partition, spec.Metric, spec.Rung, spec.Breaker, spec.Need, spec.Source)
+TABLES = (Job, spec.Partition, Metric, Rung, Breaker, Need, spec.Source)
 WORDS = [
     "a",
     "b",
@@ -308,8 +310,8 @@ def loads_or_is_refused(folder, content):
 def test_any_value_of_any_key(tmp_path):
     base = "jobs.a.run = 'x'\njobs.a.matrix.n = [1, 2]\njobs.b.build = 'x'\n"
     keys = [
-        *(f"jobs.a.{key}" for key in spec.Job.__struct_fields__),
-        *(f"jobs.a.metrics.m.{key}" for key in spec.Metric.__struct_fields__),
+        *(f"jobs.a.{key}" for key in Job.__struct_fields__),
+        *(f"jobs.a.metrics.m.{key}" for key in Metric.__struct_fields__),
         *(f"partitions.local.{key}" for key in spec.Partition.__struct_fields__),
         *("jobs.a.env.X", "jobs.a.matrix.m", "jobs.a.uses.x", "jobs.c", "source", "source.repo"),
     ]

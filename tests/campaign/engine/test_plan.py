@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 from harness import REPOSITORY
 from outlast._campaign.config.cells import Cell, Group
+from outlast._campaign.config.job import Job
 from outlast._campaign.config.needs import blockers, needed_by, pick
-from outlast._campaign.config.spec import Job
 from outlast._campaign.engine.plan import Plan
 from outlast._campaign.engine.work import Work
 from outlast._ledger.campaign.rows import CellState

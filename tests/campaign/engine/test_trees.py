@@ -3,7 +3,7 @@
 import os
 import time
 
-from outlast._campaign.supervisor.mirror import mirror
+from outlast._campaign.supervisor.folders import mirror
 from seeds import seeded
 
 MAKE = 'cd "$OUTLAST_CHECKOUT"; test -e prog || echo "$flag" > prog'

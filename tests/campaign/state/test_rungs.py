@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from outlast._campaign.config.spec import Job, Metric
+from outlast._campaign.config.job import Job
+from outlast._campaign.config.metrics import Metric
 from outlast._campaign.state import cell_state
 from outlast._ledger.campaign.rows import Attempt, CellState
 

@@ -12,6 +12,7 @@ from typing import Literal, Protocol
 
 from outlast._campaign.config.spec import Partition
 from outlast._campaign.logs import SETUP_SUFFIX, Cap
+from outlast._campaign.supervisor.requests import Run
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +53,22 @@ class Command:
     def setup_log(self) -> Path:
         """The log of `setup` and `teardown`, which is kept apart so that no pattern sees it."""
         return self.log.with_suffix(SETUP_SUFFIX)
+
+    @property
+    def request(self) -> Run:
+        """What a command supervisor needs to know of it."""
+        return Run(
+            setup=self.setup,
+            argv=self.argv,
+            teardown=self.teardown,
+            env=dict(self.env),
+            workdir=self.workdir,
+            log=str(self.log),
+            setup_log=str(self.setup_log),
+            timeout=self.timeout,
+            cap=self.cap,
+            setup_allowance=self.setup_allowance,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,10 +125,8 @@ class BackendServices(Protocol):
     warn: Callable[[str], None]
     home: str  # the campaign file's folder
 
-    def start_helper(self, start: Callable[[int], int]) -> None:
-        """`start` returns the pid of a child that ends when the runner does, and until then keeps open the
-        descriptor that it is given.
-        """
+    def start_helper(self, start: Callable[[Sequence[int]], int]) -> None:
+        """Start a child that ends when the runner does. `start` gets descriptors for it to hold, and gives its pid."""
 
     async def capture(self, argv: Sequence[str], *, env: Mapping[str, str], timeout: float) -> Output:
         """Run a program with exactly this environment and no input. It never outlives the runner.

@@ -1,9 +1,9 @@
 """Commands on this machine, each under a supervisor."""
 
-import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from pathlib import Path
 
 from outlast._campaign.backends.cores import Claim, Cores, TooFewCores
@@ -24,8 +24,13 @@ class LocalBackend:
         return None
 
     async def run(self, command: Command, report: Callable[[Progress], None]) -> Ending:
+        return await self.serve(command.token, command.request, command.cpus, report)
+
+    async def serve(
+        self, token: str, request: Run, cpus: Mapping[str, int], report: Callable[[Progress], None]
+    ) -> Ending:
         try:
-            claim = self._cores.claim(command.token, command.cpus)
+            claim = self._cores.claim(token, cpus)
         except TooFewCores as error:
             return Ending("failed", str(error))
         try:
@@ -33,28 +38,15 @@ class LocalBackend:
                 report(Progress(None, "waiting for cores"))
                 await claim.decided.wait()
                 report(Progress(None, None))
-            return Ending("cancelled") if claim.is_cancelled else await self._run(command, claim)
+            return Ending("cancelled") if claim.is_cancelled else await self._run(request, claim)
         finally:
             self._cores.release(claim)
 
-    async def _run(self, command: Command, claim: Claim) -> Ending:
-        request = Run(
-            setup=command.setup,
-            argv=command.argv,
-            teardown=command.teardown,
-            env={**command.env, **claim.variables},
-            workdir=command.workdir,
-            log=str(command.log),
-            setup_log=str(command.setup_log),
-            timeout=command.timeout,
-            cap=command.cap,
-            setup_allowance=command.setup_allowance,
-        )
+    async def _run(self, request: Run, claim: Claim) -> Ending:
+        request.env.update(claim.variables)
         system, governor, load = os.uname(), _text(_GOVERNOR).strip(), round(os.getloadavg()[0], 2)
         try:
-            ran = await self._supervisors.run(
-                command.token, request, functools.partial(self._cores.confine, claim)
-            )
+            ran = await self._supervisors.run(claim.token, request, partial(self._cores.confine, claim))
         except SupervisorDied:
             return Ending("lost", "the process that watched it was killed")
         if ran is None:
@@ -63,7 +55,7 @@ class LocalBackend:
             self._supervisors.warn(f"could not end {survivor}")
         ended, reason = ran.ended, ran.ended.reason
         if ended.outcome == "timeout":
-            reason = f"timeout after {format_duration(command.timeout or 0)}"
+            reason = f"timeout after {format_duration(request.timeout or 0)}"
         usage = Usage(
             host=system.nodename,
             cpu=_cpu_model(),
@@ -83,7 +75,7 @@ class LocalBackend:
         pass
 
 
-@functools.cache
+@cache
 def _cpu_model() -> str:
     """The CPU's name, from the same lines that Slurm's wrapper reads. Arm and POWER have no `model name`."""
     found = re.search(r"^(?:model name|CPU part|cpu)\t+: (.*)", _text(Path("/proc/cpuinfo")), re.MULTILINE)

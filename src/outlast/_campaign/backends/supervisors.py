@@ -44,12 +44,12 @@ class _Child:
 
 
 class Supervisors:
-    """Supervisors are started as needed and then reused. They share the open file `lock` until they leave."""
+    """Supervisors are started as needed and then reused. They share the open files in `locks` until they leave."""
 
-    def __init__(self, home: str, lock: int, warn: Callable[[str], None]) -> None:
+    def __init__(self, home: str, warn: Callable[[str], None], locks: Sequence[int] = ()) -> None:
         self.warn = warn
         self.home = home
-        self._lock = lock
+        self._locks = locks
         # A command's peak memory starts from its supervisor's, which reading a large log would raise.
         self._idle: dict[bool, list[_Child]] = {True: [], False: []}  # by whether they run commands
         self._busy: dict[str, _Child | None] = {}  # by token; None while its supervisor starts
@@ -97,9 +97,9 @@ class Supervisors:
                     return cast(R, await self._ask(await self._take(), request))
         raise CampaignError(f"outlast's helper processes keep dying in {function.__name__}({arguments[0]})")
 
-    def start_helper(self, start: Callable[[int], int]) -> None:
+    def start_helper(self, start: Callable[[Sequence[int]], int]) -> None:
         with self._spawning:
-            self._alive[start(self._lock)] = asyncio.Event()
+            self._alive[start(self._locks)] = asyncio.Event()
 
     async def close(self) -> None:
         for child in (*self._idle[True], *self._idle[False]):
@@ -126,7 +126,7 @@ class Supervisors:
                 [sys.executable, "-P", "-m", supervisor.__name__, str(os.getpid()), str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                pass_fds=(theirs.fileno(), self._lock),
+                pass_fds=(theirs.fileno(), *self._locks),
             )
             self._alive[pid] = reaped
             signal_on_close(theirs.fileno(), pid, signal.SIGCONT)  # until it has asked for that itself

@@ -19,8 +19,8 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.config.inputs import Inputs
+from outlast._campaign.config.metrics import BUILT_IN, Metric
 from outlast._campaign.config.parse import nearest
-from outlast._campaign.config.spec import BUILT_IN, Metric
 from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.source import CommitGraph, GitError
@@ -29,7 +29,6 @@ from outlast._campaign.events import BisectionEnded, CommitJudged
 from outlast._campaign.state import bounds, incidents
 from outlast._campaign.state.history import last_regression, passes_before
 from outlast._campaign.ui.console import Console
-from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Bisection, commit_of, commits_of, make_revision
 from outlast._system.errors import BadInput, Busy, Exit
 
@@ -49,7 +48,7 @@ def open_bisection(ledger: Ledger, cell: Cell, good: str, bad: str, metric: str 
 
 @dataclass
 class Bisector:
-    """Runs stay in the ledger until a bisection ends, so one that is interrupted just starts again."""
+    """Carries out bisections. Runs stay in the ledger until one ends, so one that is interrupted just starts again."""
 
     _engine: Engine
     _tidy: Callable[[], Awaitable[None]]
@@ -101,42 +100,34 @@ class Bisector:
         run: Run = trials.run
         if row.metric is None and job.bounded:
             with contextlib.suppress(NotOfBounds):
-                return await search(
-                    graph, BoundsTest(run, tell, repeats, partial(bounds.breaches, job)), row.good, bad
-                )
+                by_bounds = BoundsTest(run, tell, repeats, partial(bounds.breaches, job))
+                return await search(graph, by_bounds, row.good, bad)
         elif row.metric and row.metric == job.rung_metric:
             run = await trials.failing_on_later_rungs(row.good)
         elif row.metric:
             if (metric := job.metric(row.metric)) is None:
                 raise Inconclusive(f"{cell.id} no longer has the metric {row.metric}")
             run, describe = trials.measuring(row.metric), partial(_describe, metric)
-            test = MetricTest(
-                run, tell, row.metric, metric.matters, describe, options.repeats or 1, trials.align
-            )
+            test = MetricTest(run, tell, row.metric, metric.matters, describe)
+            test.fewest, test.before_pair = options.repeats or 1, trials.align
             return await search(graph, test, row.good, bad)
         trials.set_size = repeats
         older = [] if options.good else passes_before(cell, self._engine.ledger, row.good)
-        return await FailureSearch(graph, run, tell, repeats).bisect(
-            [row.good, *older], bad, is_doubtful=not options.good
-        )
+        by_failures = FailureSearch(graph, run, tell, repeats)
+        return await by_failures.bisect([row.good, *older], bad, is_doubtful=not options.good)
 
 
 def _conclusion(answer: Answer, metric: str | None) -> tuple[str, str]:
     """A bisection's outcome and message."""
     commits, evidence = answer.candidates, f" ({answer.words})" if answer.words else ""
     if answer.limit:
-        named = (
-            " ".join(commits)
-            if len(commits) <= 5
-            else f"{len(commits):,} commits from {commits[0]} to {commits[-1]}"
-        )
+        span = f"{len(commits):,} commits from {commits[0]} to {commits[-1]}"
+        named = " ".join(commits) if len(commits) <= 5 else span
         return "stopped", f"{answer.limit}; the likeliest range: {named}{evidence}"
     if len(commits) > 1:
         return "range", f"untestable commits leave these as the first bad one: {' '.join(commits)}"
-    return (
-        "found",
-        f"{f'the commit that moved {metric}' if metric else 'first bad commit'}: {commits[0]}{evidence}",
-    )
+    what = f"the commit that moved {metric}" if metric else "first bad commit"
+    return "found", f"{what}: {commits[0]}{evidence}"
 
 
 def _describe(metric: Metric, found: Estimate) -> str:
@@ -149,9 +140,8 @@ def bisect(campaign: Campaign, console: Console, name: str, options: Options) ->
     cell = campaign.one(name)
     if options.metric is not None and cell.spec.metric(options.metric) is None:
         known = [*cell.spec.metrics, *BUILT_IN] if cell.spec.run else []
-        raise BadInput(
-            f"--metric: {cell.id} has no metric `{options.metric}`{nearest(options.metric, known)}"
-        )
+        hint = nearest(options.metric, known)
+        raise BadInput(f"--metric: {cell.id} has no metric `{options.metric}`{hint}")
     inputs = Inputs(campaign).read()
 
     async def main(engine: Engine) -> Bisection:
@@ -177,7 +167,7 @@ def bisect(campaign: Campaign, console: Console, name: str, options: Options) ->
         try:
             row = execute(campaign, campaign.with_needs([cell]), inputs, console, main)
         except Busy as busy:
-            with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+            with campaign.read_ledger() as ledger:
                 fingerprint = Fingerprints(campaign, inputs, ledger, as_last_run=True).of(cell, "")
             row = requests.ask(campaign, requests.Request(cell.id, fingerprint, options), console, busy)
     message = row.message or ""

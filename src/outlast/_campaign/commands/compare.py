@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,8 +15,8 @@ from outlast._campaign.state import comparisons
 from outlast._campaign.state.status import Status
 from outlast._campaign.ui.console import Console, ignoring_write_errors
 from outlast._campaign.words import printable, some_of
-from outlast._ledger.campaign.reader import Reader
 from outlast._system.errors import BadInput, Exit
+from outlast._system.grouping import grouped_by
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ def compare(campaign: Campaign, options: Options, console: Console) -> int:
         raise BadInput("give --json or --markdown, not both")
     cells = campaign.matching(options.select)
     commits = _commits(campaign, console, options.old or "", options.new or "") if given[-1] else []
-    with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+    with campaign.read_ledger() as ledger:
         status = Status(campaign, ledger)
         if commits:
             title = f"{commits[1][:10]} against {commits[0][:10]}"
@@ -75,19 +74,14 @@ def _gate(table: comparisons.Table) -> Exit:
         return Exit.FAILED
     for row in table.comparisons:
         if row.moved and row.better is None:
-            raise BadInput(
-                f'--fail-on-worse: {row.metric} has moved, so give it better = "higher" or "lower"'
-            )
-    open_rows = defaultdict(list)
-    for row in table.comparisons:
-        if row.undecided:
-            open_rows[row.undecided].append(f"{row.metric} of {row.cell}")
-    problems = [f"cannot judge {some_of(names, 3)}: it needs {need}" for need, names in open_rows.items()]
-    if (
-        not problems
-        and not table.missing
-        and not any(row.samples and row.base_samples for row in table.comparisons)
-    ):
+            hint = 'so give it better = "higher" or "lower"'
+            raise BadInput(f"--fail-on-worse: {row.metric} has moved, {hint}")
+    problems = []
+    for need, rows in grouped_by(table.comparisons, lambda row: row.undecided).items():
+        if need:
+            names = some_of([f"{row.metric} of {row.cell}" for row in rows], 3)
+            problems.append(f"cannot judge {names}: it needs {need}")
+    if not (problems or table.missing or any(row.samples and row.base_samples for row in table.comparisons)):
         problems.append("cannot judge: no metric was measured on both sides")
     for problem in problems:
         print(f"outlast: --fail-on-worse {printable(problem)}", file=sys.stderr)

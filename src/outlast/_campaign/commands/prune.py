@@ -5,14 +5,13 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from outlast._campaign.commands.runner import execute
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.inputs import Inputs, Snapshot
 from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.retire import scratch_folders
-from outlast._campaign.supervisor.removal import remove
+from outlast._campaign.supervisor.folders import remove
 from outlast._campaign.ui.console import Console
 from outlast._ledger.campaign.reader import Reader
 from outlast._system.errors import Busy
@@ -26,7 +25,7 @@ def prune(campaign: Campaign, keep: float, console: Console) -> int:
     try:
         said = execute(campaign, (), Snapshot(Inputs(campaign), {}), console, lambda it: _prune(it, before))
     except Busy:
-        with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+        with campaign.read_ledger() as ledger:
             old_attempts = _old_attempts(ledger, before)
         logs = sum(_remove_logs(campaign, old_attempts, remove))
         said = f"Removed {logs} logs. Scratch folders and checkouts are left to the outlast that is running."
@@ -41,9 +40,8 @@ def _old_attempts(ledger: Reader, before: float) -> set[str]:
 
 def _remove_logs(campaign: Campaign, attempts: set[str], discard: Callable[[str], None]) -> Iterator[int]:
     """Remove these attempts' logs and result files. Yields how many logs went from each folder of a thousand."""
-    shelves = sorted(
-        filter(Path.is_dir, campaign.folder.attempts.glob("*")), key=lambda it: it.name.zfill(20)
-    )
+    shelves = [path for path in campaign.folder.attempts.glob("*") if path.is_dir()]
+    shelves.sort(key=lambda path: path.name.zfill(20))
     for shelf in shelves:
         old = [entry for entry in shelf.iterdir() if entry.name.partition(".")[0] in attempts]
         for entry in old:

@@ -1,6 +1,5 @@
 """`outlast references`: entries for a site file, from each cell's last set of repeats that passed."""
 
-import contextlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from outlast._analysis.intervals import median
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
-from outlast._campaign.config.spec import NODE, PEER_KEYS, Metric
+from outlast._campaign.config.job import NODE
+from outlast._campaign.config.metrics import PEER_KEYS, Metric
 from outlast._campaign.state.comparisons import check_metrics
 from outlast._campaign.state.history import by_metric, on_usual_rung
 from outlast._campaign.state.status import Status
 from outlast._campaign.ui.console import Console
 from outlast._campaign.words import some_of
-from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt
 from outlast._system.errors import BadInput
 
@@ -28,7 +27,7 @@ def show_references(
     samples: dict[tuple[str, str], list[float]] = defaultdict(list)
     specs: dict[tuple[str, str], Metric] = {}
     lacking = []
-    with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+    with campaign.read_ledger() as ledger:
         status = Status(campaign, ledger)
         for cell in (cell for cell in cells if metrics or cell.spec.declared_metrics):
             if not (runs := _last_good_set(status, cell)):
@@ -50,9 +49,8 @@ def show_references(
         print("", *_entry(chosen, name, metric, middle, tolerance), sep="\n")
         far = [value for value in values if abs(value - middle) > tolerance * abs(middle)]
         if outside := [value for value in far if metric.direction is None or metric.is_worse(middle, value)]:
-            console.warn(
-                f"{chosen}: {len(outside)} of {len(values)} values of {name} would not pass; see --tolerance"
-            )
+            share = f"{len(outside)} of {len(values)} values of {name}"
+            console.warn(f"{chosen}: {share} would not pass; see --tolerance")
 
 
 def _last_good_set(status: Status, cell: Cell) -> list[Attempt]:

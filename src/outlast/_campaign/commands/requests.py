@@ -58,7 +58,7 @@ def post(path: Path, content: Request | int | str) -> None:
 
 def ask(campaign: Campaign, request: Request, console: Console, busy: Busy) -> Bisection | None:
     """Have the soak bisect, and wait. Returns None if the soak has gone, and raises `busy` if the writer is none."""
-    with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+    with campaign.read_ledger() as ledger:
         seen = {each.id for each in itertools.islice(ledger.latest_attempts(request.cell), 100)}
         if (number := _hand_over(campaign, ledger, request, busy)) is None:
             return None

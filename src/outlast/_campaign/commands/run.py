@@ -23,12 +23,11 @@ from outlast._campaign.events import CellConcluded
 from outlast._campaign.parsers import output
 from outlast._campaign.state import cell_state
 from outlast._campaign.state.cell_state import State
-from outlast._campaign.state.loading import Loader
+from outlast._campaign.state.loading import Loader, States
 from outlast._campaign.state.status import CellStatus, assess, split_open_attempts
 from outlast._campaign.state.to_do import ToDo, in_order, what_to_do
 from outlast._campaign.ui.console import Console
 from outlast._campaign.words import printable, some_of
-from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder, commit_of, commits_of, make_revision
 from outlast._system.errors import BadInput, CampaignError, Exit, Stop
 from outlast._system.quantities import counted, format_duration
@@ -53,7 +52,7 @@ class _Target:
 
     campaign: Campaign
     scope: Scope
-    states: dict[Cell, CellState]
+    states: States
     rejected: set[Cell] = field(default_factory=set)  # had their try in this sweep, as by being judged again
 
     @property
@@ -94,7 +93,7 @@ def dry_run(campaign: Campaign, options: Options, console: Console) -> int:
     for warning in campaign.idle_entries:
         console.warn(warning)
     revisions = ask_clones(campaign, console.warn, peek) if campaign.spec.source else [""]
-    with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+    with campaign.read_ledger() as ledger:
         loader, (_, lost) = Loader(campaign, ledger), split_open_attempts(campaign, ledger)
         for scope in _scopes(Fingerprints(campaign, Inputs(campaign).read(), ledger), revisions):
             target = _Target(campaign, scope, loader.load(scope, campaign.cells, lost.values()))
@@ -323,13 +322,10 @@ class Run:
             return
         note = "Nothing ran"
         if passes := [state.attempt for state in states if state.attempt and state.outcome == "passed"]:
-            ages = (
-                format_duration(max(1, int(time.time() - self._ledger.started(it))))
-                for it in (max(passes), min(passes))
-            )
-            note += (
-                f": the passes are {' to '.join(dict.fromkeys(ages))} old, and --fresh would run them again"
-            )
+            seconds = (time.time() - self._ledger.started(it) for it in (max(passes), min(passes)))
+            ages = (format_duration(max(1, int(each))) for each in seconds)
+            age = " to ".join(dict.fromkeys(ages))
+            note += f": the passes are {age} old, and --fresh would run them again"
         self._engine.note(note)
 
     @property
@@ -347,17 +343,18 @@ class Run:
             has_table = console.table(statuses)
             if not has_table and failures:
                 console.say("")
-            for status in failures[:_MOST_FAILURES]:
+            for status in console.first_of(failures, _MOST_FAILURES, "status"):
                 console.say(f"{status.state:8}  {status.cell.id}  {status.note}", status.state)
                 if attempt := status.stored.attempt:
                     for log in self._campaign.folder.logs(attempt):
                         if Path(log).exists():
                             console.say(f"{'':10}{log}")
-            if len(failures) > _MOST_FAILURES:
-                console.say(f"and {len(failures) - _MOST_FAILURES} more, which `outlast status` lists")
             console.slow_nodes(statuses)
             if not has_table:
-                _say_what_passing_hides(statuses, console)
+                for status in console.first_of(
+                    list(filter(_is_misleading, statuses)), _MOST_FAILURES, "status"
+                ):
+                    console.say(f"{status.state:8}  {status.cell.id}  {status.note}", status.state)
             notes = []
             if failed := sum(status.state is State.FAILED for status in failures):
                 notes.append(f"{failed} failed, with tries left")
@@ -367,17 +364,10 @@ class Run:
             console.say(f"{target.outlook(self._selected)}{said}{target.at if self._options.at else ''}")
 
 
-def _say_what_passing_hides(statuses: Sequence[CellStatus], console: Console) -> None:
-    """Name the cells that are done, but that the user may take for more than they are."""
-    found = [
-        it
-        for it in statuses
-        if (it.state is State.SKIPPED and it.reason) or it.passed_unexpectedly or it.unmet_references
-    ]
-    for status in found[:_MOST_FAILURES]:
-        console.say(f"{status.state:8}  {status.cell.id}  {status.note}", status.state)
-    if len(found) > _MOST_FAILURES:
-        console.say(f"and {len(found) - _MOST_FAILURES} more, which `outlast status` lists")
+def _is_misleading(status: CellStatus) -> bool:
+    """Whether the cell is done, but the user may take it for more than it is."""
+    is_skipped = status.state is State.SKIPPED and status.reason
+    return bool(is_skipped or status.passed_unexpectedly or status.unmet_references)
 
 
 def _revisions(newest: str, commits: Sequence[str]) -> list[str]:

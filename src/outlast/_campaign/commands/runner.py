@@ -62,7 +62,7 @@ async def _execute(
                 engine.trash.discard(folder.temporary(attempt.id))
             result = await main(engine)
             await ledger.committed()  # which may send more folders to the trash
-            engine.trees.drop_spares()
+            engine.folders.drop_spares()
             await engine.trash.removals.drain()
             return result
 
@@ -84,7 +84,9 @@ def _check_ready(engine: Engine, cells: Sequence[Cell]) -> None:
     """Refuse, before anything runs, what would stop these cells later."""
     campaign = engine.campaign
     campaign.check_variables(cells)
-    for warning in campaign.idle_entries if cells else ():
+    if not cells:
+        return
+    for warning in campaign.idle_entries:
         engine.warn(warning)
     cells = [cell for cell in cells if not cell.unavailable]
     used = {cell.partition for cell in cells if cell.spec.run}
@@ -92,9 +94,8 @@ def _check_ready(engine: Engine, cells: Sequence[Cell]) -> None:
         if cause := engine.backends.of(partition).missing():
             raise BadInput(f"{campaign.file}: partitions.{partition}: {cause}")
     # Cells that have `[[references]]` were warned of above.
-    for job in dict.fromkeys(
-        cell.job for cell in cells if cell.spec.metrics is campaign.spec.jobs[cell.job].metrics
-    ):
+    as_written = (cell.job for cell in cells if cell.spec.metrics is campaign.spec.jobs[cell.job].metrics)
+    for job in dict.fromkeys(as_written):
         for name, metric in campaign.spec.jobs[job].metrics.items():
             if metric.reference is not None and not metric.bounded:
                 key = f"jobs.{job}.metrics.{name}"

@@ -1,6 +1,5 @@
 """`outlast script`: shell lines that run a cell's last attempt again, with the builds that it lacks."""
 
-import contextlib
 import os
 import shlex
 import sys
@@ -20,7 +19,7 @@ from outlast._system.errors import BadInput
 
 def show_script(campaign: Campaign, name: str) -> None:
     cell = campaign.one(name)
-    with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+    with campaign.read_ledger() as ledger:
         last = last_attempt(ledger, cell.id)
         lines = ["set -e", *_Replay(campaign, ledger).lines(cell, last)]
     sys.stdout.buffer.write(os.fsencode("".join(f"{line}\n" for line in lines)))
@@ -46,9 +45,7 @@ class _Replay:
         yield from self._run(attempt)
 
     def _last_pass(self, cell: Cell, stage: Stage, before: Attempt) -> Attempt | None:
-        earlier = (
-            each for each in self._ledger.latest_attempts(cell.id) if each.id < before.id and each.counts
-        )
+        earlier = (it for it in self._ledger.latest_attempts(cell.id) if it.id < before.id and it.counts)
         wanted = (stage, "passed", before.revision)
         return next((each for each in earlier if (each.stage, each.outcome, each.revision) == wanted), None)
 
@@ -73,11 +70,8 @@ class _Replay:
         try:
             head = os.fsdecode(Path(path).read_bytes()).split("\n", 3)[:3]
         except FileNotFoundError:
-            why = (
-                attempt.reason
-                if attempt.outcome == "skipped"
-                else "it was pruned, or an earlier release ran it"
-            )
+            gone = "it was pruned, or an earlier release ran it"
+            why = attempt.reason if attempt.outcome == "skipped" else gone
             raise BadInput(f"the last {attempt.stage} of {attempt.cell} has no script: {why}") from None
         result = f"{attempt.outcome}: {attempt.reason}" if attempt.reason else attempt.outcome
         yield f"# {printable(f'{attempt.cell}, {attempt.stage}: {result}')}"

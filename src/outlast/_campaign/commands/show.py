@@ -29,17 +29,15 @@ _RECENT_ATTEMPTS = 200
 
 def show_status(campaign: Campaign, globs: Sequence[str], console: Console, *, as_json: bool) -> None:
     chosen = campaign.matching(globs)
-    with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+    with campaign.read_ledger() as ledger:
         status = Status(campaign, ledger)
         cells = [status.cells[cell.index] for cell in chosen]
         cells = [each for each in cells if each.is_shown]
         if as_json:
             _write_json(status, cells)
             return
-        if names := sorted(status.fingerprints.other_variables):
-            console.warn(
-                f"these results are from other values of ${', $'.join(names)}; a run here would do them again"
-            )
+        if names := ", ".join(f"${name}" for name in sorted(status.fingerprints.other_variables)):
+            console.warn(f"these results are from other values of {names}; a run here would do them again")
         with_history = bool(campaign.spec.source or ledger.place())
         with_tests = any(each.cell.spec.results and not each.cell.lister for each in cells)
         if with_history or with_tests or not console.table(cells):
@@ -87,9 +85,7 @@ def _write_json(status: Status, cells: Sequence[CellStatus]) -> None:
 
 def _line(status: CellStatus) -> str:
     metrics = status.metrics.items()
-    measures = [
-        f"{name} {measure(each.median, each.unit, each.cv, len(each.samples))}" for name, each in metrics
-    ]
+    measures = [f"{name} {measure(it.median, it.unit, it.cv, len(it.samples))}" for name, it in metrics]
     if len(measures) > MOST_METRICS:
         measures = [f"\n{'':10}{printable(each)}" for each in measures]
         return "".join([printable(f"{status.state:8}  {status.cell.id}  {status.note}").rstrip(), *measures])
@@ -137,7 +133,7 @@ def last_attempt(ledger: Reader, cell: str) -> Attempt:
 
 def show_log(campaign: Campaign, name: str) -> None:
     cell = campaign.one(name)
-    with contextlib.closing(Reader.open(campaign.folder.ledger)) as ledger:
+    with campaign.read_ledger() as ledger:
         attempt = last_attempt(ledger, cell.id)
     try:
         with Path(campaign.folder.log(attempt.id)).open("rb") as log:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import string
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,30 +13,18 @@ from outlast._campaign.config.defaults import add_service_metrics, apply_default
 from outlast._campaign.config.environments import Environments
 from outlast._campaign.config.expectations import apply_expectations
 from outlast._campaign.config.folder import DEFAULT_NAME, StateFolder
-from outlast._campaign.config.listers import add_listers, is_lister, listed_job
-from outlast._campaign.config.parse import Mistake, nearest, read_site, read_spec
+from outlast._campaign.config.job import Job, is_lister, listed_job, variable_suffix
+from outlast._campaign.config.listers import add_listers
+from outlast._campaign.config.parse import Mistake, mistakes_in, nearest, read_site, read_spec
 from outlast._campaign.config.selection import may_select, selector
-from outlast._campaign.config.spec import (
-    SCHEDULERS,
-    Job,
-    Partition,
-    Site,
-    variable_suffix,
-)
-from outlast._campaign.config.templates import check_template, fill, names_in
-from outlast._campaign.config.timeouts import fill_timeouts
+from outlast._campaign.config.spec import SCHEDULERS, Partition, Site
+from outlast._campaign.config.templates import check_template, fill, fill_timeouts, names_in
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Listing, commits_of
 from outlast._system.errors import BadInput
 
 _ALWAYS_SET = (
-    "OUTLAST_CELL",
-    "OUTLAST_STAGE",
-    "OUTLAST_OUTPUT",
-    "OUTLAST_TMP",
-    "OUTLAST_REPEAT",
-    "OUTLAST_RUNG",
-    "OUTLAST_PYTHON",
+    "OUTLAST_CELL OUTLAST_STAGE OUTLAST_OUTPUT OUTLAST_TMP OUTLAST_REPEAT OUTLAST_RUNG OUTLAST_PYTHON"
 )
 
 
@@ -51,7 +38,7 @@ class Campaign:
                 raise BadInput(f"{path}: the path is not UTF-8, which the ledger and JSON require; rename it")
         if self.folder.root.exists() and not self.folder.root.is_dir():
             raise BadInput(f"{self.folder.root} is not a folder, so it cannot hold the campaign's state")
-        try:
+        with mistakes_in(self.file):
             self.spec, document = read_spec(file)
             rules.check_site(self.spec)
             site_file, site = _read_site()
@@ -63,8 +50,6 @@ class Campaign:
                 add_service_metrics(job)
                 self._environments.add_axis(f"jobs.{name}", job)
             self._order = add_listers(self.spec, rules.check(self.spec))
-        except Mistake as mistake:
-            raise self.bad_input(mistake) from None
         self._files = [(str(file), self.spec), (site_file, site)]
         for name, own in self._files:
             self._environments.check_offers(name, own.partitions)
@@ -77,39 +62,22 @@ class Campaign:
         self.folder = folder
         listings: dict[str, Listing] = {}
         if any(map(is_lister, self._order)):
-            with contextlib.closing(Reader.open(self.folder.ledger)) as ledger:
+            with self.read_ledger() as ledger:
                 listings = ledger.listings()
         self.expand(listings)
+
+    def read_ledger(self) -> contextlib.closing[Reader]:
+        return contextlib.closing(Reader.open(self.folder.ledger))
 
     def expand(self, listings: Mapping[str, Listing]) -> None:
         """Make the cells from these listings. Whatever holds the old ones, or their fingerprints, is out of date."""
         self._values: dict[Cell, str] = {}  # by lister; empty if it has never listed
         by_job: dict[str, list[Cell]] = {}
-        try:
+        with mistakes_in(self.file):
             for name in self._order:
-                job = self.spec.jobs[name]
-                for axis in job.listed_axes:
-                    own = {each: self._lines(each, listings) for each in by_job[f"{name}.{axis}"]}
-                    lines = {
-                        each: own[each].split("\n") for each in own if own[each] and not each.unavailable
-                    }
-                    by_job[name] = (
-                        nodes.expand(name, job, lines) if job.each_node else expand_listed(name, job, lines)
-                    )
-                    self._values |= own
-                if not job.listed_axes:
-                    by_job[name] = expand(name, job)
-                self._place(f"jobs.{listed_job(name)}", job, by_job[name])
-                if job.environments:
-                    by_job[name] = self._environments.apply(by_job[name])
-                if self.spec.jobs[listed_job(name)].each_node:
-                    nodes.place(by_job[name], self.partitions)
-                fill_timeouts(f"jobs.{listed_job(name)}", job, by_job[name])
-                for need in job.needed:
-                    if by_job[name]:
-                        join(by_job[name], need, by_job, listed=bool(self.spec.jobs[need.job].listed_axes))
-        except Mistake as mistake:
-            raise self.bad_input(mistake) from None
+                cells = by_job[name] = self._cells_of(name, by_job, listings)
+                for need in self.spec.jobs[name].needed:
+                    join(cells, need, by_job, listed=bool(self.spec.jobs[need.job].listed_axes))
         self.cells = [cell for name in self.spec.jobs for cell in by_job[name]]
         for index, cell in enumerate(self.cells):
             cell.index = index
@@ -122,6 +90,26 @@ class Campaign:
             for cell in self.cells
             if cell.job in self.needed_jobs
         )
+
+    def _cells_of(
+        self, name: str, by_job: Mapping[str, list[Cell]], listings: Mapping[str, Listing]
+    ) -> list[Cell]:
+        job, key = self.spec.jobs[name], f"jobs.{listed_job(name)}"
+        if axis := next(iter(job.listed_axes), None):
+            own = {each: self._lines(each, listings) for each in by_job[f"{name}.{axis}"]}
+            lines = {each: own[each].split("\n") for each in own if own[each] and not each.unavailable}
+            cells = nodes.expand(name, job, lines) if job.each_node else expand_listed(name, job, lines)
+            self._values |= own
+        else:
+            cells = expand(name, job)
+        self._place(key, job, cells)
+        self._check_places(key, job, cells)
+        if job.environments:
+            cells = self._environments.apply(cells)
+        if self.spec.jobs[listed_job(name)].each_node:
+            nodes.place(cells, self.partitions)
+        fill_timeouts(key, job, cells)
+        return cells
 
     @property
     def listers(self) -> Collection[Cell]:
@@ -138,9 +126,6 @@ class Campaign:
 
     def _lines(self, lister: Cell, listings: Mapping[str, Listing]) -> str:
         return listing.lines if (listing := listings.get(self.listing_id(lister))) else ""
-
-    def bad_input(self, mistake: Mistake) -> BadInput:
-        return BadInput(f"{self.file}: {mistake}")
 
     def is_local(self, partition: str) -> bool:
         return self.partitions[partition].scheduler == "local"
@@ -206,7 +191,7 @@ class Campaign:
             for cell in cells
             if not cell.unavailable
         }
-        try:
+        with mistakes_in(self.file):
             for cell in shapes.values():
                 known = {*os.environ, *cell.variables, *self._own_variables(cell.spec)}
                 for key, env in cell.spec.envs.items():
@@ -214,32 +199,21 @@ class Campaign:
                         check_template(f"jobs.{cell.job}.{key}.{name}", value.text, known)
                 for key, text in self._other_templates(cell):
                     check_template(key, text, known.union(cell.spec.env))
-        except Mistake as mistake:
-            raise self.bad_input(mistake) from None
 
     def inherited(self, cell: Cell) -> set[str]:
         """The variables that the keys of the cell's job take from outlast's own environment."""
         job = cell.spec
         names = {name for env in job.envs.values() for each in env.values() for name in names_in(each.text)}
-        names.update(
-            name for _, text in self._other_templates(cell) for name in names_in(text) - job.env.keys()
-        )
+        for _, text in self._other_templates(cell):
+            names |= names_in(text) - job.env.keys()
         # `include` may leave some cells without an axis, and those take the environment's.
-        always = [axis for axis in job.axes if all(axis in extra for extra in job.include)]
-        names -= self._fields(cell.job)
-        return names.difference(
-            self._own_variables(job), (axis for axis in always if not job.matrix or axis in job.matrix)
-        )
-
-    def _fields(self, name: str) -> set[str]:
-        """The fields that every value of some axis of the job has."""
-        axes = self.spec.jobs[name].written_axes.values()
-        return {
-            field for values in axes for field in set.intersection(*(set(it.fields or ()) for it in values))
-        }
+        always = {axis for axis in job.matrix or job.axes if all(axis in extra for extra in job.include)}
+        for values in self.spec.jobs[cell.job].written_axes.values():
+            always |= set.intersection(*(set(each.fields or ()) for each in values))
+        return names.difference(self._own_variables(job), always)
 
     def _own_variables(self, job: Job) -> Iterator[str]:
-        yield from _ALWAYS_SET
+        yield from _ALWAYS_SET.split()
         yield from (f"OUTLAST_STAGE_{variable_suffix(need.job)}" for need in job.needed)
         if self.spec.source:
             for suffix in ("", *(f"_{variable_suffix(name)}" for name in self.spec.source.companions)):
@@ -262,36 +236,29 @@ class Campaign:
             text = name = getattr(job, attribute)
             if text == "local":
                 continue
-            names = string.Template(text).get_identifiers()
-            outside = {name: os.environ[name] for name in names if name in os.environ}
+            outside = {each: os.environ[each] for each in names_in(text) & os.environ.keys()}
             for cell in cells:
                 if "$" in text:
                     variables = outside | cell.variables
                     check_template(f"{key}.{attribute}", text, variables)
                     name = fill(text, variables)
                 if name not in self.partitions:
-                    cause = (
-                        f"unknown partition `{name}`{nearest(name, self.partitions)} (--site adds a site's)"
-                    )
-                    raise Mistake(f"{key}.{attribute}", cause)
+                    hint = f"{nearest(name, self.partitions)} (--site adds a site's)"
+                    raise Mistake(f"{key}.{attribute}", f"unknown partition `{name}`{hint}")
                 setattr(cell, attribute, name)
+
+    def _check_places(self, key: str, job: Job, cells: Sequence[Cell]) -> None:
         for name in {cell.partition for cell in cells}:
             if job.idle is not None and not self.is_local(name):
-                cause = (
-                    f"watches only this machine, and partitions.{name} is elsewhere; use `exclusive` there"
-                )
-                raise Mistake(f"{key}.idle", cause)
+                cause = f"watches only this machine, and partitions.{name} is elsewhere"
+                raise Mistake(f"{key}.idle", f"{cause}; use `exclusive` there")
             if job.each_node and SCHEDULERS[self.partitions[name].scheduler].has_hosts:
-                raise Mistake(
-                    f"{key}.each_node", f"is for Slurm or this machine, and partitions.{name} uses ssh"
-                )
+                raise Mistake(f"{key}.each_node", f"is for Slurm or this machine; partitions.{name} uses ssh")
         builds = [cell for cell in cells if not cell.is_lister] if job.build else []
         for name in {cell.build_partition for cell in builds} | {cell.main_partition for cell in builds}:
             if self.partitions[name].folder:
-                cause = (
-                    f"needs a scratch folder that lasts, and partitions.{name}, which has `folder`, has none"
-                )
-                raise Mistake(f"{key}.build", cause)
+                cause = f"partitions.{name}, which has `folder`, has none"
+                raise Mistake(f"{key}.build", f"needs a scratch folder that lasts, and {cause}")
         for name in {cell.main_partition for cell in cells}:
             resources = self.partitions[name].resources
             for resource, amount in job.uses.items():
@@ -306,8 +273,6 @@ def _read_site() -> tuple[str, Site]:
     """The site file's name and contents. Without one, both are empty."""
     if not (file := os.environ.get("OUTLAST_SITE")):
         return "", Site()
-    try:
+    with mistakes_in(file):
         rules.check_site(site := read_site(Path(file)))
-    except Mistake as mistake:
-        raise BadInput(f"{file}: {mistake}") from None
     return file, site

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from outlast._campaign.config.listers import is_lister
+from outlast._campaign.config.job import ENVIRONMENT, Job, Need, is_lister
 from outlast._campaign.config.parse import Mistake, nearest
-from outlast._campaign.config.spec import ENVIRONMENT, ExpectedFailure, Job, Need, Value, Values, texts
+from outlast._campaign.config.spec import ExpectedFailure
+from outlast._campaign.config.values import Value, Values, texts
 from outlast._ledger.campaign.rows import Stage
 
 Axes = dict[str, dict[str, str | bool | int | float]]
@@ -77,9 +78,8 @@ def axes_of(cells: Iterable[Cell]) -> Axes:
 
 def name_tables(job: Job) -> None:
     """Call each value that is a table by its field of the axis's own name, where it has one."""
-    rows = [*job.include, *job.exclude, *(need.where for need in job.needed)]
-    pairs = [pair for row in rows for pair in row.items()]
-    for axis, value in pairs + [(axis, value) for axis, own in job.written_axes.items() for value in own]:
+    matches = [*job.exclude, *(need.where for need in job.needed)]
+    for axis, value in job.written_values + [pair for match in matches for pair in match.items()]:
         if value.fields and (name := value.fields.get(axis)):
             value.text, value.plain = name.text, name.plain
 
@@ -138,9 +138,7 @@ def _not_excluded(job: Job, rows: Iterator[Values]) -> Iterator[Values]:
         return rows
 
     def is_excluded(row: Values) -> bool:
-        return any(
-            all(axis in row for axis in axes) and _key(row, axes) in excluded[axes] for axes in excluded
-        )
+        return any(row.keys() >= set(axes) and _key(row, axes) in keys for axes, keys in excluded.items())
 
     return (row for row in rows if not is_excluded(_with_fields(row)))
 
@@ -154,6 +152,8 @@ def join(cells: Sequence[Cell], need: Need, by_job: Mapping[str, Sequence[Cell]]
 
     If that job is `listed`, the group may be empty. The need of its lister then stands in for it.
     """
+    if not cells:
+        return
     key = f"jobs.{cells[0].job}.needs"
     known = dict.fromkeys(axis for cell in by_job[need.job] for axis in cell.params)
     for axis in need.where:
@@ -171,15 +171,13 @@ def join(cells: Sequence[Cell], need: Need, by_job: Mapping[str, Sequence[Cell]]
             group = groups[shared, values] = Group(need.job, candidates.agreeing(cell.params, shared))
         if group.cells or listed:
             cell.needs += (group,)
-        elif cell.spec.environments and candidates.agreeing(cell.params, _but_environment(shared)):
+        elif cell.spec.environments and candidates.agreeing(
+            cell.params, [it for it in shared if it != ENVIRONMENT]
+        ):
             # Which environments a job gets differs from site to site, so this is no mistake in the file.
             cell.unavailable = f"it needs `{need.job}`, which has no cell in this environment"
         else:
             raise Mistake(key, f"no cell of `{need.job}` matches {cell.id}")
-
-
-def _but_environment(axes: Sequence[str]) -> list[str]:
-    return [axis for axis in axes if axis != ENVIRONMENT]
 
 
 class _Candidates:

@@ -5,8 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from outlast._campaign.config.job import SERVICE_METRICS, SERVICES, Job
+from outlast._campaign.config.metrics import BUILT_IN, UndeclaredMetric
 from outlast._campaign.config.rules import useless_keys
-from outlast._campaign.config.spec import BUILT_IN, SERVICE_METRICS, SERVICES, Job, Spec, UndeclaredMetric
+from outlast._campaign.config.spec import Spec
 
 
 def apply_defaults(job: Job, name: str, spec: Spec, document: Mapping[str, Any]) -> None:

@@ -5,18 +5,11 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.job import ENVIRONMENT, Job
 from outlast._campaign.config.parse import Mistake, nearest
-from outlast._campaign.config.spec import (
-    ENVIRONMENT,
-    AxisValue,
-    Environment,
-    Job,
-    Partition,
-    Value,
-    Values,
-    listed,
-)
+from outlast._campaign.config.spec import Environment, Partition
 from outlast._campaign.config.templates import with_env
+from outlast._campaign.config.values import AxisValue, Value, Values, listed
 from outlast._system.errors import BadInput
 
 

@@ -7,9 +7,13 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import asdict, replace
 
 from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.job import Job
+from outlast._campaign.config.metrics import BUILT_IN, KeyedMetric, Metric
 from outlast._campaign.config.parse import nearest
 from outlast._campaign.config.selection import may_select, selector
-from outlast._campaign.config.spec import BUILT_IN, Job, KeyedMetric, Metric, Reference, Site, listed
+from outlast._campaign.config.spec import Reference, Site
+from outlast._campaign.config.values import listed
+from outlast._system.grouping import grouped_by
 
 
 def apply_expectations(
@@ -24,11 +28,14 @@ def apply_expectations(
     index, warnings = _Index(cells), []
     entries: dict[Cell, list[Reference]] = defaultdict(list)
 
+    def is_to_come(glob: str) -> bool:
+        return any(may_select(glob, job) for job in unlisted)
+
     def find(key: str, globs: str | list[str]) -> list[Cell]:
         found: list[Cell] = []
         for glob in listed(globs):
             found += (own := index.matching(glob))
-            if not own and not any(may_select(glob, job) for job in unlisted):
+            if not own and not is_to_come(glob):
                 warnings.append(f"{key}: no cell matches `{glob}`")
         return found
 
@@ -41,15 +48,9 @@ def apply_expectations(
             found = find(key := f"{file}: references[{number}]", entry.cells)
             for cell in (measured := [cell for cell in found if _measures(cell.spec, entry.metric)]):
                 entries[cell].append(entry)
-            if (
-                found
-                and not measured
-                and not any(may_select(listed(entry.cells)[0], job) for job in unlisted)
-            ):
-                known = dict.fromkeys(name for cell in found for name in cell.spec.metrics)
-                warnings.append(
-                    f"{key}: none of its cells has the metric `{entry.metric}`{nearest(entry.metric, known)}"
-                )
+            if found and not measured and not is_to_come(listed(entry.cells)[0]):
+                hint = nearest(entry.metric, dict.fromkeys(name for it in found for name in it.spec.metrics))
+                warnings.append(f"{key}: none of its cells has the metric `{entry.metric}`{hint}")
     variants: dict[tuple[int, ...], Job] = {}
     for cell, job, own in [(cell, cell.spec, own) for cell, own in entries.items()]:
         if (shape := (id(job), *map(id, own))) not in variants:
@@ -64,23 +65,14 @@ class _Index:
 
     def __init__(self, cells: Sequence[Cell]) -> None:
         self._by_id = {cell.id: cell for cell in cells}
-        self._by_job: dict[str, list[Cell]] = defaultdict(list)
-        for cell in cells:
-            if not cell.is_lister:
-                self._by_job[cell.job].append(cell)
+        self._by_job = grouped_by((cell for cell in cells if not cell.is_lister), lambda cell: cell.job)
 
     def matching(self, glob: str) -> list[Cell]:
         # `include` may have made cells with further axes, which the id picks too.
         if (cell := self._by_id.get(glob)) and not cell.spec.include and not cell.is_lister:
             return [cell]
-        is_picked = selector(glob)
-        return [
-            cell
-            for job, own in self._by_job.items()
-            if may_select(glob, job)
-            for cell in own
-            if is_picked(cell)
-        ]
+        candidates = (cell for job, own in self._by_job.items() if may_select(glob, job) for cell in own)
+        return list(filter(selector(glob), candidates))
 
 
 def _measures(job: Job, name: str) -> bool:

@@ -18,12 +18,15 @@ from msgspec.structs import asdict
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell, Group
 from outlast._campaign.config.inputs import EXECUTABLE, Snapshot
-from outlast._campaign.config.rules import shell_words
-from outlast._campaign.config.spec import BOUND_KEYS, Job, Metric, Service, listed, texts
+from outlast._campaign.config.job import Job, Service, shell_words
+from outlast._campaign.config.metrics import BOUND_KEYS, KeyedMetric, Metric
+from outlast._campaign.config.values import listed, texts
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, FirstDefinition, RunBits
 
 _JUDGING = ("expect", "reject", "metrics")
+# A metric's other keys came later, and count only where they are set, so that no stored digest changes.
+_ALWAYS_DESCRIBED = ("pattern", "unit", "reference", "lower", "upper")
 
 
 def digest(*parts: str) -> str:
@@ -31,7 +34,7 @@ def digest(*parts: str) -> str:
 
 
 class Fingerprints:
-    """A cell's needs share its commit, so all that does not depend on the commit is worked out once."""
+    """Each cell's fingerprint. All that does not depend on the commit is worked out once."""
 
     def __init__(
         self, campaign: Campaign, inputs: Snapshot, ledger: Reader, *, as_last_run: bool = False
@@ -106,21 +109,18 @@ class Fingerprints:
         }
         if own in known.values() or not known or not (last := self._ledger.last_used(list(known))):
             return own
-        if (
-            not self._as_last_run
-        ):  # only those that are not set here, without which the cells cannot run anyway
+        if not self._as_last_run:
+            # Only those that are not set here, without which the cells cannot run anyway.
             return own | {name: value for name, value in known[last].items() if name not in os.environ}
         self.other_variables.update(name for name in own if own[name] != known[last].get(name, own[name]))
         return dict(known[last])
 
     def _describe_inputs(self, job: str) -> dict[str, str]:
-        """The run bits count only where they differ from those first seen, which results without them rest on."""
+        """Digests of the job's inputs. Their run bits count only where they differ from those first seen."""
         if not (files := self.inputs.digests.get(job)):
             return {}
-        contents = digest(
-            json.dumps({path: files[path].rstrip(EXECUTABLE) for path in files}, sort_keys=True)
-        )
-        bits = digest(json.dumps(sorted(path for path in files if files[path].endswith(EXECUTABLE))))
+        contents = _digest_of({path: files[path].rstrip(EXECUTABLE) for path in files})
+        bits = _digest_of(sorted(path for path in files if files[path].endswith(EXECUTABLE)))
         if (first := self._ledger.first_run_bits(contents)) is None:
             self.to_save.append(RunBits(contents, first := bits))
         return {"inputs": contents, "run_bits": "" if bits == first else bits}
@@ -159,12 +159,8 @@ class Fingerprints:
 
     def _partition(self, name: str) -> dict[str, Any]:
         partition = self._campaign.partitions[name]
-        keys = {
-            "scheduler": partition.scheduler,
-            "options": partition.options,
-            "prepare": listed(partition.prepare),
-        }
-        return {"name": name} | _without_empty(keys)
+        keys = {"scheduler": partition.scheduler, "options": partition.options}
+        return {"name": name} | _without_empty(keys | {"prepare": listed(partition.prepare)})
 
 
 class Scope(Struct, frozen=True):
@@ -203,21 +199,10 @@ def _describe_service(service: Service) -> dict[str, Any]:
 
 def _describe_metric(metric: Metric) -> dict[str, Any]:
     keys = asdict(metric)
-    keys["own"] = {key: [getattr(it, each) for each in BOUND_KEYS] for key, it in metric.for_keys.items()}
     del keys["better"], keys["threshold"]  # they fail no run
-    later: dict[str, Any] = {
-        "by": None,
-        "pick": None,
-        "min": None,
-        "max": None,
-        "own": {},
-        "decimal": None,
-        "file": None,
-        "key": None,
-        "benchmark": None,
-        "judge": "each",
-    }  # left out at these defaults
-    return {key: value for key, value in keys.items() if key not in later or value != later[key]}
+    keys["own"] = {key: [getattr(it, each) for each in BOUND_KEYS] for key, it in metric.for_keys.items()}
+    defaults = asdict(KeyedMetric())
+    return {key: value for key, value in keys.items() if key in _ALWAYS_DESCRIBED or value != defaults[key]}
 
 
 def _judging(job: Job) -> str:
@@ -225,11 +210,15 @@ def _judging(job: Job) -> str:
         return ""
     # Bounds judge a set once it is whole, so its size is part of how it is judged.
     size = [job.repeats, job.precision, job.max_repeats] if job.bounded else []
-    return digest(json.dumps([keys, size], sort_keys=True))
+    return _digest_of([keys, size])
 
 
 def _without_judging(keys: Mapping[str, Any]) -> str:
-    return digest(json.dumps({key: keys[key] for key in keys if key not in _JUDGING}, sort_keys=True))
+    return _digest_of({key: keys[key] for key in keys if key not in _JUDGING})
+
+
+def _digest_of(value: object) -> str:
+    return digest(json.dumps(value, sort_keys=True))
 
 
 def _first_definitions(ledger: Reader) -> dict[tuple[str, str], list[FirstDefinition]]:

@@ -33,15 +33,8 @@ class StateFolder:
             self.root.mkdir(parents=True, exist_ok=True)
             (self.root / ".gitignore").write_text("*\n")
         elif not self.ledger.exists() and not (self.root / WRITER).exists():
-            for own in (
-                self.attempts,
-                self.stages,
-                self.clones,
-                self.checkouts,
-                self.trees,
-                self.trash,
-                self.ballast,
-            ):
+            folders = (self.attempts, self.stages, self.clones, self.checkouts, self.trees, self.trash)
+            for own in (*folders, self.ballast):
                 if own.exists():
                     raise BadInput(f"{own} is in the way; give --state a folder of its own")
 

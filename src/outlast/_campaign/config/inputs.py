@@ -18,7 +18,7 @@ import msgspec
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.folder import DEFAULT_NAME
-from outlast._campaign.config.parse import Mistake
+from outlast._system.errors import BadInput
 
 Signature = tuple[int, int, int, int]  # size, mtime, ctime, inode
 Digests = dict[str, dict[str, str]]  # by job, then by path; that of an executable file ends in EXECUTABLE
@@ -78,7 +78,7 @@ class Inputs:
                 self._campaign.folder.digests.write_bytes(msgspec.json.encode(large))
 
     def _bad(self, job: str, cause: str) -> Exception:
-        return self._campaign.bad_input(Mistake(f"jobs.{job}.inputs", cause))
+        return BadInput(f"{self._campaign.file}: jobs.{job}.inputs: {cause}")
 
     def _matches(self, pattern: str) -> dict[str, Signature]:
         home = self._campaign.home

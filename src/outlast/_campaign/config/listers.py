@@ -4,13 +4,13 @@ Each gets a job of its own, `JOB.AXIS`, whose build is that command. Its cells, 
 and its needs. So a listing is timed out, tried again and blocked as any cell is, and one that fails fails the sweep.
 """
 
-import string
 from collections.abc import Iterable
 
+from outlast._campaign.config.job import NODE, Job, Listed, Need, is_posix_shell, shell_words
 from outlast._campaign.config.parse import Mistake
-from outlast._campaign.config.rules import is_posix_shell, shell_words
-from outlast._campaign.config.spec import NODE, Job, Listed, Need, Spec, Timeout, listed
-from outlast._campaign.config.templates import with_env
+from outlast._campaign.config.spec import Spec
+from outlast._campaign.config.templates import names_in, with_env
+from outlast._campaign.config.values import Timeout, listed
 
 _LONGEST_LIST = 10_000_000  # bytes
 
@@ -29,9 +29,7 @@ def add_listers(spec: Spec, order: Iterable[str]) -> list[str]:
                 after_listed.add(name)
             if need.job in listers:
                 _check_need(name, job, need, spec.jobs[need.job])
-                where = {
-                    axis: value for axis, value in need.where.items() if axis in spec.jobs[need.job].matrix
-                }
+                where = {axis: need.where[axis] for axis in spec.jobs[need.job].matrix if axis in need.where}
                 job.needs = [*job.needs, Need(job=listers[need.job], where=where)]
         if job.listed_axes:
             axis = _check_listed(name, job, spec, name in after_listed)
@@ -42,15 +40,6 @@ def add_listers(spec: Spec, order: Iterable[str]) -> list[str]:
     every = spec.jobs | made
     spec.jobs = {each: every[each] for name in spec.jobs for each in (listers.get(name), name) if each}
     return ordered
-
-
-def is_lister(job: str) -> bool:
-    return "." in job
-
-
-def listed_job(job: str) -> str:
-    """The job that this one lists for or, if it is no lister, itself."""
-    return job.partition(".")[0]
 
 
 def read_values(path: str, most: int) -> list[str]:
@@ -78,9 +67,8 @@ def read_values(path: str, most: int) -> list[str]:
 
 def _check_need(name: str, job: Job, need: Need, needed: Job) -> None:
     for axis in needed.listed_axes.keys() & {*job.axes, *need.where}:
-        raise Mistake(
-            f"jobs.{name}.needs", f"cannot join on `{axis}`, which `{need.job}` takes from a command"
-        )
+        cause = f"cannot join on `{axis}`, which `{need.job}` takes from a command"
+        raise Mistake(f"jobs.{name}.needs", cause)
 
 
 def _check_listed(name: str, job: Job, spec: Spec, needs_listed: bool) -> str:
@@ -90,7 +78,7 @@ def _check_listed(name: str, job: Job, spec: Spec, needs_listed: bool) -> str:
         raise Mistake(key, f"only one axis of a job may come from a command, and `{others[0]}` does too")
     if needs_listed:
         raise Mistake(key, "cannot come from a command, since an axis of a job that this one needs does")
-    if _names(job.partition, axis) or _names(job.build_partition, axis):
+    if axis in names_in(job.partition) | names_in(job.build_partition):
         raise Mistake(key, "comes from a command, so it cannot choose the partition")
     for need in job.needed:
         if axis in spec.jobs[need.job].axes and axis not in need.where:
@@ -98,17 +86,13 @@ def _check_listed(name: str, job: Job, spec: Spec, needs_listed: bool) -> str:
     return axis
 
 
-def _names(template: str, axis: str) -> bool:
-    return axis in string.Template(template).get_identifiers()
-
-
 def _lister(job: Job, axis: str) -> Job:
     """The job that lists an axis. It has all of the job's settings that do not depend on that axis."""
-    env = {name: value for name, value in job.env.items() if not _names(value.text, axis)}
+    env = {name: value for name, value in job.env.items() if axis not in names_in(value.text)}
     lacking = [axis, *job.env.keys() - env.keys()]
 
     def is_known(template: str) -> bool:
-        return not any(_names(template, name) for name in lacking)
+        return names_in(template).isdisjoint(lacking)
 
     lister = Job(
         matrix=dict(job.written_axes),

@@ -1,12 +1,14 @@
 """Jobs with `each_node`. Their axis `node` is listed as any other, by a command that depends on the partition."""
 
-import string
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from outlast._campaign.config.cells import Cell, expand_listed
-from outlast._campaign.config.spec import NODE, Job, Listed, Partition, Value
+from outlast._campaign.config.job import NODE, Job, Listed
+from outlast._campaign.config.spec import Partition
+from outlast._campaign.config.templates import names_in
+from outlast._campaign.config.values import Value
 
 OPTIONS = "SBATCH_OPTIONS"  # the variable in which the command for Slurm gets them, one a line
 
@@ -29,14 +31,12 @@ def _on_partition(job: Job, partition: Partition, *, is_lister: bool) -> Job:
     if is_local:
         return replace(job, prepare=[], options=[], env={})
     options = [each for each in (*partition.options, *job.options) if _is_known_to_lister(each)]
-    return replace(
-        job, build=_ON_SLURM.script, prepare=[], options=[], env={OPTIONS: Value("\n".join(options))}
-    )
+    env = {OPTIONS: Value("\n".join(options))}
+    return replace(job, build=_ON_SLURM.script, prepare=[], options=[], env=env)
 
 
 def _is_known_to_lister(template: str) -> bool:
-    names = string.Template(template).get_identifiers()
-    return not any(name == NODE or name.startswith("OUTLAST_") for name in names)
+    return not any(name == NODE or name.startswith("OUTLAST_") for name in names_in(template))
 
 
 def expand(name: str, job: Job, lines: Mapping[Cell, Sequence[str]]) -> list[Cell]:

@@ -1,51 +1,26 @@
 """From the bytes of a campaign file to a `Spec`, or to a mistake that names its key."""
 
+import contextlib
 import difflib
 import os
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 
-from outlast._campaign.config import spec
-from outlast._campaign.config.spec import Number, Site, Spec
+from outlast._campaign.config.spec import Site, Spec
+from outlast._campaign.config.values import Number, Table, decode_custom
+from outlast._system.errors import BadInput
 
-T = TypeVar("T", bound=spec.Table)
+T = TypeVar("T", bound=Table)
 
 LARGEST_FILE = 10_000_000
 
 # tomllib's time and memory grow with the square of a key's parts.
 _ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
-
-# The kind of table that each key holds, for suggesting what an unknown key was meant to be.
-_TABLES: dict[str, type[spec.Table]] = {
-    "jobs": spec.Job,
-    "partitions": spec.Partition,
-    "source": spec.Source,
-    "companions": spec.Repository,
-    "metrics": spec.Metric,
-    "ladder": spec.Rung,
-    "breaker": spec.Breaker,
-    "chart": spec.ChartAxes,
-    "needs": spec.Need,
-    "notify": spec.Notify,
-    "matrix": spec.Listed,
-    "defaults": spec.Job,
-    "environments": spec.Environment,
-    "references": spec.Reference,
-    "expected_failures": spec.ExpectedFailure,
-    "services": spec.Service,
-}
-_CHOICES = {
-    "better": "neither 'higher' nor 'lower'",
-    "decimal": "neither '.' nor ','",
-    "judge": "neither 'each' nor 'median'",
-    "pick": f"none of {', '.join(get_args(spec.Pick))}",
-    "on": f"none of {', '.join(get_args(spec.Notable))}",
-}
 
 
 class Mistake(Exception):
@@ -53,6 +28,15 @@ class Mistake(Exception):
 
     def __init__(self, key: str, cause: str) -> None:
         super().__init__(f"{key}: {cause}" if key else cause)
+
+
+@contextlib.contextmanager
+def mistakes_in(file: Path | str) -> Iterator[None]:
+    """Turn a `Mistake` into the message that the user gets."""
+    try:
+        yield
+    except Mistake as mistake:
+        raise BadInput(f"{file}: {mistake}") from None
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
@@ -110,7 +94,7 @@ def _quoted_line(content: bytes, message: str) -> str:
 
 
 def _convert(document: dict[str, Any], kind: type[T]) -> T:
-    return msgspec.convert(document, kind, dec_hook=spec.decode_custom)
+    return msgspec.convert(document, kind, dec_hook=decode_custom)
 
 
 def _check_texts(node: object, key: str) -> None:
@@ -129,15 +113,17 @@ def _check_texts(node: object, key: str) -> None:
             raise Mistake(key, f"cannot be written as {error.encoding}; use a UTF-8 locale") from None
 
 
-def _locate(document: dict[str, Any], kind: type[spec.Table], message: str) -> Mistake:
+def _locate(document: dict[str, Any], kind: type[Table], message: str) -> Mistake:
     """msgspec writes `[...]` for a name that the user chose. Find those names, spoiling the document."""
     found = re.fullmatch(r"(.*) - at `\$([\w.\[\]]*)`", message, re.DOTALL)
     cause, path = found.groups() if found else (message, "")
     node: Any = document
     key = ""
-    table = kind
+    table, types = kind, list[Any]()
     for name, index in re.findall(r"\.(\w+)|\[(\d+|\.\.\.)\]", path):
-        table = _TABLES.get(name, table)
+        if name:
+            types = list(_parts(get_type_hints(table)[name]))
+            table = next((each for each in types if hasattr(each, "__struct_fields__")), table)
         if index.isdigit():
             key, node = f"{key}[{index}]", node[int(index)]
         else:
@@ -148,13 +134,22 @@ def _locate(document: dict[str, Any], kind: type[spec.Table], message: str) -> M
     elif missing := re.fullmatch(r"Object missing required field `(.*)`", cause):
         key, cause = f"{key}.{missing[1]}", "is missing"
     elif invalid := re.fullmatch(r"Invalid enum value (.*)", cause, re.DOTALL):
-        cause = f"{invalid[1]} is {_CHOICES[key.rpartition('.')[2].partition('[')[0]]}"
+        choices = [each for each in types if isinstance(each, str)]
+        neither = f"neither {choices[0]!r} nor {choices[1]!r}"
+        cause = f"{invalid[1]} is {neither if len(choices) == 2 else 'none of ' + ', '.join(choices)}"
     elif cause.startswith("Expected"):
         cause = "e" + cause[1:].replace(" | null", "").replace("object", "table").replace("Number", "float")
     return Mistake(key.removeprefix("."), cause)
 
 
-def _culprit(document: dict[str, Any], kind: type[spec.Table], table: dict[str, Any], message: str) -> str:
+def _parts(annotation: Any) -> Iterator[Any]:
+    """A type, and all the types and literal values within it."""
+    yield annotation
+    for each in get_args(annotation):
+        yield from _parts(each)
+
+
+def _culprit(document: dict[str, Any], kind: type[Table], table: dict[str, Any], message: str) -> str:
     """Halve `table` until only the entry that gives `message` is left."""
     while len(table) > 1:
         later = [table.popitem() for _ in range(len(table) // 2)]

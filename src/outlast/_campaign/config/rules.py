@@ -1,6 +1,5 @@
 """What types cannot say about a campaign file: names, patterns, and keys that need each other."""
 
-import functools
 import graphlib
 import math
 import re
@@ -8,35 +7,22 @@ import shlex
 import warnings
 from collections.abc import Iterable, Mapping
 
+from outlast._campaign.config.job import NODE, Job, shell_words, variable_suffix
+from outlast._campaign.config.metrics import BOUND_KEYS, BUILT_IN, Metric
 from outlast._campaign.config.parse import Mistake, nearest
-from outlast._campaign.config.spec import (
-    BOUND_KEYS,
-    BUILT_IN,
-    NODE,
-    SCHEDULERS,
-    Job,
-    Metric,
-    Partition,
-    Reference,
-    Site,
-    Spec,
-    listed,
-    variable_suffix,
-)
+from outlast._campaign.config.spec import SCHEDULERS, Partition, Reference, Site, Spec
+from outlast._campaign.config.values import listed
 
 MOST_CELLS = 1_000_000
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _LABEL = re.compile(r"[^\s+*-]\S*")
-_SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
-_TAKES_SCRIPT = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*")
 _ONLY_FOR_RUNS = (
     "setup teardown services check expect reject metrics ladder warmup results"
     " each_node interleave repeats partition options idle"
 )
 _DEFAULTS = Job()
-_split = functools.cache(shlex.split)
 
 
 def check(spec: Spec) -> list[str]:
@@ -101,9 +87,8 @@ def _check_hosts(key: str, partition: Partition) -> None:
     if not partition.hosts:
         raise Mistake(f"{key}.hosts", "needs at least one host")
     if partition.options:
-        raise Mistake(
-            f"{key}.options", 'is for sbatch; put those of ssh before the host, as in "-p 2222 box"'
-        )
+        cause = 'is for sbatch; put those of ssh before the host, as in "-p 2222 box"'
+        raise Mistake(f"{key}.options", cause)
     if partition.lost_after is not None and partition.lost_after < 1:
         raise Mistake(f"{key}.lost_after", "is at least 1s")
     for host in partition.hosts:
@@ -112,25 +97,6 @@ def _check_hosts(key: str, partition: Partition) -> None:
                 raise ValueError("it is no host's name")
         except ValueError as error:
             raise Mistake(f"{key}.hosts", f"{host!r}: {error}") from None
-
-
-def shell_words(job: Job) -> list[str]:
-    """The arguments that go before a script. `bash -l` and `python3` get the flag that they lack."""
-    words = _split(job.shell) if isinstance(job.shell, str) else job.shell
-    if not words or _TAKES_SCRIPT.fullmatch(words[-1]):
-        return words
-    if is_posix_shell(words):
-        return [*words, "-ec"]
-    return [*words, "-c"] if len(words) == 1 else words
-
-
-def is_posix_shell(words: Iterable[str]) -> bool:
-    return any(word.rpartition("/")[2] in _SHELLS for word in words)
-
-
-def is_shell(words: Iterable[str]) -> bool:
-    """Whether it takes shell lines, as Python does not."""
-    return any(word.rpartition("/")[2] in (*_SHELLS, "csh", "tcsh", "fish") for word in words)
 
 
 def _check_names(key: str, names: Iterable[str]) -> None:
@@ -183,11 +149,8 @@ def useless_keys(job: Job) -> dict[str, str]:
     elif job.partition == "local":
         causes["options"] = "is for sbatch, and this job has no `partition`"
     if not builds:
-        causes |= dict.fromkeys(
-            ["build_partition", "build_options"], "applies to `build`, which this job lacks"
-        )
-        if not job.cleanup:
-            causes["build_timeout"] = "applies to `build`, which this job lacks"
+        keys = ["build_partition", "build_options", *([] if job.cleanup else ["build_timeout"])]
+        causes |= dict.fromkeys(keys, "applies to `build`, which this job lacks")
     elif job.build_partition == "local":
         causes["build_options"] = "is for sbatch, and this job has no `build_partition`"
     if job.idle is None:
@@ -227,40 +190,39 @@ def _check_axes(key: str, job: Job) -> None:
     for index, match in enumerate(job.exclude):
         if not match:
             raise Mistake(f"{key}.exclude[{index}]", "is empty, and would match every cell")
-        for axis in match:
-            if axis not in known:
-                raise Mistake(f"{key}.exclude[{index}]", f"unknown axis `{axis}`{nearest(axis, known)}")
+        _check_known(f"{key}.exclude[{index}]", match, known)
     axes = [*job.axes, *implied]
-    if job.breaker and (axis := job.breaker.axis) not in axes:
-        raise Mistake(f"{key}.breaker.axis", f"unknown axis `{axis}`{nearest(axis, axes)}")
-    for axis in (charted := [*filter(None, [job.chart.x]), *listed(job.chart.series)]):
-        if axis not in axes:
-            raise Mistake(f"{key}.chart", f"unknown axis `{axis}`{nearest(axis, axes)}")
+    if job.breaker:
+        _check_known(f"{key}.breaker.axis", [job.breaker.axis], axes)
+    _check_known(f"{key}.chart", charted := [*filter(None, [job.chart.x]), *listed(job.chart.series)], axes)
+    for axis in charted:
         if charted.count(axis) > 1:
             raise Mistake(f"{key}.chart", f"names `{axis}` twice")
 
 
+def _check_known(key: str, axes: Iterable[str], known: list[str]) -> None:
+    for axis in axes:
+        if axis not in known:
+            raise Mistake(key, f"unknown axis `{axis}`{nearest(axis, known)}")
+
+
 def _check_fields(key: str, job: Job) -> dict[str, str]:
     """Check the axis values that are tables. Returns the axis that each field belongs to."""
-    values = [(axis, value) for axis, own in job.written_axes.items() for value in own]
-    values += [pair for extra in job.include for pair in extra.items()]
     owners: dict[str, str] = {}
-    for axis, value in values:
+    for axis, value in job.written_values:
         for field in value.fields or ():
             _check_variables(f"{key}.matrix.{axis}", [field])
             if owners.setdefault(field, axis) != axis or (field != axis and field in job.axes):
-                raise Mistake(
-                    f"{key}.matrix.{axis}", f"the field `{field}` is a variable of another axis too"
-                )
+                cause = f"the field `{field}` is a variable of another axis too"
+                raise Mistake(f"{key}.matrix.{axis}", cause)
     return owners
 
 
 def _check_variables(key: str, names: Iterable[str]) -> None:
     for name in names:
         if not _VARIABLE.fullmatch(name):
-            raise Mistake(
-                f"{key}.{name}", "is no variable name: use ASCII letters, digits and `_`, no digit first"
-            )
+            cause = "is no variable name: use ASCII letters, digits and `_`, no digit first"
+            raise Mistake(f"{key}.{name}", cause)
         if name.startswith("OUTLAST_"):
             raise Mistake(f"{key}.{name}", "names that start with OUTLAST_ are outlast's own")
 

@@ -19,7 +19,7 @@ class Shard(NamedTuple):
         return f"{self.number}/{self.total}"
 
     def has(self, cell: Cell) -> bool:
-        """Goes by the cell's id alone, so that no cell moves when others come or go."""
+        """Whether the cell falls to this shard. Its id alone decides, so that no cell moves when others come or go."""
         hashed = hashlib.blake2b(cell.id.encode(), digest_size=8).digest()
         return int.from_bytes(hashed) % self.total == self.number - 1
 

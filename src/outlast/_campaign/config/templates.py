@@ -1,11 +1,18 @@
-"""The `$name` that outlast itself expands in some keys, with no shell."""
+"""The `$name` that outlast itself expands in some keys, such as `env` and `timeout`, with no shell."""
 
+import os
 import re
 import string
-from collections.abc import Collection, Mapping
+from collections import ChainMap
+from collections.abc import Collection, Mapping, Sequence
 
+from msgspec.structs import replace
+
+from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.job import Job
 from outlast._campaign.config.parse import Mistake
-from outlast._campaign.config.spec import Values
+from outlast._campaign.config.values import Timeout, Values
+from outlast._system.quantities import parse_duration
 
 
 def fill(text: str, variables: Mapping[str, str]) -> str:
@@ -23,9 +30,8 @@ def check_template(key: str, text: str, known: Collection[str]) -> None:
         raise Mistake(key, f"{text!r}: {cause}")
     for name in template.get_identifiers():
         if name not in known and name.startswith(("OUTLAST_PORT_", "OUTLAST_CPUS")):
-            raise Mistake(
-                key, f"${name} has a value only once the run starts; use it in a command or in `prepare`"
-            )
+            cause = "has a value only once the run starts; use it in a command or in `prepare`"
+            raise Mistake(key, f"${name} {cause}")
         if name not in known:
             raise Mistake(key, f"${name} is no axis, no variable of outlast's, and not in the environment")
 
@@ -42,3 +48,26 @@ def with_env(template: str, env: Values) -> str:
         )
 
     return string.Template.pattern.sub(replaced, template)
+
+
+def fill_timeouts(key: str, job: Job, cells: Sequence[Cell]) -> None:
+    """Give each cell the limits that its variables name."""
+    limits = {"timeout": job.timeout, "build_timeout": job.build_timeout}
+    limits |= {f"ladder[{index}].timeout": rung.timeout for index, rung in enumerate(job.ladder)}
+    templates = {name: limit.template for name, limit in limits.items() if limit and limit.template}
+    if not templates:
+        return
+    variants: dict[tuple[object, ...], Job] = {}
+    for cell, spec in [(cell, cell.spec) for cell in cells]:
+        variables = ChainMap(cell.variables, os.environ)
+        for name, template in templates.items():
+            check_template(f"{key}.{name}", template, variables)
+            try:
+                limits[name] = Timeout(parse_duration(fill(template, variables)))
+            except ValueError as error:
+                raise Mistake(f"{key}.{name}", f"for {cell.id}: {error}") from None
+        if (shape := (id(spec), *limits.values())) not in variants:
+            timeout, build_timeout, *of_rungs = limits.values()
+            ladder = [replace(rung, timeout=limit) for rung, limit in zip(job.ladder, of_rungs, strict=True)]
+            variants[shape] = replace(spec, timeout=timeout, build_timeout=build_timeout, ladder=ladder)
+        cell.spec = variants[shape]

@@ -1,6 +1,6 @@
 """One attempt, from its commit to its outcome."""
 
-# ruff: noqa: PTH102, PTH103, PTH110, PTH202 (see StateFolder)
+# ruff: noqa: PTH110, PTH202 (see StateFolder)
 
 import asyncio
 import contextlib
@@ -21,16 +21,16 @@ from outlast._campaign.backends.interface import Backend, Command, Ending, Progr
 from outlast._campaign.backends.registry import Backends
 from outlast._campaign.config import listers
 from outlast._campaign.config.campaign import Campaign
+from outlast._campaign.config.job import LISTED_VALUES
 from outlast._campaign.config.needs import needed_by
 from outlast._campaign.config.rules import MOST_CELLS
-from outlast._campaign.config.spec import LISTED_VALUES, listed
+from outlast._campaign.config.values import listed
 from outlast._campaign.engine import services
 from outlast._campaign.engine.command import cap_of, command_for
+from outlast._campaign.engine.folders import Folders
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.scripts import keep_script
 from outlast._campaign.engine.tasks import Tasks
-from outlast._campaign.engine.trash import Trash
-from outlast._campaign.engine.trees import Trees
 from outlast._campaign.engine.work import Work
 from outlast._campaign.events import AttemptEnded, AttemptQueued, AttemptStarted, Emit, Noted, Warned
 from outlast._campaign.parsers import output
@@ -67,14 +67,12 @@ class Attempts:
         campaign: Campaign,
         ledger: Ledger,
         tasks: Tasks,
-        *,
-        trash: Trash,
-        trees: Trees,
+        folders: Folders,
         backends: Backends,
         emit: Emit,
     ) -> None:
         self._campaign, self._ledger, self._tasks = campaign, ledger, tasks
-        self._trash, self._trees, self._backends, self._emit = trash, trees, backends, emit
+        self._folders, self._backends, self._emit = folders, backends, emit
         self._loader = Loader(campaign, ledger)
         self._commands: dict[asyncio.Task[None] | None, tuple[Backend, str, Attempt]] = {}
 
@@ -88,12 +86,12 @@ class Attempts:
             cell_state.set_folder(state, Folder.GONE)
             return attempt
         begins_empty = stage is Stage.BUILD or (stage is Stage.RUN and state.folder != Folder.READY)
-        await self._trees.provide(work, afresh=begins_empty)
+        await self._folders.provide_tree(work, afresh=begins_empty)
         if stage is Stage.BUILD:
-            self._trees.forget_build(work)
+            self._folders.forget_build(work)
         elif stage is Stage.RUN and work.rewinds:
             work.rewinds = False
-            await self._trees.rewind(work)
+            await self._folders.rewind(work)
         if stage is Stage.RUN and cell.spec.idle is not None and self._campaign.is_local(partition):
             await self._wait_until_idle(work, cell.spec.idle)
         attempt = self._open(work, stage, rung, partition)
@@ -102,7 +100,7 @@ class Attempts:
         self._emit(AttemptStarted(attempt, cell))
         try:
             await self._ledger.committed()
-            self._make_folders(work, attempt, begins_empty)
+            self._folders.make(work, attempt, afresh=begins_empty)
             command = command_for(self._campaign, work, attempt, slot_is_wanted=slot.is_wanted)
             keep_script(self._campaign, work, attempt, command)
             submitted = True
@@ -116,7 +114,7 @@ class Attempts:
                 self._ledger.save(attempt)
             raise
         finally:
-            self._drop_temporary(attempt)
+            self._folders.drop_temporary(attempt)
             self._emit(AttemptEnded(attempt))
 
     async def adopt(self, work: Work, attempt: Attempt, slot: Slot) -> None:
@@ -124,10 +122,10 @@ class Attempts:
         command = command_for(self._campaign, work, attempt, slot_is_wanted=slot.is_wanted)
         self._emit(AttemptStarted(attempt, work.cell, adopted=True))
         try:
-            self._make_folders(work, attempt, empty=False)
+            self._folders.make(work, attempt, afresh=False)
             await self._judge(work, attempt, await self._execute(backend, command, attempt, adopt=True), slot)
         finally:
-            self._drop_temporary(attempt)
+            self._folders.drop_temporary(attempt)
             self._emit(AttemptEnded(attempt))
 
     async def abandon(self, attempt: Attempt, scheduler: str, why: str) -> None:
@@ -138,7 +136,7 @@ class Attempts:
         asyncio.get_running_loop().call_soon(backend.cancel, token)
         await self._execute(backend, command, attempt, adopt=True)
         attempt.outcome, attempt.reason, attempt.waiting = "cancelled", why, None
-        self._drop_temporary(attempt)
+        self._folders.drop_temporary(attempt)
         self._ledger.save(attempt)
         self._emit(Warned(f"cancelled job {attempt.job_id or token} of {attempt.cell}: {why}"))
 
@@ -196,25 +194,6 @@ class Attempts:
             pass
         return number
 
-    def _make_folders(self, work: Work, attempt: Attempt, empty: bool) -> None:
-        folder = self._campaign.folder
-        stage = folder.stage(work.cell.job, work.state.fingerprint)
-        own = folder.output(attempt.id), folder.temporary(attempt.id)
-        for path, must_be_empty in ((stage, empty), *((path, False) for path in own)):
-            try:
-                os.mkdir(path)
-            except FileNotFoundError:
-                os.makedirs(path)
-            except FileExistsError:
-                if must_be_empty:
-                    self._trash.discard(path)
-                    os.mkdir(path)
-
-    def _drop_temporary(self, attempt: Attempt) -> None:
-        if attempt.outcome != "running":  # or else its job goes on
-            with contextlib.suppress(OSError):  # as on a full disk; `prune` removes it
-                self._trash.discard(self._campaign.folder.temporary(attempt.id))
-
     async def _execute(
         self, backend: Backend, command: Command, attempt: Attempt, adopt: bool = False
     ) -> Ending:
@@ -246,7 +225,7 @@ class Attempts:
         return Ending("cancelled", None, ending.seconds) if died_of_stop or was_cancelled else ending
 
     async def _judge(self, work: Work, attempt: Attempt, ending: Ending, slot: Slot) -> None:
-        job = work.cell.spec
+        job, folder = work.cell.spec, self._campaign.folder.output(attempt.id)
         outcome: str = ending.outcome
         reason = ending.reason
         values: dict[str, float] = {}
@@ -258,11 +237,13 @@ class Attempts:
             attempt.peak_bytes = usage.peak_bytes
         self._refuse_full_disk()
         is_run = attempt.stage == Stage.RUN
-        if is_run and job.services and (death := self._service_failure(attempt, ending)):
+        # A timeout or a cancellation ends the services too, and is not their doing.
+        has_exited = outcome in ("passed", "failed")
+        if is_run and job.services and has_exited and (death := services.failure(folder)):
             outcome, reason = "failed", death
         elif attempt.stage != Stage.CLEANUP and job.skip_exit and ending.status == job.skip_exit:
             outcome = "skipped"
-        elif is_run and job.results and attempt.repeat and outcome in ("passed", "failed"):
+        elif is_run and job.results and attempt.repeat and has_exited:
             outcome, reason = await self._read_tests(work, attempt, ending, slot)
         elif work.cell.is_lister and outcome == "passed":
             reason, listing = self._read_listing(work, attempt)
@@ -286,12 +267,6 @@ class Attempts:
             self._ledger.save_listing(listing)
         if outcome == "passed" and values:
             attempt.metrics = msgspec.json.encode(values).decode()
-
-    def _service_failure(self, attempt: Attempt, ending: Ending) -> str | None:
-        """How a service failed the run. A timeout or a cancellation ends the services too, and is not their doing."""
-        if ending.outcome not in ("passed", "failed"):
-            return None
-        return services.failure(self._campaign.folder.output(attempt.id))
 
     async def _cut_logs(self, attempt: Attempt, cap: logs.Cap, slot: Slot) -> None:
         for log in self._campaign.folder.logs(attempt.id):

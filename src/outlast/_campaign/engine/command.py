@@ -11,10 +11,10 @@ from pathlib import Path
 from outlast._campaign.backends.interface import Command
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.folder import StateFolder
+from outlast._campaign.config.job import Job, Rung, is_posix_shell, is_shell, shell_words, variable_suffix
 from outlast._campaign.config.needs import needed_by
-from outlast._campaign.config.rules import is_posix_shell, is_shell, shell_words
-from outlast._campaign.config.spec import Job, Rung, listed, variable_suffix
 from outlast._campaign.config.templates import fill
+from outlast._campaign.config.values import listed
 from outlast._campaign.engine import services
 from outlast._campaign.engine.work import Work
 from outlast._campaign.logs import Cap
@@ -149,7 +149,6 @@ def own_variables(campaign: Campaign, work: Work, attempt: Attempt) -> dict[str,
     for name, commit in commits_of(work.scope.revision).items():
         suffix = f"_{variable_suffix(name)}" if name else ""
         env[f"OUTLAST_COMMIT{suffix}"] = commit
-        env[f"OUTLAST_CHECKOUT{suffix}"] = str(
-            folder.in_tree(folder.tree(work.scope.revision, work.state.fingerprint), name)
-        )
+        tree = folder.tree(work.scope.revision, work.state.fingerprint)
+        env[f"OUTLAST_CHECKOUT{suffix}"] = str(folder.in_tree(tree, name))
     return env

@@ -8,6 +8,7 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.config.inputs import Snapshot
 from outlast._campaign.engine.attempts import Attempts
+from outlast._campaign.engine.folders import Folders
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.notify import Notifier
 from outlast._campaign.engine.pipeline import Pipeline
@@ -16,7 +17,6 @@ from outlast._campaign.engine.retire import Cleaner
 from outlast._campaign.engine.source import Sources
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.engine.trash import Trash
-from outlast._campaign.engine.trees import Trees
 from outlast._campaign.events import Emit, Event, Noted, Warned
 from outlast._campaign.state.loading import Loader
 from outlast._system import debug_log
@@ -31,31 +31,15 @@ class Engine:
         self._show = show
         self._log = debug_log.logger("events")
         self.tasks = Tasks(self.emit)
-        self.supervisors = Supervisors(str(campaign.home), lock, self.warn)
+        self.supervisors = Supervisors(str(campaign.home), self.warn, [lock])
         self.backends = Backends(campaign.partitions, self.supervisors)
         self.notifier = Notifier(campaign, ledger, self.tasks, self.supervisors)
         self.trash = Trash(campaign.folder.trash, self.tasks, self.supervisors)
         self.sources = Sources(campaign, self.trash, self.supervisors, self.emit)
         self.loader = Loader(campaign, ledger)
-        self.trees = Trees(campaign, self.trash, self.supervisors)
-        attempts = Attempts(
-            campaign,
-            ledger,
-            self.tasks,
-            trash=self.trash,
-            trees=self.trees,
-            backends=self.backends,
-            emit=self.emit,
-        )
-        self.pipeline = Pipeline(
-            campaign,
-            ledger,
-            self.tasks,
-            trash=self.trash,
-            trees=self.trees,
-            attempts=attempts,
-            emit=self.emit,
-        )
+        self.folders = Folders(campaign, self.trash, self.supervisors)
+        attempts = Attempts(campaign, ledger, self.tasks, self.folders, self.backends, self.emit)
+        self.pipeline = Pipeline(campaign, ledger, self.tasks, self.folders, attempts, self.emit)
         self.plan = Plan(campaign, ledger, self.loader, self.pipeline)
         self.cleaner = Cleaner(campaign, ledger, self.trash, self.pipeline)
 

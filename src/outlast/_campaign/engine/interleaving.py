@@ -1,14 +1,14 @@
 """Cells that take turns, so that a machine which drifts treats them alike."""
 
 import random
-from collections import defaultdict
 from collections.abc import Iterable
 
 from outlast._campaign.engine.work import Work
+from outlast._system.grouping import grouped_by
 
 
 class Interleaving:
-    """No cell makes its next run until all are ready for theirs: built, and done with the one before."""
+    """Cells that take turns: none makes its next run until all are built, and done with the one before."""
 
     def __init__(self, works: Iterable[Work]) -> None:
         self._members = set(works)
@@ -37,10 +37,8 @@ class Interleaving:
 
 def interleavings(works: Iterable[Work]) -> dict[Work, Interleaving]:
     """The cells of a job that says `interleave` take turns, and so does any cell with itself at other commits."""
-    groups: dict[str, list[Work]] = defaultdict(list)
-    for work in works:
-        if work.cell.spec.run:
-            groups[work.cell.job if work.cell.spec.interleave else work.cell.id].append(work)
+    with_runs = (work for work in works if work.cell.spec.run)
+    groups = grouped_by(with_runs, lambda it: it.cell.job if it.cell.spec.interleave else it.cell.id)
     found: dict[Work, Interleaving] = {}
     for group in groups.values():
         if len(group) > 1:

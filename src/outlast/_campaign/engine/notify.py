@@ -33,7 +33,7 @@ def _so_far(details: Mapping[str, Any], alike: set[tuple[str, str | None]]) -> s
 
 
 class Notifier:
-    """A notice shares a commit with what it tells of, and is marked once its command has ended."""
+    """Turns events into notices. Each shares a commit with what it tells of, and is marked once it is sent."""
 
     def __init__(self, campaign: Campaign, ledger: Ledger, tasks: Tasks, supervisors: Supervisors) -> None:
         self._campaign = campaign
@@ -75,9 +75,8 @@ class Notifier:
     async def finish(self, command: str, summary: str, code: int) -> None:
         """Send `finished`, unless the command had nothing to do, and wait until every notice is out."""
         if self._notify and self.has_run:
-            self._add(
-                "finished", None, f"{command} has finished: {summary}", {"command": command, "exit": code}
-            )
+            details = {"command": command, "exit": code}
+            self._add("finished", None, f"{command} has finished: {summary}", details)
         if self._sender:
             await self._sender
 
@@ -107,9 +106,8 @@ class Notifier:
         text = msgspec.json.encode(fields | {"first": len(alike) <= 1, "message": printable(message)})
         # One that is not wanted is kept too, or `recovered` could not be told without `failed`.
         wanted = event in self._notify.on
-        notice = Notice(
-            self._ledger.next_id("notices"), file, event, cell.id if cell else "", text.decode(), not wanted
-        )
+        number = self._ledger.next_id("notices")
+        notice = Notice(number, file, event, cell.id if cell else "", text.decode(), sent=not wanted)
         self._ledger.save(notice)
         if wanted:
             self._unsent.append(notice)
@@ -155,6 +153,5 @@ class Notifier:
             status, said = 127, str(error)
         if status != 0:
             how = "took too long, or was killed" if status is None else f"failed with exit status {status}"
-            self._supervisors.warn(
-                f"notify: the command for `{notice.event}` {how}: {said}".removesuffix(": ")
-            )
+            warning = f"notify: the command for `{notice.event}` {how}: {said}"
+            self._supervisors.warn(warning.removesuffix(": "))

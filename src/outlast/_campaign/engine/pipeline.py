@@ -16,11 +16,10 @@ from functools import partial
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.engine.attempts import Attempts
+from outlast._campaign.engine.folders import Folders
 from outlast._campaign.engine.interleaving import Interleaving, interleavings
 from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.tasks import Tasks
-from outlast._campaign.engine.trash import Trash
-from outlast._campaign.engine.trees import Trees
 from outlast._campaign.engine.work import Work
 from outlast._campaign.events import CellConcluded, Emit, ResultCommitted, Warned
 from outlast._campaign.state import cell_state
@@ -80,19 +79,15 @@ class Pipeline:
         campaign: Campaign,
         ledger: Ledger,
         tasks: Tasks,
-        *,
-        trash: Trash,
-        trees: Trees,
+        folders: Folders,
         attempts: Attempts,
         emit: Emit,
     ) -> None:
         self._campaign, self._ledger, self._tasks = campaign, ledger, tasks
-        self._trash, self._trees, self._attempts, self._emit = trash, trees, attempts, emit
+        self._folders, self._attempts, self._emit = folders, attempts, emit
         self.pools = _pools(campaign)
-        self.on_end: Callable[[Work], None] = lambda work: None  # hears that it has passed or been set aside
-        self.on_stuck: Callable[[Work], None] = lambda work: (
-            None
-        )  # hears that it waits for a node that is down
+        self.on_end: Callable[[Work], None] | None = None  # hears that it has passed or been set aside
+        self.on_stuck: Callable[[Work], None] | None = None  # hears that it waits for a node that is down
         self.retrying: set[_Unit] = set()  # those that wait for, or are in, a quiet retry
         self._scheduler: Scheduler[_Step] = Scheduler(self.pools)
         self._running = TaskSet()
@@ -172,7 +167,8 @@ class Pipeline:
 
     def must_give_way(self, work: Work, pool: str) -> bool:
         """Whether a job that waits for a dead node is to free its slot. If so, its cell goes behind the others."""
-        self.on_stuck(work)
+        if self.on_stuck:
+            self.on_stuck(work)
         work.stuck_since = work.stuck_since or time.monotonic()
         # Beyond `max_pending` it keeps its slot, so that it does in the end count as lost.
         if time.monotonic() - work.stuck_since > (self._campaign.partitions[pool].max_pending or math.inf):
@@ -222,18 +218,16 @@ class Pipeline:
         if has_result and not work.scope.trial and not cell_state.is_skipped(work.state):
             self._emit(CellConcluded(work.cell, work.state))
             if work.cell.expected and not work.state.reason:
-                self._emit(
-                    Warned(
-                        f"{work.cell.id} has passed, but is expected to fail ({work.cell.expected.reason})"
-                    )
-                )
+                why = work.cell.expected.reason
+                self._emit(Warned(f"{work.cell.id} has passed, but is expected to fail ({why})"))
         # A tree stays with a build that is to be run or looked at, and with a cell whose dependants start from it.
         job = work.cell.spec
         is_done_with = not work.passed or (job.keep and not job.cleanup)
         if is_done_with and not job.build and work.cell.job not in self._campaign.needed_jobs:
-            self._trees.release(work)
+            self._folders.release_tree(work)
         self.withdraw(work)
-        self.on_end(work)
+        if self.on_end:
+            self.on_end(work)
 
     def _stop(self) -> Iterable[asyncio.Task[None]]:
         for task in self._running:
@@ -249,7 +243,8 @@ class Pipeline:
     def _units(self, work: Work, stage: Stage) -> list[_Unit]:
         """The units to queue now: none if the work must wait for its turn, or a whole round's if they waited for it."""
         interleaving = self._interleavings.get(work) if stage is Stage.RUN else None
-        return [self._unit(each, stage) for each in (interleaving.arrive(work) if interleaving else [work])]
+        ready = interleaving.arrive(work) if interleaving else [work]
+        return [self._unit(each, stage) for each in ready]
 
     def _unit(self, work: Work, stage: Stage) -> _Unit:
         cell, job, state = work.cell, work.cell.spec, work.state
@@ -350,7 +345,7 @@ class Pipeline:
         if attempt.outcome == "passed":
             self._let_go(work)
         elif attempt.outcome != "cancelled":
-            kept = self._campaign.folder.stage(work.cell.job, work.state.fingerprint)
+            kept = self._folders.stage(work)
             self._emit(Warned(f"the cleanup of {work.cell.id} failed ({attempt.reason}), so {kept} stays"))
 
     def _let_go(self, work: Work) -> None:
@@ -358,9 +353,8 @@ class Pipeline:
         self._ledger.save(work.state)
         if not work.cell.spec.keep or work.scope.trial:
             # Only after the commit: a ledger that lacks a dependant's pass will want this folder again.
-            path = self._campaign.folder.stage(work.cell.job, work.state.fingerprint)
-            self._ledger.after_commit(partial(self._trash.discard, path))
-            self._trees.release(work)
+            self._ledger.after_commit(partial(self._folders.drop_stage, work))
+            self._folders.release_tree(work)
 
 
 class _Slot:

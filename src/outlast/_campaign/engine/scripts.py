@@ -61,9 +61,8 @@ def _word(template: str, own: Mapping[str, str]) -> str:
     for found in string.Template.pattern.finditer(template):
         name = found["named"] or found["braced"]
         literal = template[end : found.start()] + (own.get(name, "") if name else "$")
-        parts += [
-            shlex.quote(literal) if literal else "",
-            f'"${{{name}}}"' if name and name not in own else "",
-        ]
+        parts.append(shlex.quote(literal) if literal else "")
+        if name and name not in own:
+            parts.append(f'"${{{name}}}"')
         end = found.end()
     return "".join([*parts, shlex.quote(template[end:]) if template[end:] else ""])

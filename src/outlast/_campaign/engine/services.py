@@ -9,7 +9,7 @@ from pathlib import Path
 
 from outlast._campaign import logs
 from outlast._campaign.backends.interface import Command
-from outlast._campaign.config.spec import SERVICES, Job, variable_suffix
+from outlast._campaign.config.job import SERVICES, Job, variable_suffix
 from outlast._campaign.parsers.matches import shorten
 from outlast._system.quantities import format_duration
 
@@ -32,11 +32,8 @@ def around(command: Command, job: Job, argv: Callable[[str | None], list[str]]) 
         words = [name, suffix, service.cpus or 0, math.ceil(100 * seconds), format_duration(seconds)]
         lines.append(f'    "$1" {shlex.join(map(str, words))}')
         functions.append(f'command_{suffix}() {{ exec "$@" {shlex.join(argv(service.command))}; }}')
-        ready = (
-            f'"$@" {shlex.join(argv(service.ready))}'
-            if service.ready
-            else f'listens "$OUTLAST_PORT_{suffix}"'
-        )
+        listens = f'listens "$OUTLAST_PORT_{suffix}"'
+        ready = f'"$@" {shlex.join(argv(service.ready))}' if service.ready else listens
         functions.append(f"ready_{suffix}() {{ {ready}; }}")
     script = ["/bin/sh", "-c", "\n".join([*lines, "}", *functions, _script()]), "services"]
     return dataclasses.replace(

@@ -91,9 +91,8 @@ class Clone:
         await self._open()
         is_here = re.fullmatch(r"[0-9a-f]{40,64}", revision) and await self._commit(revision)
         if not is_here or _cuts(self._path):
-            await self._fetch(
-                "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", limit=_CLONE_LIMIT, deepen=True
-            )
+            everything = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+            await self._fetch(*everything, limit=_CLONE_LIMIT, deepen=True)
         if commit := await self._commit(re.sub(r"^HEAD\b", self._tip, revision)):
             return commit
         raise BadInput(f"`{revision}` is no commit of {self._shown}")
@@ -133,34 +132,34 @@ class Clone:
                 )
 
     async def describe(self, commit: str) -> str:
-        return await self._git(
-            "log", "-1", "--no-show-signature", "--abbrev=10", "--format=%h %s (%an, %as)", commit, "--"
-        )
+        options = ("--no-show-signature", "--abbrev=10", "--format=%h %s (%an, %as)")
+        return await self._git("log", "-1", *options, commit, "--")
 
     async def check_out(self, commit: str) -> None:
         """Make a checkout. It is made beside its place and then moved there, so one that exists is whole."""
-        folder, run = self.unfinished(commit), partial(self._git, here=True)
+        folder = self.unfinished(commit)
+        run = partial(self._git, "-C", str(folder), here=True)
         # Not `git clone --shared`: that copies a shallow clone, and cannot tell the hash of one that has no branch.
         hash_function = "sha256" if len(commit) == 64 else "sha1"
-        await run("init", "--quiet", f"--object-format={hash_function}", "--", str(folder))
+        await self._git("init", "--quiet", f"--object-format={hash_function}", "--", str(folder), here=True)
         (folder / ".git/objects/info/alternates").write_bytes(bytes(self._path / "objects"))
         if (shallow := self._path / "shallow").exists():
             shutil.copy(shallow, folder / ".git")
         # Submodules' relative URLs start from the origin's.
-        await run("-C", str(folder), "remote", "add", "--", "origin", self._url)
+        await run("remote", "add", "--", "origin", self._url)
         for setting in self._promisor.items():
-            await run("-C", str(folder), "config", "--", *setting)
+            await run("config", "--", *setting)
         refspecs = ("refs/tags/*:refs/tags/*", "refs/heads/*:refs/remotes/origin/*")
-        await run("-C", str(folder), "fetch", "--quiet", "--no-auto-gc", "--", str(self._path), *refspecs)
+        await run("fetch", "--quiet", "--no-auto-gc", "--", str(self._path), *refspecs)
         # Cells get copies, whose files must still look unchanged to git.
-        await run("-C", str(folder), "config", "core.checkStat", "minimal")
-        await run("-C", str(folder), "config", "core.trustctime", "false")
-        await run("-C", str(folder), "checkout", "--quiet", "--detach", commit)
+        await run("config", "core.checkStat", "minimal")
+        await run("config", "core.trustctime", "false")
+        await run("checkout", "--quiet", "--detach", commit)
         if (folder / ".gitmodules").exists():
             # Only a repository that is itself a local path is trusted to name others.
             trusted = self._is_path or self._url.startswith("file:")
             local = ("-c", "protocol.file.allow=always") if trusted else ()
-            await run("-C", str(folder), *local, "submodule", "update", "--quiet", "--init", "--recursive")
+            await run(*local, "submodule", "update", "--quiet", "--init", "--recursive")
         folder.rename(self._folder.checkout(self.name, commit))
 
     def unfinished(self, commit: str) -> Path:
@@ -290,12 +289,11 @@ def ask_clones(
     """Ask git about the source without becoming the runner, and without writing anything."""
 
     async def ask() -> R:
-        with Path(os.devnull).open() as no_lock:
-            supervisors = Supervisors(str(campaign.home), no_lock.fileno(), warn)
-            try:
-                return await question(clones(campaign, supervisors))
-            finally:
-                await supervisors.close()
+        supervisors = Supervisors(str(campaign.home), warn)
+        try:
+            return await question(clones(campaign, supervisors))
+        finally:
+            await supervisors.close()
 
     with asyncio.Runner(loop_factory=Loop) as runner:
         return runner.run(ask())

@@ -1,7 +1,7 @@
 """One sweep: it gives the plan all that is to do, and cleans cells up once their dependants have passed."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from outlast._campaign.config.cells import Cell, Group
@@ -11,18 +11,14 @@ from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.work import Work
 from outlast._campaign.events import CellEnded, SweepBegan
 from outlast._campaign.state.cell_state import has_passed
+from outlast._campaign.state.loading import States
 from outlast._campaign.state.to_do import in_order
-from outlast._ledger.campaign.rows import Attempt, CellState, Folder
+from outlast._ledger.campaign.rows import Attempt, Folder
 
 
 class Sweep:
     def __init__(
-        self,
-        engine: Engine,
-        scope: Scope,
-        states: Mapping[Cell, CellState],
-        to_do: Sequence[Cell],
-        cleans: bool,
+        self, engine: Engine, scope: Scope, states: States, to_do: Sequence[Cell], cleans: bool
     ) -> None:
         """`states` has all the campaign's cells. Nothing `cleans` while cells that may need it are unlisted."""
         self._engine, self._scope, self._states, self._cleans = engine, scope, states, cleans
@@ -61,7 +57,7 @@ class Sweep:
         return has_passed(cell, self._states[cell]) and cell not in self._still_running
 
     def _ended(self, work: Work) -> None:
-        self._engine.emit(CellEnded(work.cell, work.state.fingerprint))
+        self._engine.emit(CellEnded(work.state.fingerprint))
         if work.passed:
             self._wind_down(work.cell)
 

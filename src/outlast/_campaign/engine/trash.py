@@ -8,7 +8,7 @@ from pathlib import Path
 
 from outlast._campaign.backends.supervisors import Supervisors
 from outlast._campaign.engine.tasks import Tasks
-from outlast._campaign.supervisor.removal import remove
+from outlast._campaign.supervisor.folders import remove
 from outlast._campaign.waiting import TaskSet
 
 

@@ -32,7 +32,7 @@ class _Progress:
 
 
 class Trials:
-    """The runs that an interrupted bisection has made are handed out first, in their order."""
+    """Gives a search one run after another. Those that an interrupted bisection has made come first, in order."""
 
     def __init__(self, engine: Engine, row: Bisection, cell: Cell, rank: int, in_use: set[str]) -> None:
         """`in_use` holds the revisions whose folders are wanted. Each run adds its own."""
@@ -57,6 +57,7 @@ class Trials:
     def measuring(self, metric: str) -> Run:
         """Like `run`, for a search that compares values. Those of different rungs are not of the same work."""
         rungs: dict[int, str] = {}  # the first commit that passed on each
+        sole: dict[str, str] = {}  # the one benchmark of a tool's file, for which the metric's name will do
 
         async def run(commit: str) -> Values:
             attempt = await self._next_pass(commit)
@@ -67,15 +68,11 @@ class Trials:
                 raise RunFailed(commit, why, conclusive=False)
             values = self._readings.values(self._cell, attempt)
             benchmarks = [name for name in values if name.startswith(f"{metric}:")]
-            if metric not in values and len(benchmarks) == 1:
-                sole.setdefault(metric, benchmarks[0])
-                if benchmarks == [sole[metric]]:
-                    return {metric: values[benchmarks[0]]}
+            is_sole = metric not in values and len(benchmarks) == 1
+            if is_sole and sole.setdefault(metric, benchmarks[0]) == benchmarks[0]:
+                return {metric: values[benchmarks[0]]}
             return values
 
-        sole: dict[
-            str, str
-        ] = {}  # the one benchmark of a tool's file, for which the metric's own name will do
         return run
 
     def align(self, first: str, second: str) -> None:
@@ -112,9 +109,8 @@ class Trials:
             self._ledger.save(state)
 
     def _work(self, commit: str) -> Work:
-        return self._plan.work(
-            self._cell, Scope(self._fingerprints, self.revision(commit), trial=True), self._rank
-        )
+        scope = Scope(self._fingerprints, self.revision(commit), trial=True)
+        return self._plan.work(self._cell, scope, self._rank)
 
     async def _next_pass(self, commit: str) -> Attempt:
         """The commit's next result. Raises `RunFailed` unless that is a pass."""
@@ -143,9 +139,8 @@ class Trials:
     async def _make(self, commit: str, progress: _Progress) -> Attempt:
         work, job = self._work(commit), self._cell.spec
         state, revision = work.state, work.scope.revision
-        if (
-            state.reason and state.attempt is None and state.outcome != "lost"
-        ):  # a need has failed there before
+        # A need has failed there before.
+        if state.reason and state.attempt is None and state.outcome != "lost":
             raise RunFailed(commit, state.reason, conclusive=False)
         if self._runs >= self._most_runs:
             raise LimitReached(f"stopped after {counted(self._runs, 'run')}")
@@ -166,9 +161,8 @@ class Trials:
             cell_state.begin_trial(state, passes, keep_folder=bool(job.build) or not is_new_set)
             await self._plan.make(self._plan.with_missing_needs([work]))
             if need := work.blocker:
-                cell_state.fail_unstarted(
-                    state, f"needs {need.cell.id}: {need.state.reason}", need.state.outcome
-                )
+                reason = f"needs {need.cell.id}: {need.state.reason}"
+                cell_state.fail_unstarted(state, reason, need.state.outcome)
                 self._ledger.save(state)
             if state.outcome != "lost":
                 break

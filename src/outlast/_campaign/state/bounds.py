@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from outlast._analysis.intervals import median
-from outlast._campaign.config.spec import Job, Metric
+from outlast._campaign.config.job import Job
+from outlast._campaign.config.metrics import Metric
 from outlast._campaign.parsers.matches import breach
 from outlast._campaign.words import some_of
 

@@ -11,7 +11,7 @@ import msgspec
 from outlast._analysis.intervals import is_precise
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
-from outlast._campaign.config.spec import Job
+from outlast._campaign.config.job import Job
 from outlast._campaign.parsers.output import Reading
 from outlast._campaign.state import bounds
 from outlast._ledger.campaign.rows import Attempt, CellState, Fault, Folder, Stage

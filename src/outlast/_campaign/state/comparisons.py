@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from outlast._analysis.intervals import FEWEST, RISK, Verdict, estimate, median
 from outlast._campaign.config.cells import Cell, axes_of
+from outlast._campaign.config.metrics import BUILT_IN
 from outlast._campaign.config.parse import nearest
-from outlast._campaign.config.spec import BUILT_IN
 from outlast._campaign.state.cell_state import State, samples_of
 from outlast._campaign.state.loading import latest_set
 from outlast._campaign.state.readings import built_in

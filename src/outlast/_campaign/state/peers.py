@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from outlast._analysis.intervals import median
-from outlast._campaign.config.spec import NODE, PEER_KEYS
+from outlast._campaign.config.job import NODE
+from outlast._campaign.config.metrics import PEER_KEYS
 from outlast._campaign.state.status import CellStatus, Measure
 from outlast._campaign.words import change, measure
 

@@ -8,7 +8,8 @@ import msgspec
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import judging_keys
-from outlast._campaign.config.spec import BOUND_KEYS, BUILT_IN, Job, Metric
+from outlast._campaign.config.job import Job
+from outlast._campaign.config.metrics import BOUND_KEYS, BUILT_IN, Metric
 from outlast._campaign.parsers import output
 from outlast._campaign.parsers.matches import Bounds, MetricPattern
 from outlast._campaign.parsers.output import Reading, Search

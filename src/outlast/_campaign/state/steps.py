@@ -10,7 +10,7 @@ from outlast._analysis.intervals import estimate, median
 from outlast._campaign import words
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints
-from outlast._campaign.config.spec import Job
+from outlast._campaign.config.job import Job
 from outlast._campaign.state.history import by_metric, followed, on_usual_rung
 from outlast._campaign.state.loading import Loader
 from outlast._ledger.campaign.reader import Reader

@@ -172,9 +172,8 @@ class Supervisor:
         while True:
             left = min(start + timeout - time.monotonic(), _LONGEST_WAIT) if timeout else None
             silent = {log.fileno(): log for log in self._logs if not log.is_followed}
-            ready, _, _ = select.select(
-                [self._reaper.fileno(), self._socket, *silent], [], [], left and max(left, 0)
-            )
+            readers = [self._reaper.fileno(), self._socket, *silent]
+            ready, _, _ = select.select(readers, [], [], left and max(left, 0))
             seconds = time.monotonic() - start
             if self._reaper.fileno() in ready:
                 os.read(self._reaper.fileno(), 1 << 16)

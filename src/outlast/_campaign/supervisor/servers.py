@@ -18,7 +18,7 @@ _LONGEST_EXIT = 10.0
 
 
 class Servers:
-    """Make one when `setup` has ended."""
+    """The processes that are left below this one when `setup` has ended, which is when this is made."""
 
     def __init__(self) -> None:
         self._names = {}
@@ -32,11 +32,7 @@ class Servers:
         if pid in self._unreaped:
             self._unreaped.remove(pid)
             if status not in _HARMLESS and self._death is None:
-                how = (
-                    f"was killed by {processes.describe_exit(status)}"
-                    if status < 0
-                    else f"ended with {processes.describe_exit(status)}"
-                )
+                how = f"{'was killed by' if status < 0 else 'ended with'} {processes.describe_exit(status)}"
                 self._death = f"{self._names[pid]}, which it left running, {how} during the run"
 
     def death(self) -> str | None:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from typing import TextIO
+from typing import TextIO, TypeVar
 
 from outlast._campaign import events
 from outlast._campaign.config.cells import Cell
@@ -17,6 +17,8 @@ from outlast._system.quantities import format_duration
 
 MOST_METRICS = 12  # on one line; a benchmark tool's file may give hundreds
 _MOST_SLOW = 20
+
+T = TypeVar("T")
 
 
 def describe_stage(attempt: Attempt, cell: Cell, repeats: int) -> str:
@@ -88,11 +90,14 @@ class Console:
         return False
 
     def slow_nodes(self, cells: Sequence[CellStatus]) -> None:
-        found = slow_nodes(cells)
-        for slow in found[:_MOST_SLOW]:
+        for slow in self.first_of(slow_nodes(cells), _MOST_SLOW, "report"):
             self.say(f"{'slow':8}  {slow.status.cell.id}  {slow.words}", "worse")
-        if len(found) > _MOST_SLOW:
-            self.say(f"and {len(found) - _MOST_SLOW} more, which `outlast report` lists")
+
+    def first_of(self, items: Sequence[T], most: int, command: str) -> Iterator[T]:
+        """Yields the first few items, and then says that this command lists the rest."""
+        yield from items[:most]
+        if len(items) > most:
+            self.say(f"and {len(items) - most} more, which `outlast {command}` lists")
 
     async def animate(self) -> None:
         """Keep a progress bar moving, where there is one."""

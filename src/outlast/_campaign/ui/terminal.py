@@ -15,12 +15,13 @@ from rich.table import Table
 from rich.text import Text
 
 from outlast._campaign import events
-from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.cells import Cell, axes_of
 from outlast._campaign.state.status import CellStatus, has_spread, metric_names
 from outlast._campaign.ui.console import MOST_METRICS, Console, describe_stage, ignoring_write_errors
 from outlast._campaign.waiting import at_most
 from outlast._campaign.words import SPREAD, describe_job, measure, printable
 from outlast._ledger.campaign.rows import Attempt, Stage
+from outlast._system.grouping import grouped_by
 from outlast._system.quantities import format_duration
 
 _STYLES = {
@@ -79,7 +80,7 @@ class Terminal(Console):
                     self._begin()
                 self._cells += len(attempts)
                 self._attempts_left |= attempts
-            case events.CellEnded(_, fingerprint):
+            case events.CellEnded(fingerprint):
                 self._attempts_left.pop(fingerprint, None)
             case events.AttemptStarted(attempt, cell):
                 self._running[attempt.id] = (attempt, cell)
@@ -132,9 +133,7 @@ class Terminal(Console):
     def table(self, cells: Sequence[CellStatus]) -> bool:
         if len(cells) > _MOST_ROWS:
             return False
-        by_job: dict[str, list[CellStatus]] = {}
-        for status in cells:
-            by_job.setdefault(status.cell.job, []).append(status)
+        by_job = grouped_by(cells, lambda status: status.cell.job)
         if any(len(metric_names(statuses)) > MOST_METRICS for statuses in by_job.values()):
             return False
         self._draw()
@@ -189,7 +188,7 @@ def _fold(line: str, width: int) -> str:
 
 
 def _job_table(job: str, statuses: list[CellStatus]) -> Table:
-    axes = list(dict.fromkeys(axis for status in statuses for axis in status.cell.params))
+    axes = axes_of(status.cell for status in statuses)
     spec, metrics = statuses[0].cell.spec, metric_names(statuses)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     table.add_column(Text(job), min_width=7)

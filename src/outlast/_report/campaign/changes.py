@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from outlast._analysis.changes import steps
 from outlast._analysis.intervals import RISK, median
-from outlast._campaign.config.spec import Metric
+from outlast._campaign.config.metrics import Metric
 from outlast._campaign.state.blame import Symptom
 from outlast._campaign.state.history import on_usual_rung
 from outlast._campaign.state.incidents import symptom_of

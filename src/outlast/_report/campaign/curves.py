@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from outlast._campaign.config.spec import PEER_KEYS
+from outlast._campaign.config.metrics import PEER_KEYS
 from outlast._report.campaign import plots
 from outlast._report.campaign.results import Record
 from outlast._report.charts import Chart, Series

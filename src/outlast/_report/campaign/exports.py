@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
-from outlast._campaign.config.spec import Value
+from outlast._campaign.config.values import Value
 from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.status import usage_json
 from outlast._report.campaign.results import Record, Results

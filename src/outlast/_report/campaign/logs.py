@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from markupsafe import Markup
 
 from outlast._campaign import logs
-from outlast._campaign.config.spec import Job, listed
+from outlast._campaign.config.job import Job
+from outlast._campaign.config.values import listed
 from outlast._campaign.state.bounds import breaches
 from outlast._ledger.campaign.rows import Attempt, Fault
 from outlast._report.campaign import excerpts

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from outlast import __version__
 from outlast._campaign import tables
 from outlast._campaign.config.fingerprints import digest
-from outlast._campaign.config.listers import is_lister
+from outlast._campaign.config.job import is_lister
 from outlast._campaign.state.status import count_states, metric_names
 from outlast._ledger.campaign.rows import Attempt, Bisection, Stage, commits_of
 from outlast._report.campaign import branch, curves, grids, logs, plots

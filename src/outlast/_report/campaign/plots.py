@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
-from outlast._campaign.config.spec import listed
+from outlast._campaign.config.values import listed
 from outlast._campaign.words import measure, spread
 from outlast._report.campaign.grids import MOST_PERIODS, Axes, axes_of, grouped, in_order, label_of
 from outlast._report.campaign.history import History

@@ -10,7 +10,7 @@ from typing import Any
 
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
-from outlast._campaign.config.spec import BUILT_IN
+from outlast._campaign.config.metrics import BUILT_IN
 from outlast._campaign.state.loading import latest_set
 from outlast._campaign.state.status import Status, metric_names, usage_json
 from outlast._ledger.campaign.reader import Reader

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from outlast._analysis.intervals import FEWEST
 from outlast._campaign.config.cells import Cell
-from outlast._campaign.config.spec import listed
+from outlast._campaign.config.values import listed
 from outlast._campaign.state import comparisons
 from outlast._campaign.state.status import Status
 from outlast._system.errors import BadInput

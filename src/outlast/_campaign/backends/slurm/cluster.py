@@ -16,6 +16,7 @@ from outlast._campaign.backends.slurm.dialect import Row
 from outlast._campaign.backends.slurm.files import WRAPPER, Files
 from outlast._campaign.waiting import TaskSet, at_most
 from outlast._system.errors import CampaignError
+from outlast._system.grouping import grouped_by
 
 Answer = TypeVar("Answer")
 _Listing = dict[str, list[Row]]  # by name
@@ -156,9 +157,8 @@ class Cluster:
             await at_most(left if self._asking else None, self._woken)
 
     async def _squeue(self) -> _Listing | None:
-        output = await self._call(
-            [*dialect.SQUEUE, *(["--federation"] if self._is_federated else self._where)]
-        )
+        where = ["--federation"] if self._is_federated else self._where
+        output = await self._call([*dialect.SQUEUE, *where])
         if output.status != 0:
             said = dialect.complaint("squeue", output)
             if self._states is None and dialect.is_misconfigured(output):
@@ -166,9 +166,7 @@ class Cluster:
             self.warn_once("squeue", f"Slurm is not answering; its jobs go on, and no try is used ({said})")
             return None
         self._warned.discard("squeue")
-        listed: _Listing = {}
-        for row in dialect.parse_squeue(output.stdout):
-            listed.setdefault(row.name, []).append(row)
+        listed = grouped_by(dialect.parse_squeue(output.stdout), lambda row: row.name)
         # The user's other jobs, other sweeps' among them, are no reason to poll faster.
         ours = (listed.get(dialect.job_name(files.token), []) for files in self._watched)
         states = {(row.job_id, row.state) for rows in ours for row in rows}

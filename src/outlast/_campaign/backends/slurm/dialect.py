@@ -42,6 +42,8 @@ _WRONG_IN_THIS_PARTITION = re.compile(
     r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|(Account|QOS)NotAllowed|MaxMemPerLimit"
     r"|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?|QOSMin\w+"
 )
+_NO_NODES = re.compile(r"ReqNodeNotAvail|Nodes required for job|NodeDown|Partition(Down|Inactive)")
+_NODE = re.compile(r"^(\S+)\|(\w+)\|(\S+)\|(.*)$", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,9 +114,8 @@ def request(command: Command, limits: Mapping[str, float]) -> list[str]:
         minutes: float = backstop_minutes(parts * command.timeout + command.setup_allowance)
         # All that the partition allows will do, as long as the run itself could reach its timeout.
         partitions = (option(command.options, "--partition", "-p") or "").split(",")
-        allowed = [
-            limit for name in partitions if 60 * (limit := limits.get(name, math.inf)) >= command.timeout
-        ]
+        longest = (limits.get(name, math.inf) for name in partitions)
+        allowed = [limit for limit in longest if 60 * limit >= command.timeout]
         ours.append(f"--time={min([minutes, *allowed]):.0f}")
     return [*ours, *command.options]
 
@@ -172,9 +173,7 @@ def can_never_start(row: Row) -> bool:
 
 def may_lack_nodes(row: Row) -> bool:
     """Whether to ask if a pending job's nodes are down. Slurm gives the same reasons for reserved or busy nodes."""
-    return bool(
-        re.match(r"ReqNodeNotAvail|Nodes required for job|NodeDown|Partition(Down|Inactive)", row.reason)
-    )
+    return bool(_NO_NODES.match(row.reason))
 
 
 def node_query(options: Sequence[str], partition: str) -> list[str]:
@@ -194,13 +193,10 @@ def dead_nodes(options: Sequence[str], listing: str) -> list[str]:
     constraint = option(options, "--constraint", "-C") or ""
     features = set(constraint.split("&")) if re.fullmatch(r"[\w.&-]+", constraint) else set()
     usable: dict[str, bool] = {}
-    for node, partition_state, state, has in re.findall(
-        r"^(\S+)\|(\w+)\|(\S+)\|(.*)$", listing, re.MULTILINE
-    ):
+    for node, partition_state, state, has in _NODE.findall(listing):
         if features <= set(has.strip().split(",")):
-            usable[node] = usable.get(node, False) or not (
-                is_down(state) or partition_state in ("down", "inact")
-            )
+            is_dead = is_down(state) or partition_state in ("down", "inact")
+            usable[node] = usable.get(node, False) or not is_dead
     dead = [node for node in usable if not usable[node]]
     return dead if option(options, "--nodelist", "-w") or len(dead) == len(usable) else []
 

@@ -112,10 +112,8 @@ class Job:
         longest = self._command.max_pending or math.inf
         pause = self._pace.first_resubmission
         while True:
-            limits = (
-                dialect.parse_sinfo(await self._cluster.sinfo(dialect.SINFO)) if self._command.timeout else {}
-            )
-            self._request = dialect.request(self._command, limits)
+            listing = await self._cluster.sinfo(dialect.SINFO) if self._command.timeout else ""
+            self._request = dialect.request(self._command, dialect.parse_sinfo(listing))
             async with self._cluster.submitting:
                 self._may_exist = True
                 options = dialect.sbatch_options(self._command, self._request)
@@ -129,13 +127,11 @@ class Job:
             if failure == "refused":
                 return self._refusal(said)
             if (left := (self._pending_since or 0) + longest - time.monotonic()) <= 0:
-                return Ending(
-                    "lost", f"Slurm took no job for over max_pending, {format_duration(longest)} ({said})"
-                )
+                limit = format_duration(longest)
+                return Ending("lost", f"Slurm took no job for over max_pending, {limit} ({said})")
             self._show(said)
-            self._cluster.warn_once(
-                said, f"Slurm takes no job now; trying again, and no try is used ({said})"
-            )
+            warning = f"Slurm takes no job now; trying again, and no try is used ({said})"
+            self._cluster.warn_once(said, warning)
             await asyncio.sleep(min(pause, left))
             pause = min(2 * pause, self._pace.slowest_resubmission)
             if failure == "unclear" and await self._is_there():
@@ -201,9 +197,8 @@ class Job:
         """An ending for a pending job whose nodes are down, if another job could use its slot meanwhile."""
         options, is_wanted = self._command.options, self._command.slot_is_wanted
         if is_wanted and dialect.may_lack_nodes(row):
-            dead = dialect.dead_nodes(
-                options, await self._cluster.sinfo(dialect.node_query(options, row.partition))
-            )
+            listing = await self._cluster.sinfo(dialect.node_query(options, row.partition))
+            dead = dialect.dead_nodes(options, listing)
             if dead and self._command.is_tied_to_node:
                 return Ending("lost", f"{dead[0]} went down or was drained while its job waited")
             if dead and is_wanted():

@@ -21,18 +21,16 @@ _RESERVED = ("maint", "reserved")
 def troubles(options: Sequence[str], listing: str) -> dict[str, str]:
     """From what sinfo printed: each node that the options allow, and why it takes no job, or nothing if it does."""
     in_default_partition = dialect.option(options, "--partition", "-p") is None
-    out_of_use = (
-        _NEVER_STARTED if dialect.option(options, "--reservation", None) else _NEVER_STARTED + _RESERVED
-    )
+    has_reservation = dialect.option(options, "--reservation", None)
+    out_of_use = _NEVER_STARTED if has_reservation else _NEVER_STARTED + _RESERVED
     constraint = dialect.option(options, "--constraint", "-C") or ""
     found: dict[str, str] = {}
     for fields in (line.strip().split("|", 5) for line in listing.splitlines()):
         if len(fields) < 6:
             continue
         node, partition, partition_state, state, features, reason = fields
-        if (in_default_partition and not partition.endswith("*")) or not _meets(
-            features.split(","), constraint
-        ):
+        is_elsewhere = in_default_partition and not partition.endswith("*")
+        if is_elsewhere or not _meets(features.split(","), constraint):
             continue
         trouble = ""
         # A `$` marks a node that is busy, but in a reservation for maintenance.
@@ -49,9 +47,7 @@ def troubles(options: Sequence[str], listing: str) -> dict[str, str]:
 def _meets(features: Collection[str], constraint: str) -> bool:
     """Whether the features meet a constraint. As in Slurm, `&` and `|` are read from left to right."""
     if not re.fullmatch(r"[\w.&|,-]*", constraint):
-        raise SystemExit(
-            f"each_node understands features joined by & and |, but not --constraint={constraint}"
-        )
+        sys.exit(f"each_node understands features joined by & and |, but not --constraint={constraint}")
     meets = True
     for operator, feature in re.findall(r"([&|,]?)([\w.-]+)", constraint):
         meets = (meets or feature in features) if operator == "|" else (meets and feature in features)
@@ -63,9 +59,7 @@ def _ask(*argv: str) -> str:
         name: value for name, value in dialect.scrubbed(os.environ).items() if not name.startswith("SINFO_")
     }
     try:
-        return subprocess.run(
-            argv, env=env, check=True, stdout=subprocess.PIPE, text=True, errors="replace"
-        ).stdout
+        return subprocess.check_output(argv, env=env, text=True, errors="replace")
     except (OSError, subprocess.CalledProcessError) as error:
         raise SystemExit(f"cannot list the nodes: {error}") from None
 

@@ -9,11 +9,12 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from outlast._campaign.backends.interface import Command, Ending
+from outlast._campaign.backends.interface import Ending
 from outlast._campaign.backends.local import LocalBackend
 from outlast._campaign.backends.ssh import messages
 from outlast._campaign.backends.supervisors import Supervisors
-from outlast._campaign.supervisor.removal import remove
+from outlast._campaign.supervisor.folders import remove
+from outlast._campaign.supervisor.requests import Run
 from outlast._campaign.waiting import Loop, at_most
 from outlast._remote.connection import Closed, Connection
 
@@ -23,9 +24,9 @@ _PATIENCE = 300  # looks, for a network file system to show a new folder
 
 
 class Agent:
-    def __init__(self, connection: Connection, no_lock: int) -> None:
+    def __init__(self, connection: Connection) -> None:
         self._connection, self._send = connection, connection.send
-        self.supervisors = Supervisors(".", no_lock, lambda text: self._send(messages.Said(text)))
+        self.supervisors = Supervisors(".", lambda text: self._send(messages.Said(text)))
         self._local = LocalBackend(self.supervisors)
         self._cancelled: set[str] = set()
 
@@ -45,13 +46,13 @@ class Agent:
 
     async def _serve(self, start: messages.Start, own: Path) -> None:
         if start.shared:
-            await _await_folder(Path(start.env["OUTLAST_OUTPUT"]))
-        command, sent = _command(start, own), Counter[Path]()
+            await _await_folder(Path(start.request.env["OUTLAST_OUTPUT"]))
+        request, sent = _on_this_host(start, own), Counter[Path]()
         logs = {
-            command.log: messages.Wrote(start.token, "log", b""),
-            command.setup_log: messages.Wrote(start.token, "setup_log", b""),
+            Path(request.log): messages.Wrote(start.token, "log", b""),
+            Path(request.setup_log): messages.Wrote(start.token, "setup_log", b""),
         }
-        running = asyncio.create_task(self._local.run(command, lambda _: None))
+        running = asyncio.create_task(self._local.serve(start.token, request, start.cpus, lambda _: None))
         over = False
         while not over:
             over = bool((await asyncio.wait([running], timeout=_LOOK))[0])
@@ -60,7 +61,7 @@ class Agent:
             for path, piece in logs.items():
                 with contextlib.suppress(FileNotFoundError):
                     sent[path] = await self._send_file(piece, path, sent[path])
-        ending, output = running.result(), Path(command.env["OUTLAST_OUTPUT"])
+        ending, output = running.result(), Path(request.env["OUTLAST_OUTPUT"])
         try:
             if ending.outcome != "cancelled":
                 for path in filter(Path.is_file, output.rglob("*")):
@@ -94,9 +95,9 @@ async def _await_folder(folder: Path) -> None:
     raise OSError(f"it does not see {folder}; {messages.UNSHARED}")
 
 
-def _command(start: messages.Start, own: Path) -> Command:
+def _on_this_host(start: messages.Start, own: Path) -> Run:
     """The command, with this host's folders in the place of the runner's, also where `env` or `workdir` names them."""
-    names = ["OUTLAST_TMP", "OUTLAST_OUTPUT"]
+    request, names = start.request, ["OUTLAST_TMP", "OUTLAST_OUTPUT"]
     if not start.shared:
         names.append("OUTLAST_STAGE")
     for name in names:
@@ -104,37 +105,25 @@ def _command(start: messages.Start, own: Path) -> Command:
 
     def moved(text: str) -> str:
         for name in names:  # in this order, since the first path begins with the second
-            text = text.replace(start.env[name], str(own / name))
+            text = text.replace(request.env[name], str(own / name))
         return text
 
-    env = {name: moved(value) for name, value in start.env.items()} | {"OUTLAST_PYTHON": sys.executable}
-    workdir = str(Path(moved(start.workdir)).absolute())
-    return Command(
-        start.token,
-        start.argv,
-        env,
-        workdir,
-        own / "run.log",
-        start.timeout,
-        setup=start.setup,
-        teardown=start.teardown,
-        setup_allowance=start.setup_allowance,
-        cpus=start.cpus,
-    )
+    env = {name: moved(value) for name, value in request.env.items()} | {"OUTLAST_PYTHON": sys.executable}
+    workdir = str(Path(moved(request.workdir)).absolute())
+    return request._replace(env=env, workdir=workdir, log=f"{own}/run.log", setup_log=f"{own}/setup.log")
 
 
 async def _main(connection: Connection) -> None:
     task = asyncio.current_task()
     assert task
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-    with Path(os.devnull).open() as no_lock:
-        agent = Agent(connection, no_lock.fileno())
-        # The folder goes first: the agent may be killed while it waits for a command that ignores SIGTERM.
-        try:
-            with tempfile.TemporaryDirectory(prefix="outlast-", ignore_cleanup_errors=True) as temporary:
-                await agent.serve(Path(temporary))
-        finally:
-            await agent.supervisors.close()
+    agent = Agent(connection)
+    # The folder goes first: the agent may be killed while it waits for a command that ignores SIGTERM.
+    try:
+        with tempfile.TemporaryDirectory(prefix="outlast-", ignore_cleanup_errors=True) as temporary:
+            await agent.serve(Path(temporary))
+    finally:
+        await agent.supervisors.close()
 
 
 def main() -> None:

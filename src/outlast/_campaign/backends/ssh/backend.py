@@ -6,7 +6,7 @@ import shlex
 import shutil
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from outlast._campaign.backends.interface import BackendServices, Command, Ending, Progress
@@ -124,9 +124,9 @@ class Hosts:
 
     # Connections
 
-    def _start_relay(self, lock: int) -> int:
+    def _start_relay(self, locks: Sequence[int]) -> int:
         lost_after = self._partition.lost_after or _LOST_AFTER
-        self._agents = client.Agents(messages.CODEC, lost_after, len(self._machines), [lock])
+        self._agents = client.Agents(messages.CODEC, lost_after, len(self._machines), locks)
         self._loop.add_reader(self._agents.fileno(), self._receive)
         return self._agents.pid
 
@@ -200,9 +200,8 @@ class Hosts:
             self._losses[cell := job.command.env["OUTLAST_CELL"]] += messages.UNSHARED not in why
             ending = Ending("cancelled", f"host {name} went down")
             if self._losses[cell] >= _LOSSES_IN_A_ROW:
-                ending = Ending(
-                    "lost", f"its host went down {self._losses.pop(cell)} times in a row; {name}: {why}"
-                )
+                times = self._losses.pop(cell)
+                ending = Ending("lost", f"its host went down {times} times in a row; {name}: {why}")
             # By then a host that has only been cut off has ended the command.
             self._loop.call_later(supervisor.GRACE + 1, job.end, ending)
         machine.jobs, machine.number, machine.ready, machine.trouble = {}, None, False, why

@@ -23,18 +23,8 @@ class Job:
         if not shared and workdir.is_relative_to(home) and not workdir.is_relative_to(state):
             workdir = workdir.relative_to(home)
         env = {**command.env, "OUTLAST_HOST": host, "OUTLAST_SLOT": str(slot)}
-        return messages.Start(
-            token=command.token,
-            setup=list(command.setup),
-            argv=list(command.argv),
-            teardown=list(command.teardown),
-            env=env,
-            workdir=str(workdir),
-            timeout=command.timeout,
-            shared=shared,
-            setup_allowance=float(command.setup_allowance),
-            cpus=dict(command.cpus),
-        )
+        request = command.request._replace(env=env, workdir=str(workdir), cap=None)
+        return messages.Start(command.token, request, dict(command.cpus), shared)
 
     def store(self, piece: messages.Wrote) -> None:
         """Appends a piece to its file. Raises `ValueError` for a path that would lead out of the attempt's folder."""

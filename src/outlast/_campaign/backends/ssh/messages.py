@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from outlast._campaign.backends.interface import Ending, Usage
+from outlast._campaign.supervisor.requests import Run
 from outlast._remote.data import Codec
 
 UNSHARED = "if it shares no file system, give the partition a `folder`"
@@ -10,15 +11,9 @@ UNSHARED = "if it shares no file system, give the partition a `folder`"
 
 class Start(NamedTuple):
     token: str
-    setup: list[str]
-    argv: list[str]
-    teardown: list[str]
-    env: dict[str, str]
-    workdir: str  # from the agent's folder, unless it is absolute
-    timeout: float | None
-    shared: bool  # the host must see the scratch folder, or else it makes one for this command
-    setup_allowance: float
+    request: Run  # with the runner's paths. A relative `workdir` is from the agent's folder
     cpus: dict[str, int]
+    shared: bool  # the host must see the scratch folder, or else it makes one for this command
 
 
 class Cancel(NamedTuple):
@@ -49,4 +44,4 @@ class Said(NamedTuple):
     warning: str
 
 
-CODEC = Codec([Start, Cancel, Ready, Wrote, Finished, Said, Ending, Usage])
+CODEC = Codec([Start, Cancel, Ready, Wrote, Finished, Said, Run, Ending, Usage])

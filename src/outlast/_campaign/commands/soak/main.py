@@ -15,13 +15,13 @@ from outlast._campaign.commands.soak.bisections import Bisections
 from outlast._campaign.commands.soak.needs import Needs
 from outlast._campaign.commands.soak.publish import Publisher
 from outlast._campaign.commands.soak.revisions import Revisions
-from outlast._campaign.commands.soak.rotation import Backoff, Rotation
+from outlast._campaign.commands.soak.rotation import AT_ONCE, Backoff, Rotation
 from outlast._campaign.commands.soak.watch import Watcher
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Scope, digest
 from outlast._campaign.config.inputs import Inputs
-from outlast._campaign.config.listers import listed_job
+from outlast._campaign.config.job import listed_job
 from outlast._campaign.config.selection import Shard
 from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.source import GitError
@@ -183,9 +183,8 @@ class Soak:
                 await engine.plan.wait_for(lister, scope)
                 # One that needs no build also runs at each start, since it may read what no fingerprint covers.
                 is_first = not lister.needs and lister.id not in tally.listed
-                is_stale = (
-                    lister.spec.each_node and time.monotonic() - tally.listed.get(lister.id, 0) > _NODES_STAY
-                )
+                age = time.monotonic() - tally.listed.get(lister.id, 0)
+                is_stale = lister.spec.each_node and age > _NODES_STAY
                 if not is_first and not is_stale and engine.ledger.holds_listing(campaign, lister, scope):
                     continue
                 tally.listed[lister.id] = time.monotonic()
@@ -251,19 +250,13 @@ class Soak:
         engine.ledger.save(row, self._rotation.place())
         with self._revisions.using(revision):
             async with occupied:
-                work, culprit = await self._make(
-                    cell, Scope(engine.fingerprints, revision, round=row.round), rank
-                )
-        pause = 0.0
+                scope = Scope(engine.fingerprints, revision, round=row.round)
+                work, culprit = await self._make(cell, scope, rank)
+        pause, seconds = 0.0, time.monotonic() - start
         if culprit is None and not cell_state.skips_dependants(cell, work.state):
             self._backoff.passed()
-        elif self._rotation.has_turns_left(cell):
-            seconds = time.monotonic() - start
-            pause = (
-                self._backoff.failed(cell, seconds, len(self._cells))
-                if culprit
-                else self._backoff.idled(cell, seconds)
-            )
+        elif self._rotation.has_turns_left(cell) and seconds <= AT_ONCE:
+            pause = self._backoff.failed(cell, len(self._cells)) if culprit else self._backoff.idled(cell)
         changes = await self._watcher.look(cell)
         self._publisher.wake()
         bisection = self._bisections.after_turn(cell, culprit, changes) if self._options.bisect else None
@@ -300,9 +293,8 @@ class Soak:
             self._engine.emit(TurnBlocked(work.cell, work.scope.revision, cause))
             self._tally.outcomes["blocked"] += 1
         elif work.passed:
-            self._tally.outcomes[
-                "skipped" if cell_state.has_no_verdict(work.cell, work.state) else "passed"
-            ] += 1
+            is_skipped = cell_state.has_no_verdict(work.cell, work.state)
+            self._tally.outcomes["skipped" if is_skipped else "passed"] += 1
             await self._engine.cleaner.clean_up(work)
         else:
             self._tally.outcomes["cancelled" if work.outdated else "failed"] += 1

@@ -17,7 +17,7 @@ from outlast._scheduler.scheduler import Scheduler
 from outlast._system import debug_log
 from outlast._system.quantities import format_duration
 
-_AT_ONCE = 10.0  # seconds; a turn that fails sooner has failed at once
+AT_ONCE = 10.0  # seconds; only a turn that ends sooner may be followed by a pause
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 60.0
 _LONGEST_IDLE_PAUSE = 600.0
@@ -117,17 +117,13 @@ class Backoff:
     def passed(self) -> None:
         self._quick_failures.clear()
 
-    def idled(self, cell: Cell, seconds: float) -> float:
+    def idled(self, cell: Cell) -> float:
         """Returns the pause after a turn that could not run the cell, or in which it failed as expected."""
-        if seconds > _AT_ONCE:
-            return 0
         self._idle_turns[cell] += 1
         return float(min(_FIRST_PAUSE / 4 * 2 ** min(self._idle_turns[cell], 30), _LONGEST_IDLE_PAUSE))
 
-    def failed(self, cell: Cell, seconds: float, cells: int) -> float:
-        """Returns the pause, after a turn of that length in a rotation of so many cells."""
-        if seconds > _AT_ONCE:
-            return 0
+    def failed(self, cell: Cell, cells: int) -> float:
+        """Returns the pause after a turn that failed, in a rotation of so many cells."""
         self._quick_failures[cell] += 1
         if (streak := self._quick_failures[cell]) < 2:
             return 0

@@ -1,11 +1,15 @@
-"""Each cell's own copy of the checkouts, so that cells which build in the source tree do not mix.
+"""Each work's folders: its scratch folder, its attempts' own, and its tree, which is its copy of the checkouts.
 
-A cell starts from the trees of the cells that it needs, and so finds what those built there. When a cell is done, its
-tree goes to the next cell that starts from the same ones, and only what differs is copied again. So there are about as
-many trees as cells in progress, and most cells cost one look at each file.
+Trees keep cells that build in the source from mixing. A cell starts from the trees of the cells that it needs, and so
+finds what those built there. When a cell is done, its tree goes to the next cell that starts from the same ones, and
+only what differs is copied again. So there are about as many trees as cells in progress, and most cells cost one look
+at each file.
 """
 
+# ruff: noqa: PTH102, PTH103 (see StateFolder)
+
 import contextlib
+import os
 import uuid
 from collections import deque
 from pathlib import Path
@@ -14,21 +18,45 @@ from outlast._campaign.backends.supervisors import Supervisors
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.engine.trash import Trash
 from outlast._campaign.engine.work import Work
-from outlast._campaign.supervisor.mirror import mirror
-from outlast._ledger.campaign.rows import commits_of
+from outlast._campaign.supervisor.folders import mirror
+from outlast._ledger.campaign.rows import Attempt, commits_of
 
 _WHOLE = "whole"  # a file that is written once the copy is complete
 _MOST_SPARES = 8
 
 
-class Trees:
+class Folders:
     def __init__(self, campaign: Campaign, trash: Trash, supervisors: Supervisors) -> None:
         self._folder, self._trash, self._supervisors = campaign.folder, trash, supervisors
         self._spares: deque[tuple[list[Path], Path]] = deque()  # each with the trees that it started from
         for leftover in self._folder.trees.glob("*/*.spare"):  # of a runner that was stopped
             trash.discard(str(leftover))
 
-    async def provide(self, work: Work, *, afresh: bool) -> None:
+    def make(self, work: Work, attempt: Attempt, *, afresh: bool) -> None:
+        """Make the attempt's own folders and the scratch folder, which is emptied if it is to start `afresh`."""
+        own = self._folder.output(attempt.id), self._folder.temporary(attempt.id)
+        for path, must_be_empty in ((self.stage(work), afresh), *((path, False) for path in own)):
+            try:
+                os.mkdir(path)
+            except FileNotFoundError:
+                os.makedirs(path)
+            except FileExistsError:
+                if must_be_empty:
+                    self._trash.discard(path)
+                    os.mkdir(path)
+
+    def stage(self, work: Work) -> str:
+        return self._folder.stage(work.cell.job, work.state.fingerprint)
+
+    def drop_stage(self, work: Work) -> None:
+        self._trash.discard(self.stage(work))
+
+    def drop_temporary(self, attempt: Attempt) -> None:
+        if attempt.outcome != "running":  # or else its job goes on
+            with contextlib.suppress(OSError):  # as on a full disk; `prune` removes it
+                self._trash.discard(self._folder.temporary(attempt.id))
+
+    async def provide_tree(self, work: Work, *, afresh: bool) -> None:
         """Give the work its tree. Unless it is to start `afresh`, one that it has is left as it is."""
         revision, tree = work.scope.revision, self._tree(work)
         if not revision or (not afresh and (tree / _WHOLE).exists()):
@@ -44,7 +72,7 @@ class Trees:
 
     async def rewind(self, work: Work) -> None:
         """Put a bisected cell's scratch folder and tree back as its build left them, without building again."""
-        tree, stage = self._tree(work), Path(self._folder.stage(work.cell.job, work.state.fingerprint))
+        tree, stage = self._tree(work), Path(self.stage(work))
         folders = [stage, *(self._folder.in_tree(tree, name) for name in commits_of(work.scope.revision))]
         saved = {folder: self._as_built(work) / folder.name for folder in folders}
         if (self._as_built(work) / _WHOLE).exists():
@@ -56,15 +84,14 @@ class Trees:
         if work.scope.trial:
             self._trash.discard(str(self._as_built(work)))
 
-    def release(self, work: Work) -> None:
+    def release_tree(self, work: Work) -> None:
         """Keep the work's tree as a spare, for the next cell that starts from the same trees."""
         if work.scope.revision:
             self.forget_build(work)
             tree = self._tree(work)
             with contextlib.suppress(FileNotFoundError):
-                self._spares.append(
-                    (self._bases(work), tree.rename(tree.with_name(f"{uuid.uuid4().hex}.spare")))
-                )
+                spare = tree.rename(tree.with_name(f"{uuid.uuid4().hex}.spare"))
+                self._spares.append((self._bases(work), spare))
             self.drop_spares(but=_MOST_SPARES)
 
     def drop_spares(self, but: int = 0) -> None:

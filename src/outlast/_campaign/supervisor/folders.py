@@ -1,14 +1,12 @@
-"""Making one folder a copy of others, by copying only what differs. This runs in a supervisor."""
+"""Copying and removing folders. This runs in a supervisor, since either may take minutes."""
 
-# ruff: noqa: PTH101, PTH102, PTH116, PTH118 (a supervisor does not load pathlib)
+# ruff: noqa: PTH101, PTH102, PTH108, PTH110, PTH112, PTH114, PTH116, PTH118 (a supervisor does not load pathlib)
 
 import contextlib
 import os
 import shutil
 import stat
 from collections.abc import Sequence
-
-from outlast._campaign.supervisor.removal import remove
 
 
 def mirror(sources: Sequence[str], target: str, copied_at: int) -> None:
@@ -35,9 +33,8 @@ def mirror(sources: Sequence[str], target: str, copied_at: int) -> None:
                     remove(path)
                 folders.append((subfolders, path))
             else:
-                with contextlib.suppress(
-                    FileNotFoundError, PermissionError
-                ):  # a command may be at work in a source
+                # A command may be at work in a source.
+                with contextlib.suppress(FileNotFoundError, PermissionError):
                     newest = max(entries, key=lambda entry: entry.stat(follow_symlinks=False).st_mtime_ns)
                     _copy(newest, path, present.pop(name, None), copied_at)
         for extra in present.values():
@@ -54,3 +51,18 @@ def _copy(source: os.DirEntry[str], path: str, old: os.DirEntry[str] | None, cop
         remove(path)
     if stat.S_ISREG(new.st_mode) or stat.S_ISLNK(new.st_mode):
         shutil.copy2(source.path, path, follow_symlinks=False)
+
+
+def remove(path: str) -> None:
+    """Removes a folder, even one that a build left read-only, as Go and Nix do. Links are never followed."""
+    if os.path.islink(path) or (os.path.exists(path) and not os.path.isdir(path)):
+        os.unlink(path)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if os.path.exists(path):
+        os.chmod(path, stat.S_IRWXU)
+        for parent, folders, _ in os.walk(path):
+            for name in folders:
+                if not os.path.islink(folder := os.path.join(parent, name)):
+                    os.chmod(folder, stat.S_IRWXU)
+        shutil.rmtree(path)
