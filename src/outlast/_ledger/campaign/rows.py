@@ -100,6 +100,8 @@ FORMAT = Format(
             "ALTER TABLE attempts ADD reread INTEGER NOT NULL DEFAULT 1",
             "ALTER TABLE standings ADD reread INTEGER NOT NULL DEFAULT 1",
             "CREATE TABLE run_bits (id TEXT PRIMARY KEY, first TEXT NOT NULL)",
+        ],
+        [
             "ALTER TABLE standings ADD rungs TEXT",
             """UPDATE standings SET rungs = (SELECT json_group_array(rung) FROM (
                 SELECT rung, max(id) FROM attempts WHERE cell = standings.cell AND fingerprint = standings.fingerprint
