@@ -102,7 +102,9 @@ def run(folder: Path) -> Iterator[Row]:
     ours = [f"outlast._pytest.{name}" for name in _OUR_MODULES]
     with contextlib.ExitStack() as stack:
         tools = (
-            stack.enter_context(contextlib.closing(ForkedPytest(each, environment(**suites.ONLY_NAMED_PLUGINS))))
+            stack.enter_context(
+                contextlib.closing(ForkedPytest(each, environment(**suites.ONLY_NAMED_PLUGINS)))
+            )
             for each in ([], ours, ["testmon.pytest_testmon"])
         )
         yield from _run(folder, _Tools(*tools))
@@ -158,7 +160,11 @@ class _Trial:
         self._testmon = [tools.testmon, "-p", "pytest-testmon", "--testmon-forceselect"]
         (self._root / "limits.py").write_text(_LIMITS)
         self._build()
-        if failing := self._failures(tools.plain) | self._failures(*self._ours) | self._failures(*self._testmon):
+        if (
+            failing := self._failures(tools.plain)
+            | self._failures(*self._ours)
+            | self._failures(*self._testmon)
+        ):
             raise RuntimeError(f"{subject.name} fails with no edit: {sorted(failing)}")
         shutil.copytree(self._state, self._clean)
 
