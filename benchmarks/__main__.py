@@ -23,13 +23,14 @@ def main() -> int:
     if unknown := set(chosen) - set(known):
         parser.error(f"no such benchmark: {', '.join(sorted(unknown))}")
 
-    print("| Work | Measured | Target | Detail |\n|---|---|---|---|", flush=True)
+    print("| Work | Measured | Spread | Target | Detail |\n|---|---|---|---|---|", flush=True)
     missed = False
     for name in chosen:
         with tempfile.TemporaryDirectory(prefix=f"outlast-{name}-") as folder:
             for row in modules[name].run(Path(folder)):
                 target = "" if row.target is None else f"{row.target:g}{' **missed**' * row.missed}"
-                print(f"| {row.work} | {row.value:.3g} {row.unit} | {target} | {row.detail} |", flush=True)
+                cells = [row.work, f"{row.value:.3g} {row.unit}", row.spread, target, row.detail]
+                print(f"| {' | '.join(cells)} |", flush=True)
                 missed |= row.missed
     return int(missed)
 

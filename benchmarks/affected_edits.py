@@ -223,8 +223,7 @@ class _Trial:
             file.write_bytes(contents)
 
     def _build(self) -> None:
-        if sources := self.files("source/*.c"):
-            sdists.build(self._root / f"_{self.subject.name}.so", sources, "-O0")
+        sdists.build(self._root, self.subject.name, "-O0")
 
 
 def _name(case: ElementTree.Element) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.measure import SCRIPTS, Row, environment, medians, seconds
+from benchmarks.measure import SCRIPTS, Row, environment, in_turns, seconds
 
 CELLS = 2000
 OUTLAST = SCRIPTS / "outlast"
@@ -22,7 +22,7 @@ def run(folder: Path) -> Iterator[Row]:
         yield _trivial_cells(Path(in_memory), "tmpfs", 0.35)
     yield _trivial_cells(folder, "disk, synced", 0.6)
     yield from _large_campaign(folder)
-    start = medians({"help": lambda: seconds([OUTLAST, "--help"], folder)}, rounds=9)["help"]
+    start = in_turns({"help": lambda: seconds([OUTLAST, "--help"], folder)}, rounds=9)["help"]
     yield Row("`outlast --help`", start, "s", 0.3)
     for on_terminal in (False, True):
         yield _waiting(folder, on_terminal)
@@ -42,7 +42,7 @@ def _trivial_cells(folder: Path, where: str, target: float) -> Row:
 
     # All three start the same shell for each job; bash, which GNU parallel might pick, is slower.
     parallel = ["parallel", "--will-cite", "-j2", "--joblog", "jobs.log", "-a", "numbers", "true"]
-    taken = medians(
+    taken = in_turns(
         {
             "outlast": outlast,
             "parallel": lambda: seconds(parallel, folder, PARALLEL_SHELL="/bin/sh", TMPDIR=str(folder)),

@@ -10,22 +10,50 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SCRIPTS = Path(sys.executable).parent
-ROUNDS = int(os.environ.get("BENCHMARK_ROUNDS", "3"))
+ROUNDS = int(os.environ.get("BENCHMARK_ROUNDS", "5"))
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """A figure from each round. Two are divided round by round, so that the machine's drift cancels."""
+
+    values: tuple[float, ...]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.values)
+
+    def __truediv__(self, other: "Rounds | float") -> "Rounds":
+        divisors = other.values if isinstance(other, Rounds) else [other] * len(self.values)
+        return Rounds(tuple(value / divisor for value, divisor in zip(self.values, divisors, strict=True)))
+
+    def __rmul__(self, factor: float) -> "Rounds":
+        return Rounds(tuple(factor * value for value in self.values))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.median, spec)
 
 
 @dataclass
 class Row:
-    """One line of the table. `value` is to be at most `target`; a row with no target only informs."""
+    """One line of the table. `value`, or its median, is to be at most `target`; a row with no target only informs."""
 
     work: str
-    value: float
+    value: float | Rounds
     unit: str  # such as "of xdist" or "s"
     target: float | None = None
     detail: str = ""
 
     @property
     def missed(self) -> bool:
-        return self.target is not None and self.value > self.target
+        value = self.value.median if isinstance(self.value, Rounds) else self.value
+        return self.target is not None and value > self.target
+
+    @property
+    def spread(self) -> str:
+        if not isinstance(self.value, Rounds) or len(values := self.value.values) == 1:
+            return ""
+        return f"{min(values):.3g} to {max(values):.3g} in {len(values)}"
 
 
 def environment(**extra: str) -> dict[str, str]:
@@ -49,7 +77,7 @@ def seconds(argv: Sequence[str | Path], cwd: Path, codes: Sequence[int] = (0,), 
     return elapsed
 
 
-def medians(contenders: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
+def in_turns(contenders: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, Rounds]:
     """Measure the contenders in turns, so that a drifting machine treats them alike."""
     samples = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]
-    return {name: statistics.median(sample[name] for sample in samples) for name in contenders}
+    return {name: Rounds(tuple(sample[name] for sample in samples)) for name in contenders}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import outlast
 from benchmarks import ledgers
-from benchmarks.measure import SCRIPTS, Row, environment, medians, seconds
+from benchmarks.measure import SCRIPTS, Row, environment, in_turns, seconds
 
 COMMAND = "sleep 0.01"
 TURNS, REPEATS = 10, 30
@@ -48,7 +48,7 @@ def _compare(folder: Path) -> Row:
     )
     ledgers.fill_repeats(file, lambda _: round(dice.lognormvariate(0, 0.03), 4))
     argv = [SCRIPTS / "outlast", "compare", "--axis=side", "--base=0"]
-    took = medians({"compare": lambda: seconds(argv, folder)})["compare"]
+    took = in_turns({"compare": lambda: seconds(argv, folder)})["compare"]
     return Row(
         "`compare` on 10,000 cells of 10 repeats",
         took,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import ledgers
-from benchmarks.measure import SCRIPTS, Row, medians, seconds
+from benchmarks.measure import SCRIPTS, Row, in_turns, seconds
 from outlast._campaign.config.folder import DEFAULT_NAME, StateFolder
 
 CELLS, ROUNDS = 10_000, 10
@@ -48,7 +48,7 @@ def _measure(folder: Path, jobs: int, threads: int) -> Iterator[Row]:
         shutil.rmtree(site, ignore_errors=True)
         return report()
 
-    took = medians(
+    took = in_turns(
         {"report": from_nothing, "status": lambda: seconds([SCRIPTS / "outlast", "status", "--json"], folder)}
     )
     pages, charts = (len(list(site.rglob(pattern))) for pattern in ("*.html", "*.svg"))

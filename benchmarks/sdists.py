@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Sequence
 from pathlib import Path
 
 _ARCHIVES = Path.home() / ".cache/outlast-benchmarks/sdists"
@@ -20,11 +19,13 @@ def unpack(name: str, version: str, folder: Path) -> Path:
     return folder / f"{name}-{version}"
 
 
-def build(library: Path, sources: Sequence[Path], *flags: str) -> None:
-    """Link an extension module, after compiling those of its C files that are newer than their object files."""
+def build(root: Path, name: str, optimisation: str) -> None:
+    """Link `source/*.c`, if there is any, as the extension `_NAME`. Only the files that have changed are compiled."""
+    sources = sorted(root.glob("source/*.c"))
     objects = [source.with_suffix(".o") for source in sources]
     for source, made in zip(sources, objects, strict=True):
         if not made.exists() or made.stat().st_mtime_ns < source.stat().st_mtime_ns:
             include = f"-I{sysconfig.get_path('include')}"
-            subprocess.run(["cc", "-c", "-w", "-fPIC", include, *flags, source, "-o", made], check=True)
-    subprocess.run(["cc", "-shared", *objects, "-o", library], check=True)
+            subprocess.run(["cc", "-c", "-w", "-fPIC", include, optimisation, source, "-o", made], check=True)
+    if objects:
+        subprocess.run(["cc", "-shared", *objects, "-o", root / f"_{name}.so"], check=True)

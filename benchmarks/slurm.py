@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import SCRIPTS, Row, environment, medians, seconds
+from benchmarks.measure import SCRIPTS, Row, environment, in_turns, seconds
 from tests.campaign.backends.slurm.sandbox import Sandbox, unavailable
 
 REFRAME = "reframe-hpc==4.10.4"
@@ -91,7 +91,7 @@ def _beside_reframe(folder: Path, conf: str) -> Iterator[Row]:
 
     campaign = CAMPAIGN.format(max_jobs=MAX_JOBS, options=[], numbers=list(range(CELLS)))
     checks = {"settings.py": f"site_configuration = {REFRAME_SITE}", "trivial.py": REFRAME_TEST}
-    times = medians(
+    times = in_turns(
         {
             "outlast": lambda: timed("outlast", {"outlast.toml": campaign}, [SCRIPTS / "outlast", "run"]),
             "ReFrame": lambda: timed(

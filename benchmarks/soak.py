@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.ledgers import fill
-from benchmarks.measure import SCRIPTS, Row, environment, medians, seconds
+from benchmarks.measure import SCRIPTS, Row, environment, in_turns, seconds
 
 TURNS = 10_000
 FILES = 20_000
@@ -85,7 +85,7 @@ def _one_cell(home: Path) -> Row:
             _commit(home)
         return seconds([SCRIPTS / "outlast", "soak", "--cells", "1"], home)
 
-    taken = medians({"new": lambda: turn(True), "same": lambda: turn(False)}, rounds=5)
+    taken = in_turns({"new": lambda: turn(True), "same": lambda: turn(False)})
     detail = f"on a new commit, with its checkout and build; {taken['same']:.2f} s on the same commit"
     return Row(
         "`soak --cells 1` of `true`, with 1,000,000 attempts in the ledger", taken["new"], "s", 1, detail

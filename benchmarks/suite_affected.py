@@ -1,7 +1,12 @@
-"""`--outlast-affected` on all of networkx, beside a full run and pytest-testmon, and `--outlast-watch` with PyTorch."""
+"""`--outlast-affected` on real projects, beside a full run and pytest-testmon, and `--outlast-watch` with PyTorch.
+
+AFFECTED_ONLY names the projects.
+"""
 
 import importlib.util
 import itertools
+import os
+import re
 import shutil
 import signal
 import statistics
@@ -13,72 +18,79 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import edits, sdists, suites
-from benchmarks.measure import ROUNDS, SCRIPTS, Row, environment, medians, seconds
+from benchmarks.measure import ROUNDS, SCRIPTS, Rounds, Row, environment, in_turns, seconds
 
 _EDITS = 15
 _TESTMON = ["-p", "pytest-testmon", "--testmon"]
+# For each project: its version, pytest's arguments, and the files to edit.
+_PROJECTS = {
+    "boltons": ("25.0.0", ["--noconftest", "tests"], "boltons/*.py"),  # pytest 9 rejects its conftest file
+    "cbor2": ("5.6.5", ["-o", "addopts=", "-p", "hypothesispytest", "tests"], "cbor2/*.py"),
+    "networkx": ("3.6.1", ["networkx"], "networkx/**/*.py"),
+}
 
 
 def run(folder: Path) -> Iterator[Row]:
-    yield from _networkx(sdists.unpack("networkx", "3.6.1", folder), folder / "state")
     if importlib.util.find_spec("torch"):
         yield _watch(suites.make_suite(folder / "watch"))
+    for name in os.environ.get("AFFECTED_ONLY", " ".join(_PROJECTS)).split():
+        project = _Project(name, folder)
+        yield from project.recording()
+        yield from project.unchanged()
+        yield project.edited()
 
 
-def _networkx(root: Path, state: Path) -> Iterator[Row]:
-    def pytest(*flags: str) -> float:
+class _Project:
+    def __init__(self, name: str, folder: Path) -> None:
+        version, self._arguments, self._edited = _PROJECTS[name]
+        self._name, self._root, self._state = name, sdists.unpack(name, version, folder), folder / name
+        sdists.build(self._root, name, "-O2")
+        self._ours = partial(
+            self._pytest, *suites.outlast(), f"--outlast-state={self._state}", "--outlast-timeout=60"
+        )
+        self._affected = partial(self._ours, "--outlast-affected")
+        self._ours()  # for the bytecode and the tests' times
+
+    def _pytest(self, *flags: str) -> float:
+        datafile = str(self._state / "testmon")
         return suites.run_pytest(
-            root, *flags, "networkx", codes=(0, 1, 2), TESTMON_DATAFILE=str(state / "testmon")
+            self._root, *flags, *self._arguments, codes=(0, 1, 2), TESTMON_DATAFILE=datafile
         )
 
-    ours = partial(pytest, *suites.outlast(), f"--outlast-state={state}", "--outlast-timeout=60")
-    xdist = partial(pytest, *suites.xdist())
+    def recording(self) -> Iterator[Row]:
+        def anew() -> float:
+            for file in self._state.glob("results.*"):
+                file.unlink()
+            return self._affected()
 
-    def anew(record: partial[float], files: str) -> float:
-        for file in state.glob(files):
-            file.unlink()
-        return record()
+        taken = in_turns({"full": self._ours, "recording": anew})
+        self._full, totals = taken["full"].median, suites.last_line(self._root)
+        theirs = self._pytest(*suites.xdist(), *_TESTMON) / self._pytest(*suites.xdist())
+        yield Row(
+            f"{self._name}: the recording run, on Python {sys.version_info.major}.{sys.version_info.minor}",
+            taken["recording"] / taken["full"],
+            "of a full run",
+            1.15 if sys.version_info >= (3, 12) else round(theirs, 2),
+            f"a full run takes {self._full:.1f} s; testmon under xdist, once: {theirs:.2f}; {totals}",
+        )
 
-    ours()  # for the bytecode and the tests' times
-    taken = medians(
-        {
-            "full": ours,
-            "recording": partial(anew, partial(ours, "--outlast-affected"), "results.*"),
-            "xdist": xdist,
-            "testmon": partial(anew, partial(xdist, *_TESTMON), "testmon*"),
-        }
-    )
-    full, theirs = taken["full"], taken["testmon"] / taken["xdist"]
-    python = f"Python {sys.version_info.major}.{sys.version_info.minor}"
-    target = 1.15 if sys.version_info >= (3, 12) else round(theirs, 2)
-    detail = f"{taken['recording']:.1f} s and {full:.1f} s; testmon under xdist: {theirs:.2f}"
-    yield Row(
-        f"networkx: the recording run, on {python}",
-        taken["recording"] / full,
-        "of a full run",
-        target,
-        detail,
-    )
+    def unchanged(self) -> Iterator[Row]:
+        taken = in_turns({"testmon": partial(self._pytest, *_TESTMON), "ours": self._affected})
+        work, ours = f"{self._name}: nothing changed", taken["ours"]
+        ran = re.search("affected: (.*)", (self._root / "benchmark.log").read_text())[1]
+        yield Row(work, ours / self._full, "of a full run", 0.1, f"{ours:.1f} s; {ran}")
+        yield Row(work, ours / taken["testmon"], "of testmon", 1, f"{taken['testmon']:.1f} s")
 
-    idle = medians({"ours": partial(ours, "--outlast-affected"), "testmon": partial(pytest, *_TESTMON)})
-    yield Row("nothing changed", idle["ours"] / full, "of a full run", 0.1, f"{idle['ours']:.1f} s")
-    yield Row("the same", idle["ours"] / idle["testmon"], "of testmon", 1, f"{idle['testmon']:.1f} s")
-
-    shutil.copytree(state, clean := state.with_name("clean"))
-    files, times = [file for file in root.glob("networkx/**/*.py") if "tests" not in file.parts], []
-    for edit in edits.draw(files, _EDITS, seed=0, kinds=["body"]):
-        shutil.copytree(clean, state, dirs_exist_ok=True)
-        shutil.rmtree(root / ".pytest_cache", ignore_errors=True)
-        with edit.made():
-            times.append(ours("--outlast-affected") / full)
-    detail = f"from {min(times):.2f} to {max(times):.2f}; mean {statistics.fmean(times):.2f}"
-    yield Row(
-        f"the median of {_EDITS} seeded edits of functions' bodies",
-        statistics.median(times),
-        "of a full run",
-        0.15,
-        detail,
-    )
+    def edited(self) -> Row:
+        shutil.copytree(self._state, clean := self._state.with_name(f"{self._name}-clean"))
+        files, times = [file for file in self._root.glob(self._edited) if "tests" not in file.parts], []
+        for edit in edits.draw(files, _EDITS, seed=0, kinds=["body"]):
+            shutil.copytree(clean, self._state, dirs_exist_ok=True)
+            shutil.rmtree(self._root / ".pytest_cache", ignore_errors=True)
+            with edit.made():
+                times.append(self._affected() / self._full)
+        work = f"{self._name}: {_EDITS} seeded edits of functions' bodies"
+        return Row(work, Rounds(tuple(times)), "of a full run", 0.15, f"mean {statistics.fmean(times):.2f}")
 
 
 def _watch(root: Path) -> Row:
@@ -111,7 +123,7 @@ def _watch(root: Path) -> Row:
     try:
         until("waiting for a save")
         watched()  # which waits for the server
-        ours = statistics.median(watched() for _ in range(3 * ROUNDS))
+        ours = Rounds(tuple(watched() for _ in range(3 * ROUNDS)))
     finally:
         watching.send_signal(signal.SIGINT)
         watching.communicate()
@@ -131,13 +143,13 @@ def _watch(root: Path) -> Row:
             "--ttl=8",
             PYTEST_PLUGINS="xdist.plugin,pytest_fast",
         )
-    taken = medians(peers)
+    taken = in_turns(peers)
     detail = f"{ours:.2f} s and {taken['new']:.2f} s"
     if "fast" in taken:
         detail += f"; pytest-fast: {taken['fast'] / taken['new']:.2f}"
     return Row(
         "from a save to the result, with PyTorch imported",
-        ours / taken["new"],
+        ours / taken["new"].median,
         "of a new pytest",
         0.25,
         detail,

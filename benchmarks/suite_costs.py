@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import suites
-from benchmarks.measure import Row, environment, medians
+from benchmarks.measure import Row, environment, in_turns
 from benchmarks.suites import HEAVY_IMPORTS, make_suite, run_pytest
 
 _HOLD = """
@@ -94,7 +94,7 @@ def memory(work: str, target: float, folder: Path, conftest: str) -> Row:
             return sum(each.memory_full_info().pss for each in [main, *main.children(recursive=True)]) / 1e6
 
     contenders = {"outlast": suites.outlast(8), "xdist": suites.xdist(8), "zygote": suites.zygote(8)}
-    size = medians({name: partial(megabytes, flags) for name, flags in contenders.items()}, rounds=1)
+    size = in_turns({name: partial(megabytes, flags) for name, flags in contenders.items()}, rounds=2)
     detail = ", ".join(f"{name} {value:.0f} MB" for name, value in size.items())
     return Row(work, size["outlast"] / size["xdist"], "of xdist", target, detail)
 
@@ -106,8 +106,8 @@ def _results_a_second(folder: Path) -> Row:
         run_pytest(folder, *flags)
         return float((folder / "spent").read_text())
 
-    taken = medians({"outlast": partial(spent, *suites.outlast()), "xdist": partial(spent, *suites.xdist())})
-    detail = f"{10_000 / taken['outlast']:,.0f} results a second; xdist's controller, {10_000 / taken['xdist']:,.0f}"
+    taken = in_turns({"outlast": partial(spent, *suites.outlast()), "xdist": partial(spent, *suites.xdist())})
+    detail = f"{10_000 / taken['outlast'].median:,.0f} results a second; xdist's controller, {10_000 / taken['xdist'].median:,.0f}"
     return Row("the main process's CPU time for one result", 100 * taken["outlast"], "µs", 50, detail)
 
 
@@ -118,7 +118,7 @@ def _large_suite(folder: Path) -> Iterator[Row]:
     }
     for place in sized.values():
         run_pytest(place, "-p", "outlast", "--collect-only", "-q")
-    taken = medians({name: partial(run_pytest, place, *suites.outlast()) for name, place in sized.items()})
+    taken = in_turns({name: partial(run_pytest, place, *suites.outlast()) for name, place in sized.items()})
     detail = f"{taken['large']:.1f} s against {taken['small']:.1f} s"
     yield Row("100,000 empty tests", taken["large"] / taken["small"], "times 10,000", 11, detail)
 
@@ -160,4 +160,4 @@ def _switched_off(folder: Path) -> Row:
         env = environment(**suites.ONLY_NAMED_PLUGINS)
         return float(subprocess.check_output([sys.executable, "-c", _TIME_START], cwd=folder, env=env))
 
-    return Row("added to pytest's start, installed but off", 1000 * medians({"": added}, 15)[""], "ms", 5)
+    return Row("added to pytest's start, installed but off", 1000 * in_turns({"": added}, 15)[""], "ms", 5)

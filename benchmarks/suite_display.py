@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import suites
-from benchmarks.measure import Row, environment, medians
+from benchmarks.measure import Row, environment, in_turns
 
 SUITES = {"5,000 empty tests": ["pass"] * 5000, "200 tests of 20 ms of CPU": ["conftest.work()"] * 200}
 WORK = """
@@ -27,7 +27,7 @@ def run(folder: Path) -> Iterator[Row]:
 
 def _compare(name: str, place: Path) -> Row:
     _cpu_seconds(place, "classic")  # for the bytecode
-    times = medians(
+    times = in_turns(
         {style: lambda style=style: _cpu_seconds(place, style) for style in ("progress", "classic")}
     )
     detail = f"{times['progress']:.2f} s against {times['classic']:.2f} s"

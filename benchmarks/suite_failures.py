@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import suites
-from benchmarks.measure import Row, medians, seconds
+from benchmarks.measure import Row, in_turns, seconds
 from benchmarks.suites import HEAVY_IMPORTS, THREAD, make_suite, run_pytest
 from compat import install, projects
 from compat.home import Home
@@ -69,7 +69,7 @@ def _race(work: str, target: float, folder: Path, measure: Callable[..., float])
 
     measure()
     expected = [each.split()[:2] for each in totals()]
-    taken = medians(
+    taken = in_turns(
         {"outlast": partial(contender, suites.outlast()), "xdist": partial(contender, suites.xdist())}
     )
     detail = f"{taken['outlast']:.1f} s against {taken['xdist']:.1f} s; {' '.join(expected[0])}"

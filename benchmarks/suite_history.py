@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import suites
-from benchmarks.measure import SCRIPTS, Row, medians, seconds
+from benchmarks.measure import SCRIPTS, Row, in_turns, seconds
 from benchmarks.suites import HEAVY_IMPORTS, make_suite, run_pytest
 
 # A pretend device of 8 GiB. Tests wait on it as they would on a real one, so the workers need no cores.
@@ -42,7 +42,7 @@ def run(folder: Path) -> Iterator[Row]:
 
     empty = make_suite(folder / "empty", ["pass"] * 10_000)
     run_pytest(empty, *suites.outlast())
-    taken = medians(
+    taken = in_turns(
         {
             "kept": partial(run_pytest, empty, *suites.outlast()),
             # No ledger can be made there, and the run goes on without one.
@@ -62,7 +62,7 @@ def _budget(folder: Path) -> Row:
         if "failed" in suites.last_line(folder):
             break
         safe += 1
-    taken = medians(
+    taken = in_turns(
         {
             "outlast": partial(run_pytest, folder, *suites.outlast(_WIDTH), "--outlast-resource=vram=8GiB"),
             "xdist": partial(run_pytest, folder, *suites.xdist(safe), codes=[0, 1]),
@@ -86,7 +86,7 @@ def _polluter(folder: Path) -> Row:
         return taken
 
     run_pytest(folder, "--collect-only")
-    taken = medians(
+    taken = in_turns(
         {
             "outlast": partial(naming, *suites.PYTEST, *suites.outlast(1), "--outlast-diagnose"),
             "peer": partial(

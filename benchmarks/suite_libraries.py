@@ -10,7 +10,7 @@ from benchmarks.suite_speed import race
 
 SELECTIONS = {
     "networkx": (["networkx.classes", "networkx.generators", "networkx.readwrite"], 0.55),
-    "NumPy": (["numpy.ma", "numpy.polynomial"], 0.65),
+    "NumPy": (["numpy.ma", "numpy.polynomial"], 0.6),
     "SymPy": (["sympy.sets", "sympy.logic"], 0.8),
 }
 

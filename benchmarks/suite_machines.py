@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import Row, medians
+from benchmarks.measure import Row, in_turns
 from benchmarks.suites import last_line, make_suite, run_pytest
 
 MACHINES, WORKERS, LATENCY = 16, 4, 0.05
@@ -81,7 +81,7 @@ def _race(folder: Path, kind: str, seconds: list[float]) -> Row:
         times = list(map(float, (suite / "times").read_text().split()))
         return max(times) - min(times)
 
-    taken = medians(
+    taken = in_turns(
         {
             "outlast": partial(contender, "outlast", "-p", "outlast", "--outlast"),
             "load": partial(contender, "load", "--dist=load"),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import suites
-from benchmarks.measure import Row, medians
+from benchmarks.measure import Rounds, Row, in_turns
 
 TORCH_TESTS, MPI_TESTS = 50, 20
 ALL_REDUCE = """
@@ -49,7 +49,7 @@ def test_it(case{{fixture}}):
 def run(folder: Path) -> Iterator[Row]:
     if importlib.util.find_spec("torch"):
         ours, theirs = _suite(folder / "torch", TORCH_OURS), _suite(folder / "spawn", TORCH_SPAWN)
-        times = medians(
+        times = in_turns(
             {
                 "ours": lambda: suites.run_pytest(ours, *suites.outlast()),
                 "theirs": lambda: suites.run_pytest(theirs),
@@ -61,7 +61,7 @@ def run(folder: Path) -> Iterator[Row]:
         theirs = _suite(folder / "isolate", MPI.format(marker="mpi(ranks=2)", fixture=", mpi_ranks"))
         # By a variable, which its ranks inherit. It cannot pass -q on to them, so -v cancels that.
         plugin = "pytest_isolate_mpi._plugin"
-        times = medians(
+        times = in_turns(
             {
                 "ours": lambda: suites.run_pytest(ours, *suites.outlast()),
                 "theirs": lambda: suites.run_pytest(theirs, "-v", PYTEST_PLUGINS=plugin),
@@ -75,6 +75,6 @@ def _suite(folder: Path, text: str) -> Path:
     return folder
 
 
-def _row(work: str, times: dict[str, float], peer: str, target: float | None) -> Row:
+def _row(work: str, times: dict[str, Rounds], peer: str, target: float | None) -> Row:
     detail = f"{times['ours']:.1f} s against {times['theirs']:.1f} s"
     return Row(work, times["ours"] / times["theirs"], f"of {peer}", target, detail)

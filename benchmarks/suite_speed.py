@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import suites
-from benchmarks.measure import Row, medians
+from benchmarks.measure import Row, in_turns
 from benchmarks.suites import HEAVY_IMPORTS, make_suite, run_pytest
 from outlast._system.machine import usable_cpus
 
@@ -32,7 +32,7 @@ def run(folder: Path) -> Iterator[Row]:
     yield warm_race(
         "200 tests with `gc.collect()` in each teardown, `--count 5`", 0.12, collecting, repeats[5]
     )
-    taken = medians(
+    taken = in_turns(
         {str(count): partial(run_pytest, collecting, *suites.outlast(), *repeats[count]) for count in repeats}
     )
     yield Row("the same, five repeats", taken["5"] / taken["1"], "times one", 5)
@@ -59,7 +59,8 @@ def race(
 ) -> Row:
     """A time counts only for a run that ends with `totals`, or passes.
 
-    The floor's tests neither crash nor sleep. `asleep` is the time for which the others' tests sleep in all.
+    zygote and the floor are measured once. The floor is one collection, and the rest of plain pytest's time divided
+    among the workers. Its tests neither crash nor sleep: `asleep` is the time for which the others' sleep in all.
     """
 
     def timed(*flags: str, codes: Sequence[int] = (0,), **env: str) -> float:
@@ -75,19 +76,18 @@ def race(
             return float("inf")
         raise RuntimeError(f"{work}, {flags}: {last}")
 
-    taken = medians(
+    taken = in_turns(
         {
             "outlast": partial(contender, suites.outlast(workers)),
             "xdist": partial(contender, suites.xdist(workers)),
-            "zygote": partial(contender, suites.zygote(workers), may_lose=True),
-            "plain": partial(timed, SPARED="1"),
-            "collection": partial(timed, "--collect-only", "-q"),
         }
     )
-    ours, testing = taken["outlast"], taken["plain"] - taken["collection"]
-    floor = taken["collection"] + max(testing / min(workers, usable_cpus()), (testing + asleep) / workers)
+    ours = taken["outlast"].median
     peer = "zygote does not report every test"
-    if taken["zygote"] < float("inf"):
-        peer = f"{ours / taken['zygote']:.2f} of zygote"
+    if (zygote := contender(suites.zygote(workers), may_lose=True)) < float("inf"):
+        peer = f"{ours / zygote:.2f} of zygote"
+    collection = timed("--collect-only", "-q")
+    testing = timed(SPARED="1") - collection
+    floor = collection + max(testing / min(workers, usable_cpus()), (testing + asleep) / workers)
     detail = f"{ours:.1f} s against {taken['xdist']:.1f} s; {peer}; {ours / floor:.2f} of the floor"
-    return Row(work, ours / taken["xdist"], "of xdist", target, detail)
+    return Row(work, taken["outlast"] / taken["xdist"], "of xdist", target, detail)

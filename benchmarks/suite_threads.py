@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import suites
-from benchmarks.measure import Row, medians
+from benchmarks.measure import Row, in_turns
 
 MODULES = [
     f"tensorly.decomposition.tests.test_{name}" for name in ("tucker", "robust_decomposition", "tr_als")
@@ -23,7 +23,7 @@ def run(folder: Path) -> Iterator[Row]:
         )
 
     seconds("--collect-only")  # for the bytecode
-    times = medians({"auto": lambda: seconds("--outlast-threads=auto"), "unset": seconds})
+    times = in_turns({"auto": lambda: seconds("--outlast-threads=auto"), "unset": seconds})
     advice = "advised" if "--outlast-threads auto" in (place / "benchmark.log").read_text() else "not advised"
     detail = f"{times['auto']:.1f} s against {times['unset']:.1f} s; {advice} by the summary; {suites.last_line(place)}"
     yield Row(

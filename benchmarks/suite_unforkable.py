@@ -32,11 +32,11 @@ def run(folder: Path) -> Iterator[Row]:
     for name, conftest in installed.items():
         yield _outcomes(name, folder / f"outcomes-{name}", conftest)
     place = make_suite(folder / "thread", CRASHING, 20, HEAVY_IMPORTS + THREAD)
-    yield warm_race("200 tests with 20 crashes, heavy imports and a thread", 0.2, place, totals=CRASHES)
+    yield warm_race("200 tests with 20 crashes, heavy imports and a thread", 0.15, place, totals=CRASHES)
     yield memory("PSS of 8 such workers", 0.4, folder / "thread-memory", HEAVY_IMPORTS + THREAD)
     if "torch" in installed:
         place = make_suite(folder / "torch", CRASHING, 20, installed["torch"])
-        yield warm_race("200 tests with 20 crashes, and PyTorch used at import", 0.25, place, totals=CRASHES)
+        yield warm_race("200 tests with 20 crashes, and PyTorch used at import", 0.2, place, totals=CRASHES)
         yield memory("PSS of 8 such workers", 0.4, folder / "torch-memory", installed["torch"])
 
 
