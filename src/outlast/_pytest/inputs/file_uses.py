@@ -6,6 +6,7 @@ Writes go to a journal at once, since a kill must not lose them.
 
 import contextlib
 import os
+import stat
 import sys
 from pathlib import Path
 from types import CodeType
@@ -15,7 +16,7 @@ import psutil
 import pytest
 
 from outlast._pytest.common import audit
-from outlast._pytest.inputs.paths import NoPath, absolute
+from outlast._pytest.inputs.paths import NoPath, absolute, status_of
 from outlast._pytest.inputs.project import Owner, Project, file_of
 from outlast._system.unpatched import real
 
@@ -24,8 +25,8 @@ _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 
 
 class FileUses:
-    def __init__(self, config: pytest.Config, project: Project) -> None:
-        self.project = project
+    def __init__(self, config: pytest.Config, project: Project, run_began: float) -> None:
+        self.project, self._run_began = project, run_began
         self.environment = dict(os.environ)  # as pytest found it
         self.journal: str | None = None
         self.has_watchers_journal = False
@@ -87,10 +88,16 @@ class FileUses:
 
     def _is_new(self, kind: str, path: str) -> bool:
         project = self.project
-        if (kind, path) in self._known or project.is_temporary(path) or project.is_ignored(path):
+        if (kind, path) in self._known or project.is_ignored(path):
+            return False
+        if project.is_temporary(path) and not self._was_there_before(path):
             return False
         self._known.add((kind, path))
         return project.owner(path) is Owner.PROJECT
+
+    def _was_there_before(self, path: str) -> bool:
+        status = status_of(path)
+        return status is not None and stat.S_ISREG(status.st_mode) and status.st_ctime < self._run_began
 
     def _on_exec(self, code: object) -> None:
         """Modules that `spec_from_file_location` loads, and those that are dropped, never show in `sys.modules`."""

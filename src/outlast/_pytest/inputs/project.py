@@ -20,7 +20,8 @@ from outlast._system.unpatched import real
 
 MOST_FILES = 200_000
 _NEVER_NAMED = frozenset((".git", ".hg", ".svn", ".hypothesis", ".pytest_cache", "__pycache__"))
-_NO_FILES = ("/proc/", "/sys/", "/dev/")
+_KERNELS = ("/proc/", "/sys/", "/dev/")
+_IN_MEMORY = "/dev/shm/"  # an ordinary folder, to which people copy checkouts and data
 _OF_EDITORS = re.compile(r"(^|/)(\.idea/|(\.#[^/]*|#[^/]*#|4913|\.[^/]*\.sw.|\.DS_Store)$)|(~|___jb_\w+)$")
 _OUTLAST = os.path.join(Path(__file__).parents[2], "")
 
@@ -49,7 +50,7 @@ class Project:
         either = "|".join(fnmatch.translate(form) for each in patterns for form in (each, f"{each}/*"))
         self._ignored = re.compile(either) if either else None
         self._own = tuple(os.path.join(folder, "") for folder in own_folders)
-        self._temp = _both_forms(os.environ.get("TMPDIR") or tempfile.tempdir or "/tmp")
+        self._temp = (*_both_forms(os.environ.get("TMPDIR") or tempfile.tempdir or "/tmp"), _IN_MEMORY)
         self._stdlib = _both_forms(sysconfig.get_path("stdlib"))
         self.site_folders = [*site.getsitepackages(), site.getusersitepackages()]
         self._sites = tuple(form for folder in self.site_folders for form in _both_forms(folder))
@@ -106,7 +107,9 @@ class Project:
         return Owner.PROJECT
 
     def is_ignored(self, path: str) -> bool:
-        if f"{path}/".startswith((*_NO_FILES, *self._own)):
+        if f"{path}/".startswith(self._own):
+            return True
+        if _is_the_kernels(path):
             return True
         name = self.name(path)
         if name.endswith((".dist-info/RECORD", ".dist-info/direct_url.json")):  # they name the checkout
@@ -123,7 +126,7 @@ class Project:
         ), len(found)
 
     def is_temporary(self, path: str) -> bool:
-        """Whether it is in the temporary folder, which may hold rootdir or, as under tox, lie inside it."""
+        """Whether it is in a temporary folder, which may hold rootdir or, as under tox, lie inside it."""
         if path.startswith(self.root):
             return any(path.startswith(temp) and len(temp) > len(self.root) for temp in self._temp)
         return path.startswith(self._temp)
@@ -171,10 +174,14 @@ def are_nested(one: str, other: str) -> bool:
     return one.startswith(other) or other.startswith(one)
 
 
+def _is_the_kernels(path: str) -> bool:
+    return f"{path}/".startswith(_KERNELS) and not path.startswith(_IN_MEMORY)
+
+
 def _leads_elsewhere(link: os.DirEntry[str], walked: set[str]) -> bool:
     """Whether its target is neither in nor above a folder that is walked. If so, it is added to those."""
     target = real_folder(link.path)
-    if any(are_nested(target, each) for each in (*walked, *_NO_FILES)):
+    if _is_the_kernels(target[:-1]) or any(are_nested(target, each) for each in walked):
         return False
     walked.add(target)
     return True

@@ -160,7 +160,7 @@ class SpawnedPlugin:
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Any:
         self._config = early_config
         project = inputs.project_of(early_config)
-        FileUses(early_config, project)
+        FileUses(early_config, project, self._spec.run_began)
         if self._spec.records:
             inputs.observe(early_config, project)
         self._overwrites = Overwrites(self._scratch.folder, self._spec, early_config.invocation_params.dir)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import sysconfig
 from collections.abc import Generator
 from typing import Any
 
@@ -15,7 +16,7 @@ from outlast._pytest.inputs import facts, start
 from outlast._pytest.inputs.calls import CannotTrace
 from outlast._pytest.inputs.digests import ChangedMeanwhile, Digests
 from outlast._pytest.inputs.inotify import REPOSITORY, CannotWatch
-from outlast._pytest.inputs.project import Project, TooManyFiles
+from outlast._pytest.inputs.project import Owner, Project, TooManyFiles
 from outlast._system import processes
 from outlast._system.unpatched import real
 
@@ -38,6 +39,9 @@ class Witness:
         self._path = os.get_exec_path()  # before the suite can change it
         if not before_conftests:
             self.obstacle = "conftest files were imported before outlast was switched on"
+            return
+        if sysconfig.is_python_build() or project.owner(project.root) not in (Owner.PROJECT, Owner.LIBRARY):
+            self.obstacle = "the code of Python and of pytest is not watched, and rootdir is a part of it"
             return
         try:
             self.native_reads = NativeReads(self.project)

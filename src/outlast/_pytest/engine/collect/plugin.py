@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Generator
 from typing import Any
 
@@ -18,7 +19,7 @@ class CollectingPlugin:
     def __init__(self, config: pytest.Config, before_conftests: bool = True) -> None:
         self._config = config
         witness, project = None, start.project_of(config)
-        FileUses(config, project)
+        FileUses(config, project, time.time())
         if start.records(config):
             with importing_outlast(config):
                 from outlast._pytest.engine.affected.witness import Witness
