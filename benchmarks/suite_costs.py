@@ -107,7 +107,8 @@ def _results_a_second(folder: Path) -> Row:
         return float((folder / "spent").read_text())
 
     taken = in_turns({"outlast": partial(spent, *suites.outlast()), "xdist": partial(spent, *suites.xdist())})
-    detail = f"{10_000 / taken['outlast'].median:,.0f} results a second; xdist's controller, {10_000 / taken['xdist'].median:,.0f}"
+    ours, theirs = (10_000 / each.median for each in taken.values())
+    detail = f"{ours:,.0f} results a second; xdist's controller, {theirs:,.0f}"
     return Row("the main process's CPU time for one result", 100 * taken["outlast"], "µs", 50, detail)
 
 

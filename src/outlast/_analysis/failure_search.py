@@ -26,16 +26,8 @@ _SHAPE = 0.6  # the prior of any other rate is Beta(_SHAPE, 1), which leans to r
 _DOUBT = 16  # how many commits' worth of suspicion falls on a good end that is only known to have passed once
 _TO_REPRODUCE = 50  # sets of repeats at the bad end
 _MOST_SETS = 1000
-_QUANTILES = (
-    0.05,
-    0.15,
-    0.25,
-    0.35,
-    0.42,
-    0.5,
-    0.6,
-    0.8,
-)  # of the probability, at which commits are considered
+# Of the probability, at which commits are considered.
+_QUANTILES = (0.05, 0.15, 0.25, 0.35, 0.42, 0.5, 0.6, 0.8)
 _GOOD_ENOUGH = 0.8  # of the best commit's information, for one that needs no build
 
 

@@ -13,14 +13,25 @@ def failure_rate_interval(failures: int, runs: int) -> tuple[float, float]:
     return low, high
 
 
+def chance_of_cluster(failed: int, ran: int, failures: int, tests: int) -> float:
+    """The chance that this many failures or more fall to a machine with tests dealt at random: Fisher's exact test."""
+    return sum(
+        math.exp(_log_choose(failures, k) + _log_choose(tests - failures, ran - k) - _log_choose(tests, ran))
+        for k in range(failed, min(ran, failures) + 1)
+    )
+
+
 def _at_most(failures: int, runs: int, rate: float) -> float:
     """The chance of no more than so many failures."""
 
-    def exactly(count: int) -> float:
-        ways = math.lgamma(runs + 1) - math.lgamma(count + 1) - math.lgamma(runs - count + 1)
-        return math.exp(ways + count * math.log(rate) + (runs - count) * math.log1p(-rate))
+    return sum(
+        math.exp(_log_choose(runs, count) + count * math.log(rate) + (runs - count) * math.log1p(-rate))
+        for count in range(failures + 1)
+    )
 
-    return sum(map(exactly, range(failures + 1)))
+
+def _log_choose(n: int, k: int) -> float:
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
 
 
 def _solve(is_beyond: Callable[[float], bool]) -> float:

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from outlast._analysis.intervals import RISK, Verdict
 from outlast._campaign.state.comparisons import Comparison, Mean, Table
-from outlast._campaign.words import measure, printable
+from outlast._campaign.words import measure
 from outlast._system.quantities import counted
+from outlast._system.text import printable
 
 _HEADINGS = ("verdict", "cell", "metric", "base", "this", "ratio", "interval", "n", "")
 _WIDEST = 60  # a longer text does not push its whole column out

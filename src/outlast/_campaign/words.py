@@ -12,19 +12,6 @@ from outlast._system.quantities import counted
 SPREAD = "Values are medians, ± the standard deviation of their n samples as a share of the mean."
 
 _MOST_NAMED = 5
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
-# GitHub obeys `::` at the start of a line, and `##[` anywhere in it, as Azure does `##vso[`.
-_CI_COMMAND = re.compile(r"^\s*::|##(?:vso|teamcity)?\[")
-
-
-def printable(text: str) -> str:
-    """Users' text with escapes that keep it from starting a new line, or steering the terminal or a CI runner."""
-    if not text.isprintable():
-        text = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], _COLOURS.sub("", text))
-    if "::" in text or "##" in text:
-        text = _CI_COMMAND.sub(lambda found: f"{found[0][:-1]}\\{found[0][-1]}", text)
-    return text
 
 
 def short_hashes(text: str) -> str:

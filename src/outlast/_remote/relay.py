@@ -149,13 +149,12 @@ class Link:
         elif processes.is_alive(self._process):
             self._seen = now
             if self.leave_by is not None and now >= self.leave_by:
-                self._termination = processes.Termination(self._tree, _GRACE)
+                self._termination = processes.Termination(
+                    lambda: processes.with_descendants([self._process]), _GRACE
+                )
             return False
         self._clear_up()
         return True
-
-    def _tree(self) -> list[psutil.Process]:
-        return list(filter(processes.is_alive, processes.with_descendants([self._process])))
 
     def _clear_up(self) -> None:
         # The engine is not yet reaped, so its group's id is still ours. What has left the group, as the master of

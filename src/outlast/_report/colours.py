@@ -9,7 +9,7 @@ from rich.ansi import AnsiDecoder
 from rich.color import ColorSystem
 from rich.style import Style
 
-from outlast._report.text import visible, without_colours
+from outlast._system.text import visible, without_colours
 
 _MOST = 1_000_000  # characters of one text, after which its colours are dropped: reading them is slow
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from outlast._report.charts import Chart, Series
-from outlast._report.text import visible
+from outlast._system.text import visible
 
 # Middle tones, which show on a light page and on a dark one. The style sheet has the same, for legends.
 _COLOURS = ("#2f7ed8", "#d9730d", "#14a085", "#c455a8", "#8a6fe0", "#a08c1a", "#d94f4f", "#7a8694")

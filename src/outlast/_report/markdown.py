@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from outlast._campaign.tables import code
-from outlast._report.text import visible, without_colours
+from outlast._system.text import visible, without_colours
 
 MOST_ROWS = 30
 _LINES = 25

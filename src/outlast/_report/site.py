@@ -20,6 +20,7 @@ from outlast._report.files import PARTIAL, replace, writing
 from outlast._report.marks import MARKS
 from outlast._system.errors import BadInput
 from outlast._system.quantities import counted, format_duration, format_size
+from outlast._system.text import visible, without_colours
 
 INDEX = "index.html"
 
@@ -51,7 +52,7 @@ class Site:
 
     def write(self, name: str, content: str, stamp: str = "") -> None:
         """Writes a file. `stamp` stands for what it was made from, so that `has` can spare making it again."""
-        data = _signature(name, stamp) + b"\n" + text.visible(content).encode()
+        data = _signature(name, stamp) + b"\n" + visible(content).encode()
         path = self._root / name
         with writing(path):
             # Most pages of a soak stay as they are, and whatever copies them elsewhere can then skip them.
@@ -123,7 +124,7 @@ def _templates() -> jinja2.Environment:
         "measure": measure,
         "moment": text.moment,
         "number": number,
-        "plain": text.without_colours,
+        "plain": without_colours,
         "short_hashes": short_hashes,
         "shortened": text.shortened,
         "size": format_size,

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from outlast._report.files import write_output
-from outlast._report.text import visible
+from outlast._system.text import visible
 
 Field = str | bool | int | float | None
 

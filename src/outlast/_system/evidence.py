@@ -20,6 +20,7 @@ import psutil
 
 from outlast._system import processes
 from outlast._system.quantities import format_duration, format_size
+from outlast._system.text import printable
 
 PATIENCE = 10.0  # seconds for the stacks
 _MOST_LISTED, _MOST_DUMPED, _MOST_FRAMES, _DEEPEST_INDENT = 100, 8, 60, 20
@@ -29,7 +30,6 @@ _TOOLS = {
     "pystack": [("remote", "--native-all", "--no-color"), ("remote", "--no-color")],
 }
 _PYTEST_FRAME = re.compile(r"[/(](_pytest|pluggy)/")
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class Evidence:
@@ -120,7 +120,7 @@ class _Dump:
         return bool(stacks)
 
     def _fail(self, why: str) -> None:
-        self.text = f"{self._name} could not read pid {self._pid}: {_plain(why):.300}"
+        self.text = f"{self._name} could not read pid {self._pid}: {printable(why):.300}"
 
 
 def shorten_stacks(dump: str) -> str:
@@ -131,7 +131,7 @@ def shorten_stacks(dump: str) -> str:
             threads.append((line, []))
         elif threads and re.match(r"    \S", line) and " in ??? (" not in line:
             # C++ names run to pages. The end of the line has the library.
-            threads[-1][1].append(_plain(line if len(line) <= 240 else f"{line[:120]} ... {line[-100:]}"))
+            threads[-1][1].append(printable(line if len(line) <= 240 else f"{line[:120]} ... {line[-100:]}"))
     titles: dict[tuple[str, ...], str] = {}
     counts: Counter[tuple[str, ...]] = Counter()
     for title, frames in threads:
@@ -139,7 +139,7 @@ def shorten_stacks(dump: str) -> str:
             frames.reverse()
         own = tuple(_without_pytest(frames)[:_MOST_FRAMES])
         title = title.replace("Traceback for thread", "Thread").removesuffix(" (most recent call last):")
-        titles.setdefault(own, _plain(title))
+        titles.setdefault(own, printable(title))
         counts[own] += 1
     lines = []
     for own, title in titles.items():
@@ -194,8 +194,4 @@ def _describe(process: psutil.Process) -> str:
     # The command line is in the process's own memory, and reading it would wait for as long as the process does.
     is_stuck = state.startswith(psutil.STATUS_DISK_SLEEP)
     command = (not is_stuck and shlex.join(process.cmdline())) or f"[{process.name()}]"
-    return f"{process.pid} {state}, CPU {cpu}, {size}: {_plain(command):.300}"
-
-
-def _plain(text: str) -> str:
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+    return f"{process.pid} {state}, CPU {cpu}, {size}: {printable(command):.300}"

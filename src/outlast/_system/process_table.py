@@ -10,7 +10,7 @@ from collections import defaultdict
 
 from outlast._system.unpatched import real
 
-_PARENT, _FLAGS = 1, 6  # among the fields of `stat` that follow the name
+_PARENT, _FLAGS, _MINOR_FAULTS, _MAJOR_FAULTS = 1, 6, 7, 9  # among the fields of `stat` that follow the name
 _FORKED_WITHOUT_EXEC = 0x40
 
 
@@ -62,6 +62,10 @@ class ProcessTable:
 def _stat(pid: int, field: int) -> int:
     fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     return int(fields[field]) if fields else 0
+
+
+def page_faults(pid: int) -> int:
+    return _stat(pid, _MINOR_FAULTS) + _stat(pid, _MAJOR_FAULTS)
 
 
 def resident_memory(pid: int) -> int:

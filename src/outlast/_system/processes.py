@@ -78,7 +78,8 @@ def descendants(pid: int) -> list[psutil.Process]:
 
 
 def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
-    return [each for root in roots for each in (root, *descendants(root.pid))]
+    """Those of the `roots` that are alive, each followed by the live processes below it."""
+    return [each for root in roots if is_alive(root) for each in (root, *descendants(root.pid))]
 
 
 def has_children() -> bool:
@@ -116,7 +117,7 @@ def matching(is_ours: Callable[[psutil.Process], bool]) -> list[psutil.Process]:
         with contextlib.suppress(psutil.Error, OSError):
             if (process := psutil.Process(pid)) not in spared and is_ours(process):
                 found.append(process)
-    return list(filter(is_alive, set(with_descendants(found))))
+    return list(set(with_descendants(found)))
 
 
 def is_alive(process: psutil.Process) -> bool:

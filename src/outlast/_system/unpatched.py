@@ -17,14 +17,8 @@ class real:
     """The original functions. They are in a class, since pyfakefs and freezegun search every module's globals."""
 
     open, close, dup, dup2, FileIO = os.open, os.close, os.dup, os.dup2, io.FileIO
-    read, pread, write, lseek, fstat, ftruncate = (
-        os.read,
-        os.pread,
-        os.write,
-        os.lseek,
-        os.fstat,
-        os.ftruncate,
-    )
+    read, pread, write = os.read, os.pread, os.write
+    lseek, fstat, ftruncate = os.lseek, os.fstat, os.ftruncate
     fork, getpid, waitpid, set_handler = os.fork, os.getpid, os.waitpid, staticmethod(signal.signal)
     access, listdir, readlink, stat, getcwd = os.access, os.listdir, os.readlink, os.stat, os.getcwd
     lstat, unlink, rename = os.lstat, os.unlink, os.rename
@@ -35,6 +29,14 @@ class real:
     lookups: ClassVar[dict[str, Any]] = {"stat": stat, "lstat": lstat, "access": access, "readlink": readlink}
     monotonic, sleep, time = time.monotonic, time.sleep, time.time
     poll, socketpair = select.poll, _socket.socketpair
+
+
+def namespace_of(module: object) -> dict[str, Any]:
+    """A module's globals, or nothing. Unlike `vars`, it does not make a lazy module import itself."""
+    try:
+        return object.__getattribute__(module, "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return {}
 
 
 def readable(descriptors: list[int], seconds: float | None = None) -> list[int]:

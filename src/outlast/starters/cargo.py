@@ -22,22 +22,21 @@ def cells(cargo: list[str]) -> Iterator[str]:
     # Cargo selects a kind and a name in all packages at once. Naming a package would change the features, and rebuild.
     has_harness: dict[str, bool] = {}
     has_doctests = False
-    members = json.loads(_output([cargo[0], "metadata", "--no-deps", "--format-version=1"]))[
-        "workspace_members"
-    ]
+    metadata = json.loads(_output([cargo[0], "metadata", "--no-deps", "--format-version=1"]))
     for line in _output([*cargo, "--no-run", "--message-format=json"]).splitlines():
         built = json.loads(line) if line.startswith("{") else {}
-        if built.get("reason") != "compiler-artifact" or built["package_id"] not in members:
+        if (
+            built.get("reason") != "compiler-artifact"
+            or built["package_id"] not in metadata["workspace_members"]
+        ):
             continue
         name, kind = built["target"]["name"], built["target"]["kind"][0]
         has_doctests |= built["target"]["doctest"]
         if built["profile"]["test"] and built["executable"]:
             manifest = tomllib.loads(Path(built["manifest_path"]).read_text("utf-8-sig"))
             if kind in _NAMED_KINDS:
-                target, tables = (
-                    f"{kind}/{name}",
-                    [each for each in manifest.get(kind, []) if each.get("name") == name],
-                )
+                target = f"{kind}/{name}"
+                tables = [each for each in manifest.get(kind, []) if each.get("name") == name]
             else:
                 target, tables = "lib", [manifest.get("lib", {})]
             has_harness[target] = has_harness.get(target, True) and all(

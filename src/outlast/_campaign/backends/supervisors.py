@@ -155,7 +155,7 @@ class Supervisors:
     def _leaked(self) -> list[psutil.Process]:
         with self._spawning:
             orphans = [child for child in psutil.Process().children() if child.pid not in self._alive]
-        return list(filter(processes.is_alive, processes.with_descendants(orphans)))
+        return processes.with_descendants(orphans)
 
     def _reap(self) -> bool:
         """Collects the children that have ended. Returns whether any child is left."""

@@ -14,9 +14,10 @@ from outlast._campaign.engine.source import Clone, ask_clones
 from outlast._campaign.state import comparisons
 from outlast._campaign.state.status import Status
 from outlast._campaign.ui.console import Console, ignoring_write_errors
-from outlast._campaign.words import printable, some_of
+from outlast._campaign.words import some_of
 from outlast._system.errors import BadInput, Exit
 from outlast._system.grouping import grouped_by
+from outlast._system.text import printable
 
 
 @dataclass(frozen=True)

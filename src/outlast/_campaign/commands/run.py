@@ -27,10 +27,11 @@ from outlast._campaign.state.loading import Loader, States
 from outlast._campaign.state.status import CellStatus, assess, split_open_attempts
 from outlast._campaign.state.to_do import ToDo, in_order, what_to_do
 from outlast._campaign.ui.console import Console
-from outlast._campaign.words import printable, some_of
+from outlast._campaign.words import some_of
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder, commit_of, commits_of, make_revision
 from outlast._system.errors import BadInput, CampaignError, Exit, Stop
 from outlast._system.quantities import counted, format_duration
+from outlast._system.text import printable
 
 _QUICK_INPUTS = 64 << 20  # bytes that are read before anything starts
 _MOST_FAILURES = 100

@@ -11,10 +11,10 @@ from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.needs import needed_by
 from outlast._campaign.engine.scripts import SBATCH
-from outlast._campaign.words import printable
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Stage, commits_of
 from outlast._system.errors import BadInput
+from outlast._system.text import printable
 
 
 def show_script(campaign: Campaign, name: str) -> None:

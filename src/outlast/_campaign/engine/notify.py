@@ -17,9 +17,10 @@ from outlast._campaign.engine.ledger import Ledger
 from outlast._campaign.engine.tasks import Tasks
 from outlast._campaign.state.cell_state import failed_as_expected
 from outlast._campaign.state.status import change_json
-from outlast._campaign.words import printable, short_hashes
+from outlast._campaign.words import short_hashes
 from outlast._ledger.campaign.rows import CellState, Notice, commit_of
 from outlast._system.quantities import counted
+from outlast._system.text import printable
 
 _TIMEOUT = 60.0
 _WITH_DETAILS = 'printf "%s\\n" "$OUTLAST_DETAILS" | /bin/sh -ec "$1"'

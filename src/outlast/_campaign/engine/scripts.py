@@ -9,8 +9,8 @@ from outlast._campaign.backends.interface import Command
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.engine.command import own_variables, rung_of
 from outlast._campaign.engine.work import Work
-from outlast._campaign.words import printable
 from outlast._ledger.campaign.rows import Attempt
+from outlast._system.text import printable
 
 SBATCH = "# sbatch options: "  # begins the line that has them, quoted for a shell
 

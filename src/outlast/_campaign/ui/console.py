@@ -11,9 +11,10 @@ from outlast._campaign.config.cells import Cell
 from outlast._campaign.state.cell_state import is_expected
 from outlast._campaign.state.peers import slow_nodes
 from outlast._campaign.state.status import CellStatus
-from outlast._campaign.words import describe_job, measure, printable
+from outlast._campaign.words import describe_job, measure
 from outlast._ledger.campaign.rows import Attempt, Stage, commit_of
 from outlast._system.quantities import format_duration
+from outlast._system.text import printable
 
 MOST_METRICS = 12  # on one line; a benchmark tool's file may give hundreds
 _MOST_SLOW = 20

@@ -19,10 +19,11 @@ from outlast._campaign.config.cells import Cell, axes_of
 from outlast._campaign.state.status import CellStatus, has_spread, metric_names
 from outlast._campaign.ui.console import MOST_METRICS, Console, describe_stage, ignoring_write_errors
 from outlast._campaign.waiting import at_most
-from outlast._campaign.words import SPREAD, describe_job, measure, printable
+from outlast._campaign.words import SPREAD, describe_job, measure
 from outlast._ledger.campaign.rows import Attempt, Stage
 from outlast._system.grouping import grouped_by
 from outlast._system.quantities import format_duration
+from outlast._system.text import printable
 
 _STYLES = {
     **dict.fromkeys(("passed", "good", "better"), "green"),

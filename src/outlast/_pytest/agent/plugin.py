@@ -22,6 +22,7 @@ from outlast._pytest.engine.settings import read_settings
 from outlast._pytest.inputs.file_uses import FILE_USES
 from outlast._remote.connection import Closed
 from outlast._system import debug_log
+from outlast._system.grouping import grouped_by
 
 _MOST_NAMED = 10
 
@@ -122,8 +123,6 @@ class AgentPlugin(CollectingPlugin):
         return ""
 
     def _put_in_order(self, suite: Suite, session: pytest.Session) -> None:
-        by_id: dict[str, list[pytest.Item]] = {}
-        for item in reversed(session.items):
-            by_id.setdefault(item.nodeid, []).append(item)
+        by_id = grouped_by(reversed(session.items), lambda item: item.nodeid)
         session.items[:] = [by_id[nodeid].pop() for nodeid in suite.nodeids]
         session.testsfailed = 0

@@ -11,6 +11,8 @@ import traceback
 from collections.abc import Iterable
 from types import FunctionType, ModuleType
 
+from outlast._system.unpatched import namespace_of
+
 _call_once = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer", ctypes.pythonapi))
 
 
@@ -52,7 +54,7 @@ def _find() -> list[object]:
 def _modules() -> set[int]:
     """The ids of the modules and their globals, through which any object would seem to hold every other."""
     modules = [each for each in list(sys.modules.values()) if issubclass(type(each), ModuleType)]
-    return {id(part) for each in modules for part in (each, object.__getattribute__(each, "__dict__"))}
+    return {id(part) for each in modules for part in (each, namespace_of(each))}
 
 
 def _locals_of_other_threads() -> list[object]:

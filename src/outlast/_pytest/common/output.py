@@ -3,10 +3,13 @@
 import contextlib
 import ctypes
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from outlast._system import processes
+from outlast._system.text import printable
 from outlast._system.unpatched import real
 
 _MARK = "\n[... outlast cut output here: see --outlast-max-output ...]\n"
@@ -80,3 +83,9 @@ def output_discarded() -> Iterator[None]:
         redirected(nowhere.fileno(), 2),
     ):
         yield
+
+
+def say(text: str) -> None:
+    """Print a notice from a process that has no terminal reporter, and may be in the background."""
+    with contextlib.suppress(OSError), processes.blocking([signal.SIGTTOU]):
+        real.write(2, f"\noutlast: {printable(text, several_lines=True)}\n".encode())

@@ -23,12 +23,8 @@ from outlast._pytest.compat import hooks, interpreter
 from outlast._pytest.compat.known_plugins import KNOWN, is_known
 from outlast._pytest.compat.worker_checks import file_at, module_at
 
-LOOP, FINISH, SUMMARY, UNCONFIGURE = (
-    "pytest_runtestloop",
-    "pytest_sessionfinish",
-    "pytest_terminal_summary",
-    "pytest_unconfigure",
-)
+LOOP, FINISH = "pytest_runtestloop", "pytest_sessionfinish"
+SUMMARY, UNCONFIGURE = "pytest_terminal_summary", "pytest_unconfigure"
 CLEANUP = "add_cleanup"
 
 

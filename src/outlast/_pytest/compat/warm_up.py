@@ -9,16 +9,15 @@ import warnings
 import pytest
 
 from outlast._pytest.ipc import pickling
+from outlast._system.unpatched import namespace_of
 
 
 def index_modules() -> None:
     """Fill the table by which `inspect` finds a frame's module. For each miss it looks at every loaded module."""
     known: dict[str, str] = vars(inspect)["_filesbymodname"]
     for name in sys.modules.keys() - known.keys():
-        with contextlib.suppress(AttributeError, KeyError, TypeError):
-            contents = object.__getattribute__(
-                sys.modules[name], "__dict__"
-            )  # `vars` would wake a lazy module
+        with contextlib.suppress(KeyError, TypeError):
+            contents = namespace_of(sys.modules[name])
             file = known[name] = contents["__file__"]
             inspect.modulesbyfile[os.path.abspath(file)] = contents["__name__"]  # noqa: PTH100
 

@@ -112,9 +112,8 @@ def main() -> None:
                 say("")
                 sampler.run()
     except Exception as error:
-        say(
-            RuntimeError(str(error) or repr(error))
-        )  # the main process must not import a driver's own classes
+        # The main process must not import a driver's own classes.
+        say(RuntimeError(str(error) or repr(error)))
 
 
 if __name__ == "__main__":

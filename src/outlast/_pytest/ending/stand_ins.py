@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from types import BuiltinFunctionType
 from typing import Any
 
-from outlast._system.unpatched import real
+from outlast._system.unpatched import namespace_of, real
 
 Function = Callable[..., Any]
 
@@ -24,16 +24,13 @@ def find_names() -> list[tuple[dict[str, Any], str, Function]]:
     """Each module's namespace, name and function, for the functions that may be replaced. A module is searched once."""
     for name in sys.modules.keys() - _searched - set(_LEFT_ALONE):
         _searched.add(name)
-        with contextlib.suppress(AttributeError, KeyError):
-            contents = object.__getattribute__(
-                sys.modules[name], "__dict__"
-            )  # `vars` would wake a lazy module
-            _names.extend(
-                (contents, key, value)
-                for key, value in list(contents.items())
-                if value is shutil.rmtree
-                or (type(value) is BuiltinFunctionType and value.__module__ in _REPLACEABLE)
-            )
+        contents = namespace_of(sys.modules.get(name))
+        _names.extend(
+            (contents, key, value)
+            for key, value in list(contents.items())
+            if value is shutil.rmtree
+            or (type(value) is BuiltinFunctionType and value.__module__ in _REPLACEABLE)
+        )
     return _names
 
 

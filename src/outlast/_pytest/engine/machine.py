@@ -10,9 +10,8 @@ from outlast._pytest.engine import events as ev
 from outlast._pytest.engine.affected.credit import Credit
 from outlast._pytest.engine.model import Attempt, Finding, Test
 from outlast._pytest.engine.schedule import plan
-from outlast._pytest.engine.schedule.controller import Controller
+from outlast._pytest.engine.schedule.controller import Controller, MemoryPressure
 from outlast._pytest.engine.schedule.executor import Executor
-from outlast._pytest.engine.schedule.memory import MemoryPressure
 from outlast._pytest.engine.schedule.second_opinions import (
     SecondOpinions,
     failure_is_final,
@@ -25,7 +24,6 @@ from outlast._pytest.engine.suite import CollectedSuite
 from outlast._pytest.engine.workers.devices import LocalDevices
 from outlast._pytest.engine.workers.executor import LocalExecutor, Policy
 from outlast._pytest.engine.workers.launcher import Launcher
-from outlast._pytest.engine.workers.memory_watch import MemoryWatch
 from outlast._pytest.engine.workers.spare import Spare
 from outlast._pytest.engine.workers.startup import worker_pool
 from outlast._pytest.inputs.start import OBSERVER
@@ -40,6 +38,7 @@ class ThisMachine:
     def __init__(self, suite: CollectedSuite, events: ev.Events, stopping: StopReasons) -> None:
         self._suite, self._events, self._stopping = suite, events, stopping
         self._devices = LocalDevices(suite.settings.devices, events.emit)
+        events.on(ev.Tick, lambda _: self._devices.pass_on_notices())
 
     def plan(self, tests: list[Test], known: Mapping[str, Known], may_reorder: bool) -> list[Unit[Test]]:
         devices = self._devices
@@ -121,8 +120,10 @@ class ThisMachine:
                 ):
                     self.pool.forget(gone)
 
-        policy = Policy(spec, self._entry, fresh_retries=True, fresh_leases=True)
-        executor = LocalExecutor(self.pool, policy, MemoryWatch(self._devices, self._plan.vram_limit))
+        policy = Policy(
+            spec, self._entry, fresh_retries=True, fresh_leases=True, vram_limit=self._plan.vram_limit
+        )
+        executor = LocalExecutor(self.pool, policy)
         pool = dataclasses.replace(self._plan.pool, longest_lease=1)
         self._control(executor, pool, note).run(stress.more(), stress.more)
         stress.finish()
@@ -149,11 +150,10 @@ class ThisMachine:
                 lease.slot, Recycling(when, settings.batch_size, self._plan.max_rss, may_go_on, credit)
             )
 
-        watch = MemoryWatch(self._devices, self._plan.vram_limit)
         slot = self.pool.spare_slot
         spare = None if slot is None else Spare(self.pool, self._launcher, slot, self.jobs)
-        policy = Policy(spec, self._entry, fresh_retries=settings.diagnose)
-        return LocalExecutor(self.pool, policy, watch, spare)
+        policy = Policy(spec, self._entry, fresh_retries=settings.diagnose, vram_limit=self._plan.vram_limit)
+        return LocalExecutor(self.pool, policy, spare)
 
     def _entry(self, test: Test) -> int:
         settings = self._suite.settings

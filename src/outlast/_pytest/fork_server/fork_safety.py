@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 from types import FrameType
 
+from outlast._pytest.common import audit
 from outlast._pytest.compat import xdist
 from outlast._pytest.compat.worker_checks import VariableReads, files_on_stack, module_at
 from outlast._system import processes
@@ -89,6 +90,28 @@ class ForkSafety:
     def _by(self, thread: int | str | None) -> str:
         place = self._born.get(thread)
         return f" by {place}" if place else ""
+
+
+class TemporaryNames:
+    """Notes the temporary files and folders that a suite makes at import, and that all forks then share."""
+
+    def __init__(self, root: Path) -> None:
+        self.found: dict[str, str] = {}  # the call that made one, by file and line
+        self._root = f"{root}{os.sep}"
+        self._stops = [audit.listen(event, self._note) for event in ("tempfile.mkdtemp", "tempfile.mkstemp")]
+
+    def _note(self, _: object) -> None:
+        frame: FrameType = sys._getframe(2)  # noqa: SLF001
+        function = ""
+        while frame.f_back and frame.f_globals.get("__name__") == "tempfile":
+            function, frame = frame.f_code.co_qualname.removesuffix(".__init__"), frame.f_back
+        file = frame.f_code.co_filename
+        if file.startswith(self._root) and "site-packages" not in file:
+            self.found[f"{file.removeprefix(self._root)}:{frame.f_lineno}"] = f"tempfile.{function}()"
+
+    def stop_watching(self) -> None:
+        for stop in self._stops:
+            stop()
 
 
 def reason_against_any_fork() -> str | None:

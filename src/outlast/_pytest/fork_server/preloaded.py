@@ -14,10 +14,6 @@ from typing import Any, NamedTuple, NoReturn
 import psutil
 
 from outlast._pytest.common import heap
-from outlast._pytest.common.descriptors import loaded_code
-from outlast._pytest.common.output import output_discarded
-from outlast._pytest.compat import warm_up
-from outlast._pytest.ending import stand_ins
 from outlast._pytest.fork_server.import_plan import ImportPlan
 from outlast._pytest.fork_server.preloading import Preloader, UnsafeImport
 from outlast._pytest.fork_server.server import ForkServer, Workers
@@ -25,7 +21,6 @@ from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import Preloaded, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.worker import isolation, spawned
-from outlast._pytest.worker.preload_check import Libraries
 
 
 class Preload(NamedTuple):
@@ -75,21 +70,12 @@ def main(file: str) -> NoReturn:
     # A library that keeps `sys.stdout` writes past pytest's own stream, and must not lag behind it.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
 
-    pythons_own = loaded_code()
-    thresholds = heap.RaisedThresholds()
     preloader = Preloader(preload.plan)
     try:
-        with output_discarded():  # the main process has shown it
-            preloader.load(handover.restarts)
+        libraries = preloader.load(handover.restarts)
     except UnsafeImport as unsafe:
         again = handover._replace(preload=preload._replace(plan=unsafe.plan), restarts=handover.restarts + 1)
         _execute(again, folder)
-    # So that each worker has only the suite's modules to go through.
-    stand_ins.find_names()
-    warm_up.index_modules()
-    thresholds.restore()
-    heap.freeze()
-    libraries = Libraries(preloader.packages, preloader.variables_read, loaded_code() - pythons_own)
     offsets = preloader.open_files.offsets()
 
     def run(spec: WorkerSpec) -> NoReturn:
@@ -99,7 +85,7 @@ def main(file: str) -> NoReturn:
         spawned.run_preloaded(scratch, spec, libraries)
 
     server = ForkServer(socket, Workers(run, heap.prepare_for_many_forks), handover.mask, handover.job)
-    told = Preloaded(preloader.packages, preload.plan.left_out)
+    told = Preloaded(libraries.packages, preload.plan.left_out)
     with contextlib.suppress(ConnectionError):
         socket.sendall(pickling.frame(told))
     server.serve(suite_processes, folder)

@@ -5,10 +5,16 @@ import os
 import sys
 import warnings
 
+from outlast._pytest.common import heap
+from outlast._pytest.common.descriptors import loaded_code
 from outlast._pytest.common.forking import fork
 from outlast._pytest.common.open_files import OpenFiles
+from outlast._pytest.common.output import output_discarded
+from outlast._pytest.compat import warm_up
+from outlast._pytest.ending import stand_ins
 from outlast._pytest.fork_server.fork_safety import ForkSafety
 from outlast._pytest.fork_server.import_plan import ImportPlan, Surroundings, package_of, patches
+from outlast._pytest.worker.preload_check import Libraries
 from outlast._system import processes, reaper
 from outlast._system.unpatched import real
 
@@ -32,12 +38,7 @@ class Preloader:
         self._refused: str | None = None
         self._safety = ForkSafety(None)
         self.open_files = OpenFiles()
-        self.packages: list[str] = []  # those that it has loaded, other than Python's own
-        self.variables_set: dict[bytes, bytes] = {}  # by them, as they were imported
-
-    @property
-    def variables_read(self) -> set[str]:
-        return set(self._safety.readers)
+        self.variables_set: dict[bytes, bytes] = {}  # by the libraries, as they were imported
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         """As the first finder, it stops a library from importing the project, or a plugin of pytest's."""
@@ -46,7 +47,21 @@ class Preloader:
             self._refused = name
             raise _Forbidden
 
-    def load(self, restarts: int) -> None:
+    def load(self, restarts: int) -> Libraries:
+        """Import the libraries, and make this process cheap to fork. Raises `UnsafeImport`."""
+        pythons_own, thresholds = loaded_code(), heap.RaisedThresholds()
+        with output_discarded():  # the process that has collected the suite has shown it
+            self._import_all(restarts)
+        # So that each fork has only the suite's modules to go through.
+        stand_ins.find_names()
+        warm_up.index_modules()
+        thresholds.restore()
+        heap.freeze()
+        loaded = (package_of(module) for module, _ in self._plan.imports if module in sys.modules)
+        packages = [name for name in dict.fromkeys(loaded) if name not in sys.stdlib_module_names]
+        return Libraries(packages, set(self._safety.readers), loaded_code() - pythons_own)
+
+    def _import_all(self, restarts: int) -> None:
         start, added_paths = Surroundings.now(), []
         sys.meta_path.insert(0, self)
         # pytest, too, drops the warning filters that are added while it collects.
@@ -65,8 +80,6 @@ class Preloader:
         sys.meta_path.remove(self)
         self._safety.stop_watching()
         start._replace(path=start.path + added_paths).enter()
-        loaded = (package_of(module) for module, _ in self._plan.imports if module in sys.modules)
-        self.packages = [name for name in dict.fromkeys(loaded) if name not in sys.stdlib_module_names]
 
     def _import(self, module: str, seen: Surroundings) -> str | None:
         """Import a module. Returns why that was a mistake, or None if the process is still safe to fork."""

@@ -16,7 +16,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from outlast._pytest.inputs.paths import status_of
-from outlast._system.unpatched import real
+from outlast._system.unpatched import namespace_of, real
 
 MOST_FILES = 200_000
 _NEVER_NAMED = frozenset((".git", ".hg", ".svn", ".hypothesis", ".pytest_cache", "__pycache__"))
@@ -221,8 +221,5 @@ def source_of(path: str) -> str | None:
 
 
 def file_of(module: str) -> object:
-    """The `__file__` of an imported module, or None. Not by `getattr`, which would make a lazy module import itself."""
-    try:
-        return object.__getattribute__(sys.modules[module], "__dict__")["__file__"]
-    except (AttributeError, KeyError):
-        return None
+    """The `__file__` of an imported module, or None."""
+    return namespace_of(sys.modules.get(module)).get("__file__")

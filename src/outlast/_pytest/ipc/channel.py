@@ -36,6 +36,7 @@ DUMP_STACKS, INTERRUPT = (
     if hasattr(signal, "SIGRTMAX")
     else (signal.SIGUSR2, signal.SIGUSR1)
 )
+TIME_TO_DUMP = 0.15  # seconds
 
 
 class MainEnd:

@@ -35,12 +35,8 @@ class WatchedRun:
     def __init__(
         self, folder: Path, preloading: Observed, libraries: Libraries, expected: Findings | None
     ) -> None:
-        self._folder, self._preloading, self._libraries, self._expected = (
-            folder,
-            preloading,
-            libraries,
-            expected,
-        )
+        self._folder, self._preloading = folder, preloading
+        self._libraries, self._expected = libraries, expected
 
     def begin(self, config: pytest.Config) -> None:
         """Is called as soon as outlast has been switched on."""

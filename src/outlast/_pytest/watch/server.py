@@ -13,12 +13,9 @@ from typing import NamedTuple, NoReturn
 
 import pytest
 
-from outlast._pytest.common import heap
-from outlast._pytest.common.descriptors import loaded_code
 from outlast._pytest.common.forking import fork
-from outlast._pytest.common.output import flush_streams, output_discarded
-from outlast._pytest.compat import interpreter, warm_up
-from outlast._pytest.ending import stand_ins
+from outlast._pytest.common.output import flush_streams
+from outlast._pytest.compat import interpreter
 from outlast._pytest.fork_server.import_plan import ImportPlan
 from outlast._pytest.fork_server.preloading import Preloader, UnsafeImport
 from outlast._pytest.inputs import states
@@ -27,7 +24,6 @@ from outlast._pytest.inputs.paths import status_of
 from outlast._pytest.inputs.project import Project
 from outlast._pytest.watch.run import STALE, Findings, WatchedRun
 from outlast._pytest.worker import isolation, spawned
-from outlast._pytest.worker.preload_check import Libraries
 from outlast._system import processes
 from outlast._system.reaper import Reaper
 from outlast._system.unpatched import readable
@@ -79,11 +75,9 @@ class Server:
         plan = setup.findings.plan if setup.findings else ImportPlan([], frozenset(), frozenset(), {})
         for name in _OWN_MODULES:
             __import__(f"outlast._pytest.{name}")
-        pythons_own, thresholds = loaded_code(), heap.RaisedThresholds()
         observer, preloader = Observer(setup.project), Preloader(plan)
         try:
-            with output_discarded():  # the first run has shown it
-                preloader.load(setup.restarts)
+            self._libraries = preloader.load(setup.restarts)
         except UnsafeImport as unsafe:
             assert setup.findings is not None
             again = setup._replace(
@@ -94,12 +88,7 @@ class Server:
         self._observed = observer.take()
         observer.close()
         os.environb.update(preloader.variables_set)
-        self._libraries = Libraries(preloader.packages, preloader.variables_read, loaded_code() - pythons_own)
         self._offsets = preloader.open_files.offsets()
-        stand_ins.find_names()
-        warm_up.index_modules()
-        thresholds.restore()
-        heap.freeze()
 
     def _is_stale(self) -> bool:
         for path, changed_by in (self._observed.read | self._observed.modules).items():

@@ -10,7 +10,14 @@ from outlast._pytest.common.output import cut_sections
 from outlast._pytest.compat.reporters import serialise
 from outlast._pytest.compat.rerunfailures import deserves_retry
 from outlast._pytest.inputs.file_uses import FILE_USES
-from outlast._pytest.ipc.messages import Details, PartialReports, PlainPass, RecordedWarning, Report
+from outlast._pytest.ipc.messages import (
+    Details,
+    DevicePeak,
+    PartialReports,
+    PlainPass,
+    RecordedWarning,
+    Report,
+)
 from outlast._pytest.ipc.scratch import CALL_SINCE, PHASE, Phase
 from outlast._system.unpatched import real
 
@@ -109,7 +116,13 @@ class Forwarder:
         self._sent = True
         self._channel.send(PartialReports(self._serialise_held()))
 
-    def take_reports(self) -> list[Report] | PlainPass:
+    def finish(
+        self, started: float, seconds: float, peaks: tuple[int, int], vram: DevicePeak | None
+    ) -> object:
+        """The test's last message, a `TestDone` as a bare tuple."""
+        return self._take_reports(), self.failed, started, seconds, *peaks, self._take_details(), vram
+
+    def _take_reports(self) -> list[Report] | PlainPass:
         held = self._held
         if len(held) == 3 and not self._sent and _is_plain(held[2]) and not self._renamed:
             self._held = []
@@ -117,7 +130,7 @@ class Forwarder:
             return held[1].location, held[1].keywords, times
         return self._serialise_held()
 
-    def take_details(self) -> Details | None:
+    def _take_details(self) -> Details | None:
         self.details.files = self._file_uses.take_new()
         if self.details == _NO_DETAILS:
             return None

@@ -1,4 +1,4 @@
-"""A worker: takes tests from its queue one at a time, runs each through pytest's own protocol, and says why it leaves.
+"""A worker: runs one test after another through pytest's own protocol, and then ends its session.
 
 pytest wants to know the next test before this one starts, to know what to tear down. A worker decides only
 once the test's own fixtures are down, so no test is ever promised to a worker that is busy with a slow one.
@@ -41,7 +41,6 @@ from outlast._pytest.ipc.claims import TEST
 from outlast._pytest.ipc.messages import (
     ExitReason,
     NotCollected,
-    QueueEmpty,
     StopKind,
     StopRequest,
     WorkerExiting,
@@ -53,13 +52,12 @@ from outlast._pytest.worker.debugging import Debugging
 from outlast._pytest.worker.forwarder import Forwarder
 from outlast._pytest.worker.memory import DeviceMeter, MemoryMeter
 from outlast._pytest.worker.overwrites import Overwrites
+from outlast._pytest.worker.queue import Queue
 from outlast._pytest.worker.rank import RankPlugin
 from outlast._pytest.worker.session_end import SessionEnd
 from outlast._pytest.worker.wide_fixtures import WideFixtures
 from outlast._system import processes
 from outlast._system.unpatched import real
-
-_COST_OF_A_SECOND_OPINION = 0.05  # seconds, besides the test's own
 
 
 class Collected(NamedTuple):
@@ -105,14 +103,7 @@ class Worker:
         self._cleanups = internals.own_cleanups(self._config)
         self._item: pytest.Item | None = None
         self._provisional: pytest.Item | None = None
-        self._entry = 0
-        self._next: int | None = None
-        self._exit_reason: ExitReason | None = None
-        self._count = 0
-        self._interrupted = self._teardown_raised = False
-        self._failed_in_group = False
-        self._failed_for_good = self._went_on_after_a_failure = False
-        self._wasted = 0.0  # seconds, on the failures in a row since then
+        self._interrupted = False
         self._session_end = session_end
         self._adapted: set[HookImpl] = set()
         self._adapt_hooks()
@@ -133,9 +124,12 @@ class Worker:
 
         `start_seconds` is what the worker's own session took to start, if any.
         """
-        self._spec, self._overwrites, self._start_seconds = spec, overwrites, start_seconds
+        self._spec, self._overwrites = spec, overwrites
         self._channel = channel.WorkerEnd(self._scratch, spec.slot)
         self._row = self._channel.row
+        self._queue = Queue(
+            self._session, self._items, self._channel, self._forwarder, spec.recycling, self._stretches
+        )
         self._forwarder.connect(self._channel, spec.max_output)
         self._wide_fixtures.connect(self._row, overwrites, spec)
         self._debugging.connect(self._row, self._scratch.folder)
@@ -168,12 +162,11 @@ class Worker:
             self._memory, self._device = MemoryMeter(self._row), DeviceMeter(self._scratch, spec.slot)
             if spec.start_after:
                 self._wait_for(*spec.start_after)
-            # Without asking: the first tests may still be on their way, and asking would end their lease.
-            self._accept(self._channel.wait_and_take())
+            self._queue.begin(self._memory, self._device, start_seconds)
             self._other_threads = OtherThreads() if spec.recycling.may_go_on else None
             if spec.forks_for_each_test:
                 warm_up.describe_a_failure(self._config)
-            while self._exit_reason is None:
+            while self._queue.exit_reason is None:
                 if spec.forks_for_each_test:
                     self._run_test_in_a_fork()
                 else:
@@ -200,10 +193,13 @@ class Worker:
         self._collecting_errors(interpreter.wait_for_threads, self._session_end.call_exit_handlers)
         data = {adapter.name: adapter.worker_finishing() for adapter in self._adapters}
         flush_streams()
-        reason, output = self._exit_reason or ExitReason.FINISHED, getattr(self._config, "workeroutput", {})
+        reason, output = (
+            self._queue.exit_reason or ExitReason.FINISHED,
+            getattr(self._config, "workeroutput", {}),
+        )
         trace = self._stretches.finish() if self._stretches else None
         self._channel.send(WorkerExiting(reason, self._errors, data, output, busy_pool, trace))
-        self._session_end.exit(self._failed_for_good)
+        self._session_end.exit(self._queue.failed_for_good)
 
     def _run_test_in_a_fork(self) -> None:
         """For a second opinion. This process stays clean, and what the fork reports is all that is wanted of it."""
@@ -218,16 +214,14 @@ class Worker:
 
         if real.waitpid(fork(run_and_exit), 0)[1]:
             os._exit(1)  # the main process takes it for this worker's death, and so gets no opinion
-        self._next = None
-        self._take_entry()
+        self._queue.pop()
+        self._queue.take()
 
     def _run_test(self) -> None:
-        assert self._next is not None
-        self._entry, self._next = self._next, None
-        index = self._entry >> channel.INDEX_SHIFT
-        row, session, forwarder = self._row, self._session, self._forwarder
+        row, session, forwarder, queue = self._row, self._session, self._forwarder, self._queue
+        index = queue.pop()
         if row[STOPPED]:
-            self._exit_reason = ExitReason.FINISHED
+            queue.exit_reason = ExitReason.FINISHED
             return
         started = real.monotonic()
         row[SINCE], row[PHASE], row[INDEX] = started, Phase.SETUP, index
@@ -235,10 +229,9 @@ class Worker:
         if item is None:
             self._channel.send(NotCollected(self._collection_errors))
             if not self._spec.forks_for_each_test:
-                self._take_entry()
+                queue.take()
             return
-        self._count += 1
-        self._teardown_raised = False
+        queue.begin_test()
         failures = session.testsfailed = max(session.testsfailed, int(row[FAILURES]))
         self._provisional = self._items[index + 1] if index + 1 < len(self._items) else None
         item.execution_count = int(row[ATTEMPT])  # type: ignore[attr-defined]  # as pytest-rerunfailures sets it
@@ -249,16 +242,16 @@ class Worker:
 
         self._config.hook.pytest_runtest_protocol(item=item, nextitem=self._provisional)
 
-        # A failure may have come after the choice, or a plugin's own protocol may never have asked for one.
-        self._exit_reason = self._exit_reason or self._exit_for_outcome()
-        self._choose_next()
-        if self._exit_reason:
+        queue.choose_again()
+        if queue.exit_reason:
             self._finish_teardown(item)
         self._item = None
         if self._stretches:
             self._stretches.end_test()
         self._overwrites.enter(TEST)
-        self._note_outcome(real.monotonic() - started)
+        queue.note_outcome(real.monotonic() - started)
+        if forwarder.failed and self._other_threads:
+            forwarder.details.needs_no_thread = self._other_threads.are_untouched()
         if session.testsfailed > failures + forwarder.counted and not forwarder.failed:
             forwarder.details.errors.append("it raised session.testsfailed, as soft assertions do")
         if added := self._added.take():
@@ -268,16 +261,7 @@ class Worker:
         for adapter in self._adapters:
             if (data := adapter.test_finished()) is not None:
                 forwarder.details.plugin_data[adapter.name] = data
-        reports, peaks = forwarder.take_reports(), self._memory.peaks(seconds)
-        done = (
-            reports,
-            forwarder.failed,
-            started,
-            seconds,
-            *peaks,
-            forwarder.take_details(),
-            self._device.peak(),
-        )
+        done = forwarder.finish(started, seconds, self._memory.peaks(seconds), self._device.peak())
         self._channel.send(done, urgent=forwarder.failed)
         row[PHASE] = Phase.BETWEEN
         internals.forget_output(item)
@@ -287,26 +271,13 @@ class Worker:
             # As for --maxfail, only the main process knows which failures are final.
             self._channel.send(StopRequest(StopKind.SHOULD_FAIL, str(session.shouldfail)), urgent=True)
 
-    def _note_outcome(self, seconds: float) -> None:
-        if not self._forwarder.failed:
-            self._wasted = 0
-            return
-        if self._other_threads:
-            self._forwarder.details.needs_no_thread = self._other_threads.are_untouched()
-        self._failed_for_good |= bool(self._entry & channel.FAILURE_IS_FINAL)
-        if self._may_go_on():
-            self._went_on_after_a_failure = True
-            self._wasted += seconds + _COST_OF_A_SECOND_OPINION
-        elif self._spec.recycling.when != "never":
-            self._failed_in_group = True
-
-    # Choosing the next test
+    # Putting off the choice of the next test
 
     def _adapt_hooks(self) -> None:
         """Silence unknown plugins' hooks for results, and give their teardown hooks the real next test, once each."""
 
         def real_one(guess: pytest.Item | None) -> pytest.Item | None:
-            return self._choose_next() if self._item and guess is self._provisional else guess
+            return self._queue.choose_next() if self._item and guess is self._provisional else guess
 
         for name in (*reporters.RESULT_HOOKS, "pytest_runtest_teardown"):
             for hook in hooks.implementations(self._config, name):
@@ -327,98 +298,16 @@ class Worker:
         errors = []
         for stage in (self._item.parent, None):
             try:
-                self._tear_down_to(stage or self._choose_next())
+                self._tear_down_to(stage or self._queue.choose_next())
             except (KeyboardInterrupt, pytest.exit.Exception):
                 raise
             except BaseException as error:
                 errors.append(error)
-                self._teardown_raised = True  # which its report may yet call a skip
+                self._queue.teardown_raised = True  # which its report may yet call a skip
         if len(errors) > 1:
             raise BaseExceptionGroup("errors during test teardown", errors[::-1])
         if errors:
             raise errors[0]
-
-    def _choose_next(self) -> pytest.Item | None:
-        if self._exit_reason is None and self._next is None:
-            self._forwarder.leave_if_forked()
-            self._exit_reason = self._exit_for_outcome() or self._exit_for_limit()
-            if self._exit_reason is None:
-                self._take_entry()
-            if self._exit_reason and self._stretches:
-                self._stretches.end_stretch()  # the teardowns that follow serve all its files
-        return (
-            None
-            if self._exit_reason or self._next is None
-            else self._items[self._next >> channel.INDEX_SHIFT]
-        )
-
-    def _exit_for_outcome(self) -> ExitReason | None:
-        if (
-            (self._forwarder.failed and not self._may_go_on())
-            or self._teardown_raised
-            or self._failed_in_group
-        ):
-            # The rest of its group needs the state of this worker, which is replaced after them.
-            spared = self._entry & channel.GROUP_GOES_ON and self._row[ATTEMPT] == 1
-            if self._entry & channel.FAILURE_ENDS_WORKER or not (
-                spared or self._spec.recycling.when == "never"
-            ):
-                return ExitReason.FAILURE
-        return ExitReason.FINISHED if self._session.shouldfail or self._session.shouldstop else None
-
-    def _may_go_on(self) -> bool:
-        """Whether to go on after this test's failure. Failures in a row look like poison, and each has to run again."""
-        is_allowed = self._spec.recycling.may_go_on and bool(self._entry & channel.MAY_FOLLOW_FAILURE)
-        return is_allowed and self._wasted < self._start_seconds
-
-    def _exit_for_limit(self) -> ExitReason | None:
-        when, batch_size, max_rss, *_ = self._spec.recycling
-        too_large = self._memory.has_outgrown(max_rss)
-        self._forwarder.waited += self._device.sample()
-        if when == "always":
-            return ExitReason.ALWAYS
-        if self._entry & channel.FRESH:
-            return ExitReason.FRESH
-        if batch_size and self._count >= batch_size:
-            return ExitReason.BATCH
-        if too_large:
-            return ExitReason.MEMORY
-        return ExitReason.DEVICE_MEMORY if self._device.is_over_limit() else None
-
-    def _take_entry(self) -> None:
-        entry = self._channel.take()
-        if entry is None:
-            row, asked = self._row, real.monotonic()
-            phase, row[PHASE] = row[PHASE], Phase.WAITING
-            self._channel.send(QueueEmpty(), urgent=True)
-            entry = self._channel.wait_and_take()
-            waited = real.monotonic() - asked
-            self._forwarder.waited += waited
-            row[SINCE] += waited
-            row[PHASE] = phase
-        self._accept(entry)
-
-    def _accept(self, entry: int) -> None:
-        if entry == channel.QUIT:
-            self._exit_reason = ExitReason.FINISHED
-        elif entry & channel.FRESH and self._count:
-            self._exit_reason = ExitReason.FRESH
-        elif self._must_be_clean(entry):
-            self._exit_reason = ExitReason.FAILURE
-        elif self._is_for_a_fresh_worker(entry):
-            self._exit_reason = ExitReason.NEW_FILE
-        else:
-            self._next = entry
-
-    def _is_for_a_fresh_worker(self, entry: int) -> bool:
-        if self._stretches is None or self._entry & channel.GROUP_GOES_ON:
-            return False
-        return self._stretches.is_for_a_fresh_worker(self._items[entry >> channel.INDEX_SHIFT])
-
-    def _must_be_clean(self, entry: int) -> bool:
-        """Whether this worker has gone on after a failure, or is about to, and that test may not follow one."""
-        has_gone_on = self._went_on_after_a_failure or (self._forwarder.failed and self._may_go_on())
-        return has_gone_on and not entry & channel.MAY_FOLLOW_FAILURE
 
     def _wait_for(self, slot: int, delay: float) -> None:
         other = self._scratch.row(slot)
@@ -473,13 +362,15 @@ class Worker:
         if self._session.testsfailed > failures:
             self._errors.append("a teardown or hook raised session.testsfailed")
         # It costs a pass over the whole heap, which a worker that has failed anyway is spared.
-        if internals.garbage_can_fail_the_run() and self._exit_reason is not ExitReason.FAILURE:
+        if internals.garbage_can_fail_the_run() and self._queue.exit_reason is not ExitReason.FAILURE:
             gc.unfreeze()
         failed = (
-            self._session.testsfailed > self._row[FAILURES] or self._forwarder.failed or self._failed_in_group
+            self._session.testsfailed > self._row[FAILURES]
+            or self._forwarder.failed
+            or self._queue.failed_in_group
         )
         # A failure that a retry may yet clear must not keep a hook from judging the rest.
-        self._session_end.begin(int(self._failed_for_good))
+        self._session_end.begin(int(self._queue.failed_for_good))
         self._collecting_errors(
             lambda: self._session_end.call_hooks(failed),
             self._raise_late_errors,
@@ -488,9 +379,8 @@ class Worker:
         )
 
     def _raise_late_errors(self) -> None:
-        if (
-            not self._failed_for_good
-        ):  # or else they could add nothing that is worth collecting the garbage for
+        # After a failure they could add nothing that is worth collecting the garbage for.
+        if not self._queue.failed_for_good:
             internals.raise_late_errors(self._config)
 
     def _collecting_errors(self, *steps: Callable[[], object]) -> None:

@@ -20,7 +20,7 @@ _SEPARATORS = re.compile(r"[\s:;,]+")
 class Libraries(NamedTuple):
     """What is known of the preloaded libraries."""
 
-    packages: Collection[str]
+    packages: list[str]
     variables_read: Collection[str]  # by their Python code
     shared_objects: Collection[str]
 

@@ -6,7 +6,7 @@ import pickle
 import random
 import signal
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -45,6 +45,7 @@ from outlast._pytest.worker.overwrites import Overwrites
 from outlast._pytest.worker.preload_check import Libraries
 from outlast._pytest.worker.session_end import SessionEnd
 from outlast._system import processes
+from outlast._system.grouping import grouped_by
 from outlast._system.unpatched import real
 
 
@@ -263,21 +264,16 @@ class SpawnedPlugin:
 
 def match_items(invocation: Invocation, collected: Sequence[pytest.Item]) -> Collected:
     nodeids = invocation.nodeids
-    by_id: dict[str, list[pytest.Item]] = defaultdict(list)
-    for item in reversed(collected):
-        by_id[item.nodeid].append(item)
+    by_id = grouped_by(reversed(collected), lambda item: item.nodeid)
     items = [by_id[nodeid].pop() if by_id[nodeid] else None for nodeid in nodeids]
 
     # A time or an address in a parameter changes its id. Such cases pair off, in order, within their function.
     matched = set(items)
-    missing: dict[str, list[int]] = defaultdict(list)
-    spare: dict[str, list[pytest.Item]] = defaultdict(list)
-    for index, nodeid in enumerate(nodeids):
-        if items[index] is None:
-            missing[_function(nodeid)].append(index)
-    for item in collected:
-        if item not in matched:
-            spare[_function(item.nodeid)].append(item)
+    gaps = [index for index, item in enumerate(items) if item is None]
+    missing = grouped_by(gaps, lambda index: _function(nodeids[index]))
+    spare = grouped_by(
+        (item for item in collected if item not in matched), lambda item: _function(item.nodeid)
+    )
     renamed = {}
     for function, indexes in missing.items():
         if len(indexes) == len(spare[function]):

@@ -24,9 +24,8 @@ def limit(count: int) -> None:
 
         threadpoolctl.threadpool_limits(count)
     if "torch._C" in sys.modules:
-        sys.modules["torch"].set_num_threads(
-            count
-        )  # it has an MKL of its own, which threadpoolctl cannot find
+        # It has an MKL of its own, which threadpoolctl cannot find.
+        sys.modules["torch"].set_num_threads(count)
 
 
 def busy_pool() -> tuple[int, float]:

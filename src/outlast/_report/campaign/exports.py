@@ -13,7 +13,8 @@ from outlast._report.campaign.results import Record, Results
 from outlast._report.campaign.tests import titled
 from outlast._report.junit import Case, Verdict, write_junit
 from outlast._report.spreadsheet import Field, as_text, write_csv
-from outlast._report.text import end_of_log, moment, without_colours
+from outlast._report.text import end_of_log, moment
+from outlast._system.text import without_colours
 
 _LINES = 30
 _BEFORE = ("attempt", "cell", "job")

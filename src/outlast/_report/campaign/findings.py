@@ -15,6 +15,7 @@ from outlast._report.campaign.changes import changes
 from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.results import Record, Results
 from outlast._report.marks import MARKS, Mark
+from outlast._system.grouping import grouped_by
 
 _MOST_RECOVERED = 200  # failures that have ended, each of which may cost a call of git
 
@@ -41,10 +42,7 @@ class Findings:
         """The findings of each job, or of each cell."""
         parts: dict[Hashable, Findings] = defaultdict(lambda: Findings(failing=self.failing))
         for incident in self.incidents:
-            by_key = defaultdict(list)
-            for symptom in incident.symptoms:
-                by_key[key(symptom.cell)].append(symptom)
-            for name, symptoms in by_key.items():
+            for name, symptoms in grouped_by(incident.symptoms, lambda each: key(each.cell)).items():
                 parts[name].incidents.append(incident.part(symptoms))
         for concern in self.concerns:
             parts[key(concern.record.cell)].concerns.append(concern)

@@ -9,6 +9,7 @@ from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.periods import Period
 from outlast._report.campaign.results import Record
 from outlast._report.marks import Mark
+from outlast._system.grouping import grouped_by
 
 MOST_PERIODS = 120
 
@@ -40,10 +41,7 @@ def label_of(record: Record, axes: Iterable[str]) -> str:
 
 
 def grouped(records: Iterable[Record], axes: Sequence[str]) -> list[list[Record]]:
-    groups: dict[tuple[str | None, ...], list[Record]] = defaultdict(list)
-    for record in records:
-        groups[key_of(record, axes)].append(record)
-    return list(groups.values())
+    return list(grouped_by(records, lambda record: key_of(record, axes)).values())
 
 
 def in_order(records: Sequence[Record], axes: Axes) -> list[Record]:

@@ -1,6 +1,5 @@
 """Results over time: a column for each commit or, without a source, for each sweep or round."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from outlast._ledger.campaign.rows import Attempt, Fault, Stage
 from outlast._report.campaign.periods import Period, Periods
 from outlast._report.campaign.results import Record, Results
 from outlast._report.marks import MARKS, Mark, outcome_mark
+from outlast._system.grouping import grouped_by
 
 
 class Entry(NamedTuple):
@@ -89,10 +89,8 @@ class History:
         return found if kept is None or (kept[1] is found[1] and kept[0] is None) else kept
 
     def _entries(self, record: Record) -> list[Entry]:
-        by_period: dict[Period, list[Attempt]] = defaultdict(list)
-        for attempt in record.attempts:
-            if attempt.counts:
-                by_period[self._periods.of_attempt[attempt.id]].append(attempt)
+        counting = [attempt for attempt in record.attempts if attempt.counts]
+        by_period = grouped_by(counting, lambda attempt: self._periods.of_attempt[attempt.id])
         entries = [self._entry(record.cell, period, attempts) for period, attempts in by_period.items()]
         entries.sort(key=lambda entry: entry.period.index)
         revision = record.status.stored.revision

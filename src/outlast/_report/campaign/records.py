@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from outlast._campaign.config.campaign import Campaign
-from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.cells import Cell, axes_of
 from outlast._campaign.config.metrics import BUILT_IN
 from outlast._campaign.state.loading import latest_set
 from outlast._campaign.state.status import Status, metric_names, usage_json
@@ -83,12 +83,8 @@ def _is_repeat(attempt: Attempt) -> bool:
 
 def _axes(cells: Iterable[Cell]) -> dict[str, type]:
     """Chooses one type for each axis: that of its values, or text where that would lose something."""
-    plains: dict[str, dict[str, Any]] = {}
-    for cell in cells:
-        for axis, value in cell.params.items():
-            plains.setdefault(axis, {})[value.text] = value.plain
     axes: dict[str, type] = {}
-    for axis, values in plains.items():
+    for axis, values in axes_of(cells).items():
         kinds = set(map(type, values.values()))
         kind = float if kinds == {int, float} else kinds.pop() if len(kinds) == 1 else str
         huge = any(isinstance(each, int) and abs(each) >= 2**63 for each in values.values())

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from outlast._analysis.intervals import FEWEST
-from outlast._campaign.config.cells import Cell
+from outlast._campaign.config.cells import Cell, axes_of
 from outlast._campaign.config.values import listed
 from outlast._campaign.state import comparisons
 from outlast._campaign.state.status import Status
@@ -22,11 +22,7 @@ class Verdicts(NamedTuple):
 
 def rival_axis(cells: Sequence[Cell]) -> str | None:
     """The axis whose values are compared: the job's first series axis, or else its first axis of names."""
-    chart = cells[0].spec.chart
-    values: dict[str, dict[str, object]] = {}
-    for cell in cells:
-        for axis, value in cell.params.items():
-            values.setdefault(axis, {})[value.text] = value.plain
+    chart, values = cells[0].spec.chart, axes_of(cells)
     named = [axis for axis in values if any(isinstance(each, str | bool) for each in values[axis].values())]
     choices = listed(chart.series) or [
         axis for axis in named if axis != chart.x and axis not in cells[0].spec.listed_axes

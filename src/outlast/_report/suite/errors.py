@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from outlast._report.text import without_colours
+from outlast._system.text import without_colours
 
 _PATHS_AND_IDS = r"(?<![\w.])/[^\s'\"]+|\b0x[0-9a-fA-F]+|\b[0-9a-f]{8}(?:-?[0-9a-f]{4,})*\b"
 # What differs between tests that meet the same trouble.

@@ -7,7 +7,8 @@ from outlast._ledger.history import AttemptRow
 from outlast._report.junit import Case, Tag, Verdict, write_junit
 from outlast._report.spreadsheet import Field, write_csv
 from outlast._report.suite.runs import FAILING, Result, Run, Runs
-from outlast._report.text import moment, without_colours
+from outlast._report.text import moment
+from outlast._system.text import without_colours
 
 _COLUMNS = (
     *("run", "test", "attempt", "outcome", "result", "reason", "started_utc", "seconds", "peak_bytes"),

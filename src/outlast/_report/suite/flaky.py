@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from outlast._campaign.words import printable
 from outlast._report.suite.runs import Run, Runs
 from outlast._report.suite.trends import Growth, Past, Trends
 from outlast._system.quantities import counted, format_duration, format_size
+from outlast._system.text import printable
 
 _MOST = 30  # lines of a section
 

@@ -13,7 +13,8 @@ from outlast._report.suite.problems import problems
 from outlast._report.suite.runs import Run, Runs
 from outlast._report.suite.timeline import timeline
 from outlast._report.suite.trends import LEAST_BYTES, Measure, Past, Trends
-from outlast._report.text import shortened, visible, without_colours
+from outlast._report.text import shortened
+from outlast._system.text import visible, without_colours
 
 _MOST_PAGES = 2000
 _MOST_PROBLEMS = 100

@@ -1,13 +1,13 @@
 """Failures that have one cause, taken together."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from outlast._ledger.history import Failure
 from outlast._report.suite.errors import in_common
 from outlast._report.suite.trends import Standing
+from outlast._system.grouping import grouped_by
 
 
 @dataclass
@@ -35,7 +35,6 @@ class Problem:
 
 def problems(failures: Iterable[Standing]) -> list[Problem]:
     """Groups failures by cause. Groups with a new failure come first, and then the largest."""
-    groups: dict[Hashable, list[Standing]] = defaultdict(list)
-    for failure in sorted(failures, key=lambda each: not each.is_new):
-        groups[failure.result.state, failure.run.error(failure.result).cause].append(failure)
+    new_first = sorted(failures, key=lambda each: not each.is_new)
+    groups = grouped_by(new_first, lambda each: (each.result.state, each.run.error(each.result).cause))
     return sorted(map(Problem, groups.values()), key=lambda each: (not each.new, -len(each.failures)))

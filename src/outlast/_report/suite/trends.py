@@ -10,6 +10,7 @@ from typing import NamedTuple
 from outlast._analysis.changes import level_starts
 from outlast._ledger.history import STEADY, AttemptRow, Cause
 from outlast._report.suite.runs import FAILED_AT_FIRST, FAILING, Result, Run, Runs
+from outlast._system.grouping import grouped_by
 from outlast._system.quantities import counted
 
 LEAST_BYTES = 10_000_000  # less is mostly the interpreter's own doing
@@ -65,18 +66,12 @@ class Past:
         return (self.streak or 0) >= STEADY
 
     def by_ledger(self) -> list[list[tuple[Run, Result]]]:
-        found = defaultdict(list)
-        for run, result in self.results:
-            found[run.ledger].append((run, result))
-        return list(found.values())
+        return list(grouped_by(self.results, lambda each: each[0].ledger).values())
 
     def _by_ledger_and_branch(self) -> list[list[tuple[Run, Result]]]:
         """Without reruns: to pass alone, or on another branch, is not to have recovered."""
-        found = defaultdict(list)
-        for run, result in self.results:
-            if not run.is_rerun:
-                found[run.ledger, run.branch].append((run, result))
-        return list(found.values())
+        whole = [(run, result) for run, result in self.results if not run.is_rerun]
+        return list(grouped_by(whole, lambda each: (each[0].ledger, each[0].branch)).values())
 
 
 class Standing(NamedTuple):

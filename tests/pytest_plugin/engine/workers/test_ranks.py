@@ -128,7 +128,9 @@ def test_a_test_passes_only_if_every_rank_has(suite):
 
 
 def test_a_rank_that_leaves_early_lets_none_wait_for_ever(suite):
-    suite.write("conftest.py", "from outlast._pytest.engine.workers import stragglers; stragglers.LIMIT = 1")
+    suite.write(
+        "conftest.py", "from outlast._pytest.engine.workers import deadlines; deadlines.STRAGGLERS_LIMIT = 1"
+    )
     suite.tests(f"""{RANKS}
     @pytest.fixture
     def group(): yield; raise RuntimeError("Connection closed by peer")

@@ -1,6 +1,6 @@
-"""Adapters for the plugins that need more than xdist's protocol, one file each."""
+"""Adapters for the plugins that need more than xdist's protocol."""
 
-import importlib
+import pkgutil
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -10,17 +10,17 @@ import pytest
 from outlast._pytest.ipc.messages import WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
 
-# Each adapter's module here, and the module whose presence makes it worth importing.
+# By each adapter's name: where it is, and the module whose presence makes it worth importing.
 _ADAPTERS = {
-    "benchmark": "pytest_benchmark",
-    "coverage": "coverage",
-    "flaky": "flaky",
-    "metadata": "pytest_metadata",
-    "retry": "pytest_retry",
-    "testmon": "testmon",
-    "allure": "allure_pytest",
-    "randomly": "pytest_randomly",
-    "syrupy": "syrupy",
+    "benchmark": ("benchmark:Benchmark", "pytest_benchmark"),
+    "coverage": ("coverage:Coverage", "coverage"),
+    "flaky": ("small:Flaky", "flaky"),
+    "metadata": ("small:Metadata", "pytest_metadata"),
+    "retry": ("small:Retry", "pytest_retry"),
+    "testmon": ("small:Testmon", "testmon"),
+    "allure": ("small:Allure", "allure_pytest"),
+    "randomly": ("small:Randomly", "pytest_randomly"),
+    "syrupy": ("syrupy:Syrupy", "syrupy"),
 }
 
 
@@ -98,9 +98,9 @@ class Adapter:
 
 
 def named(config: pytest.Config, names: Iterable[str]) -> list[Adapter]:
-    return [importlib.import_module(f"{__name__}.{name}").ADAPTER(config) for name in names]
+    return [pkgutil.resolve_name(f"{__name__}.{_ADAPTERS[name][0]}")(config) for name in names]
 
 
 def in_use(config: pytest.Config) -> list[Adapter]:
-    present = [name for name, module in _ADAPTERS.items() if module in sys.modules]
+    present = [name for name, (_, module) in _ADAPTERS.items() if module in sys.modules]
     return [adapter for adapter in named(config, present) if adapter.applies()]

@@ -46,6 +46,3 @@ class Benchmark(Adapter):
         ]
         results.clear()
         return data or None
-
-
-ADAPTER = Benchmark

@@ -117,6 +117,3 @@ def _saved(scratch: Scratch, slot: int) -> Iterator[coverage.CoverageData]:
         if not path.name.endswith("-journal"):
             yield (theirs := coverage.CoverageData(str(path)))
             theirs.erase()
-
-
-ADAPTER = Coverage

@@ -39,6 +39,3 @@ class Syrupy(Adapter):
     def worker_finishing(self) -> None:
         if not self.config._syrupy._assertions:
             self.config.workeroutput.pop("syrupy_report", None)  # a list of every test, and nothing else
-
-
-ADAPTER = Syrupy

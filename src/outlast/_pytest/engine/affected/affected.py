@@ -4,7 +4,6 @@ import contextlib
 import functools
 import pickle
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from outlast._pytest.engine.events import Events, Notice
 from outlast._pytest.engine.model import Attempt, Test
 from outlast._pytest.inputs.digests import Digests, of_contents
 from outlast._pytest.inputs.file_uses import logs
+from outlast._system.grouping import grouped_by
 
 _DAMAGE = (pickle.PickleError, zlib.error, EOFError, TypeError, ValueError)
 
@@ -63,13 +63,9 @@ class Affected:
             outputs=frozenset([*self._stored.outputs, *map(self._project.name, logs())]),
         )
         self._since = functools.cache(self._compare_start_up)
-        tests_by_file, records_by_file = defaultdict(list), defaultdict(list)
-        for test in self._tests:
-            tests_by_file[file_of(test)].append(test)
-        for record in self._stored.records:
-            records_by_file[record.file].append(record)
+        records_by_file = grouped_by(self._stored.records, lambda record: record.file)
         saved: dict[Test, results.Saved] = {}
-        for file, tests in tests_by_file.items():
+        for file, tests in grouped_by(self._tests, file_of).items():
             saved |= self._select_in_file(tests, records_by_file[file], must_run)
         groups = {test.group: test for test in self._tests if test not in saved and test.group is not None}
         for test in self._tests:

@@ -15,8 +15,7 @@ from outlast._pytest.compat.early_checks import EarlyChecks
 from outlast._pytest.compat.plugin_objects import GivenPlugins
 from outlast._pytest.compat.rewriting import Rewritten
 from outlast._pytest.engine.collect.imports import Imports
-from outlast._pytest.engine.collect.temporary_names import TemporaryNames
-from outlast._pytest.fork_server.fork_safety import ForkSafety
+from outlast._pytest.fork_server.fork_safety import ForkSafety, TemporaryNames
 
 if TYPE_CHECKING:
     from outlast._pytest.engine.affected.witness import Witness

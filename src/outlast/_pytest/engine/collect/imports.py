@@ -12,6 +12,7 @@ import pytest
 
 from outlast._pytest.compat import internals
 from outlast._pytest.fork_server.import_plan import Import, ImportPlan, Surroundings, package_of
+from outlast._system.unpatched import namespace_of
 
 # Any other loader, such as pytest's for assertions or typeguard's, is there only once pytest has started.
 _PLAIN_LOADERS = (SourceFileLoader, SourcelessFileLoader, ExtensionFileLoader)
@@ -80,8 +81,7 @@ class Imports:
         """Whether a module is an installed library's, and not the project's, a plugin, a test or a mock."""
         if not issubclass(type(module), ModuleType):
             return False
-        # `vars` would make a lazy module import itself.
-        contents = object.__getattribute__(module, "__dict__")
+        contents = namespace_of(module)
         if not isinstance(file := contents.get("__file__"), str):
             return all(str(folder).startswith(folders) for folder in contents.get("__path__") or ())
         loader = getattr(contents.get("__spec__"), "loader", None)

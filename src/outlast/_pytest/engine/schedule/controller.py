@@ -1,18 +1,22 @@
 """The main loop: the scheduler's commands go to an executor, and what that reports goes back to the scheduler."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from outlast._pytest.engine.events import AttemptEnded, TestSettled, Tick
+from outlast._pytest.engine.events import AttemptEnded, Events, Notice, TestSettled, Tick
 from outlast._pytest.engine.model import Attempt, Test
 from outlast._pytest.engine.schedule.executor import Executor, Stop
 from outlast._scheduler import model
 from outlast._scheduler.model import Outcome, Pool, Unit
 from outlast._scheduler.scheduler import Scheduler, Stalled
-from outlast._system import debug_log
+from outlast._system import debug_log, machine
+from outlast._system.quantities import format_size
 
 C = TypeVar("C")
+_LOOK_EVERY = 0.25  # seconds
+_MOST_KEPT_FREE = 1 << 30
 
 
 def finish_attempt(
@@ -35,6 +39,26 @@ def finish_attempt(
     )
     emit(AttemptEnded(attempt, final))
     return commands
+
+
+class MemoryPressure:
+    """Notices that the machine is short of memory."""
+
+    def __init__(self, events: Events) -> None:
+        self._emit = events.emit
+        self._short = self._announced = False
+        self._next_look = 0.0
+
+    def is_short(self) -> bool:
+        if (now := time.monotonic()) >= self._next_look:
+            self._next_look = now + _LOOK_EVERY
+            total, available = machine.memory()
+            self._short = available < min(total // 20, _MOST_KEPT_FREE) * (1.5 if self._short else 1)
+            if self._short and not self._announced:
+                self._announced = True
+                free = format_size(available)
+                self._emit(Notice(f"only {free} of memory is free; one test at a time until there is more"))
+        return self._short
 
 
 class Controller:

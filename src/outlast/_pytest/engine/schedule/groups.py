@@ -5,11 +5,11 @@ retry, or ran in another worker, nothing would fail the run, though the skipped 
 held back, and the group runs once more in one worker to give them their real results.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
 from outlast._pytest.engine.events import AttemptEnded, ErrorOutsideTests, Events, Notice, TestSettled
 from outlast._pytest.engine.model import Attempt, Test
+from outlast._system.grouping import grouped_by
 
 _OWN_REASONS = ("skip", "skipif", "xfail")
 
@@ -45,10 +45,7 @@ class GroupSkips:
 
     def settle(self, tests: Sequence[Test], run: Callable[[list[Test]], list[Attempt]]) -> None:
         """Gives the held tests their results. `run` runs tests in one new worker, or none if the run is stopping."""
-        held: dict[Hashable, list[Test]] = defaultdict(list)
-        for test in self._held:
-            held[test.group].append(test)
-        for group, skipped in held.items():
+        for group, skipped in grouped_by(self._held, lambda test: test.group).items():
             again: dict[Test, Attempt] = {}
             # After a failure in the group the run fails anyway, and the skips are as in plain pytest.
             if group not in self._failed:

@@ -15,6 +15,8 @@ from outlast._system import processes
 _LEAST_TIME_BETWEEN_TESTS = 30.0
 _MOST_IDLE = 10.0  # seconds, in a worker that may hang a good test
 _IN_A_TEST = (Phase.SETUP, Phase.CALL, Phase.TEARDOWN, Phase.OTHERS_SETUP, Phase.OTHERS_TEARDOWN)
+STRAGGLERS_LIMIT = 60.0  # seconds
+_IDLE = 0.02  # of a core
 
 
 class Deadlines:
@@ -74,6 +76,32 @@ class Deadlines:
             theirs = self._for_fixtures.get(int(worker.channel.row[FIRST_USER]), self._longest)
             limit = theirs and max(limit, theirs)
         return limit
+
+
+class Stragglers:
+    """Tells when a rank waits in vain for one that has finished, in a test that has no timeout.
+
+    A rank that uses the CPU is at work, and may take any time. Under MPI that says nothing, since a wait spins.
+    """
+
+    def __init__(self, waiting_spins: bool) -> None:
+        self._waiting_spins = waiting_spins
+        self._workers: Sequence[WorkerProxy] = []
+        self._looked, self._waited, self._cpu_before = time.monotonic(), 0.0, 0.0
+
+    def are_stuck(self, workers: Sequence[WorkerProxy]) -> bool:
+        """Takes the ranks that are now behind the others, and is called every few moments."""
+        before, self._looked = self._looked, time.monotonic()
+        if workers != self._workers:
+            self._workers, self._waited, self._cpu_before = workers, 0.0, 0.0
+        self._waited += min(self._looked - before, 1)  # Ctrl-Z stops this clock
+        if not workers or self._waited < STRAGGLERS_LIMIT:
+            return False
+        # Reading it earlier would cost every test, so a rank that has worked at first gets a second period.
+        cpu = sum(map(cpu_seconds, workers))
+        is_idle = abs(cpu - self._cpu_before) < _IDLE * STRAGGLERS_LIMIT
+        self._waited, self._cpu_before = 0.0, cpu
+        return is_idle or self._waiting_spins
 
 
 def cpu_seconds(worker: WorkerProxy) -> float:

@@ -25,7 +25,6 @@ from outlast._pytest.engine.events import (
 )
 from outlast._pytest.engine.model import Attempt, Test
 from outlast._pytest.engine.schedule.executor import ExecutorEvent, Stop
-from outlast._pytest.engine.workers.memory_watch import MemoryWatch
 from outlast._pytest.engine.workers.pool import Gone, WorkerPool
 from outlast._pytest.engine.workers.proxy import State, WorkerProxy
 from outlast._pytest.engine.workers.ranks import Ranks, attempt_without_ranks
@@ -33,6 +32,7 @@ from outlast._pytest.engine.workers.spare import Spare
 from outlast._pytest.engine.workers.stalls import CURE
 from outlast._pytest.ipc.channel import QUEUE_SIZE
 from outlast._pytest.ipc.messages import ExitReason, QueueEmpty, StopKind, StopRequest, WorkerSpec
+from outlast._pytest.ipc.scratch import VRAM_LIMIT
 from outlast._scheduler.model import Lease, Released, Returned, Unit
 from outlast._system import debug_log
 
@@ -46,6 +46,7 @@ class Policy(NamedTuple):
     entry: Callable[[Test], int]  # in a worker's queue
     fresh_retries: bool
     fresh_leases: bool = False  # no worker serves two
+    vram_limit: Callable[[Lease[Test]], float] | None = None
 
 
 @dataclass
@@ -79,10 +80,8 @@ class _Assignment:
 
 
 class LocalExecutor:
-    def __init__(
-        self, pool: WorkerPool, policy: Policy, watch: MemoryWatch | None = None, spare: Spare | None = None
-    ) -> None:
-        self._pool, self._policy, self._watch, self._spare = pool, policy, watch, spare
+    def __init__(self, pool: WorkerPool, policy: Policy, spare: Spare | None = None) -> None:
+        self._pool, self._policy, self._spare = pool, policy, spare
         self._assignments: dict[int, _Assignment] = {}  # by slot
         self._served: dict[int, Lease[Test]] = {}  # by slot: the last lease that its worker was given
         self._of_ranks: dict[WorkerProxy, _Assignment] = {}
@@ -134,8 +133,6 @@ class LocalExecutor:
             )
         if self._outbox or not self._pool.workers:
             return
-        if self._watch:
-            self._watch.look(self._pool.workers)
         for worker, event in self._pool.poll():
             if worker.spec.is_spare:
                 continue  # it has run no test, so whatever becomes of it fails nothing
@@ -166,8 +163,8 @@ class LocalExecutor:
             worker = (self._spare or self._pool).start(self._policy.spec(lease))
             self._outbox.append(WorkerStarted(worker.spec.number, slot))
         assignment.worker, self._served[slot] = worker, lease
-        if self._watch:
-            self._watch.limit(worker, lease)
+        if self._policy.vram_limit:
+            worker.channel.row[VRAM_LIMIT] = self._policy.vram_limit(lease)
         first = lease.units[0]
         worker.set_attempt(first.failures + 1 if lease.quiet else 1)
         if lease.quiet:
@@ -258,8 +255,6 @@ class LocalExecutor:
         elif isinstance(event, Gone):
             if event.attempt:
                 ranks.note_attempt(worker, self._finished(event.attempt))
-            if self._watch:
-                self._watch.forget(worker)
             del self._of_ranks[worker]
             spec = worker.spec
             self._outbox.append(
@@ -311,15 +306,11 @@ class LocalExecutor:
     def _finished(self, attempt: Attempt) -> Attempt:
         if attempt.test is self._alone:
             self._alone = None
-        if self._watch:
-            self._watch.add_children(attempt)
         return attempt
 
     def _record_exit(self, worker: WorkerProxy, gone: Gone) -> Iterator[ExecutorEvent]:
         if gone.attempt:
             yield self._finished(gone.attempt)
-        if self._watch:
-            self._watch.forget(worker)
         number, slot, reason = worker.spec.number, worker.spec.slot, gone.reason
         waiting, served = self._assignments.get(slot), self._served[slot]
         if (

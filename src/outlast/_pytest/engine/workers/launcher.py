@@ -36,11 +36,8 @@ class Launcher:
     def __init__(self, suite: CollectedSuite, tests: Sequence[Test], earlier_workers: int, jobs: int) -> None:
         """`earlier_workers` are those of a run that this one resumes."""
         session = self._session = suite.session
-        self._settings, self._began, self._number = (
-            suite.settings,
-            suite.collection.began,
-            earlier_workers,
-        )
+        self._settings, self._began = suite.settings, suite.collection.began
+        self._number = earlier_workers
         self._has_timeouts = any(test.timeout for test in tests)
         self._jobs = jobs
         self._records = OBSERVER in session.config.stash

@@ -54,7 +54,7 @@ def of_worker(
         for child in psutil.Process(server).children():
             if child.pid == pid or (child.pid not in others and _came_from(child, files, spec, only)):
                 tree += processes.with_descendants([child])
-    return list(filter(processes.is_alive, tree))
+    return tree
 
 
 def _has_only(server: int, workers: set[int | None]) -> bool:

@@ -67,11 +67,9 @@ class MpiJob:
         if not (self._termination or self.exit) and self.pid and time.monotonic() >= self._end_at:
             with contextlib.suppress(psutil.Error):
                 launcher = psutil.Process(self.pid)
-                self._termination = processes.Termination(lambda: _tree(launcher), processes.GRACE)
+                self._termination = processes.Termination(
+                    lambda: processes.with_descendants([launcher]), processes.GRACE
+                )
         if self._termination and not self._termination.poll():
             return self._termination.given_up
         return self.exit is not None
-
-
-def _tree(root: psutil.Process) -> list[psutil.Process]:
-    return processes.with_descendants([root]) if processes.is_alive(root) else []

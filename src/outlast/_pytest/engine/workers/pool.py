@@ -19,7 +19,7 @@ from outlast._pytest.engine.suite import CollectedSuite
 from outlast._pytest.engine.workers import leaks
 from outlast._pytest.engine.workers.deadlines import Deadlines
 from outlast._pytest.engine.workers.fork_client import ForkClient, ForkServerDied
-from outlast._pytest.engine.workers.memory_limit import LOOK_EVERY, MemoryLimit
+from outlast._pytest.engine.workers.memory_watch import MemoryWatch
 from outlast._pytest.engine.workers.mpi_job import MpiJob
 from outlast._pytest.engine.workers.proxy import State, WorkerProxy
 from outlast._pytest.engine.workers.servers import Servers
@@ -47,7 +47,7 @@ from outlast._system.quantities import format_duration
 from outlast._system.unpatched import readable
 
 _ROUND = 0.1  # the longest that a result waits to be shown, or a timeout to be noticed
-_TIME_TO_DUMP, _LEAST_TIME_TO_DUMP = 0.15, 0.02
+_LEAST_TIME_TO_DUMP = 0.02
 _SPARE_DESCRIPTORS = 6  # for the ledger, a new fork server and reading /proc
 
 
@@ -67,7 +67,7 @@ class WorkerPool:
         interrupts: Interrupts,
         events: Events,
         *,
-        memory_limit: MemoryLimit | None,
+        memory: MemoryWatch,
     ) -> None:
         settings = suite.settings
         self.gone: dict[int, WorkerSpec] = {}  # by number
@@ -78,7 +78,7 @@ class WorkerPool:
         self.settings, self._interrupts = settings, interrupts
         self._channels: dict[int, MainEnd] = {}
         self._mpi_jobs: dict[WorkerProxy, MpiJob] = {}  # of each rank that a launcher has started
-        self._memory_limit = memory_limit
+        self._memory = memory
         self._oom_kills = deque([oom.kills()], 2)  # as of the last two seconds
         self._failures = 0
         self._also_wake_on: list[int] = []
@@ -178,10 +178,7 @@ class WorkerPool:
     def poll(self) -> Iterator[tuple[WorkerProxy, Attempt | QueueEmpty | StopRequest | Gone]]:
         """Wait a moment, then yield what has happened."""
         hurried = any(worker.terminate_at for worker in self.workers.values())
-        wakeup, seconds = (
-            self.scratch.wakeup,
-            0.01 if hurried else LOOK_EVERY if self._memory_limit else _ROUND,
-        )
+        wakeup, seconds = self.scratch.wakeup, 0.01 if hurried else min(_ROUND, self._memory.look_every)
         for descriptor in readable([wakeup, self._server.socket.fileno(), *self._also_wake_on], seconds):
             if descriptor == wakeup:
                 channel.drain(wakeup)
@@ -206,9 +203,8 @@ class WorkerPool:
         for worker in list(self.workers.values()):
             for event in worker.receive():
                 yield worker, event
-        if self._memory_limit:
-            for worker, grown in self._memory_limit.exceeded(self.workers.values(), now):
-                self.abort(worker, ExitReason.MEMORY, grown)
+        for worker, grown in self._memory.look(self.workers.values()):
+            self.abort(worker, ExitReason.MEMORY, grown)
         for worker in list(self.workers.values()):
             if self._watch(worker, now) and self._leave_mpi_job(worker):
                 self._name_oom_kill(worker)
@@ -294,7 +290,7 @@ class WorkerPool:
             worker.evidence = Evidence(self._tree(worker))
         self._signal(worker, channel.DUMP_STACKS)
         is_urgent = reason is ExitReason.MEMORY or worker.exiting
-        worker.terminate_at = time.monotonic() + (_LEAST_TIME_TO_DUMP if is_urgent else _TIME_TO_DUMP)
+        worker.terminate_at = time.monotonic() + (_LEAST_TIME_TO_DUMP if is_urgent else channel.TIME_TO_DUMP)
 
     def _watch(self, worker: WorkerProxy, now: float) -> bool:
         """Time a worker out and end it as needed. Returns whether it is gone, along with all that must go with it."""

@@ -3,7 +3,7 @@
 import signal
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -51,6 +51,26 @@ class _Position(NamedTuple):
     amount: float = 0  # the seconds that it was allowed, or the bytes by which it has grown
 
 
+class Children:
+    """The memory of a worker's child processes. Sizes are by process id, and tests by their index."""
+
+    def __init__(self) -> None:
+        self._test = -1
+        self._before: Mapping[int, int] = {}  # that test began
+        self._latest: Mapping[int, int] = {}
+        self.peaks: dict[int, tuple[int, int]] = {}  # by test: the most added, and the most in all
+
+    def add_sample(self, test: int, sizes: Mapping[int, int]) -> int:
+        """Returns the bytes that this test has added."""
+        if test != self._test:
+            self._test, self._before = test, self._latest
+        self._latest = sizes
+        added = sum(max(size - self._before.get(child, 0), 0) for child, size in sizes.items())
+        most_added, most = self.peaks.get(test, (0, 0))
+        self.peaks[test] = max(added, most_added), max(sum(sizes.values()), most)
+        return added
+
+
 class WorkerProxy:
     def __init__(self, spec: messages.WorkerSpec, end: MainEnd, epoch: float) -> None:
         self.spec, self.channel = spec, end
@@ -66,6 +86,7 @@ class WorkerProxy:
         self.exit_heard: float | None = None
         self.aborted: _Position | None = None  # where it stood when we began to end it
         self.evidence: Evidence | None = None  # while that is being gathered
+        self.children = Children()
         self.done = 0
         self.has_gone_on_after_a_failure = False
         self.last_heard = self._born = time.monotonic()
@@ -191,13 +212,11 @@ class WorkerProxy:
             reports, self._reports = self._reports + reports, []
         self.has_gone_on_after_a_failure |= done.failed and self.spec.recycling.may_go_on
         outcome = Outcome.FAILED if done.failed else Outcome.PASSED
+        added, _ = self.children.peaks.get(test.index, (0, 0))
         attempt = self._attempt(test, outcome, reports, done.started, done.seconds)
-        attempt.peak, attempt.grown, attempt.vram, attempt.details = (
-            done.peak,
-            done.grown,
-            done.vram,
-            done.details,
-        )
+        attempt.peak = None if done.peak is None else done.peak + added
+        attempt.grown += done.grown
+        attempt.vram, attempt.details = done.vram, done.details
         return attempt
 
     def _not_collected(self, errors: str) -> Attempt:
@@ -220,6 +239,7 @@ class WorkerProxy:
             place=self.done - 1,
             started=started + self._epoch,
             seconds=seconds,
+            grown=self.children.peaks.pop(test.index, (0, 0))[1],
         )
 
     # After its end

@@ -17,7 +17,7 @@ from enum import IntEnum
 from outlast._pytest.compat import internals
 from outlast._pytest.engine.model import Attempt, Test
 from outlast._pytest.engine.settings import Settings
-from outlast._pytest.engine.workers import rank_reports, rank_specs, stragglers
+from outlast._pytest.engine.workers import deadlines, rank_reports, rank_specs
 from outlast._pytest.engine.workers.death_reports import complete_reports, skip_reports
 from outlast._pytest.engine.workers.pool import Gone, WorkerPool
 from outlast._pytest.engine.workers.proxy import State, WorkerProxy
@@ -32,7 +32,6 @@ from outlast._system.quantities import counted
 # All in seconds.
 _TIME_TO_FOLLOW = 1.0
 _TIME_FOR_THE_CAUSE = 3.0  # where ranks have so far only skipped or lost a peer
-_TIME_TO_DUMP = 0.15
 _TIME_TO_TEAR_DOWN = 10.0  # if every rank is there to take part
 _LONGEST_WAIT = 5.0  # of a rank that has passed; a peer that waits for it in vain then gets an error
 
@@ -78,7 +77,7 @@ class Ranks:
         self._results = {worker: RankResult(number) for number, worker in enumerate(self.workers)}
         self._live = list(self.workers)
         self._first_pass = self._release_at = self._end_at = math.inf
-        self._stragglers = stragglers.Stragglers(waiting_spins=test.uses_mpi)
+        self._stragglers = deadlines.Stragglers(waiting_spins=test.uses_mpi)
         for worker in self.workers:
             worker.set_attempt(attempt)
             final = 0 if test.retries or test.quarantined else channel.FAILURE_IS_FINAL
@@ -176,7 +175,7 @@ class Ranks:
         if self._stragglers.are_stuck(behind):
             for worker in behind:
                 self._results[worker].was_left_waiting = True
-                self._pool.abort(worker, ExitReason.TIMEOUT, stragglers.LIMIT, with_evidence=True)
+                self._pool.abort(worker, ExitReason.TIMEOUT, deadlines.STRAGGLERS_LIMIT, with_evidence=True)
 
     # Once one is in trouble
 
@@ -193,7 +192,7 @@ class Ranks:
             return
         for worker in busy:
             self._pool.abort(worker, ExitReason.OTHER_RANK, with_evidence=ExitReason.TIMEOUT in aborts)
-        self._release_at = now + (_TIME_TO_DUMP if busy else 0)
+        self._release_at = now + (channel.TIME_TO_DUMP if busy else 0)
         if aborts or busy or any(map(_has_died, self.workers)):
             self._end_at = now + GRACE
         elif not all(each.has_skipped for each in self._results.values()):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from outlast._pytest.common.descriptors import loaded_code
 from outlast._system import processes
+from outlast._system.process_table import page_faults
 
 CURE = (
     "Workers that are not forked start the session again, which fails if start-up takes something that exists only "
@@ -17,7 +18,6 @@ CURE = (
 _RANKS = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")  # as the launchers of MPI set them
 _LOOK_EVERY = 0.5  # seconds
 _LEAST_PATIENCE = 4.0
-_MINOR_FAULTS, _MAJOR_FAULTS = 7, 9  # among the fields of `stat` that follow the name
 
 
 def has_taken_a_rank() -> bool:
@@ -48,17 +48,9 @@ class Stall:
         """Whether this process and all below it have stood still for too long."""
         now = time.monotonic()
         if now - self._looked >= _LOOK_EVERY:
-            faults = sum(map(_page_faults, [root, *(each.pid for each in processes.descendants(root))]))
+            faults = sum(map(page_faults, [root, *(each.pid for each in processes.descendants(root))]))
             # Time in which we did not look, as after Ctrl-Z, does not count. Nor does a system that has no count.
             if faults != self._faults or not faults or now - self._looked > 4 * _LOOK_EVERY:
                 self._faults, self._moved = faults, now
             self._looked = now
         return self._looked - self._moved > self.patience
-
-
-def _page_faults(pid: int) -> int:
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except OSError:
-        return 0
-    return int(fields[_MINOR_FAULTS]) + int(fields[_MAJOR_FAULTS])

@@ -15,7 +15,7 @@ from outlast._pytest.engine.suite import CollectedSuite
 from outlast._pytest.engine.workers import closing
 from outlast._pytest.engine.workers.deadlines import Deadlines
 from outlast._pytest.engine.workers.launcher import Launcher
-from outlast._pytest.engine.workers.memory_limit import MemoryLimit
+from outlast._pytest.engine.workers.memory_watch import MemoryWatch
 from outlast._pytest.engine.workers.pool import WorkerPool
 from outlast._pytest.engine.workers.stalls import CURE, has_taken_a_rank
 from outlast._pytest.engine.workers.start_method import StartMethod
@@ -74,9 +74,9 @@ def worker_pool(
         try:
             scratch = Scratch.create(slots + 1)
             stack.callback(scratch.remove)
-            limit = MemoryLimit() if any(test.memory_limit for test in tests) else None
+            memory = MemoryWatch(has_limits=any(test.memory_limit for test in tests))
             pool = WorkerPool(
-                suite, Deadlines(settings, tests), scratch, prepare, interrupts, events, memory_limit=limit
+                suite, Deadlines(settings, tests), scratch, prepare, interrupts, events, memory=memory
             )
             stack.callback(pool.close)
             pool.open_channels(range(slots))

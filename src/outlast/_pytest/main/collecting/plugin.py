@@ -194,7 +194,7 @@ class WatchedCollection:
 def _end_children(pids: set[int]) -> None:
     """End what an import that was cut short has started."""
     children = [child for child in psutil.Process().children() if child.pid in pids]
-    processes.end(lambda: list(filter(processes.is_alive, processes.with_descendants(children))), grace=1)
+    processes.end(lambda: processes.with_descendants(children), grace=1)
     for child in children:
         with contextlib.suppress(ChildProcessError):
             real.waitpid(child.pid, os.WNOHANG)

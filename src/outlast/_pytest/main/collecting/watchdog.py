@@ -11,12 +11,11 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
-from outlast._pytest.common.output import read_cut
+from outlast._pytest.common.output import read_cut, say
 from outlast._pytest.compat.junit import xml_escape
 from outlast._pytest.engine.workers.death_reports import own_frames
 from outlast._pytest.ipc import channel, pickling
 from outlast._pytest.main.history.recorder import record_failed_start
-from outlast._pytest.main.results.console import printable
 from outlast._pytest.main.results.progress import later
 from outlast._system import oom, processes
 from outlast._system.evidence import Evidence
@@ -24,7 +23,6 @@ from outlast._system.quantities import format_duration
 from outlast._system.unpatched import readable
 
 _ROUND = 0.25  # seconds
-_TIME_TO_DUMP = 0.15
 _TIME_TO_DIE = 2.0  # once its files are closed
 MOST_EVIDENCE = 1 << 20  # bytes
 
@@ -79,7 +77,7 @@ class Watchdog:
                     return
             elif 0 < notice_at <= self._seconds:
                 notice_at = later(self._seconds)
-                _say(f"still {self._step.words} after {format_duration(int(self._seconds) or self._seconds)}")
+                say(f"still {self._step.words} after {format_duration(int(self._seconds) or self._seconds)}")
         self._wait()  # for its last steps
         by = f", killed by {oom.KILLER}" if oom.kills() > self._oom_kills else ""
         self._report(f"pytest died while {self._step.words}{by}\n\n{self._stacks()}".strip())
@@ -102,7 +100,7 @@ class Watchdog:
         evidence = Evidence(self._tree())
         os.ftruncate(orders.notes, 0)
         processes.send([self._main], channel.DUMP_STACKS)
-        time.sleep(_TIME_TO_DUMP)
+        time.sleep(channel.TIME_TO_DUMP)
         first = f"timeout: still {step.words} after the limit of {format_duration(orders.timeout)}"
         text = "\n\n".join(filter(None, [first, self._stacks(), evidence.wait()]))
         os.ftruncate(orders.notes, 0)
@@ -121,8 +119,7 @@ class Watchdog:
         return False
 
     def _tree(self) -> list[psutil.Process]:
-        tree = processes.with_descendants([self._main]) if processes.is_alive(self._main) else []
-        return [process for process in tree if process.pid != os.getpid()]
+        return [each for each in processes.with_descendants([self._main]) if each.pid != os.getpid()]
 
     def _stacks(self) -> str:
         lines = own_frames(read_cut(self._orders.notes, MOST_EVIDENCE)).splitlines()
@@ -132,7 +129,7 @@ class Watchdog:
     def _report(self, text: str) -> None:
         if self._orders.junit:
             write_junit(self._orders.junit, self._step, text)
-        _say(text)
+        say(text)
         record_failed_start(self._orders.config, self._step.subject, text, status=None)
 
 
@@ -151,8 +148,3 @@ def write_junit(path: Path, step: Step, text: str) -> None:
         written = path.with_name(f".{path.name}.{os.getpid()}") if is_replaced else path
         written.write_bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))
         written.replace(path)
-
-
-def _say(text: str) -> None:
-    with contextlib.suppress(OSError):
-        os.write(2, f"\noutlast: {printable(text)}\n".encode(errors="backslashreplace"))

@@ -24,11 +24,8 @@ from outlast._system.quantities import counted
 class Reuse:
     def __init__(self, suite: CollectedSuite, tests: Sequence[Test], events: ev.Events) -> None:
         assert suite.collection.witness is not None
-        self._config, self._settings, self._witness = (
-            suite.session.config,
-            suite.settings,
-            suite.collection.witness,
-        )
+        self._config, self._settings = suite.session.config, suite.settings
+        self._witness = suite.collection.witness
         self._tests, self._events = tests, events
         self._obstacle = next(filter(None, (adapter.needs_every_test() for adapter in suite.adapters)), None)
         if self._settings.stress:

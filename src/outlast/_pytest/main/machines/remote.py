@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from outlast._ledger.history import Known
@@ -22,6 +21,7 @@ from outlast._pytest.main.machines.controller import PATIENCE, RemoteController
 from outlast._pytest.main.machines.launch import Launched, flags_for
 from outlast._pytest.main.machines.pool import MachinePool, MachineProxy, News, State
 from outlast._scheduler.model import Unit
+from outlast._system.grouping import grouped_by
 from outlast._system.quantities import counted
 
 # For a machine that is still collecting when the work is done. It may have found tests that nobody has run.
@@ -124,9 +124,7 @@ class RemoteMachines:
         self, failures: Sequence[Sequence[Attempt]], attempts: Sequence[Attempt]
     ) -> Iterator[tuple[Test, Finding]]:
         """Each machine explains its own failures, and all do so at once."""
-        ran_there: dict[str | None, list[Attempt]] = defaultdict(list)
-        for attempt in attempts:
-            ran_there[attempt.machine].append(_without_reports(attempt))
+        ran_there = grouped_by(map(_without_reports, attempts), lambda attempt: attempt.machine)
         asked: dict[Test, MachineProxy] = {}
         for machine in self._pool.those(State.JOINED):
             if own := [each for each in failures if each[0].machine == machine.name]:

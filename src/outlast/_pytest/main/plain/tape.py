@@ -47,16 +47,9 @@ class Tape(MainEnd):
 
 def reader_of(tape: Tape, max_output: int) -> WorkerProxy:
     """Make the proxy that turns the tape's messages into attempts at the tests in its queue."""
+    never = Recycling("never")
     spec = WorkerSpec(
-        1,
-        0,
-        Recycling("never"),
-        max_output,
-        temp=None,
-        environment={},
-        worker_input={},
-        command=[],
-        run_began=0,
+        1, 0, never, max_output, temp=None, environment={}, worker_input={}, command=[], run_began=0
     )
     return WorkerProxy(spec, tape, epoch=real.time() - real.monotonic())
 
@@ -78,9 +71,8 @@ class CutShort(NamedTuple):
         reader.queue.extend(tests[key] for key in keys)
         attempts = [event for event in reader.receive() if isinstance(event, Attempt)]
         if reader.queue:
-            self.tape.row[INDEX] = reader.queue[
-                0
-            ].index  # this process may have put the tests in another order
+            # This process may have put the tests in another order.
+            self.tape.row[INDEX] = reader.queue[0].index
             if self.timeout:
                 reader.abort(ExitReason.TIMEOUT, self.timeout)
             reader.exit = Exited(1, self.code)

@@ -11,7 +11,7 @@ from typing import NamedTuple, NoReturn
 import psutil
 import pytest
 
-from outlast._pytest.common.output import flush_streams, read_path_cut
+from outlast._pytest.common.output import flush_streams, read_path_cut, say
 from outlast._pytest.compat import internals
 from outlast._pytest.engine.workers import leaks
 from outlast._pytest.engine.workers.deadlines import is_being_debugged
@@ -28,7 +28,6 @@ from outlast._system.unpatched import readable
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _ROUND = 0.1  # seconds
-_TIME_TO_DUMP = 0.15
 # Each of these needs a worker that can be replaced, or results that can be held back.
 _NEED_WORKERS = (
     *("retries", "diagnose", "quarantine", "resume", "max-rss", "batch-size", "runner-prefix", "devices"),
@@ -99,7 +98,7 @@ def _wait_for(watcher: int, tell: int, scratch: Scratch, mask: set[int]) -> NoRe
     code = os.waitstatus_to_exitcode(os.waitpid(watcher, 0)[1])
     if code < 0:
         processes.end_descendants(grace=1)
-        _say(f"the process that watched the tests was killed by {describe_exit(code)}, and they with it")
+        say(f"the process that watched the tests was killed by {describe_exit(code)}, and they with it")
     scratch.remove()
     os._exit(code if code >= 0 else pytest.ExitCode.INTERNAL_ERROR)
 
@@ -128,13 +127,13 @@ class _Watcher:
         code = self._watch_tests(pid)
         if self._row[PHASE] in (Phase.STARTING, Phase.FINISHING):
             if code < 0 and not self._received:
-                _say(f"pytest died outside any test: {describe_exit(code)}")
+                say(f"pytest died outside any test: {describe_exit(code)}")
                 sys.stderr.write(read_path_cut(self._tape.path("stacks"), 1 << 16))
             self._leave(code, orphans.find(self._scratch.folder) if code >= 0 else None)
         self._end(None)
         if self._row[INDEX] >= 0:
             why = "a timeout" if self._timeout else describe_exit(code)
-            _say(f"after {why}, the session starts again, and takes over the results so far")
+            say(f"after {why}, the session starts again, and takes over the results so far")
         if pid := self._fork():
             self._leave(self._watch_successor(pid), [])
         return Watched(self._scratch, CutShort(self._tape, code, self._timeout, self._received))
@@ -170,7 +169,7 @@ class _Watcher:
                 row[STOPPED] = 1  # whatever the test makes of our signals, it has timed out
                 evidence = Evidence(processes.own_descendants())
                 processes.send([process], channel.DUMP_STACKS)
-                time.sleep(_TIME_TO_DUMP)
+                time.sleep(channel.TIME_TO_DUMP)
                 self._tape.path("evidence").write_text(evidence.wait(), "utf-8")
                 processes.end(lambda: list(filter(processes.is_alive, [process])))
         if -code in _STOPPING:
@@ -193,7 +192,7 @@ class _Watcher:
                     processes.send([process], number)
             passed_on = len(self._received)
             if not self._row[PID] and stall.is_stalled(pid):
-                _say("the session cannot be started a second time, so the remaining tests have not run")
+                say("the session cannot be started a second time, so the remaining tests have not run")
                 self._leave(pytest.ExitCode.TESTS_FAILED, None)
         return code
 
@@ -219,7 +218,7 @@ class _Watcher:
 
         if self._ends_strays:
             for line in leaks.end_all(look, GRACE):
-                _say(f"leaked process: {line}")
+                say(f"leaked process: {line}")
         self._reaper.reap()
 
     def _leave(self, code: int, strays: list[psutil.Process] | None) -> NoReturn:
@@ -235,8 +234,3 @@ def _is_in_the_foreground(group: int) -> bool:
     with contextlib.suppress(OSError):
         return os.tcgetpgrp(sys.stderr.fileno()) == group
     return False
-
-
-def _say(text: str) -> None:
-    with contextlib.suppress(OSError), processes.blocking([signal.SIGTTOU]):
-        print(f"\noutlast: {text}", file=sys.stderr, flush=True)

@@ -10,7 +10,6 @@ from outlast._pytest.engine import events as ev
 from outlast._pytest.engine.model import Test
 from outlast._pytest.engine.settings import Settings
 from outlast._pytest.ipc import orphans
-from outlast._pytest.ipc.messages import TestDone
 from outlast._pytest.ipc.scratch import INDEX, LIMIT, PHASE, SINCE, STOPPED, Phase, Scratch
 from outlast._pytest.main.history.recorder import Recorder
 from outlast._pytest.main.plain.tape import Tape, reader_of
@@ -73,22 +72,7 @@ class Witness:
         row[LIMIT], self._in_flight = 0, None
         seconds = real.monotonic() - started
         self._memory.has_outgrown(None)
-        peak, grown = self._memory.peaks(seconds)
-        reports, details = forwarder.take_reports(), forwarder.take_details()
-        self._tape.send(
-            tuple(
-                TestDone(
-                    reports,
-                    forwarder.failed,
-                    started,
-                    seconds,
-                    peak=peak,
-                    grown=grown,
-                    details=details,
-                    vram=None,
-                )
-            )
-        )
+        self._tape.send(forwarder.finish(started, seconds, self._memory.peaks(seconds), vram=None))
         row[PHASE] = Phase.BETWEEN
         for attempt in self._reader.receive():
             self._events.emit(ev.AttemptEnded(attempt, final=True))  # type: ignore[arg-type]

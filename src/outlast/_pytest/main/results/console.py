@@ -1,20 +1,11 @@
 """What outlast adds to pytest's output: notices as the run goes, and a closing section."""
 
-import re
-
 import pytest
 
 from outlast._pytest.compat import reporters
 from outlast._pytest.engine.events import AttemptEnded, Events, FailureHeld, Notice, RetryStarted, Tick
 from outlast._pytest.engine.model import Attempt
-
-_COLOURS = re.compile(r"\x1b\[[0-9;:]*m")
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def printable(text: str) -> str:
-    """Text that may quote a test's own words, which must not steer the terminal."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], _COLOURS.sub("", text))
+from outlast._system.text import printable
 
 
 class Console:
@@ -50,12 +41,12 @@ class Console:
         """Print a line at once. `-q` hides one that is routine."""
         if (terminal := self.terminal) and not (routine and self._config.get_verbosity() < 0):
             reporters.start_new_line(terminal)
-            terminal.write_line(f"outlast: {text}", yellow=not routine)
+            terminal.write_line(f"outlast: {printable(text, several_lines=True)}", yellow=not routine)
             terminal.flush()
 
     def close_with(self, line: str, routine: bool = False, **markup: bool) -> None:
         if not (routine and self._config.get_verbosity() < 0):
-            self._closing.append((printable(line), markup))
+            self._closing.append((printable(line, several_lines=True), markup))
 
     def write_closing_section(self, terminal: pytest.TerminalReporter) -> None:
         if self._closing:

@@ -37,10 +37,8 @@ class Costs:
         self._last_exit[event.slot] = event.reason
         if event.last_message:
             threads, seconds = event.last_message.busy_pool
-            self._pool_threads, self._pool_seconds = (
-                max(self._pool_threads, threads),
-                self._pool_seconds + seconds,
-            )
+            self._pool_threads = max(self._pool_threads, threads)
+            self._pool_seconds += seconds
         if event.number in self._replacements:
             self._replacing += event.overhead
 

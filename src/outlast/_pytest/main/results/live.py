@@ -17,10 +17,10 @@ import pytest
 from outlast._pytest.compat import terminal
 from outlast._pytest.engine.events import AttemptEnded, Events, Running, Tick
 from outlast._pytest.engine.model import Attempt, Test
-from outlast._pytest.main.results.console import printable
 from outlast._pytest.main.results.estimate import Estimate
 from outlast._system.process_table import resident_memory
 from outlast._system.quantities import format_duration, format_size
+from outlast._system.text import printable
 
 _DRAW_EVERY = 0.19  # seconds
 _ERASE_BELOW, _NO_WRAP, _WRAP = "\x1b[J", "\x1b[?7l", "\x1b[?7h"
@@ -159,7 +159,7 @@ def worker_line(running: Running, width: int) -> str:
     """A worker's name, time, memory and test. Where that is too long, the test loses its beginning."""
     seconds = max(time.monotonic() - running.since, 0)
     size = format_size(resident_memory(running.pid) + running.children_memory) if running.pid else ""
-    what = printable(running.test.item.nodeid).replace("\n", " ") if running.test else "collecting"
+    what = printable(running.test.item.nodeid) if running.test else "collecting"
     if running.rank is not None:
         what += f" (rank {running.rank})"
     name = running.machine or f"gw{running.slot}"

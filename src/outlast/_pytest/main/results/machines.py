@@ -1,9 +1,9 @@
 """What the terminal says of a run's machines: which were lost, what each did, and whether failures cluster on one."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 
+from outlast._analysis.rates import chance_of_cluster
 from outlast._pytest.engine import events as ev
 from outlast._system.quantities import counted
 
@@ -45,7 +45,7 @@ class MachineSummary:
             ran = self._tests[name]
             if (
                 failed >= _LEAST_CLUSTER
-                and _chance(failed, ran, failures, tests) * len(self._tests) < _BY_CHANCE
+                and chance_of_cluster(failed, ran, failures, tests) * len(self._tests) < _BY_CHANCE
             ):
                 yield (
                     f"failures cluster on {name}: {failed} of its {ran} tests failed, "
@@ -63,15 +63,3 @@ class MachineSummary:
         if unused := self._unused:
             names = ", ".join(unused) if len(unused) <= _FEW else f"{len(unused)} machines"
             yield f"not waited for: {names}"
-
-
-def _chance(failed: int, ran: int, failures: int, tests: int) -> float:
-    """The chance that this many failures or more fall to a machine with tests dealt at random: Fisher's exact test."""
-
-    def log_choose(n: int, k: int) -> float:
-        return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
-
-    return sum(
-        math.exp(log_choose(failures, k) + log_choose(tests - failures, ran - k) - log_choose(tests, ran))
-        for k in range(failed, min(ran, failures) + 1)
-    )

@@ -1,13 +1,15 @@
 """The closing section of pytest's output."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from outlast._analysis.rates import failure_rate_interval
 from outlast._pytest.engine.events import Diagnosed, Events, ProcessLeaked, ReuseCounted, Stressed
-from outlast._pytest.main.results import stress
 from outlast._pytest.main.results.console import Console
 from outlast._pytest.main.results.costs import Costs
 from outlast._pytest.main.results.results import Results
 from outlast._system.quantities import counted
+
+_MOST_NAMED = 10  # of the tests that never failed
 
 
 class Summary:
@@ -40,7 +42,7 @@ class Summary:
         for test, attempts in results.failed_at_first.items():
             if test.quarantined and attempts[-1].failed:
                 say(f"QUARANTINED {test.item.nodeid} - {attempts[-1].reason}", yellow=True)
-        for line in [*stress.lines(self._stressed), *self._findings]:
+        for line in [*_stress_lines(self._stressed), *self._findings]:
             say(line)
         for test in results.interrupted:
             say(f"INTERRUPTED {test.item.nodeid}", red=True)
@@ -57,3 +59,23 @@ class Summary:
                 say(line, routine=True)
         for line in self.costs.lines():
             say(line, routine=True)
+
+
+def _stress_lines(results: Sequence[Stressed]) -> Iterator[str]:
+    steady = [each for each in results if not each.failures]
+    for test, runs, failures in results:
+        if failures or len(steady) <= _MOST_NAMED:
+            yield f"STRESS {test.item.nodeid} - {failures:,} of {counted(runs, 'run')} failed: {_rate(failures, runs)}"
+    if len(steady) > _MOST_NAMED:
+        runs = min(each.runs for each in steady)
+        yield f"STRESS {len(steady):,} tests never failed, in at least {counted(runs, 'run')} each: {_rate(0, runs)}"
+
+
+def _rate(failures: int, runs: int) -> str:
+    low, high = failure_rate_interval(failures, runs)
+    return f"{_percent(failures / runs)} (95% interval {_percent(low)} to {_percent(high)})"
+
+
+def _percent(share: float) -> str:
+    two_digits = float(f"{100 * share:.2g}")
+    return f"{two_digits:f}".rstrip("0").rstrip(".") + "%"
