@@ -37,6 +37,7 @@ DUMP_STACKS, INTERRUPT = (
     else (signal.SIGUSR2, signal.SIGUSR1)
 )
 TIME_TO_DUMP = 0.15  # seconds
+_FILES = ("stdout", "stderr", "log", "stacks", "evidence", "wrapper", "launcher", "start", "closing")
 
 
 class MainEnd:
@@ -58,17 +59,7 @@ class MainEnd:
         self.row[:SAMPLED] = array.array("d", [0] * SAMPLED)
         self.row[PHASE], self.row[INDEX], self.row[ATTEMPT] = Phase.STARTING, -1, 1
         # Removed, not emptied: the last worker's children may still write to them.
-        for name in (
-            "stdout",
-            "stderr",
-            "log",
-            "stacks",
-            "evidence",
-            "wrapper",
-            "launcher",
-            "start",
-            "closing",
-        ):
+        for name in _FILES:
             self.path(name).unlink(missing_ok=True)
 
     def put(self, entries: Sequence[int]) -> None:

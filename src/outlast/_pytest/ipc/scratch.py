@@ -8,10 +8,12 @@ import mmap
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from enum import IntEnum
 from pathlib import Path
 
 from outlast._pytest.ipc import orphans
+from outlast._system.unpatched import real
 
 # The fields of a slot's row of `status`. The main process writes the last three. LIMIT is a plain run's timeout.
 PID, PHASE, INDEX, SINCE, CALL_SINCE, FIRST_USER, DEBUGGED, LIMIT, STOPPED, FAILURES, ATTEMPT = range(11)
@@ -37,6 +39,15 @@ class Phase(IntEnum):
     FINISHING = 8  # after its last test: hooks and clean-ups
     EXITING = 9  # waiting for threads, and running exit handlers
     HANDING_OVER = 10  # a plain run has found tests that need workers
+
+
+@contextlib.contextmanager
+def waiting(row: "memoryview[float]") -> Iterator[None]:
+    """In a worker: keep what it waits for meanwhile from its test's time limit."""
+    began, phase, row[PHASE] = real.monotonic(), row[PHASE], Phase.WAITING
+    yield
+    row[SINCE] += real.monotonic() - began
+    row[PHASE] = phase
 
 
 class Scratch:

@@ -4,12 +4,12 @@ import contextlib
 import functools
 import shlex
 import signal
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import pytest
 
-from outlast._ledger.history import STEADY, Known
+from outlast._ledger.history import STEADY
 from outlast._pytest.common import heap
 from outlast._pytest.common.added_tests import AddedTests, list_tests
 from outlast._pytest.compat import importing_outlast, interpreter, junit, terminal
@@ -17,7 +17,7 @@ from outlast._pytest.engine import events as ev
 from outlast._pytest.engine.collect import markers, shared_fixtures
 from outlast._pytest.engine.interrupts import Interrupts
 from outlast._pytest.engine.machine import ThisMachine
-from outlast._pytest.engine.model import Attempt, Finding, Test
+from outlast._pytest.engine.model import Attempt, Test
 from outlast._pytest.engine.schedule import ordering
 from outlast._pytest.engine.schedule.groups import GroupSkips
 from outlast._pytest.engine.stopping import StopReasons
@@ -27,7 +27,7 @@ from outlast._pytest.main import reproduce
 from outlast._pytest.main.history.recorder import Recorder, ledger_folder
 from outlast._pytest.main.history.resume import Resumed, Resumer
 from outlast._pytest.main.history.stamps import Stamps
-from outlast._pytest.main.no_machine import NoMachine
+from outlast._pytest.main.machines.interface import Machines, NoMachine
 from outlast._pytest.main.plain.tape import CutShort
 from outlast._pytest.main.plain.witness import Witness
 from outlast._pytest.main.results.console import Console
@@ -48,34 +48,6 @@ from outlast._system.quantities import counted
 if TYPE_CHECKING:
     from outlast._pytest.main.history.reuse import Reuse
     from outlast._pytest.main.machines.launch import Launched
-
-
-class Machines(Protocol):
-    """Where the tests run: on this machine, or on others. A run calls these in this order."""
-
-    jobs: int
-
-    def plan(self, tests: list[Test], known: Mapping[str, Known], may_reorder: bool) -> list[Unit[Test]]: ...
-
-    def started(self, earlier_workers: int) -> contextlib.AbstractContextManager[Scratch | None]:
-        """Have the workers ready meanwhile. `earlier_workers` counts those of a run that this one resumes."""
-
-    def announce_failures(self, count: int) -> None: ...
-
-    def run(self, units: Sequence[Unit[Test]], emit: Callable[[object], None]) -> None: ...
-
-    def run_again(self, tests: list[Test]) -> list[Attempt]:
-        """Run these tests in one new worker, and keep their attempts from the results."""
-
-    def explain(
-        self, failures: Sequence[Sequence[Attempt]], attempts: Sequence[Attempt]
-    ) -> Iterator[tuple[Test, Finding]]:
-        """Diagnose the failed tests. `failures` has each one's own attempts, and `attempts` all of the run's."""
-
-    @property
-    def forks(self) -> bool: ...
-
-    def close(self) -> None: ...
 
 
 class Run:

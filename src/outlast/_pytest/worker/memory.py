@@ -11,7 +11,6 @@ from outlast._pytest.ipc.messages import DevicePeak
 from outlast._pytest.ipc.scratch import (
     CHILDREN,
     MEMORY,
-    PHASE,
     SAMPLE_REQUESTS,
     SAMPLED,
     SINCE,
@@ -19,8 +18,8 @@ from outlast._pytest.ipc.scratch import (
     VRAM_LIMIT,
     VRAM_PEAK,
     VRAM_SHARED,
-    Phase,
     Scratch,
+    waiting,
 )
 from outlast._system.process_table import ProcessTable
 from outlast._system.unpatched import real
@@ -122,8 +121,7 @@ class DeviceMeter:
         if asked - row[SINCE] < max(_QUICK, 4 * self._cost) or asked - abs(row[SAMPLED]) > _STALE:
             self._cost /= 2
             return 0
-        phase, row[PHASE] = row[PHASE], Phase.WAITING  # so a slow driver cannot time the test out
-        with contextlib.suppress(OSError):
+        with waiting(row), contextlib.suppress(OSError):
             requests = real.open(self._requests, os.O_RDWR | os.O_NONBLOCK)
             try:
                 real.write(requests, b".")
@@ -133,8 +131,6 @@ class DeviceMeter:
                 real.sleep(0.0002)
         self._fresh, self._cost = row[SAMPLED] >= asked, real.monotonic() - asked
         self._unanswered = 0 if self._fresh else asked
-        row[SINCE] += self._cost
-        row[PHASE] = phase
         return self._cost
 
     def _is_measured(self) -> bool:

@@ -7,7 +7,7 @@ import pytest
 
 from outlast._pytest.ipc import channel
 from outlast._pytest.ipc.messages import ExitReason, QueueEmpty, Recycling
-from outlast._pytest.ipc.scratch import ATTEMPT, PHASE, SINCE, Phase
+from outlast._pytest.ipc.scratch import ATTEMPT, waiting
 from outlast._pytest.worker.forwarder import Forwarder
 from outlast._pytest.worker.memory import DeviceMeter, MemoryMeter
 from outlast._system.unpatched import real
@@ -110,14 +110,11 @@ class Queue:
     def take(self) -> None:
         entry = self._channel.take()
         if entry is None:
-            row, asked = self._row, real.monotonic()
-            phase, row[PHASE] = row[PHASE], Phase.WAITING
-            self._channel.send(QueueEmpty(), urgent=True)
-            entry = self._channel.wait_and_take()
-            waited = real.monotonic() - asked
-            self._forwarder.waited += waited
-            row[SINCE] += waited
-            row[PHASE] = phase
+            asked = real.monotonic()
+            with waiting(self._row):
+                self._channel.send(QueueEmpty(), urgent=True)
+                entry = self._channel.wait_and_take()
+            self._forwarder.waited += real.monotonic() - asked
         self._accept(entry)
 
     def _accept(self, entry: int) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 from outlast._pytest.ipc.channel import WorkerEnd
 from outlast._pytest.ipc.messages import UNEXPECTED_PASS, Rank
-from outlast._pytest.ipc.scratch import PHASE, SINCE, STOPPED, Phase
+from outlast._pytest.ipc.scratch import STOPPED, waiting
 from outlast._pytest.worker.forwarder import Forwarder
 from outlast._system.unpatched import real
 
@@ -23,17 +23,11 @@ class RankPlugin:
             return
         self._forwarder.flush()
         if not report.passed and not str(report.longrepr).startswith(UNEXPECTED_PASS):
-            self._wait_for_the_others()
-
-    def _wait_for_the_others(self) -> None:
-        """Put the teardown off. It would close this rank's connections, and the others would then fail for that."""
-        row, began = self._channel.row, real.monotonic()
-        phase, row[PHASE] = row[PHASE], Phase.WAITING
-        self._channel.wake()
-        while not row[STOPPED]:
-            real.sleep(0.005)
-        row[SINCE] += real.monotonic() - began
-        row[PHASE] = phase
+            # The teardown would close this rank's connections, and the others would then fail for that.
+            with waiting(self._channel.row):
+                self._channel.wake()
+                while not self._channel.row[STOPPED]:
+                    real.sleep(0.005)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from outlast._pytest.compat import importing_outlast, replaced, versions, xdist
+from outlast._pytest.compat import check_internals, importing_outlast, replaced, xdist
 from outlast._pytest.engine.collect.collection import Collection
 from outlast._pytest.engine.collect.rewrite_ahead import RewriteAhead
 from outlast._pytest.inputs import start
@@ -76,4 +76,4 @@ class CollectingPlugin:
     def _finish_collecting(self, session: pytest.Session) -> None:
         self._collection.look("collection")
         self._collection.stop_watching()
-        versions.check(session)
+        check_internals(session)

@@ -55,14 +55,13 @@ class Replayer:
             hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
         if details:
             for warning in details.warnings:
-                hook.pytest_warning_recorded.call_historic(
-                    kwargs={
-                        "warning_message": _warning(warning),
-                        "nodeid": nodeid,
-                        "when": "runtest",
-                        "location": None,
-                    }
-                )
+                told = {
+                    "warning_message": _warning(warning),
+                    "nodeid": nodeid,
+                    "when": "runtest",
+                    "location": None,
+                }
+                hook.pytest_warning_recorded.call_historic(kwargs=told)
             for error in details.errors:
                 self._emit(ErrorOutsideTests(f"after {item.name}", f"{nodeid}: {error}"))
             for adapter in self._adapters:
@@ -83,18 +82,9 @@ class Replayer:
     def _rebuild(self, item: pytest.Item, sent: list[Report] | PlainPass) -> list[pytest.TestReport]:
         if isinstance(sent, tuple):
             location, keywords, times = sent
+            report = functools.partial(pytest.TestReport, item.nodeid, location, keywords, "passed", None)
             return [
-                pytest.TestReport(
-                    item.nodeid,
-                    location,
-                    keywords,
-                    "passed",
-                    None,
-                    when,
-                    duration=duration,
-                    start=start,
-                    stop=stop,
-                )
+                report(when, duration=duration, start=start, stop=stop)
                 for when, (duration, start, stop) in zip(_PHASES, times, strict=True)
             ]
         return [rebuild(self._config, data) for data in sent]
@@ -127,13 +117,8 @@ def _category(module: str, name: str) -> type[Warning]:
         return type(name, (Warning,), {"__module__": module})
     if real.__str__ is Warning.__str__ and isinstance(real.__new__, type(Warning.__new__)):
         return real
-    namespace = {
-        "__module__": module,
-        "__str__": Warning.__str__,
-        "__repr__": Warning.__repr__,
-        "__new__": Warning.__new__,
-    }
+    plain = {each: getattr(Warning, each) for each in ("__str__", "__repr__", "__new__")}
     try:
-        return type(name, (real,), namespace)
+        return type(name, (real,), {"__module__": module} | plain)
     except Exception:  # it forbids subclasses
         return type(name, (Warning,), {"__module__": module})
