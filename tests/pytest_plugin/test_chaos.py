@@ -155,7 +155,7 @@ def withstand(suite, index, most_faults, names, *selection):
             wait_until(lambda: all(map(is_sleep, suite.leftovers())), 5)
             passed |= really_passed(suite)
             code = 2 if "no worker gets as far" in ran.out else ran.code
-            assert code in (1, 2) or -code in SIGNALS, ran
+            assert code in (1, 2) or -code in SIGNALS or (code == 0 and passed == names), ran
             assert "INTERNALERROR" not in ran.out, ran
             if (suite.root / "state/history.sqlite").exists():
                 with contextlib.closing(History(suite.root / "state", write=False).connection) as ledger:

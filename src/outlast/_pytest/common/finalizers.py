@@ -19,11 +19,11 @@ _call_once = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer"
 class Finalizers:
     def __init__(self) -> None:
         """Make it before the heap is frozen, which hides the objects."""
-        self._has_older = bool(_find())
+        self.has_older = bool(_find())
 
     def call(self) -> None:
         """Finalise each object before those that it holds. As in Python, spare what another thread still holds."""
-        if self._has_older:
+        if self.has_older:
             gc.unfreeze()
         if found := _find():
             wanted = set(map(id, found))
@@ -32,7 +32,7 @@ class Finalizers:
             for each in reversed(_held_by(found, seen)):
                 if id(each) in wanted:
                     _call_once(ctypes.py_object(each))
-        if self._has_older:
+        if self.has_older:
             gc.freeze()
 
 

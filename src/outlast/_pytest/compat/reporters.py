@@ -1,6 +1,5 @@
 """The private parts of pytest's terminal and its reports, and silencing the reporters in a worker."""
 
-import copy
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -14,7 +13,7 @@ from outlast._pytest.common.output import redirected
 from outlast._pytest.compat import hooks
 from outlast._pytest.compat.known_plugins import Needs, is_known, needs
 from outlast._pytest.ipc.messages import Report
-from outlast._pytest.ipc.pickling import shown
+from outlast._pytest.ipc.pickling import pack, shown, unpack
 from outlast._system.unpatched import real
 
 # Objects that write one record of the whole run. Under xdist they are never made in a worker, but a fork has them.
@@ -126,7 +125,7 @@ def text_of(report: Report) -> str:
     """The failure as pytest would print it."""
     if not isinstance(report["longrepr"], dict):
         return str(report["longrepr"])
-    return pytest.TestReport._from_json(copy.deepcopy(report)).longreprtext
+    return pytest.TestReport._from_json(unpack(pack(report))).longreprtext
 
 
 def brief_text_of(report: Report) -> str:
@@ -168,8 +167,8 @@ def serialise(config: pytest.Config, report: pytest.TestReport) -> Report:
 
 def rebuild(config: pytest.Config, data: Report) -> pytest.TestReport:
     cause = data["longrepr"]
-    # A copy, since the hook takes a traceback apart.
-    traceback = copy.deepcopy(cause) if isinstance(cause, dict) else None
+    # A copy, since the hook takes a traceback apart. `copy.deepcopy` is several times slower.
+    traceback = unpack(pack(cause)) if isinstance(cause, dict) else None
     report: Any = config.hook.pytest_report_from_serializable(
         config=config, data=data | {"longrepr": traceback}
     )

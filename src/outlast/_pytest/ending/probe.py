@@ -46,7 +46,9 @@ def claim(scratch: Path, aware_files: Collection[str]) -> int:
     return lock
 
 
-def rehearse(session: pytest.Session, code: ClosingCode, writers: Writers, scratch: Path, lock: int) -> None:
+def rehearse(
+    session: pytest.Session, code: ClosingCode, writers: Writers, scratch: Path, lock: int, finalises: bool
+) -> None:
     """Be the probe, in a fork. A hook may act only after a failure, so the end of a failed run is rehearsed too."""
     _part_from_the_main_process(lock)
     code.forget_known_exit_handlers()
@@ -75,6 +77,8 @@ def rehearse(session: pytest.Session, code: ClosingCode, writers: Writers, scrat
     rehearsal.begin(EXIT_HANDLERS, may_be_stuck=_NO_THREADS)
     with contextlib.suppress(CannotGoOn):
         interpreter.run_exit_handlers()
+    if finalises:
+        writers.finalizers.call()
     rehearsal.end()
     if failing:
         real.waitpid(failing, 0)

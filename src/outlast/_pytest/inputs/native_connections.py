@@ -25,8 +25,9 @@ _HARMLESS = """
     libevent* libuc[mpst].* libfabric* libibverbs* librdmacm* libhwloc* mca_*
 """.split()  # noqa: SIM905
 _SYSTEM_SERVICES = ("/sss/", "/nscd/", "/systemd/", "/dev/log", "nvidia")  # in the names of their sockets
-_ELF_HEADER, _ELF_SECTION = struct.Struct("=40xQ12xH"), struct.Struct("=4xIQ8xQQ24x")
-_STRINGS, _LOADED = 3, 2  # a section's type, and one of its flags
+_ELF_HEADER, _ELF_SECTION = struct.Struct("=40xQ12xH"), struct.Struct("=4xI16xQQI20x")
+_ELF_SYMBOL = struct.Struct("=I2xH16x")  # where its name begins, and its section
+_DYNAMIC_SYMBOLS, _UNDEFINED = 11, 0
 
 
 class NativeConnections:
@@ -91,15 +92,15 @@ def _opened_by_this_machine() -> int:
 
 @functools.cache
 def _can_connect(library: str) -> bool:
-    """Whether the name of one of its dynamic symbols ends in `connect`. Names share their endings in the file."""
+    """Whether it takes `connect` from another library, or cannot be read."""
     try:
         with real.FileIO(library) as file:
             read = functools.partial(real.pread, file.fileno())
             start, count = _ELF_HEADER.unpack(read(_ELF_HEADER.size, 0))
-            sections = _ELF_SECTION.iter_unpack(read(count * _ELF_SECTION.size, start))
-            tables = [
-                read(size, at) for kind, flags, at, size in sections if kind == _STRINGS and flags & _LOADED
-            ]
-    except (OSError, OverflowError, struct.error):
+            sections = list(_ELF_SECTION.iter_unpack(read(count * _ELF_SECTION.size, start)))
+            _, at, size, link = next(each for each in sections if each[0] == _DYNAMIC_SYMBOLS)
+            _, names_at, names_size, _ = sections[link]
+            symbols, names = _ELF_SYMBOL.iter_unpack(read(size, at)), read(names_size, names_at)
+    except (OSError, OverflowError, IndexError, StopIteration, struct.error):
         return not library.endswith(" (deleted)") or ".so" in library  # a JIT's code is in such files
-    return not tables or any(b"connect\0" in table for table in tables)
+    return any(names.startswith(b"connect\0", name) for name, section in symbols if section == _UNDEFINED)

@@ -94,7 +94,11 @@ def test_a_command_may_signal_its_own_group_while_it_is_measured(project, start)
         pytest.skip("needs GNU time")
     for program in (time, shutil.which("true")):
         (project.root / "bin" / Path(program).name).symlink_to(program)
-    job, files = start("sleep 300 & trap '' TERM; kill 0; sleep 0.1")
+    # The group's leader is `timeout`, which a signal ends until it has come to wait for its child.
+    settle = (
+        "read -r _ _ _ _ leader _ </proc/$$/stat; until grep -q '^State:.S' /proc/$leader/status; do :; done"
+    )
+    job, files = start(f"{settle}; sleep 300 & trap '' TERM; kill 0; sleep 0.1")
     assert project.finish(job).code == 0 and files.record().usage.peak_bytes > 0
 
 

@@ -132,7 +132,7 @@ def test_a_skip_for_a_server_that_was_down_at_import_is_not_reused(suite):
 
 def test_numpy_and_scipy_are_no_suspects_but_a_driver_is(suite):
     script = (
-        "import ctypes, hashlib, ssl, uuid, numpy, scipy.linalg, scipy.sparse.csgraph\n"
+        "import ctypes, hashlib, sqlite3, ssl, uuid, numpy, scipy.linalg, scipy.sparse.csgraph\n"
         f"from {native_connections.__name__} import NativeConnections as Native\n"
         "print(Native([]).suspect(True, False)); ctypes.CDLL('./libdriver.so')\n"
         "print(Native([]).suspect(True, False), Native(['libdriver*', 'children']).suspect(True, True))"

@@ -29,18 +29,22 @@ from outlast._system.unpatched import real
 
 
 @contextlib.contextmanager
-def probing(suite: CollectedSuite, scratch: Scratch, writers: Writers) -> Iterator[None]:
-    """Fork the probe, if the suite has any closing code, and end it afterwards."""
+def probing(suite: CollectedSuite, scratch: Scratch, writers: Writers, forks: bool) -> Iterator[None]:
+    """Fork the probe, if the suite has any closing code, and end it afterwards. `forks` is of the workers."""
     collection = suite.collection
     code = collection.closing_code
-    if not (code.has_steps or code.has_exit_handlers):
+    # A forked control shows what this process's finalisers will do, and any other has objects of its own.
+    finalises = not forks and writers.finalizers.has_older
+    if not (code.has_steps or code.has_exit_handlers or finalises):
         yield
         return
     lock = probe.claim(
         scratch.folder, collection.early_checks.aware_files() | collection.fork_safety.reader_files
     )
     try:
-        pid = fork(functools.partial(probe.rehearse, suite.session, code, writers, scratch.folder, lock))
+        pid = fork(
+            functools.partial(probe.rehearse, suite.session, code, writers, scratch.folder, lock, finalises)
+        )
     finally:
         os.close(lock)
     process = psutil.Process(pid)

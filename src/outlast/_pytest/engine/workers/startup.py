@@ -86,7 +86,7 @@ def worker_pool(
             if method.allows_a_spare and not is_named:
                 pool.open_channels([slots])
                 pool.spare_slot = slots
-            stack.enter_context(closing.probing(suite, scratch, writers))
+            stack.enter_context(closing.probing(suite, scratch, writers, method.forks))
         except OSError as error:
             raise pytest.UsageError(f"outlast cannot start {jobs} workers: {error}") from None
         if mpi_items or not method.forks:
