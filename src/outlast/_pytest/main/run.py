@@ -27,7 +27,7 @@ from outlast._pytest.main import reproduce
 from outlast._pytest.main.history.recorder import Recorder, ledger_folder
 from outlast._pytest.main.history.resume import Resumed, Resumer
 from outlast._pytest.main.history.stamps import Stamps
-from outlast._pytest.main.machines.interface import Machines, NoMachine
+from outlast._pytest.main.interface import Machines, NoMachine
 from outlast._pytest.main.plain.tape import CutShort
 from outlast._pytest.main.plain.witness import Witness
 from outlast._pytest.main.results.console import Console
