@@ -4,6 +4,7 @@ import contextlib
 import random
 import re
 import signal
+import sys
 import time
 from collections import Counter
 
@@ -231,3 +232,18 @@ def test_a_command_inherits_no_ignored_signal_and_none_of_outlasts_files(project
     assert project.run("sh", "-c", "trap '' INT HUP QUIT TSTP; exec outlast run").code == 0
     assert int(project.read("ignored").split()[1], 16) & 0x7FFFFFFF == 0  # the C library keeps some above
     assert project.lines("files") == ["0", "1", "2", "3"]  # the last is the listing's own
+
+
+DIES_AS_IT_STARTS_A_SETUP = """
+import os, socket
+from outlast._campaign.supervisor.main import Run, Supervisor, processes
+start = processes.start_session
+processes.start_session = lambda *argv, **popen: os.kill(start(*argv, **popen) and os.getpid(), 9)
+run = Run(["sleep", "300"], ["true"], [], env={}, workdir=".", log="log", setup_log="aside", timeout=None, cap=None)
+Supervisor(os.getppid(), socket.socketpair()[0].detach())._run(run)
+"""
+
+
+def test_a_server_is_guarded_from_the_instant_of_its_start(project):
+    assert project.run(sys.executable, "-c", DIES_AS_IT_STARTS_A_SETUP).code == -signal.SIGKILL
+    wait_until(lambda: not project.leftovers(), 5)

@@ -91,7 +91,11 @@ class Supervisor:
             aside = run._replace(timeout=run.timeout and run.timeout + run.setup_allowance)
             part, ended = "setup", Ended("passed")
             if run.setup:
-                ended = self._command(aside, run.setup, setup_output)
+                # Its servers never end by themselves, so it is worth a slower start that is guarded from the first.
+                guard = self._guards[0]
+                ended = self._command(
+                    aside, run.setup, setup_output, preexec_fn=lambda: guard.watch(os.getpid())
+                )
             if ended.outcome == "passed":
                 servers = self._servers = Servers() if run.setup else None
                 part, ended = "", self._command(run, run.argv, output)
@@ -130,11 +134,11 @@ class Supervisor:
         opened.callback(self._logs.remove, log)
         return log.sink
 
-    def _command(self, run: Run, argv: Sequence[str], output: int) -> Ended:
+    def _command(self, run: Run, argv: Sequence[str], output: int, **popen: Any) -> Ended:
         try:
             os.chdir(run.workdir)
             oom_kills, start = oom.kills(), time.monotonic()
-            pid = self._start(argv, env=self._environment | run.env, stdout=output, stderr=output)
+            pid = self._start(argv, env=self._environment | run.env, stdout=output, stderr=output, **popen)
         except OSError as error:
             return Ended("failed", f"could not start: {error.filename}: {error.strerror}")
         ended = self._wait(pid, start, run.timeout)
