@@ -1,11 +1,12 @@
 """Suites that cannot be forked after collection. PyTorch, JAX, polars and gRPC are tried where they are installed."""
 
 from collections.abc import Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import suites
-from benchmarks.measure import Row
+from benchmarks.measure import Row, in_turns
 from benchmarks.suite_costs import memory
 from benchmarks.suite_speed import CRASHES, CRASHING, warm_race
 from benchmarks.suites import HEAVY_IMPORTS, THREAD, make_suite, run_pytest
@@ -34,10 +35,21 @@ def run(folder: Path) -> Iterator[Row]:
     place = make_suite(folder / "thread", CRASHING, 20, HEAVY_IMPORTS + THREAD)
     yield warm_race("200 tests with 20 crashes, heavy imports and a thread", 0.15, place, totals=CRASHES)
     yield memory("PSS of 8 such workers", 0.4, folder / "thread-memory", HEAVY_IMPORTS + THREAD)
+    yield _spare(folder / "spare")
     if "torch" in installed:
         place = make_suite(folder / "torch", CRASHING, 20, installed["torch"])
         yield warm_race("200 tests with 20 crashes, and PyTorch used at import", 0.2, place, totals=CRASHES)
         yield memory("PSS of 8 such workers", 0.4, folder / "torch-memory", installed["torch"])
+
+
+def _spare(folder: Path) -> Row:
+    """Tests that wait, as for a GPU, leave a core free. A run with a budget has no spare."""
+    make_suite(folder, [f"time.sleep(0.03); {body}" for body in CRASHING], 20, HEAVY_IMPORTS + THREAD)
+    ours = partial(run_pytest, folder, *suites.outlast(), codes=[1])
+    ours()  # for the bytecode
+    taken = in_turns({"spare": ours, "none": partial(ours, "--outlast-resource=unused=1")})
+    work, detail = "those 20 crashes among tests that sleep 30 ms", f"{taken['spare']:.1f} s"
+    return Row(work, taken["spare"] / taken["none"], "of a run with no spare", None, detail)
 
 
 def _outcomes(name: str, folder: Path, conftest: str) -> Row:
