@@ -42,9 +42,7 @@ def probing(suite: CollectedSuite, scratch: Scratch, writers: Writers, forks: bo
         scratch.folder, collection.early_checks.aware_files() | collection.fork_safety.reader_files
     )
     try:
-        pid = fork(
-            functools.partial(probe.rehearse, suite.session, code, writers, scratch.folder, lock, finalises)
-        )
+        pid = fork(lambda: probe.rehearse(suite.session, code, writers, scratch.folder, lock, finalises))
     finally:
         os.close(lock)
     process = psutil.Process(pid)

@@ -55,12 +55,12 @@ class RemoteMachines:
         deselected = [item.nodeid for item in set(self._suite.collection.items) - set(session.items)]
         self._packed = m.Suite(
             [test.item.nodeid for test in ordered],
-            len(units),
-            None if options.get("lf") else deselected,
-            session.testsfailed,
-            {test.key: known[test.key] for test in tests if test.key in known},
-            self._offer,
-            session.config.stash[FILE_USES].journal,
+            planned=len(units),
+            deselected=None if options.get("lf") else deselected,
+            errors=session.testsfailed,
+            known={test.key: known[test.key] for test in tests if test.key in known},
+            offer=self._offer,
+            journal=session.config.stash[FILE_USES].journal,
         ).pack()
         return units
 
