@@ -129,3 +129,12 @@ def test_a_tests_children_are_ended_where_they_cannot_be_adopted(suite, killed):
     run.kill() if killed else suite.release()
     assert killed or "leaked process: ended sleep 601" in suite.finish(run).out
     wait_until(lambda: not suite.leftovers(), 5)
+
+
+def test_a_fork_that_is_to_outlive_its_parent_goes_on_if_it_was_stopped(project):
+    script = (
+        "import os, signal; from outlast._pytest.common.forking import fork\n"
+        "os.waitpid(fork(lambda: signal.raise_signal(signal.SIGSTOP), outlives_us=True), os.WUNTRACED)"
+    )
+    assert project.run(sys.executable, "-c", script).code == 0
+    wait_until(lambda: not project.leftovers(), 5)

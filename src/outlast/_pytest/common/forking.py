@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import traceback
 import warnings
 from collections.abc import Callable
@@ -22,7 +23,9 @@ def fork(child: Callable[[], object], outlives_us: bool = False) -> int:
         return pid
     leave, code = os._exit, 1
     try:
-        if not outlives_us:
+        if outlives_us:
+            processes.signal_on_parent_death(signal.SIGCONT)  # if stopped, it would stay for ever
+        else:
             exit_with_us()
         child()
         code = 0
