@@ -68,10 +68,12 @@ def race(
         return run_pytest(folder, *arguments, *flags, codes=codes, **env)
 
     def contender(flags: list[str], may_lose: bool = False) -> float:
-        taken = timed(*flags, codes=range(5))
-        last = suites.last_line(folder)
-        if last.startswith(totals) if totals else "passed" in last and "failed" not in last.replace("xf", ""):
-            return taken
+        for _ in range(6 if "xdist" in flags else 1):  # after a crash, it now and then gives up
+            taken = timed(*flags, codes=range(5))
+            last = suites.last_line(folder)
+            has_passed = "passed" in last and "failed" not in last.replace("xf", "")
+            if last.startswith(totals) if totals else has_passed:
+                return taken
         if may_lose:
             return float("inf")
         raise RuntimeError(f"{work}, {flags}: {last}")
