@@ -56,6 +56,10 @@ WAYS = {
         GATHER,
     ),
     "by a finaliser": (f"{SAVER}saver = Saver()", GATHER),
+    "by a finaliser with slots": (
+        f"{SAVER}class Slotted:\n    __slots__, __del__ = (), Saver.__del__\nsaver = Slotted()",
+        GATHER,
+    ),
     "by a finaliser that a test has made": (
         f"{SAVER}saver = None",
         f"c.saver = c.saver or c.Saver(); {GATHER}",

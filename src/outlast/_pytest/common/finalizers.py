@@ -4,10 +4,12 @@ When a plain run's interpreter shuts down, the suite's modules are garbage, and 
 global is still there. A worker's stack holds those modules, so Python would empty them first, if it shut down at all.
 """
 
+import contextlib
 import ctypes
 import gc
 import sys
 import traceback
+import weakref
 from collections.abc import Iterable
 from types import FunctionType, ModuleType
 
@@ -19,20 +21,26 @@ _call_once = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer"
 class Finalizers:
     def __init__(self) -> None:
         """Make it before the heap is frozen, which hides the objects."""
-        self.has_older = bool(_find())
+        older = _find()
+        self.has_older = bool(older)
+        # Finding them again would make a fork copy its whole heap.
+        self._older: list[weakref.ref[object]] | None = None
+        with contextlib.suppress(TypeError):  # one has slots
+            self._older = list(map(weakref.ref, older))
 
     def call(self) -> None:
         """Finalise each object before those that it holds. As in Python, spare what another thread still holds."""
-        if self.has_older:
+        if self._older is None:
             gc.unfreeze()
-        if found := _find():
+        alive = (each for reference in self._older or () if (each := reference()) is not None)
+        if found := [*alive, *_find()]:
             wanted = set(map(id, found))
             seen = _modules()
             _held_by(_locals_of_other_threads(), seen)
             for each in reversed(_held_by(found, seen)):
                 if id(each) in wanted:
                     _call_once(ctypes.py_object(each))
-        if self.has_older:
+        if self._older is None:
             gc.freeze()
 
 
