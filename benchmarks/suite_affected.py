@@ -8,7 +8,6 @@ import itertools
 import os
 import re
 import shutil
-import signal
 import statistics
 import subprocess
 import sys
@@ -125,7 +124,7 @@ def _watch(root: Path) -> Row:
         watched()  # which waits for the server
         ours = Rounds(tuple(watched() for _ in range(3 * ROUNDS)))
     finally:
-        watching.send_signal(signal.SIGINT)
+        watching.terminate()
         watching.communicate()
 
     def after_a_save(*command: str | Path, **env: str) -> float:
