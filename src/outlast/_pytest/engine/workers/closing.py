@@ -12,6 +12,7 @@ import pytest
 from outlast._pytest.common.descriptors import Descriptor, append_from_now_on
 from outlast._pytest.common.forking import fork
 from outlast._pytest.common.writers import Writers
+from outlast._pytest.compat.capture import capture_files
 from outlast._pytest.ending import probe
 from outlast._pytest.engine.events import Events
 from outlast._pytest.engine.schedule.executor import Stop
@@ -34,7 +35,10 @@ def probing(suite: CollectedSuite, scratch: Scratch, writers: Writers, forks: bo
     collection = suite.collection
     code = collection.closing_code
     # A forked control shows what this process's finalisers will do, and any other has objects of its own.
+    # But in a fork, a finaliser's native code would really close what is shared, and SQLite then drops its log.
+    files, harmless = collection.open_files, capture_files(suite.session.config)
     finalises = not forks and writers.finalizers.has_older
+    finalises = finalises and not (files.connection(harmless) or files.shared_memory() or files.device())
     if not (code.has_steps or code.has_exit_handlers or finalises):
         yield
         return
