@@ -16,9 +16,8 @@ def freeze() -> None:
     gc.freeze()
 
 
-def prepare_for_many_forks() -> None:
+def use_huge_pages() -> None:
     """Move the heap to huge pages, since a fork and its exit take time for each entry of the page tables."""
-    freeze()
     # One entry of a page table then covers 2 MiB. Kernels before 6.1 refuse, which costs only speed.
     for start, end, _ in private_memory():
         ctypes.CDLL(None).madvise(ctypes.c_size_t(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)

@@ -84,7 +84,7 @@ def main(file: str) -> NoReturn:
         isolation.own_offsets(offsets)
         spawned.run_preloaded(scratch, spec, libraries)
 
-    server = ForkServer(socket, Workers(run, heap.prepare_for_many_forks), handover.mask, handover.job)
+    server = ForkServer(socket, Workers(run, heap.freeze), handover.mask, handover.job)
     told = Preloaded(libraries.packages, preload.plan.left_out)
     with contextlib.suppress(ConnectionError):
         socket.sendall(pickling.frame(told))

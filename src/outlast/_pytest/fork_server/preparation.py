@@ -59,6 +59,6 @@ def prepare(
     def warm_up_for_failures() -> None:
         warm_up.index_modules()
         warm_up.describe_a_failure(config)
-        heap.prepare_for_many_forks()
+        heap.freeze()
 
     return Workers(run, warm_up_for_failures)

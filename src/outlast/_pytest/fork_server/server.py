@@ -14,12 +14,15 @@ from typing import Any, NamedTuple, NoReturn
 
 import psutil
 
+from outlast._pytest.common import heap
 from outlast._pytest.common.forking import fork
 from outlast._pytest.ipc import orphans, pickling
 from outlast._pytest.ipc.messages import Exited, Forked, WorkerSpec
 from outlast._system import processes
 from outlast._system.reaper import Reaper
 from outlast._system.unpatched import readable
+
+_MANY_REPLACEMENTS = 40  # huge pages cost as much as they save in this many
 
 
 class Workers(NamedTuple):
@@ -32,8 +35,8 @@ class Workers(NamedTuple):
 class ForkServer:
     def __init__(self, main: _socket.socket, workers: Workers, mask: set[Any], job: int) -> None:
         """Workers are to have the signal mask `mask`, and the process group `job`."""
-        self._main, self._run_worker, self._mask = main, workers.run, mask
-        self._warm_up: Callable[[], None] | None = workers.warm_up
+        self._main, self._workers, self._mask = main, workers, mask
+        self._replacements = 0
         self._numbers: dict[int, int] = {}  # by pid
         # A group of its own, to outlive a kill of the whole job. Workers go back, for Ctrl-C and Ctrl-Z.
         self._job = job
@@ -65,9 +68,12 @@ class ForkServer:
         shutil.rmtree(scratch, ignore_errors=True)
 
     def _start_worker(self, spec: WorkerSpec) -> Forked | Exited:
-        if spec.is_replacement and self._warm_up:
-            self._warm_up()
-            self._warm_up = None
+        if spec.is_replacement:
+            self._replacements += 1
+            if self._replacements == 1:
+                self._workers.warm_up()
+            elif self._replacements == _MANY_REPLACEMENTS:
+                heap.use_huge_pages()
         try:
             pid = fork(lambda: self._become_worker(spec))
         except OSError as error:
@@ -80,4 +86,4 @@ class ForkServer:
         self._reaper.close()
         self._main.close()
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
-        self._run_worker(spec)
+        self._workers.run(spec)
