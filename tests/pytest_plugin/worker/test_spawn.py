@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from harness import wait_until
+from pytest_plugin.machines import remotes
 from pytest_plugin.support import ONE, TWO, totals
 
 SPAWN = "--outlast-start=spawn"
@@ -217,3 +218,26 @@ def test_starting_a_worker_raises_no_warning(suite, how):
     suite.tests("def test_it(): pass")
     ran = suite.pytest(ONE, how)
     assert ran.code == 0 and "spawned from now on" not in ran.out, ran
+
+
+@pytest.mark.parametrize("where", ["command line", "PYTEST_ADDOPTS", "addopts"])
+@pytest.mark.parametrize("start", [["--outlast-start=preload"], [SPAWN], [SPAWN, *remotes("a", 1)]])
+def test_an_options_folder_that_the_run_makes_moves_neither_rootdir_nor_conftest_files(
+    suite, tmp_path_factory, start, where
+):
+    option = ["--results", str(tmp_path_factory.mktemp("elsewhere") / "results")]
+    suite.write(
+        "conftest.py",
+        """
+        import os
+        def pytest_addoption(parser): parser.addoption("--results")
+        def pytest_configure(config): os.makedirs(config.option.results, exist_ok=True)
+        """,
+    )
+    suite.tests("def test_it(pytestconfig): assert str(pytestconfig.inipath.parent) == spy.HERE")
+    if where == "addopts":
+        suite.configure(f"addopts = {' '.join(option)}")
+    elif where == "PYTEST_ADDOPTS":
+        suite.env[where] = " ".join(option)
+    ran = suite.pytest(ONE, *start, *(option if where == "command line" else ()))
+    assert ran.code == 0 and totals(ran) == "1 passed" and "from now on" not in ran.out, ran

@@ -9,7 +9,7 @@ import pytest
 
 from outlast._pytest.agent.line import Line
 from outlast._pytest.agent.plugin import AgentPlugin
-from outlast._pytest.compat import plugin_objects
+from outlast._pytest.compat import absent_paths, plugin_objects
 from outlast._pytest.engine.agent_messages import Invocation
 from outlast._pytest.options import PLUGIN_NAME
 from outlast._remote.connection import Closed
@@ -18,6 +18,9 @@ from outlast._remote.connection import Closed
 class _Boot:
     def __init__(self, line: Line, invocation: Invocation) -> None:
         self._line, self._invocation = line, invocation
+
+    def pytest_addoption(self, parser: pytest.Parser) -> None:
+        absent_paths.hide(parser, self._invocation.absent_paths)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:

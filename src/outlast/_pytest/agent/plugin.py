@@ -34,6 +34,7 @@ class AgentPlugin(CollectingPlugin):
         super().__init__(config)
         self._line, self._invocation = line, invocation
         self._collection.randomness = Randomness(invocation.random_state)
+        self._collection.absent_paths.update(invocation.absent_paths)
         self._collection.given_plugins.take_over(invocation.plugins)
         identity = invocation.worker_input
         os.environ[xdist.RUN_ID], os.environ[xdist.WORKER] = identity["testrunuid"], identity["workerid"]

@@ -24,6 +24,7 @@ class Invocation(NamedTuple):
     jobs: int | None  # where it differs from machine to machine
     argv: list[str]
     arguments: list[str]
+    absent_paths: list[str]
     path: list[str]  # for `sys.path`
     root: str  # rootdir, on the main process's machine
     plugins: list[str | bytes]

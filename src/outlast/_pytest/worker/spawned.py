@@ -19,6 +19,7 @@ from outlast._pytest.common.output import flush_streams
 from outlast._pytest.common.randomness import Randomness
 from outlast._pytest.common.writers import Writers
 from outlast._pytest.compat import (
+    absent_paths,
     capture,
     carried_fixtures,
     internals,
@@ -54,6 +55,7 @@ class Invocation(NamedTuple):
 
     argv: list[str]
     arguments: list[str]
+    absent_paths: set[str]
     plugins: list[str | bytes]
     nodeids: list[str]
     deselected: list[str]
@@ -156,6 +158,9 @@ class SpawnedPlugin:
         self._open_files = OpenFiles()
         self._began = real.monotonic()
         self._libraries, self._environment = libraries, dict(os.environ)
+
+    def pytest_addoption(self, parser: pytest.Parser) -> None:
+        absent_paths.hide(parser, self._invocation.absent_paths)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Any:

@@ -10,6 +10,7 @@ import pytest
 from outlast._pytest.common.heap import RaisedThresholds
 from outlast._pytest.common.open_files import OpenFiles
 from outlast._pytest.common.randomness import Randomness
+from outlast._pytest.compat import absent_paths
 from outlast._pytest.compat.closing import Afterwards, ClosingCode
 from outlast._pytest.compat.early_checks import EarlyChecks
 from outlast._pytest.compat.plugin_objects import GivenPlugins
@@ -31,6 +32,7 @@ class Collection:
         per_worker_variables |= _RANK_VARIABLES
         self.began = time.time()
         self.path = list(sys.path)
+        self.absent_paths = absent_paths.find(config)
         self.items: list[pytest.Item] = []  # in the order found
         self.errors: dict[str, str] = {}  # by the node id of what could not be collected
         self.hung: list[Path] = []  # what has timed out, which no worker must collect again

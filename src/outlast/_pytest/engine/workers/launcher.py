@@ -65,6 +65,7 @@ class Launcher:
         invocation = spawned.Invocation(
             argv=sys.argv,
             arguments=list(config.invocation_params.args),
+            absent_paths=collection.absent_paths,
             plugins=collection.given_plugins.carried,
             nodeids=[item.nodeid for item in self._session.items],
             deselected=[item.nodeid for item in set(collection.items) - set(self._session.items)],
