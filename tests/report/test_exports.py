@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 from hypothesis import given
 from hypothesis import strategies as st
 
-from outlast._report.junit import Case, Verdict, write_junit
+from outlast._junit.writer import Case, Verdict, write_junit
 from outlast._report.spreadsheet import write_csv
 from report.support import check_junit, csv_rows, report, toml
 

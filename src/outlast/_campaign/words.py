@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from outlast._campaign.config.metrics import RATE_UNIT, SIZE_UNIT, TIME_UNIT, Metric
 from outlast._ledger.campaign.rows import Attempt, TestCase
-from outlast._system.quantities import counted
+from outlast._system.quantities import counted, some_of
 
 SPREAD = "Values are medians, ± the standard deviation of their n samples as a share of the mean."
 
@@ -17,12 +17,6 @@ _MOST_NAMED = 5
 def short_hashes(text: str) -> str:
     """The text with each commit's hash at the length at which people are shown them."""
     return re.sub(r"\b([0-9a-f]{10})(?:[0-9a-f]{30}|[0-9a-f]{54})\b", r"\1", text)
-
-
-def some_of(names: Sequence[str], most: int) -> str:
-    """The first few names, and how many more there are."""
-    shown = ", ".join(names[:most])
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def number(value: float) -> str:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -13,10 +12,10 @@ import click
 
 from outlast import __version__
 from outlast._system.errors import BadInput
+from outlast._system.quantities import parse_duration, parse_shard
 
 if TYPE_CHECKING:
     from outlast._campaign.config.campaign import Campaign
-    from outlast._campaign.config.selection import Shard
     from outlast._campaign.ui.console import Console
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -61,19 +60,23 @@ _metric = click.option(
 )
 
 
-def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> "Shard | None":
-    if text is None:
-        return None
-    from outlast._campaign.config.selection import Shard
+def _parsed(parse: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, str | None], object]:
+    """Make an option's callback of a function that raises `ValueError`."""
 
-    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
-        raise BadInput(f"--shard: {text!r} is not I/N with I from 1 to N, such as 2/4")
-    return Shard(int(found[1]), int(found[2]))
+    def callback(_: click.Context, option: click.Parameter, text: str | None) -> object:
+        try:
+            return None if text is None else parse(text)
+        except ValueError as error:
+            raise BadInput(f"{option.opts[0]}: {error}") from None
+
+    return callback
 
 
 _shard = click.option(
-    "--shard", metavar="I/N", callback=_parse_shard, help="Only the Ith of N runners' shares of the cells."
+    "--shard",
+    metavar="I/N",
+    callback=_parsed(parse_shard),
+    help="Only the Ith of N runners' shares of the cells.",
 )
 _first_parent = _flag(
     "--first-parent", help="Bisect along first parents, so that a merged branch counts as one commit."
@@ -109,26 +112,15 @@ def _console() -> "Console":
     return Console()
 
 
-def _duration(_: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    from outlast._system.quantities import parse_duration
-
-    try:
-        return None if text is None else parse_duration(text)
-    except ValueError as error:
-        raise BadInput(f"{option.opts[0]}: {error}") from None
-
-
-def _fraction(_: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
+def _parse_share(text: str) -> float:
     with contextlib.suppress(ValueError):
-        if 0 <= (fraction := float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)) < 1:
-            return fraction
-    raise BadInput(f"{option.opts[0]}: {text!r} is not a share below 100%, such as 5% or 0.05")
+        if 0 <= (share := float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)) < 1:
+            return share
+    raise ValueError(f"{text!r} is not a share below 100%, such as 5% or 0.05")
 
 
-_duration_option = functools.partial(click.option, metavar="T", callback=_duration)
-_share_option = functools.partial(click.option, callback=_fraction)
+_duration_option = functools.partial(click.option, metavar="T", callback=_parsed(parse_duration))
+_share_option = functools.partial(click.option, callback=_parsed(_parse_share))
 _count_option = functools.partial(click.option, type=click.IntRange(min=1), metavar="N")
 
 

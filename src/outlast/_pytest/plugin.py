@@ -106,7 +106,7 @@ def _switch_on(config: pytest.Config, options: object, before_conftests: bool) -
         from outlast._pytest.compat import importing_outlast
 
         with importing_outlast(config):
-            from outlast._pytest.inputs.start import early_setting
+            from outlast._pytest.compat.early_settings import early_setting
             from outlast._pytest.main.plugin import MainPlugin
 
         watched_run = config.pluginmanager.get_plugin(WATCHED_RUN)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 
 from outlast._remote.wire import Outbox
+from outlast._system.processes import STOP_SIGNALS
 
 MOST_UNSENT = 32 << 20  # beyond this, nothing more is read until the reader has caught up
 
@@ -19,7 +20,7 @@ class Loop:
         self.now = 0.0  # seconds, less any time for which this process was suspended
         self.signal: signal.Signals | None = None  # that has told this process to go
         self._then = time.monotonic()
-        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        for number in STOP_SIGNALS:
             signal.signal(number, self._take_note)
 
     def _take_note(self, number: int, _: object) -> None:

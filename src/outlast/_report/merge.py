@@ -10,8 +10,8 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from outlast._junit import reader
 from outlast._junit.reader import SUITES, amount
 from outlast._report import shards
-from outlast._report.files import write_output, writing
 from outlast._system.errors import BadInput
+from outlast._system.files import write_output, writing
 
 _TOTALS = ("tests", "failures", "errors", "skipped")
 _OWN_HEAD = re.compile(rb'<\?xml .*\n<testsuites tests="\d+" failures="\d+" errors="\d+" skipped="\d+" time=')

@@ -15,13 +15,13 @@ from outlast._report.campaign import exports as campaign_exports
 from outlast._report.campaign import pages as campaign_pages
 from outlast._report.campaign import summary as campaign_summary
 from outlast._report.campaign.results import Results
-from outlast._report.files import write_output
 from outlast._report.site import INDEX, Site
 from outlast._report.suite import exports as suite_exports
 from outlast._report.suite import pages as suite_pages
 from outlast._report.suite import summary as suite_summary
 from outlast._report.suite.runs import Runs
 from outlast._system.errors import BadInput
+from outlast._system.files import write_output
 
 R = TypeVar("R")
 _Export = Callable[[R, Path], None]

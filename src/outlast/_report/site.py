@@ -16,9 +16,9 @@ from outlast import __version__
 from outlast._campaign.words import measure, number, short_hashes
 from outlast._report import text
 from outlast._report.colours import coloured
-from outlast._report.files import PARTIAL, replace, writing
 from outlast._report.marks import MARKS
 from outlast._system.errors import BadInput
+from outlast._system.files import PARTIAL, replace, writing
 from outlast._system.quantities import counted, format_duration, format_size
 from outlast._system.text import visible, without_colours
 

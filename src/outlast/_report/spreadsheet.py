@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from outlast._report.files import write_output
+from outlast._system.files import write_output
 from outlast._system.text import visible
 
 Field = str | bool | int | float | None

@@ -27,6 +27,6 @@ def start(path: Path) -> Callable[[], None]:
     return stop
 
 
-def logger(name: str) -> logging.Logger | None:
-    """A logger, or None while there is no debug log, so that nobody spends time on a message."""
-    return _root.manager.getLogger(name) if _root.handlers else None
+def logger(name: str) -> Callable[..., None] | None:
+    """A function that logs, or None while there is no debug log, so that nobody spends time on a message."""
+    return _root.manager.getLogger(name).debug if _root.handlers else None

@@ -3,7 +3,7 @@
 Stacks come from py-spy or pystack, if one is installed.
 """
 
-# ruff: noqa: PTH120, PTH123 (a command supervisor does not load pathlib)
+# ruff: noqa: PTH120 (a command supervisor does not load pathlib)
 import contextlib
 import os
 import re
@@ -21,6 +21,7 @@ import psutil
 from outlast._system import processes
 from outlast._system.quantities import format_duration, format_size
 from outlast._system.text import printable
+from outlast._system.unpatched import kernel_text
 
 PATIENCE = 10.0  # seconds for the stacks
 _MOST_LISTED, _MOST_DUMPED, _MOST_FRAMES, _DEEPEST_INDENT = 100, 8, 60, 20
@@ -187,9 +188,8 @@ def _listing(tree: Sequence[psutil.Process]) -> Iterator[str]:
 
 def _describe(process: psutil.Process) -> str:
     state: str = process.status()
-    with contextlib.suppress(OSError), open(f"/proc/{process.pid}/wchan") as file:
-        if (waits_in := file.read()) not in ("", "0"):
-            state += f" in {waits_in}"
+    if (waits_in := kernel_text(f"/proc/{process.pid}/wchan")) not in ("", "0"):
+        state += f" in {waits_in}"
     cpu, size = format_duration(sum(process.cpu_times()[:2])), format_size(process.memory_info().rss)
     # The command line is in the process's own memory, and reading it would wait for as long as the process does.
     is_stuck = state.startswith(psutil.STATUS_DISK_SLEEP)

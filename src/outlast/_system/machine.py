@@ -3,10 +3,13 @@
 import functools
 import math
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+
+from outlast._system.unpatched import kernel_text
 
 _ROOT = Path("/")
 
@@ -24,6 +27,15 @@ def usable_cpus(root: Path = _ROOT) -> int:
         if len(quota) == 2 and quota[0].isdigit():  # "max" and "-1" mean no quota
             cpus = min(cpus, math.ceil(int(quota[0]) / int(quota[1])))
     return max(cpus, 1)
+
+
+@functools.cache
+def cpu_model() -> str:
+    """The CPU's name, from the same lines that Slurm's wrapper reads. Arm and POWER have no `model name`."""
+    found = re.search(
+        r"^(?:model name|CPU part|cpu)\t+: (.*)", kernel_text("/proc/cpuinfo", 4096), re.MULTILINE
+    )
+    return " ".join(found[1].split()) if found else ""
 
 
 def idle_seconds() -> list[float]:
@@ -70,7 +82,4 @@ def _cgroups(root: Path, controller: str) -> list[Path]:
 
 
 def _words(path: Path) -> list[str]:
-    try:
-        return path.read_text().split()
-    except OSError:
-        return []
+    return kernel_text(path).split()

@@ -1,8 +1,9 @@
 """Telling the kernel's OOM killer from any other sender of SIGKILL, by the kernel's count of its victims."""
 
-# ruff: noqa: PTH123 (a command supervisor does not load pathlib)
-import contextlib
 import functools
+import re
+
+from outlast._system.unpatched import kernel_text
 
 KILLER = "the kernel's OOM killer (SIGKILL), for want of memory"
 
@@ -16,22 +17,19 @@ def kills(root: str = "") -> int:
 @functools.cache
 def _counter(root: str) -> str | None:
     paths = []
-    with contextlib.suppress(OSError), open(f"{root}/proc/self/cgroup") as file:
-        for _, controllers, group in (line.rstrip("\n").split(":", 2) for line in file):
-            if "memory" in controllers.split(","):
-                # A container sees its own group at the top, under the name that the host has for it.
-                paths += [f"{root}/sys/fs/cgroup/memory{each}/memory.oom_control" for each in (group, "")]
-            elif not controllers:
-                # A group that has no memory controller is counted in the nearest above it that has.
-                parts = group.split("/")
-                groups = ["/".join(parts[:end]) for end in range(len(parts), 0, -1)]
-                paths += [f"{root}/sys/fs/cgroup{each}/memory.events" for each in groups]
+    for line in kernel_text(f"{root}/proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if "memory" in controllers.split(","):
+            # A container sees its own group at the top, under the name that the host has for it.
+            paths += [f"{root}/sys/fs/cgroup/memory{each}/memory.oom_control" for each in (group, "")]
+        elif not controllers:
+            # A group that has no memory controller is counted in the nearest above it that has.
+            parts = group.split("/")
+            groups = ["/".join(parts[:end]) for end in range(len(parts), 0, -1)]
+            paths += [f"{root}/sys/fs/cgroup{each}/memory.events" for each in groups]
     return next((path for path in [*paths, f"{root}/proc/vmstat"] if _read_count(path) is not None), None)
 
 
 def _read_count(path: str) -> int | None:
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        for line in file:
-            if line.startswith(b"oom_kill "):
-                return int(line.split()[1])
-    return None
+    found = re.search(r"^oom_kill (\d+)", kernel_text(path), re.MULTILINE)
+    return int(found[1]) if found else None

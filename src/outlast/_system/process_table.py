@@ -5,13 +5,13 @@ driver could hold, as `smaps` does.
 """
 
 import mmap
-import os
 from collections import defaultdict
 
-from outlast._system.unpatched import real
+from outlast._system.unpatched import kernel_text, real
 
 _PARENT, _FLAGS, _MINOR_FAULTS, _MAJOR_FAULTS = 1, 6, 7, 9  # among the fields of `stat` that follow the name
 _FORKED_WITHOUT_EXEC = 0x40
+_ONE_READ = 1024  # bytes
 
 
 class ProcessTable:
@@ -60,7 +60,7 @@ class ProcessTable:
 
 
 def _stat(pid: int, field: int) -> int:
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    fields = kernel_text(f"/proc/{pid}/stat", _ONE_READ).rpartition(")")[2].split()
     return int(fields[field]) if fields else 0
 
 
@@ -69,22 +69,10 @@ def page_faults(pid: int) -> int:
 
 
 def resident_memory(pid: int) -> int:
-    pages = _read(f"/proc/{pid}/statm").split()
+    pages = kernel_text(f"/proc/{pid}/statm", _ONE_READ).split()
     return int(pages[1]) * mmap.PAGESIZE if pages else 0
 
 
 def private_memory(pid: int) -> int:
-    pages = _read(f"/proc/{pid}/statm").split()
+    pages = kernel_text(f"/proc/{pid}/statm", _ONE_READ).split()
     return (int(pages[1]) - int(pages[2])) * mmap.PAGESIZE if pages else 0
-
-
-def _read(path: str) -> bytes:
-    """The start of a file in /proc, or nothing if its process has gone."""
-    try:
-        file = real.open(path, os.O_RDONLY)
-        try:
-            return real.read(file, 1024)
-        finally:
-            real.close(file)
-    except OSError:
-        return b""

@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 
 GRACE = 3.0  # seconds from SIGTERM to SIGKILL
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -82,6 +83,13 @@ def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
     return [each for root in roots if is_alive(root) for each in (root, *descendants(root.pid))]
 
 
+def foreground_group(terminal: int) -> int | None:
+    """The process group that Ctrl-C reaches, or None if the descriptor is not the controlling terminal."""
+    with contextlib.suppress(OSError):
+        return os.tcgetpgrp(terminal)
+    return None
+
+
 def has_children() -> bool:
     """One that has ended counts until somebody has waited for it."""
     try:
@@ -93,11 +101,11 @@ def has_children() -> bool:
     return True
 
 
-def child_pids() -> list[int]:
-    """The processes that the main thread has started, where the kernel lists them."""
-    with contextlib.suppress(OSError), open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:  # noqa: PTH123
-        return list(map(int, file.read().split()))
-    return []
+def child_pids(pid: int) -> set[int] | None:
+    """The children of a process's main thread, or None where the kernel does not list them."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{pid}/children", "rb") as file:  # noqa: PTH123
+        return set(map(int, file.read().split()))
+    return None
 
 
 def own_descendants() -> list[psutil.Process]:

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 _LONGEST = 40  # characters of a quantity
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
@@ -57,6 +59,29 @@ def parse_amount(value: float | str) -> float:
     if isinstance(value, bool) or not 0 <= amount < math.inf:
         raise ValueError(f"{value!r} is not an amount such as 2, 0.5 or 6GiB")
     return amount
+
+
+class Shard(NamedTuple):
+    """One of several shares of a suite or a campaign."""
+
+    number: int  # from 1
+    parts: int
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.parts}"
+
+
+def parse_shard(text: str) -> Shard:
+    shape = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
+    if not shape or not 1 <= int(shape[1]) <= int(shape[2]):
+        raise ValueError(f"{text!r} is not I/N with I from 1 to N, such as 2/4")
+    return Shard(int(shape[1]), int(shape[2]))
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

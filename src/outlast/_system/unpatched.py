@@ -39,6 +39,15 @@ def namespace_of(module: object) -> dict[str, Any]:
         return {}
 
 
+def kernel_text(path: str | os.PathLike[str], most: int = -1) -> str:
+    """The text of a file in /proc or /sys, or nothing where the system lacks it or its process has gone."""
+    try:
+        with real.FileIO(path) as file:
+            return real.fsdecode(file.read(most))
+    except OSError:
+        return ""
+
+
 def readable(descriptors: list[int], seconds: float | None = None) -> list[int]:
     """Wait until some can be read or have been closed at the other end."""
     poll = real.poll()

@@ -8,10 +8,11 @@ import pytest
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.config.inputs import Inputs
-from outlast._campaign.config.selection import Shard
+from outlast._campaign.config.selection import falls_to
 from outlast._campaign.config.templates import fill
 from outlast._ledger.campaign.reader import Reader
 from outlast._system.errors import BadInput
+from outlast._system.quantities import Shard
 
 SITE = """
     environments.gnu = { prepare = "module load gcc", features = ["mpi", "openmp"], env.CC = "gcc" }
@@ -217,7 +218,7 @@ def test_mistakes(load, text, said):
 def test_each_cell_is_in_one_shard_and_stays_there(load):
     def shards(count):
         cells = load(f"jobs.a = {{ run = 'x', matrix.n = {list(range(count))} }}").cells
-        return {cell.id: [n for n in range(1, 5) if Shard(n, 4).has(cell)] for cell in cells}
+        return {cell.id: [n for n in range(1, 5) if falls_to(cell, Shard(n, 4))] for cell in cells}
 
     few, many = shards(100), shards(400)
     assert few.items() <= many.items() and all(len(own) == 1 for own in many.values())

@@ -16,7 +16,9 @@ from typing import NamedTuple
 
 import psutil
 
+from outlast._system.grouping import grouped_by
 from outlast._system.quantities import counted
+from outlast._system.unpatched import kernel_text
 
 _SYSFS = Path("/sys/devices/system/cpu")
 _WALKS = 5  # a process may fork while it is being moved
@@ -35,9 +37,8 @@ def read_cores(cpus: Collection[int], sysfs: Path = _SYSFS) -> list[Core]:
     """The cores that these CPUs belong to. Where the kernel does not say, each is a core."""
     found: dict[tuple[str, str], list[int]] = defaultdict(list)
     for cpu in sorted(cpus):
-        folder, siblings = sysfs / f"cpu{cpu}", str(cpu)
-        with contextlib.suppress(OSError):
-            siblings = (folder / "topology/thread_siblings_list").read_text()
+        folder = sysfs / f"cpu{cpu}"
+        siblings = kernel_text(folder / "topology/thread_siblings_list") or str(cpu)
         found[next((each.name for each in folder.glob("node*")), ""), siblings].append(cpu)
     return [Core(node, tuple(threads)) for (node, _), threads in found.items()]
 
@@ -179,11 +180,9 @@ class Cores:
     def _threads(self) -> Iterator[tuple[int, set[int]]]:
         """Each thread of this process and of all below it, with the cores that its command holds."""
         held = {claim.supervisor: claim.held for claim in self._active.values()}
-        children = defaultdict(list)
-        for process in psutil.process_iter(["ppid"]):
-            children[process.info["ppid"]].append(process.pid)
+        children = grouped_by(psutil.process_iter(["ppid"]), lambda process: process.info["ppid"])
         found = [(os.getpid(), set[int]())]
         for pid, own in found:  # it grows meanwhile
-            found += [(child, held.get(child, own)) for child in children.pop(pid, ())]
+            found += [(child.pid, held.get(child.pid, own)) for child in children.pop(pid, ())]
             with contextlib.suppress(OSError):
                 yield from ((int(task.name), own) for task in Path(f"/proc/{pid}/task").iterdir())

@@ -1,16 +1,17 @@
 """Commands on this machine, each under a supervisor."""
 
 import os
-import re
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from outlast._campaign.backends.cores import Claim, Cores, TooFewCores
 from outlast._campaign.backends.interface import Command, Ending, Progress, Usage
 from outlast._campaign.backends.supervisors import SupervisorDied, Supervisors
 from outlast._campaign.supervisor.requests import Run
+from outlast._system.machine import cpu_model
 from outlast._system.quantities import format_duration
+from outlast._system.unpatched import kernel_text
 
 _GOVERNOR = Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
 
@@ -44,7 +45,7 @@ class LocalBackend:
 
     async def _run(self, request: Run, claim: Claim) -> Ending:
         request.env.update(claim.variables)
-        system, governor, load = os.uname(), _text(_GOVERNOR).strip(), round(os.getloadavg()[0], 2)
+        system, governor, load = os.uname(), kernel_text(_GOVERNOR).strip(), round(os.getloadavg()[0], 2)
         try:
             ran = await self._supervisors.run(claim.token, request, partial(self._cores.confine, claim))
         except SupervisorDied:
@@ -58,7 +59,7 @@ class LocalBackend:
             reason = f"timeout after {format_duration(request.timeout or 0)}"
         usage = Usage(
             host=system.nodename,
-            cpu=_cpu_model(),
+            cpu=cpu_model(),
             governor=governor,
             kernel=system.release,
             load=load,
@@ -73,17 +74,3 @@ class LocalBackend:
 
     async def close(self) -> None:
         pass
-
-
-@cache
-def _cpu_model() -> str:
-    """The CPU's name, from the same lines that Slurm's wrapper reads. Arm and POWER have no `model name`."""
-    found = re.search(r"^(?:model name|CPU part|cpu)\t+: (.*)", _text(Path("/proc/cpuinfo")), re.MULTILINE)
-    return " ".join(found[1].split()) if found else ""
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""

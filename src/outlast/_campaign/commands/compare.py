@@ -14,9 +14,9 @@ from outlast._campaign.engine.source import Clone, ask_clones
 from outlast._campaign.state import comparisons
 from outlast._campaign.state.status import Status
 from outlast._campaign.ui.console import Console, ignoring_write_errors
-from outlast._campaign.words import some_of
 from outlast._system.errors import BadInput, Exit
 from outlast._system.grouping import grouped_by
+from outlast._system.quantities import some_of
 from outlast._system.text import printable
 
 
@@ -80,7 +80,7 @@ def _gate(table: comparisons.Table) -> Exit:
     problems = []
     for need, rows in grouped_by(table.comparisons, lambda row: row.undecided).items():
         if need:
-            names = some_of([f"{row.metric} of {row.cell}" for row in rows], 3)
+            names = some_of([f"{row.metric} of {row.cell}" for row in rows])
             problems.append(f"cannot judge {names}: it needs {need}")
     if not (problems or table.missing or any(row.samples and row.base_samples for row in table.comparisons)):
         problems.append("cannot judge: no metric was measured on both sides")

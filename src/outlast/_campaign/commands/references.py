@@ -13,9 +13,9 @@ from outlast._campaign.state.comparisons import check_metrics
 from outlast._campaign.state.history import by_metric, on_usual_rung
 from outlast._campaign.state.status import Status
 from outlast._campaign.ui.console import Console
-from outlast._campaign.words import some_of
 from outlast._ledger.campaign.rows import Attempt
 from outlast._system.errors import BadInput
+from outlast._system.quantities import some_of
 
 
 def show_references(

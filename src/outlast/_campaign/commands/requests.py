@@ -17,6 +17,7 @@ from outlast._campaign.ui.console import Console
 from outlast._ledger.campaign import locks
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Bisection
+from outlast._system import files
 from outlast._system.errors import BadInput, Busy
 
 POLL = 0.25  # seconds
@@ -52,8 +53,7 @@ def take(campaign: Campaign) -> Iterator[tuple[Request, Path]]:
 
 def post(path: Path, content: Request | int | str) -> None:
     """Write a request or an answer, whole or not at all. An answer is the bisection's id, or why there is none."""
-    (partial := path.with_suffix(".partial")).write_bytes(json.encode(content))
-    partial.replace(path)
+    files.replace(path, [json.encode(content)])
 
 
 def ask(campaign: Campaign, request: Request, console: Console, busy: Busy) -> Bisection | None:

@@ -14,7 +14,7 @@ from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.config.inputs import Inputs, Snapshot
 from outlast._campaign.config.needs import memberships, needed_by
-from outlast._campaign.config.selection import Shard
+from outlast._campaign.config.selection import falls_to
 from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.source import Clone, ask_clones
 from outlast._campaign.engine.sweep import Sweep
@@ -27,10 +27,9 @@ from outlast._campaign.state.loading import Loader, States
 from outlast._campaign.state.status import CellStatus, assess, split_open_attempts
 from outlast._campaign.state.to_do import ToDo, in_order, what_to_do
 from outlast._campaign.ui.console import Console
-from outlast._campaign.words import some_of
 from outlast._ledger.campaign.rows import Attempt, CellState, Folder, commit_of, commits_of, make_revision
 from outlast._system.errors import BadInput, CampaignError, Exit, Stop
-from outlast._system.quantities import counted, format_duration
+from outlast._system.quantities import Shard, counted, format_duration, some_of
 from outlast._system.text import printable
 
 _QUICK_INPUTS = 64 << 20  # bytes that are read before anything starts
@@ -138,7 +137,7 @@ def _select(campaign: Campaign, options: Options) -> list[Cell]:
         # A need runs wherever its dependants do, and every runner has to know the listed values.
         needed = memberships(campaign.with_needs(cells))
         listers = [cell for cell in campaign.with_needs(cells) if cell.is_lister]
-        cells = list({*listers, *(cell for cell in cells if cell not in needed and shard.has(cell))})
+        cells = list({*listers, *(cell for cell in cells if cell not in needed and falls_to(cell, shard))})
     return campaign.with_needs(cells)
 
 

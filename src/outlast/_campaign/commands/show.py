@@ -15,11 +15,12 @@ from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.history import Streak, moved_companions, streaks
 from outlast._campaign.state.status import CellStatus, Status, cell_json, count_states, has_spread
 from outlast._campaign.ui.console import MOST_METRICS, Console
-from outlast._campaign.words import SPREAD, measure, on_rung, short_hashes, some_of, tally_tests
+from outlast._campaign.words import SPREAD, measure, on_rung, short_hashes, tally_tests
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Stage, TestCase, commit_of
 from outlast._system.errors import BadInput
 from outlast._system.grouping import grouped_by
+from outlast._system.quantities import some_of
 from outlast._system.text import printable
 
 _MOST_TESTS = 20

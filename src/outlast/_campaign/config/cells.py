@@ -11,6 +11,7 @@ from outlast._campaign.config.parse import Mistake, nearest
 from outlast._campaign.config.spec import ExpectedFailure
 from outlast._campaign.config.values import Value, Values, texts
 from outlast._ledger.campaign.rows import Stage
+from outlast._system.grouping import grouped_by
 
 Axes = dict[str, dict[str, str | bool | int | float]]
 
@@ -184,11 +185,10 @@ class _Candidates:
     """A job's cells, indexed by whichever axes are asked for. `include` may give them different axes."""
 
     def __init__(self, cells: Sequence[Cell], where: Values) -> None:
-        self._by_axes: dict[frozenset[str], list[Cell]] = defaultdict(list)
         self._indexes: dict[tuple[frozenset[str], tuple[str, ...]], dict[tuple[str, ...], list[Cell]]] = {}
-        for cell in cells:
-            if all(axis in cell.params and cell.params[axis].text == where[axis].text for axis in where):
-                self._by_axes[frozenset(cell.params)].append(cell)
+        for axis, value in where.items():
+            cells = [cell for cell in cells if axis in cell.params and cell.params[axis].text == value.text]
+        self._by_axes = grouped_by(cells, lambda cell: frozenset(cell.params))
 
     def agreeing(self, params: Values, axes: Sequence[str]) -> list[Cell]:
         found: list[Cell] = []

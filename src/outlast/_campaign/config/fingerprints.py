@@ -23,6 +23,7 @@ from outlast._campaign.config.metrics import BOUND_KEYS, KeyedMetric, Metric
 from outlast._campaign.config.values import listed, texts
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, FirstDefinition, RunBits
+from outlast._system.grouping import grouped_by
 
 _JUDGING = ("expect", "reject", "metrics")
 # A metric's other keys came later, and count only where they are set, so that no stored digest changes.
@@ -223,12 +224,9 @@ def _digest_of(value: object) -> str:
 
 def _first_definitions(ledger: Reader) -> dict[tuple[str, str], list[FirstDefinition]]:
     """The ledger's first definitions, by job and by the digest of what runs."""
-    found = defaultdict(list)
-    if rows := ledger.first_definitions():
-        definitions = ledger.definitions()
-        for row in rows:
-            found[row.job, _without_judging(definitions[row.definition])].append(row)
-    return found
+    rows = ledger.first_definitions()
+    definitions = ledger.definitions() if rows else {}
+    return grouped_by(rows, lambda row: (row.job, _without_judging(definitions[row.definition])))
 
 
 def _without_empty(keys: Mapping[str, Any]) -> dict[str, Any]:

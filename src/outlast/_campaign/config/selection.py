@@ -4,24 +4,15 @@ import fnmatch
 import hashlib
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
 from outlast._campaign.config.cells import Cell
+from outlast._system.quantities import Shard
 
 
-class Shard(NamedTuple):
-    """One of several runners' shares of a campaign."""
-
-    number: int  # from 1
-    total: int
-
-    def __str__(self) -> str:
-        return f"{self.number}/{self.total}"
-
-    def has(self, cell: Cell) -> bool:
-        """Whether the cell falls to this shard. Its id alone decides, so that no cell moves when others come or go."""
-        hashed = hashlib.blake2b(cell.id.encode(), digest_size=8).digest()
-        return int.from_bytes(hashed) % self.total == self.number - 1
+def falls_to(cell: Cell, shard: Shard) -> bool:
+    """Whether the cell is this shard's. Its id alone decides, so that no cell moves when others come or go."""
+    hashed = hashlib.blake2b(cell.id.encode(), digest_size=8).digest()
+    return int.from_bytes(hashed) % shard.parts == shard.number - 1
 
 
 def selector(glob: str) -> Callable[[Cell], bool]:

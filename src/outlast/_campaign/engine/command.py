@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import sys
-from collections import ChainMap, defaultdict
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from outlast._campaign.engine import services
 from outlast._campaign.engine.work import Work
 from outlast._campaign.logs import Cap
 from outlast._ledger.campaign.rows import Attempt, Stage, commits_of
+from outlast._system.grouping import grouped_by
 
 _NO_RUNG = Rung()
 _LONGEST_VARIABLE = 128 * 1024 - 200  # Linux's limit, less the name
@@ -140,11 +141,9 @@ def own_variables(campaign: Campaign, work: Work, attempt: Attempt) -> dict[str,
         "OUTLAST_RUNG": str(attempt.rung),
         "OUTLAST_PYTHON": sys.executable,
     }
-    stages = defaultdict(list)
-    for need in needed_by(cell):
-        if not need.is_lister and need not in work.skipped_needs:
-            stages[need.job].append(folder.stage(need.job, work.scope.fingerprint(need)))
-    for job, paths in stages.items():
+    staged = (need for need in needed_by(cell) if not need.is_lister and need not in work.skipped_needs)
+    for job, needs in grouped_by(staged, lambda need: need.job).items():
+        paths = (folder.stage(job, work.scope.fingerprint(need)) for need in needs)
         env[f"OUTLAST_STAGE_{variable_suffix(job)}"] = "\n".join(paths)
     for name, commit in commits_of(work.scope.revision).items():
         suffix = f"_{variable_suffix(name)}" if name else ""

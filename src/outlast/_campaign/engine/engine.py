@@ -68,6 +68,6 @@ class Engine:
     def emit(self, event: Event) -> None:
         """Tell all who listen. The console hears of nothing until what led to it has been committed."""
         if self._log:
-            self._log.debug("%.2000r", event)
+            self._log("%.2000r", event)
         self.notifier.handle(event)
         self.ledger.after_commit(partial(self._show, event))

@@ -96,8 +96,7 @@ class Pipeline:
 
     def reset(self) -> None:
         """Begin a sweep, in which no breaker has tripped yet. Nothing may be running."""
-        log = debug_log.logger("scheduler")
-        self._scheduler = Scheduler(self.pools, log=log.debug if log else None)
+        self._scheduler = Scheduler(self.pools, log=debug_log.logger("scheduler"))
         for name, pool in self.pools.items():
             if pool.slots < (self._campaign.partitions[name].max_jobs or 0):
                 self._emit(Warned(f"the limit on open files (ulimit -n) leaves `{name}` {pool.slots} slots"))

@@ -112,7 +112,7 @@ class Plan:
                 if groups[group].waits_for:
                     _link(groups[group], node)
                     if log:
-                        log.debug("%s waits for cells of %s", work.cell.id, group.job)
+                        log("%s waits for cells of %s", work.cell.id, group.job)
         ready = [work for work, node in nodes.items() if not node.waits_for]
         for work, attempt in running.items():
             self._pipeline.adopt(work, attempt, go_on=True)

@@ -9,6 +9,7 @@ from outlast._campaign.events import Emit, Noted
 from outlast._campaign.waiting import TaskSet
 from outlast._system import processes
 from outlast._system.errors import Stop
+from outlast._system.processes import STOP_SIGNALS
 
 R = TypeVar("R")
 
@@ -42,7 +43,7 @@ class Tasks:
         self._loop.set_exception_handler(
             lambda _, context: self._give_up(context.get("exception") or RuntimeError(context["message"]))
         )
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in STOP_SIGNALS:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 self._loop.add_signal_handler(number, self._on_signal, number)
         task = self.spawn(main)

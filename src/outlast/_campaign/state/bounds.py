@@ -6,7 +6,7 @@ from outlast._analysis.intervals import median
 from outlast._campaign.config.job import Job
 from outlast._campaign.config.metrics import Metric
 from outlast._campaign.parsers.matches import breach
-from outlast._campaign.words import some_of
+from outlast._system.quantities import some_of
 
 _MOST_NAMED = 10
 

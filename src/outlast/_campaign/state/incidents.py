@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from outlast._analysis.intervals import median
-from outlast._campaign import words
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.state import steps
@@ -18,7 +17,7 @@ from outlast._campaign.state.steps import Move
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, Change, commit_of
 from outlast._system.grouping import grouped_by
-from outlast._system.quantities import counted
+from outlast._system.quantities import counted, some_of
 
 _MOST_METRICS = 4  # in one line
 
@@ -106,7 +105,7 @@ class Incident:
         return " ".join(said)
 
     def __str__(self) -> str:
-        sizes = words.some_of([size_of(each) for each in self.moves], _MOST_METRICS)
+        sizes = some_of([size_of(each) for each in self.moves], _MOST_METRICS)
         return f"{self.cause}: {self.extent}" + (f" ({sizes})" if sizes else "")
 
     def part(self, symptoms: list[Symptom]) -> "Incident":

@@ -20,12 +20,12 @@ from outlast._campaign.state.cell_state import State, has_passed
 from outlast._campaign.state.commits import Commits
 from outlast._campaign.state.incidents import symptom_of
 from outlast._campaign.state.loading import Loader
-from outlast._campaign.words import describe_job, on_rung, some_of, spread
+from outlast._campaign.words import describe_job, on_rung, spread
 from outlast._ledger.campaign import rows
 from outlast._ledger.campaign.reader import Reader
 from outlast._ledger.campaign.rows import Attempt, CellState, Change, Folder, Machine, Stage, commit_of
 from outlast._system.grouping import grouped_by
-from outlast._system.quantities import counted
+from outlast._system.quantities import counted, some_of
 
 _UNKNOWN = Machine(0, "", "", "", "")
 

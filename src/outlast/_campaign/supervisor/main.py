@@ -26,6 +26,7 @@ from outlast._campaign.supervisor.requests import Call, Capture, Ended, Ran, Run
 from outlast._campaign.supervisor.servers import Servers
 from outlast._system import framing, oom, processes
 from outlast._system.group_guard import GroupGuard
+from outlast._system.processes import STOP_SIGNALS
 from outlast._system.reaper import Reaper, reap
 
 MARK = "OUTLAST_OUTPUT"  # each attempt has a value of its own
@@ -47,7 +48,7 @@ class Supervisor:
         # By which the command's orphans are known, where they cannot be adopted.
         self._mark: str | None = None
         self._is_starting = self._must_leave = False
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in STOP_SIGNALS:
             signal.signal(number, self._leave_when_guarded)
         for number in (signal.SIGQUIT, signal.SIGTSTP):
             signal.signal(number, signal.SIG_DFL)  # whoever started the runner may have ignored them
@@ -92,10 +93,7 @@ class Supervisor:
             part, ended = "setup", Ended("passed")
             if run.setup:
                 # Its servers never end by themselves, so it is worth a slower start that is guarded from the first.
-                guard = self._guards[0]
-                ended = self._command(
-                    aside, run.setup, setup_output, preexec_fn=lambda: guard.watch(os.getpid())
-                )
+                ended = self._command(aside, run.setup, setup_output, guards_itself=True)
             if ended.outcome == "passed":
                 servers = self._servers = Servers() if run.setup else None
                 part, ended = "", self._command(run, run.argv, output)
@@ -159,12 +157,14 @@ class Supervisor:
         with contextlib.suppress(OSError), open(output, "wb", closefd=False) as file:
             file.write(f"\noutlast: the time limit has passed.\n{text}\n".encode())
 
-    def _start(self, argv: Sequence[str], **popen: Any) -> int:
+    def _start(self, argv: Sequence[str], guards_itself: bool = False, **popen: Any) -> int:
         self._is_starting = True
         try:
-            pid = processes.start_session(argv, **popen)
+            guard = self._guards[0]
+            if guards_itself:
+                popen["preexec_fn"] = lambda: guard.watch(os.getpid())
+            guard.watch(pid := processes.start_session(argv, **popen))
             self._guards.append(self._guards.pop(0))
-            self._guards[-1].watch(pid)
             return pid
         finally:
             self._is_starting = False

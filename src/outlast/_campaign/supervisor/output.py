@@ -13,10 +13,11 @@ import threading
 from typing import BinaryIO
 
 from outlast._campaign import logs
+from outlast._system.processes import STOP_SIGNALS
 
 _LARGEST_PIPE = 1 << 20
 # A supervisor that is leaving blocks these, and must not get them through this thread.
-_SUPERVISORS_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCONT)
+_SUPERVISORS_SIGNALS = (*STOP_SIGNALS, signal.SIGCONT)
 
 
 class Log:

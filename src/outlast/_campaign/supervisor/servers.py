@@ -7,10 +7,12 @@ import time
 import psutil
 
 from outlast._system import processes
+from outlast._system.processes import STOP_SIGNALS
 from outlast._system.reaper import reap
+from outlast._system.unpatched import kernel_text
 
 # The signals by which a run may ask a server to stop. A shell reports each as 128 and its number.
-_POLITE = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGPIPE)
+_POLITE = (*STOP_SIGNALS, signal.SIGPIPE)
 _HARMLESS = {0, *(-number for number in _POLITE), *(128 + number for number in _POLITE)}
 _EXITING = 0x4 | 0x200  # PF_EXITING and PF_DUMPCORE, among a process's flags
 _SETTLE = 0.1  # seconds for a shell to pass its child's death on
@@ -53,10 +55,7 @@ class Servers:
 
 def _flags(pid: int) -> int | None:
     """Whether the process is in the middle of exiting, as bits, or None if it has ended."""
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:  # noqa: PTH123 (a supervisor does not load pathlib)
-            fields = file.read().rpartition(b")")[2].split()
-    except OSError:
+    if not (fields := kernel_text(f"/proc/{pid}/stat").rpartition(")")[2].split()):
         return None
-    is_over = fields[0] in b"ZX" and fields[17] == b"1"  # until then, its other threads are still ending
+    is_over = fields[0] in "ZX" and fields[17] == "1"  # until then, its other threads are still ending
     return None if is_over else int(fields[6]) & _EXITING

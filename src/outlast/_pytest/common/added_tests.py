@@ -1,9 +1,10 @@
 """Noticing tests that are added to `session.items` once the run is under way. Plain pytest would run them."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import pytest
+
+from outlast._system.quantities import some_of
 
 
 class AddedTests:
@@ -19,9 +20,4 @@ class AddedTests:
         self._known = list(items)
         if not (added := [item.nodeid for item in (Counter(items) - Counter(known))]):
             return None
-        return f"{list_tests(added)} came into session.items during the run, where outlast cannot run it"
-
-
-def list_tests(nodeids: Sequence[str]) -> str:
-    first = ", ".join(nodeids[:3])
-    return f"{first} and {len(nodeids) - 3} more" if len(nodeids) > 3 else first
+        return f"{some_of(added)} came into session.items during the run, where outlast cannot run it"

@@ -7,9 +7,11 @@ import traceback
 import warnings
 from collections.abc import Callable
 
+import psutil
+
 from outlast._pytest.common.output import flush_streams
 from outlast._system import processes
-from outlast._system.unpatched import real
+from outlast._system.unpatched import kernel_text, real
 
 
 def fork(child: Callable[[], object], outlives_us: bool = False) -> int:
@@ -36,6 +38,14 @@ def fork(child: Callable[[], object], outlives_us: bool = False) -> int:
         leave(code)
 
 
+def kill(child: psutil.Process) -> None:
+    """Kill a fork and wait for it, unless the suite has reaped it. Whatever is below it lives on."""
+    processes.send([child], signal.SIGKILL)
+    with contextlib.suppress(ChildProcessError):
+        if child.is_running():  # or else its pid may be another child's
+            real.waitpid(child.pid, 0)
+
+
 class OtherThreads:
     """The threads that there are besides the main one. A fork would lack them."""
 
@@ -49,11 +59,7 @@ class OtherThreads:
         return self._at_first is not None and _times_run(list(self._at_first)) == self._at_first
 
 
-def _times_run(threads: list[str]) -> dict[str, bytes]:
-    found = {}
-    for thread in set(threads) - {str(real.getpid())}:
-        with contextlib.suppress(OSError):  # it has ended
-            file = real.open(f"/proc/self/task/{thread}/schedstat", os.O_RDONLY)
-            found[thread] = real.read(file, 100)
-            real.close(file)
-    return found
+def _times_run(threads: list[str]) -> dict[str, str]:
+    return {
+        each: kernel_text(f"/proc/self/task/{each}/schedstat") for each in set(threads) - {str(real.getpid())}
+    }

@@ -59,6 +59,10 @@ class OpenFiles:
                 return f"shared memory ({mapping.path}) was mapped at import"
         return None
 
+    def anything_shared(self, harmless: Container[tuple[int, int]] = ()) -> str | None:
+        """Name a device, a connection or memory that a fork would share, if there is any."""
+        return self.device() or self.connection(harmless) or self.shared_memory()
+
     def written(self) -> list[Descriptor]:
         """The files that the suite adds to, and its pipes and sockets."""
         return [

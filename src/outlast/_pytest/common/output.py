@@ -85,7 +85,7 @@ def output_discarded() -> Iterator[None]:
         yield
 
 
-def say(text: str) -> None:
+def say(text: str, stream: int = 2) -> None:
     """Print a notice from a process that has no terminal reporter, and may be in the background."""
     with contextlib.suppress(OSError), processes.blocking([signal.SIGTTOU]):
-        real.write(2, f"\noutlast: {printable(text, several_lines=True)}\n".encode())
+        real.write(stream, f"\noutlast: {printable(text, several_lines=True)}\n".encode())

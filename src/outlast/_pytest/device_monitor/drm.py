@@ -15,6 +15,7 @@ from pathlib import Path
 from outlast._pytest.device_monitor.attribution import Meter, Usage
 from outlast._system import gpus
 from outlast._system.gpus import Gpu, Inventory
+from outlast._system.unpatched import kernel_text
 
 ROOT = Path("/")
 
@@ -144,7 +145,4 @@ def _free_memory(descriptor: int, driver: str) -> list[int]:
 
 
 def _text(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""
+    return kernel_text(path).strip()

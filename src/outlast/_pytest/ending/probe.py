@@ -27,6 +27,7 @@ from outlast._pytest.ending.rehearsal import EXIT_HANDLERS, Rehearsal
 from outlast._pytest.ending.shadow import Shadow
 from outlast._pytest.ending.stand_ins import CannotGoOn
 from outlast._system import processes
+from outlast._system.processes import STOP_SIGNALS
 from outlast._system.unpatched import real
 
 _PATIENCE = 10.0  # seconds from its start
@@ -87,7 +88,7 @@ def rehearse(
 def _part_from_the_main_process(lock: int) -> None:
     """Replace this fork's descriptors and shared memory, so that nothing a step writes reaches another process."""
     os.setsid()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     nowhere = real.open(os.devnull, os.O_RDWR)
     for descriptor in open_descriptors():

@@ -190,7 +190,7 @@ class Events:
         if isinstance(event, ErrorOutsideTests):
             event = self._with_unique_subject(event)
         if self._log and not isinstance(event, Tick):
-            self._log.debug("%.500r", event)
+            self._log("%.500r", event)
         for handler in self._handlers[type(event)]:
             handler(event)
 

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any, Self
 
+from outlast._system.processes import STOP_SIGNALS
+
 
 class Interrupts:
     def __init__(self) -> None:
@@ -15,7 +17,7 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCONT):
+            for number in (*STOP_SIGNALS, signal.SIGCONT):
                 if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                     self._previous[number] = signal.signal(number, self._take_note)
         return self

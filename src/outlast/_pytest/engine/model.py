@@ -1,5 +1,6 @@
 """A test, one attempt at it, and why it failed."""
 
+import time
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -46,11 +47,11 @@ class Attempt:
     test: Test
     outcome: Outcome  # PASSED for a skip too; LOST for a crash; CANCELLED when the run stopped
     reports: list[Report] | PlainPass
-    slot: int
-    worker: int
-    place: int  # in that worker's order, from 0
-    started: float  # seconds since the epoch
-    seconds: float
+    slot: int = 0
+    worker: int = 0
+    place: int = 0  # in that worker's order, from 0
+    started: float = field(default_factory=time.time)  # seconds since the epoch
+    seconds: float = 0.0
     peak: int | None = None
     grown: int = 0
     details: Details | None = None

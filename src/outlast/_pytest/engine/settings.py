@@ -17,7 +17,7 @@ import pytest
 from outlast._pytest.compat import internals, replaced
 from outlast._pytest.options import NOTICE_AFTER, Machine, key_of
 from outlast._system import gpus
-from outlast._system.quantities import parse_amount, parse_duration, parse_size
+from outlast._system.quantities import Shard, parse_amount, parse_duration, parse_shard, parse_size
 
 T = TypeVar("T")
 
@@ -44,11 +44,6 @@ class Devices(NamedTuple):
         filters = gpus.AMD_FILTERS if self.variable == gpus.AMD and any(names) else ()
         places = ",".join(map(str, range(len(names))))
         return {self.variable: ",".join(names)} | {each: places for each in filters if os.environ.get(each)}
-
-
-class Shard(NamedTuple):
-    number: int
-    parts: int
 
 
 class StressLimit(NamedTuple):
@@ -183,7 +178,7 @@ def read_settings(config: pytest.Config, in_agent: bool = False) -> Settings:
         remote_python=one("remote-python", str, None),
         remote_env=many("remote-env", _variable) if machines else [],
         lost_after=one("lost-after", _lost_after, 30.0),
-        shard=one("shard", _shard, None),
+        shard=one("shard", parse_shard, None),
         timings=path("timings"),
         only=list(dict.fromkeys(many("only", str))),
         resume=bool(given("resume")[1]),
@@ -299,10 +294,3 @@ def can_find_devices(variable: str) -> bool:
         return variable in (gpus.AMD, gpus.INTEL)
     # Not by name alone: a suite may have put a mock of it among the imported modules.
     return importlib.machinery.PathFinder.find_spec("pynvml") is not None
-
-
-def _shard(text: str) -> Shard:
-    shape = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
-    if not shape or not 1 <= int(shape[1]) <= int(shape[2]):
-        raise ValueError(f"{text!r} is not I/N with I from 1 to N, such as 2/4")
-    return Shard(int(shape[1]), int(shape[2]))

@@ -45,7 +45,9 @@ class ForkSafety:
             self._born[thread] = place
             self._born.setdefault(_name_of(thread), place)  # gRPC replaces its threads at a fork
         self._has_children = processes.has_children()
-        self._children = {pid: self._children.get(pid, place) for pid in processes.child_pids()}
+        self._children = {
+            pid: self._children.get(pid, place) for pid in processes.child_pids(os.getpid()) or ()
+        }
         return bool(new)
 
     def stop_watching(self) -> None:

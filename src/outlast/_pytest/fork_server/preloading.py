@@ -102,7 +102,7 @@ class Preloader:
             real.waitpid(fork(lambda: None), 0)  # for which pools such as OpenBLAS's stop their threads
             if threads := self._safety.python_thread() or self._safety.native_threads():
                 return threads
-        return self.open_files.device() or self.open_files.connection() or self.open_files.shared_memory()
+        return self.open_files.anything_shared()
 
     def _without(self, position: int, fault: str, restarts: int) -> ImportPlan:
         imports = self._plan.imports

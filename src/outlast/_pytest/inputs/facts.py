@@ -18,6 +18,8 @@ import pytest
 
 import outlast
 from outlast._pytest.inputs.project import Project
+from outlast._system.machine import cpu_model
+from outlast._system.unpatched import kernel_text
 
 # They differ between shells, logins and the jobs of a CI service or a batch system.
 _SESSION_VARIABLES = """
@@ -87,8 +89,8 @@ def of_the_run(config: pytest.Config, project: Project, variables: Variables) ->
         "Python's options": (sys.flags.optimize, sys.flags.dev_mode, sys.flags.utf8_mode, sys.warnoptions),
         "the set of plugins": plugins,
         "the working directory": project.name(str(config.invocation_params.dir)),
-        "the configuration file": config.inipath and _contents(config.inipath),
-        "the processor": _processor(),
+        "the configuration file": config.inipath and kernel_text(config.inipath),
+        "the processor": (platform.machine(), cpu_model()),
         "the GPU or its driver": _devices(),
         **_installed(project),
     }
@@ -133,24 +135,11 @@ def _installed(project: Project) -> dict[str, object]:
     return found
 
 
-def _processor() -> object:
-    model = re.search(
-        r"^(?:model name|CPU part)\s*:(.*)", _contents(Path("/proc/cpuinfo"), 4096), re.MULTILINE
-    )
-    return platform.machine(), model and model[1]
-
-
 def _devices() -> object:
     models = {
-        (_contents(device / "vendor"), _contents(device / "device"))
+        (kernel_text(device / "vendor"), kernel_text(device / "device"))
         for device in Path("/sys/bus/pci/devices").glob("*")
-        if _contents(device / "class").startswith(_GPU_CLASSES)
+        if kernel_text(device / "class").startswith(_GPU_CLASSES)
     }
     counts = [len(list(Path("/dev").glob(pattern))) for pattern in _DEVICE_FILES]
-    return sorted(models), counts, [_contents(Path(file)) for file in _DRIVERS]
-
-
-def _contents(file: Path, most: int = -1) -> str:
-    with contextlib.suppress(OSError), file.open(encoding="latin-1") as stream:
-        return stream.read(most)
-    return ""
+    return sorted(models), counts, [kernel_text(file) for file in _DRIVERS]

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from outlast._pytest.common.descriptors import loaded_code, open_descriptors
-from outlast._system.unpatched import real
+from outlast._system.unpatched import kernel_text, real
 
 CHILDREN = "children"
 # Python's and the system's own, and those that connect only to a device or to the other ranks of a test.
@@ -83,10 +83,11 @@ def _borrowed(descriptor: int) -> Iterator[_socket.socket]:
 
 def _opened_by_this_machine() -> int:
     try:
-        with real.FileIO("/proc/net/snmp") as file:
-            names, values = (line.split() for line in file.readall().splitlines() if line.startswith(b"Tcp:"))
-        return int(values[names.index(b"ActiveOpens")])
-    except (OSError, ValueError):  # a sandbox hides it, so there may always have been one
+        names, values = (
+            line.split() for line in kernel_text("/proc/net/snmp").splitlines() if line[:4] == "Tcp:"
+        )
+        return int(values[names.index("ActiveOpens")])
+    except ValueError:  # a sandbox hides it, so there may always have been one
         return real.file_clock()
 
 

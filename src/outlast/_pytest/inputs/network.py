@@ -15,6 +15,8 @@ _THIS_MACHINE = (None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 class Network:
     def __init__(self, harmless: Sequence[str]) -> None:
         self._native = NativeConnections(harmless)
+        self.is_native = False  # native code other than Python's own may have run
+        self.has_had_children = False  # since the last `take`
         self._peer: str | None = None
         self._own_connections = 0  # by TCP, to this process's own servers
         self._bound: weakref.WeakSet[_socket.socket] = weakref.WeakSet()
@@ -26,25 +28,30 @@ class Network:
         ]
 
     def take(self) -> str | None:
-        """One of the addresses to which this process has talked since the last call."""
+        """In words, how this process has talked to the outside since the last call, or may have."""
         peer, self._peer = self._peer, None
-        return peer
+        suspect = self.take_suspect()
+        if peer:
+            return f"talks to {peer}"
+        return suspect and f"may have made a connection through `{suspect}` (see outlast_ignore_connections)"
+
+    def take_suspect(self) -> str | None:
+        """What may have made a connection that this machine has opened since the last call."""
+        unexplained, self._own_connections = self._native.take_count() - self._own_connections, 0
+        has_children, self.has_had_children = self.has_had_children, False
+        return self._native.suspect(self.is_native, has_children) if unexplained > 0 else None
 
     def note_symbol(self, name: str) -> None:
+        self.is_native = True
         if name in ("connect", "syscall"):
             self._native.called_directly = name
 
     def look_at_sockets(self) -> None:
         """Note the peer of a connection that is open now, if native code could have made it."""
-        for own, peer in self._native.addresses():
+        for own, peer in self._native.addresses() if self.is_native else ():
             is_ours = self._is_served_here(own) or self._is_served_here(peer)
             if not is_ours and self._native.suspect(is_native=True, has_children=False):
                 self._peer = _in_words(peer)
-
-    def take_suspect(self, is_native: bool, has_children: bool) -> str | None:
-        """What may have made a connection that this machine has opened since the last call."""
-        unexplained, self._own_connections = self._native.take_count() - self._own_connections, 0
-        return self._native.suspect(is_native, has_children) if unexplained > 0 else None
 
     def close(self) -> None:
         for stop in self._stops:

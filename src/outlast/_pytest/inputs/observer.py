@@ -40,11 +40,9 @@ class Observer:
         self.modules: set[str] = set()  # the files of the project's modules
         self._module_names = set(sys.modules)
         self._is_testing = False
-        self._is_native = False  # native code other than Python's own may have run
-        self._has_had_children = False  # since connections were last asked for
         self._since, self._children_faults = self.began, 0
         self._calls = Calls(lambda file: project.owner(file) is Owner.PROJECT and file.endswith(".py"))
-        self._network = Network(harmless_connections)
+        self.network = Network(harmless_connections)
         self._note_what_is_loaded()
         listeners: dict[str, Callable[..., object]] = {
             "open": self._on_open,
@@ -66,7 +64,7 @@ class Observer:
             audit.listen("object.__getattr__", self._on_attribute),
             lookups.listen(self._on_lookup),
             VariableReads(None, self._on_variable).close,
-            self._network.close,
+            self.network.close,
             self._calls.close,
         ]
 
@@ -79,8 +77,7 @@ class Observer:
         self._is_testing, self._since = True, real.file_clock()
         self._children_faults = _faults_of_children()
         self.forget_opens()
-        self._network.take_suspect(is_native=False, has_children=False)
-        self._has_had_children = False
+        self.network.take_suspect()  # the connections so far are not the tests'
         lookups.Imports(self._on_import)
 
     def inherit(self, preloading: Observed) -> None:
@@ -88,7 +85,7 @@ class Observer:
         self._found.read |= preloading.read | preloading.modules
         self._found.libraries += preloading.libraries
         self._found.answers |= preloading.answers
-        self._is_native |= preloading.native
+        self.network.is_native |= preloading.native
         self._known |= {("mapped", path) for path in preloading.libraries}
 
     def forget_opens(self) -> None:
@@ -104,23 +101,15 @@ class Observer:
                 self._note_mapping(path)
         self._look_for_children()
         found, self._found = self._found, Observed()
-        found.native, self._since = self._is_native, real.file_clock()
+        found.native, self._since = self.network.is_native, real.file_clock()
         return found
-
-    def look_at_sockets(self) -> None:
-        if self._is_native:
-            self._network.look_at_sockets()
 
     def take_connection(self) -> str | None:
         """In words, how this process has talked to the outside since the last call, or may have."""
         self._look_for_children()
-        suspect = self._network.take_suspect(self._is_native, self._has_had_children)
-        self._has_had_children = False
         if not self._is_testing:
-            self.look_at_sockets()
-        if peer := self._network.take():
-            return f"talks to {peer}"
-        return suspect and f"may have made a connection through `{suspect}` (see outlast_ignore_connections)"
+            self.network.look_at_sockets()
+        return self.network.take()
 
     def _look_for_children(self) -> None:
         """Native code and multiprocessing start processes with no audit event."""
@@ -129,7 +118,7 @@ class Observer:
             self._note_child()
 
     def _note_child(self) -> None:
-        self._found.children = self._has_had_children = True
+        self._found.children = self.network.has_had_children = True
 
     # What came before
 
@@ -234,7 +223,7 @@ class Observer:
 
     def _note_extension(self, path: str) -> None:
         if path.endswith(".so") and self.project.owner(path) is not Owner.PYTHON and _PSUTIL not in path:
-            self._is_native = True
+            self.network.is_native = True
 
     def _note_function(self, code: CodeType) -> None:
         path = os.path.normpath(code.co_filename)
@@ -316,8 +305,7 @@ class Observer:
 
     def _on_symbol(self, frame: FrameType, library: object, name: str) -> None:
         if self._asker(frame) in (Owner.PROJECT, Owner.LIBRARY):
-            self._is_native = True
-            self._network.note_symbol(name)
+            self.network.note_symbol(name)
 
     def _on_library(self, frame: FrameType, file: Any) -> None:
         """Note its time now, since the suite may have built it only just."""

@@ -2,29 +2,18 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
-from outlast._pytest.compat import importing_outlast, internals
+from outlast._pytest.compat import importing_outlast
+from outlast._pytest.compat.early_settings import early_setting
 from outlast._pytest.inputs.project import Project
-from outlast._pytest.options import key_of
 
 if TYPE_CHECKING:
     from outlast._pytest.inputs.observer import Observer
 
 OBSERVER = pytest.StashKey["Observer"]()
-
-
-def early_setting(config: pytest.Config, name: str) -> Any:
-    return vars(config.known_args_namespace).get(key_of(name)) or internals.ini_value(config, key_of(name))
-
-
-def early_path(config: pytest.Config, name: str) -> Path | None:
-    """A flag's path counts from the working directory, and an ini key's from rootdir."""
-    is_a_flag = vars(config.known_args_namespace).get(key_of(name))
-    base, text = config.invocation_params.dir if is_a_flag else config.rootpath, early_setting(config, name)
-    return base / os.path.expanduser(text) if text else None  # noqa: PTH111
 
 
 def records(config: pytest.Config) -> bool:

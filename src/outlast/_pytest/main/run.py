@@ -11,7 +11,7 @@ import pytest
 
 from outlast._ledger.history import STEADY
 from outlast._pytest.common import heap
-from outlast._pytest.common.added_tests import AddedTests, list_tests
+from outlast._pytest.common.added_tests import AddedTests
 from outlast._pytest.compat import importing_outlast, interpreter, junit, terminal
 from outlast._pytest.engine import events as ev
 from outlast._pytest.engine.collect import markers, shared_fixtures
@@ -43,7 +43,7 @@ from outlast._pytest.options import ON_EXIT
 from outlast._scheduler.model import Outcome, Unit
 from outlast._system.machine import usable_cpus
 from outlast._system.processes import describe_exit
-from outlast._system.quantities import counted
+from outlast._system.quantities import counted, some_of
 
 if TYPE_CHECKING:
     from outlast._pytest.main.history.reuse import Reuse
@@ -207,7 +207,9 @@ class Run:
             {test.key: test for test in self._tests}, self._settings.max_output
         )
         if missing:
-            text = f"it ended with {describe_exit(cut_short.code)}, and {list_tests(missing)} cannot be found again"
+            text = (
+                f"it ended with {describe_exit(cut_short.code)}, and {some_of(missing)} cannot be found again"
+            )
             self._events.emit(ev.ErrorOutsideTests("the first process", text))
         return attempts
 

@@ -13,7 +13,8 @@ from outlast._junit import reader
 from outlast._junit.shard_record import ShardRecord
 from outlast._pytest.compat import junit
 from outlast._pytest.engine.collect.markers import read_tests
-from outlast._pytest.engine.settings import Settings, Shard
+from outlast._pytest.engine.settings import Settings
+from outlast._system.quantities import Shard
 
 _OVERHEAD = 0.001  # seconds that a test costs besides its own time, which JUnit often rounds to nothing
 

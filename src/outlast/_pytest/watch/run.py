@@ -14,6 +14,7 @@ from outlast._pytest.inputs.start import OBSERVER
 from outlast._pytest.ipc.messages import Observed
 from outlast._pytest.options import PLUGIN_NAME, WATCHED_RUN
 from outlast._pytest.worker.preload_check import Libraries
+from outlast._system import files
 
 STALE = 75  # a run's exit status, if the libraries were imported for another suite than it has found
 JOURNAL, FINDINGS = "journal", "findings"  # files in the watcher's folder
@@ -60,5 +61,4 @@ class WatchedRun:
         plan = collection.imports.plan(collection.per_worker_variables, collection.fork_safety.readers)
         observer = config.stash.get(OBSERVER, None)
         findings = Findings(plan, dict(os.environ), list(observer.modules) if observer else [])
-        (self._folder / f"{FINDINGS}.new").write_bytes(pickle.dumps(findings))
-        (self._folder / f"{FINDINGS}.new").replace(self._folder / FINDINGS)
+        files.replace(self._folder / FINDINGS, [pickle.dumps(findings)])

@@ -25,6 +25,7 @@ from outlast._pytest.inputs.project import Project
 from outlast._pytest.watch.run import STALE, Findings, WatchedRun
 from outlast._pytest.worker import isolation, spawned
 from outlast._system import processes
+from outlast._system.processes import STOP_SIGNALS
 from outlast._system.reaper import Reaper
 from outlast._system.unpatched import readable
 
@@ -57,7 +58,7 @@ class Server:
     def __init__(self, setup: Setup, folder: Path) -> None:
         self._setup, self._folder = setup, folder
         self._signalled = False
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in STOP_SIGNALS:
             signal.signal(number, self._note_signal)
         self._installation = setup.project.installation()
         self._preload()

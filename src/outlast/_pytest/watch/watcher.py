@@ -1,6 +1,7 @@
 """The process that the user starts with `--outlast-watch`. It imports nothing of the suite's."""
 
 import contextlib
+import functools
 import os
 import pickle
 import re
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+from outlast._pytest.common.output import say
 from outlast._pytest.inputs import file_uses, start
 from outlast._pytest.inputs.digests import Digests
 from outlast._pytest.inputs.paths import status_of
@@ -22,13 +24,14 @@ from outlast._pytest.inputs.project import TooManyFiles, is_an_editors
 from outlast._pytest.watch import server
 from outlast._pytest.watch.run import FINDINGS, JOURNAL, STALE, Findings
 from outlast._pytest.watch.saves import Saves, Verdict
-from outlast._system.processes import describe_exit
+from outlast._system.processes import STOP_SIGNALS, describe_exit
 from outlast._system.unpatched import real
 
 _QUIET_MS = 15  # between the events of one save
 _ROUND_MS = 30
 _SETTLED = 1_000_000_000  # nanoseconds
 _OF_TOOLS = re.compile(r"(^|/)\.(git|hg|svn|\w+_cache)/")
+_say = functools.partial(say, stream=1)
 
 
 def watch(config: pytest.Config) -> int:
@@ -50,7 +53,7 @@ def watch(config: pytest.Config) -> int:
         except (TooManyFiles, OSError) as error:
             raise pytest.UsageError(f"--outlast-watch: {error}") from None
         finally:
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            for number in STOP_SIGNALS:
                 signal.signal(number, signal.SIG_IGN)  # the run itself hears a second Ctrl-C
             watcher.stop_server()
     return pytest.ExitCode.INTERRUPTED
@@ -205,7 +208,3 @@ class Watcher:
             (process, connection), self._server = self._server, None
             connection.close()
             process.wait()
-
-
-def _say(text: str) -> None:
-    print(f"\noutlast: {text}", flush=True)

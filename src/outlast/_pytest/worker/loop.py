@@ -17,7 +17,7 @@ from typing import NamedTuple, NoReturn
 import pytest
 from pluggy import HookImpl
 
-from outlast._pytest.common.added_tests import AddedTests, list_tests
+from outlast._pytest.common.added_tests import AddedTests
 from outlast._pytest.common.forking import OtherThreads, fork
 from outlast._pytest.common.output import flush_streams
 from outlast._pytest.common.randomness import Randomness
@@ -57,6 +57,7 @@ from outlast._pytest.worker.rank import RankPlugin
 from outlast._pytest.worker.session_end import SessionEnd
 from outlast._pytest.worker.wide_fixtures import WideFixtures
 from outlast._system import processes
+from outlast._system.quantities import some_of
 from outlast._system.unpatched import real
 
 
@@ -110,7 +111,7 @@ class Worker:
         self._errors: list[str] = []
         if extra:
             self._errors.append(
-                f"a spawned worker collected {list_tests(extra)}, which the main process did not, so they did not run"
+                f"a spawned worker collected {some_of(extra)}, which the main process did not, so they did not run"
             )
 
     def run(

@@ -254,9 +254,8 @@ class SpawnedPlugin:
         return worker.run(spec, self._overwrites, start_seconds=seconds)
 
     def _would_share_with_a_fork(self) -> bool:
-        files = self._open_files
-        connection = files.connection(harmless=capture.capture_files(self._config))
-        return bool(connection or files.device() or files.shared_memory() or processes.has_children())
+        shared = self._open_files.anything_shared(capture.capture_files(self._config))
+        return bool(shared) or processes.has_children()
 
     def _why_not_preloaded(self, collected: Collected) -> str | None:
         if self._libraries is None or (self._spec.only_files and not self._spec.rank):

@@ -34,7 +34,7 @@ class Stretches:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self) -> None:
-        self._observer.look_at_sockets()  # before fixtures close them
+        self._observer.network.look_at_sockets()  # before fixtures close them
 
     def end_test(self) -> None:
         stretch = self._current or self._ended[-1]

@@ -4,12 +4,11 @@ from collections import Counter
 from typing import NamedTuple
 
 from outlast._campaign.state.cell_state import State
-from outlast._campaign.words import some_of
 from outlast._ledger.campaign.rows import Stage
 from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.results import Record, Results
 from outlast._report.marks import MARKS, Mark, outcome_mark
-from outlast._system.quantities import counted
+from outlast._system.quantities import counted, some_of
 
 _WORST_FIRST = ("spent", "failed", "running", "pending", "flaky", "late", "noisy", "unfinished")
 
@@ -46,7 +45,7 @@ def _concern(record: Record, history: History, blocks: int) -> Concern | None:
             return Concern(record, record.mark, f"last time: {last.attempt.reason or last.mark.words}", turn)
         return None
     if record.slow:
-        why = some_of([each.words for each in record.slow], 3)
+        why = some_of([each.words for each in record.slow])
         return Concern(record, MARKS["noisy"]._replace(sign="↘", words="slow node"), why)
     if record.status.passed_unexpectedly:
         return Concern(record, MARKS["flaky"]._replace(words="passed unexpectedly"), record.note)

@@ -9,9 +9,9 @@ from typing import Literal
 from outlast._campaign.config.values import Value
 from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.status import usage_json
+from outlast._junit.writer import Case, Verdict, write_junit
 from outlast._report.campaign.results import Record, Results
 from outlast._report.campaign.tests import titled
-from outlast._report.junit import Case, Verdict, write_junit
 from outlast._report.spreadsheet import Field, as_text, write_csv
 from outlast._report.text import end_of_log, moment
 from outlast._system.text import without_colours

@@ -30,6 +30,7 @@ from outlast._report.marks import MARKS, Mark
 from outlast._report.parallel import for_each
 from outlast._report.site import INDEX, Site
 from outlast._report.text import end_of_log
+from outlast._system.grouping import grouped_by
 from outlast._system.machine import usable_cpus
 
 # What keeps pages small, however large the campaign. Each page says what it has left out.
@@ -316,9 +317,9 @@ class _Pages:
 
 def _by_answer(bisections: Sequence[Bisection]) -> list[list[Bisection]]:
     """Groups the bisections that have found one commit."""
-    groups: dict[object, list[Bisection]] = defaultdict(list)
-    for row in bisections:
-        groups[(row.candidates, bool(row.metric)) if row.outcome == "found" else row.id].append(row)
+    groups = grouped_by(
+        bisections, lambda row: (row.candidates, bool(row.metric)) if row.outcome == "found" else row.id
+    )
     return list(groups.values())
 
 

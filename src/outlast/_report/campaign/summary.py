@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from outlast._analysis.intervals import Verdict
 from outlast._campaign import tables
 from outlast._campaign.state.incidents import Incident, size_of
-from outlast._campaign.words import some_of
 from outlast._report import markdown
 from outlast._report.campaign import logs
 from outlast._report.campaign.attention import Concern
@@ -13,7 +12,7 @@ from outlast._report.campaign.findings import findings, mark_of
 from outlast._report.campaign.history import History
 from outlast._report.campaign.results import Record, Results
 from outlast._report.text import end_of_log
-from outlast._system.quantities import counted
+from outlast._system.quantities import counted, some_of
 
 _NAMED = 10  # cells, and metrics, of one incident
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from outlast._junit.writer import Case, Tag, Verdict, write_junit
 from outlast._ledger.history import AttemptRow
-from outlast._report.junit import Case, Tag, Verdict, write_junit
 from outlast._report.spreadsheet import Field, write_csv
 from outlast._report.suite.runs import FAILING, Result, Run, Runs
 from outlast._report.text import moment

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from outlast._campaign.backends.interface import Command, Usage
+from outlast._system.files import replace
 
 WRAPPER = Path(__file__).with_name("wrapper.sh")
 
@@ -63,10 +64,7 @@ class Files:
         lines += [f"set -- {shlex.join(variables)}", "case ${_part-} in"]
         lines += [f'{part}) set -- "$@" {shlex.join(argv)} ;;' for part, argv in parts.items() if argv]
         lines.append("esac\n")
-        partial = self._orders.with_suffix(".sh-partial")
-        partial.touch(0o600)  # the environment may hold secrets
-        partial.write_bytes(os.fsencode("\n".join(lines)))
-        partial.replace(self._orders)
+        replace(self._orders, [os.fsencode("\n".join(lines))], 0o600)  # the environment may hold secrets
 
     def revoke(self) -> None:
         """Removes the commands, so that a job which starts from now on runs nothing."""

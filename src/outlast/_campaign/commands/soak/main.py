@@ -22,7 +22,7 @@ from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Scope, digest
 from outlast._campaign.config.inputs import Inputs
 from outlast._campaign.config.job import listed_job
-from outlast._campaign.config.selection import Shard
+from outlast._campaign.config.selection import falls_to
 from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.source import GitError
 from outlast._campaign.engine.work import Work
@@ -32,7 +32,7 @@ from outlast._campaign.ui.console import Console
 from outlast._campaign.waiting import TaskSet, at_most
 from outlast._ledger.campaign.rows import Bisection
 from outlast._system.errors import BadInput, Exit
-from outlast._system.quantities import counted
+from outlast._system.quantities import Shard, counted
 
 _NODES_STAY = 600.0  # seconds before a job's nodes are listed again
 
@@ -93,7 +93,7 @@ def _choose(campaign: Campaign, options: Options) -> tuple[list[Cell], list[Cell
     leaves = [cell for cell in chosen if listed_job(cell.job) not in campaign.needed_jobs]
     listers = [cell for cell in campaign.with_needs(leaves) if cell.is_lister]
     cells = [cell for cell in leaves if not cell.is_lister]
-    return list(filter(options.shard.has, cells)) if options.shard else cells, listers
+    return [cell for cell in cells if not options.shard or falls_to(cell, options.shard)], listers
 
 
 class Soak:

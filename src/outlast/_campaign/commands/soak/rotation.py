@@ -42,8 +42,7 @@ class Rotation:
         self._clock = count()
         first = _resume(cells, engine.ledger.place(number))
         self._ranks = OrderedDict((cell, next(self._clock)) for cell in (*cells[first:], *cells[:first]))
-        log = debug_log.logger("turns")
-        self._scheduler: Scheduler[Cell] = Scheduler(self._pools, log=log.debug if log else None)
+        self._scheduler: Scheduler[Cell] = Scheduler(self._pools, log=debug_log.logger("turns"))
         self._leases: dict[Cell, model.Lease[Cell]] = {}
         self._lent: set[Cell] = set()
         engine.pipeline.on_stuck = lambda work: self.lend(work.cell)

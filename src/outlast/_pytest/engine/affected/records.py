@@ -81,13 +81,12 @@ class StartUp(NamedTuple):
 
     def pack(self) -> tuple[str, bytes]:
         """Its id and its bytes."""
-        data = _pack((vars(self.inputs), *self[1:]))
+        data = _pack(self)
         return digests.of_contents(data), data
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
-        inputs, *rest = _unpack(data)
-        return cls(Inputs(**inputs), *rest)
+        return cls(*_unpack(data))
 
 
 class Record(NamedTuple):
@@ -98,17 +97,17 @@ class Record(NamedTuple):
     obstacles: dict[str, str]  # for the tests that cannot be reused, why
 
     def pack(self) -> bytes:
-        return _pack((vars(self.inputs), *self[1:]))
+        return _pack(self)
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
-        inputs, *rest = _unpack(data)
-        return cls(Inputs(**inputs), *rest)
+        return cls(*_unpack(data))
 
 
-def _pack(value: object) -> bytes:
-    return zlib.compress(pickling.pack(value), 1)
+def _pack(fields: StartUp | Record) -> bytes:
+    return zlib.compress(pickling.pack((vars(fields.inputs), *fields[1:])), 1)
 
 
-def _unpack(data: bytes) -> Any:
-    return pickling.unpack(zlib.decompress(data))
+def _unpack(data: bytes) -> list[Any]:
+    inputs, *rest = pickling.unpack(zlib.decompress(data))
+    return [Inputs(**inputs), *rest]

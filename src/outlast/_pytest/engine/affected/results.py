@@ -42,18 +42,7 @@ def reuse(test: Test, saved: Saved, root: str) -> Attempt:
         details.warnings = [
             each._replace(filename=each.filename.replace(old_root, root, 1)) for each in details.warnings
         ]
-    return Attempt(
-        test,
-        Outcome.PASSED,
-        reports,
-        slot=0,
-        worker=0,
-        place=0,
-        started=now,
-        seconds=seconds,
-        details=details,
-        reused=True,
-    )
+    return Attempt(test, Outcome.PASSED, reports, started=now, seconds=seconds, details=details, reused=True)
 
 
 def _moved(report: Report, old_root: str, root: str) -> Report:

@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from outlast._pytest.compat import check_internals, importing_outlast, replaced, xdist
+from outlast._pytest.compat.early_settings import early_setting
 from outlast._pytest.engine.collect.collection import Collection
 from outlast._pytest.engine.collect.rewrite_ahead import RewriteAhead
 from outlast._pytest.inputs import start
@@ -31,10 +32,11 @@ class CollectingPlugin:
         environment.setenv(xdist.RUN_ID, os.urandom(16).hex())
         xdist.prepare(config)
 
-        devices = config.known_args_namespace.__dict__.get("outlast_devices") or config.getini(
-            "outlast_devices"
-        )
-        per_worker = {xdist.WORKER, xdist.WORKER_COUNT, devices.partition("=")[0].strip()}
+        per_worker = {
+            xdist.WORKER,
+            xdist.WORKER_COUNT,
+            early_setting(config, "devices").partition("=")[0].strip(),
+        }
         self._collection = Collection(config, frozenset(per_worker), witness)
 
     @property

@@ -5,17 +5,16 @@ The helpers begin at the far end of the suite, and the main process never waits 
 
 import contextlib
 import functools
-import os
 import pickle
-import signal
 import sys
 import tempfile
 from pathlib import Path
 from typing import IO, NamedTuple
 
+import psutil
 import pytest
 
-from outlast._pytest.common.forking import fork
+from outlast._pytest.common.forking import fork, kill
 from outlast._pytest.compat import rewriting
 from outlast._pytest.compat.rewriting import Rewriter, Rewritten
 from outlast._system import framing
@@ -27,7 +26,7 @@ _MISSES_TO_START = 2  # one is only the file that was just edited
 
 
 class _Helper(NamedTuple):
-    pid: int
+    process: psutil.Process
     file: IO[bytes]
     frames: framing.FrameReader
 
@@ -45,11 +44,11 @@ class RewriteAhead:
         self._misses += 1
         if self._misses == _MISSES_TO_START and sys.platform == "linux" and real.getpid() == self._pid:
             count = min(usable_cpus() - 1, _MOST_HELPERS)
-            with contextlib.suppress(OSError):  # collection only takes longer without them
+            with contextlib.suppress(OSError, psutil.Error):  # collection only takes longer without them
                 for number in range(count):
                     file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
                     pid = fork(functools.partial(self._help, file, number, count))
-                    self._helpers.append(_Helper(pid, file, framing.FrameReader()))
+                    self._helpers.append(_Helper(psutil.Process(pid), file, framing.FrameReader()))
         for helper in self._helpers:
             self._ready.update(map(pickle.loads, helper.frames.feed(helper.file.read())))
         return self._ready
@@ -69,7 +68,4 @@ class RewriteAhead:
         self._stop_intercepting()
         for helper in self._helpers:
             helper.file.close()
-            with contextlib.suppress(ChildProcessError):  # the suite has reaped it, so the pid is not ours
-                if not real.waitpid(helper.pid, os.WNOHANG)[0]:
-                    os.kill(helper.pid, signal.SIGKILL)
-                    real.waitpid(helper.pid, 0)
+            kill(helper.process)

@@ -74,12 +74,11 @@ class Controller:
     ) -> None:
         self._executor, self._emit = executor, emit
         self._must_stop, self._memory_is_short = must_stop, memory_is_short
-        log = debug_log.logger("scheduler")
         self._scheduler: Scheduler[Test] = Scheduler(
             {"": pool},
             retry_at_once=retry_at_once,
             retries_in_all=retries_in_all,
-            log=log.debug if log else None,
+            log=debug_log.logger("scheduler"),
         )
         self._units: dict[Test, Unit[Test]] = {}
         self._stop = Stop.NONE

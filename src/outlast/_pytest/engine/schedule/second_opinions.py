@@ -11,10 +11,10 @@ does whose thread was poisoned. So it serves only where those threads had never 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from outlast._pytest.common.added_tests import list_tests
 from outlast._pytest.engine import events as ev
 from outlast._pytest.engine.model import Attempt, Test
 from outlast._scheduler.model import Outcome
+from outlast._system.quantities import some_of
 
 Emit = Callable[[object], None]
 
@@ -65,7 +65,7 @@ class SecondOpinions:
             if victims := [each.test.item.nodeid for each in cleared if each.worker == worker]:
                 self._emit(
                     ev.Notice(
-                        f"{list_tests(victims)} failed after {culprit.item.nodeid}, and not in a new worker"
+                        f"{some_of(victims)} failed after {culprit.item.nodeid}, and not in a new worker"
                     )
                 )
 

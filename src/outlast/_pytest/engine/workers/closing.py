@@ -3,14 +3,13 @@
 import contextlib
 import functools
 import os
-import signal
 from collections.abc import Iterator, Sequence
 
 import psutil
 import pytest
 
 from outlast._pytest.common.descriptors import Descriptor, append_from_now_on
-from outlast._pytest.common.forking import fork
+from outlast._pytest.common.forking import fork, kill
 from outlast._pytest.common.writers import Writers
 from outlast._pytest.compat.capture import capture_files
 from outlast._pytest.ending import probe
@@ -25,8 +24,6 @@ from outlast._pytest.engine.workers.shares import Shares
 from outlast._pytest.ipc.claims import START_UP, Claim, Claims
 from outlast._pytest.ipc.messages import WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
-from outlast._system import processes
-from outlast._system.unpatched import real
 
 
 @contextlib.contextmanager
@@ -36,9 +33,8 @@ def probing(suite: CollectedSuite, scratch: Scratch, writers: Writers, forks: bo
     code = collection.closing_code
     # A forked control shows what this process's finalisers will do, and any other has objects of its own.
     # But in a fork, a finaliser's native code would really close what is shared, and SQLite then drops its log.
-    files, harmless = collection.open_files, capture_files(suite.session.config)
-    finalises = not forks and writers.finalizers.has_older
-    finalises = finalises and not (files.connection(harmless) or files.shared_memory() or files.device())
+    shared = collection.open_files.anything_shared(capture_files(suite.session.config))
+    finalises = not (forks or shared) and writers.finalizers.has_older
     if not (code.has_steps or code.has_exit_handlers or finalises):
         yield
         return
@@ -53,9 +49,7 @@ def probing(suite: CollectedSuite, scratch: Scratch, writers: Writers, forks: bo
     try:
         yield
     finally:
-        processes.send([process], signal.SIGKILL)
-        with contextlib.suppress(ChildProcessError):
-            real.waitpid(pid, 0)
+        kill(process)
 
 
 def claim_files(scratch: Scratch, written: Sequence[Descriptor]) -> None:

@@ -173,7 +173,7 @@ class LocalExecutor:
 
     def _is_held_up(self, assignment: _Assignment, obstacle: str | None) -> bool:
         if obstacle and self._log and obstacle != assignment.held_up_by:
-            self._log.debug("slot %d is idle, since %s", assignment.lease.slot, obstacle)
+            self._log("slot %d is idle, since %s", assignment.lease.slot, obstacle)
         assignment.held_up_by = obstacle or ""
         return bool(obstacle)
 

@@ -9,14 +9,15 @@ from typing import Any
 
 import psutil
 
-from outlast._pytest.common.forking import fork
+from outlast._pytest.common.forking import fork, kill
 from outlast._pytest.common.output import flush_streams
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import Exited, Forked, Preloaded, WorkerSpec
 from outlast._system import processes
+from outlast._system.processes import STOP_SIGNALS
 from outlast._system.unpatched import real
 
-_NOT_FOR_THE_SERVER = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+_NOT_FOR_THE_SERVER = {*STOP_SIGNALS, signal.SIGQUIT}
 
 
 class ForkServerDied(Exception):
@@ -56,7 +57,5 @@ class ForkClient:
 
     def close(self) -> None:
         """Kill the server. Whatever is still below it lives on."""
-        processes.send([self.process], signal.SIGKILL)
-        with contextlib.suppress(ChildProcessError):
-            real.waitpid(self.pid, 0)
+        kill(self.process)
         self.socket.close()

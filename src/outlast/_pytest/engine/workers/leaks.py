@@ -47,24 +47,14 @@ def of_worker(
     server: int, pid: int | None, others: set[int | None], files: Path, spec: WorkerSpec, only: Test | None
 ) -> list[psutil.Process]:
     """A worker, all below it, and the orphans that came from it, or `only` from that test of it."""
-    if _has_only(server, others):
-        return []
+    if (children := processes.child_pids(server)) is not None and children <= others:
+        return []  # which spares most crashes a walk over every process
     tree = []
     with contextlib.suppress(psutil.Error):
         for child in psutil.Process(server).children():
             if child.pid == pid or (child.pid not in others and _came_from(child, files, spec, only)):
                 tree += processes.with_descendants([child])
     return tree
-
-
-def _has_only(server: int, workers: set[int | None]) -> bool:
-    """Whether the server has no child but these workers. That spares most crashes a walk over every process."""
-    try:
-        return workers.issuperset(
-            map(int, Path(f"/proc/{server}/task/{server}/children").read_bytes().split())
-        )
-    except OSError:
-        return False
 
 
 def _came_from(orphan: psutil.Process, files: Path, spec: WorkerSpec, only: Test | None) -> bool:

@@ -14,7 +14,7 @@ class MemoryWatch:
         self._table = ProcessTable()
         # In seconds. Without limits, a look that is slow on a crowded machine is made less often.
         self.look_every, self._longest_pause = (0.05, 0.0) if has_limits else (0.1, 0.3)
-        self._next_look = real.monotonic() + self._longest_pause / 3
+        self._next_look = real.monotonic() + (0 if has_limits else self.look_every)
 
     def look(self, workers: Iterable[WorkerProxy]) -> Iterator[tuple[WorkerProxy, int]]:
         """Yield each worker whose test is past its limit, with the bytes that the test has added."""

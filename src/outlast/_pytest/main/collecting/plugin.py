@@ -16,14 +16,15 @@ import psutil
 import pytest
 
 from outlast._pytest.common import audit
-from outlast._pytest.common.forking import fork
+from outlast._pytest.common.forking import fork, kill
 from outlast._pytest.common.output import flush_streams, read_cut
 from outlast._pytest.compat import internals
+from outlast._pytest.compat.early_settings import early_setting
 from outlast._pytest.ipc import channel, pickling
 from outlast._pytest.main.collecting import exits
 from outlast._pytest.main.collecting.watchdog import MOST_EVIDENCE, Orders, Step, Watchdog, write_junit
 from outlast._pytest.main.history.recorder import record_failed_start
-from outlast._pytest.options import NOTICE_AFTER, key_of
+from outlast._pytest.options import NOTICE_AFTER
 from outlast._system import processes
 from outlast._system.quantities import parse_duration
 from outlast._system.unpatched import real
@@ -59,7 +60,7 @@ class WatchedCollection:
             Watchdog(orders).watch()
 
         flush_streams()
-        undo.callback(self._end_watchdog, psutil.Process(fork(watch, outlives_us=True)))
+        undo.callback(kill, psutil.Process(fork(watch, outlives_us=True)))
         self._is_watched = True
         # A conftest file may start pytest again in this process, to set LD_PRELOAD, say.
         undo.callback(audit.listen("os.exec", lambda *_: self.stop()))
@@ -87,12 +88,6 @@ class WatchedCollection:
     def _close(descriptor: int) -> None:
         with contextlib.suppress(OSError):  # the suite has
             real.close(descriptor)
-
-    @staticmethod
-    def _end_watchdog(process: psutil.Process) -> None:
-        processes.send([process], signal.SIGKILL)
-        with contextlib.suppress(ChildProcessError):
-            real.waitpid(process.pid, 0)
 
     def _remove_stand_in(self) -> None:
         with contextlib.suppress(OSError):
@@ -161,7 +156,7 @@ class WatchedCollection:
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         if not isinstance(collector, pytest.File | pytest.Directory):
             return (yield)
-        children = processes.child_pids()
+        children = processes.child_pids(self._pid) or set()
         try:
             with self._within(
                 Step(collector.nodeid if isinstance(collector, pytest.File) else "", can_fail=True)
@@ -175,7 +170,7 @@ class WatchedCollection:
         # Whatever the import has made of our exception.
         text, self._timeout = self._timeout, None
         self.hung.append(collector.path)
-        _end_children(set(processes.child_pids()) - set(children))
+        _end_children((processes.child_pids(self._pid) or set()) - children)
         return pytest.CollectReport(collector.nodeid, "failed", text, None)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -202,9 +197,8 @@ def _end_children(pids: set[int]) -> None:
 
 def _duration(config: pytest.Config, name: str, default: float) -> float:
     """A setting, by the first reading of the command line. One that is bad is refused when they are all read."""
-    given = getattr(config.known_args_namespace, key_of(name), None)
     with contextlib.suppress(ValueError):
-        return parse_duration(str(given or internals.ini_value(config, key_of(name))))
+        return parse_duration(str(early_setting(config, name)))
     return default
 
 

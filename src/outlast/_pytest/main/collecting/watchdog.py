@@ -6,19 +6,20 @@ import signal
 import time
 from pathlib import Path
 from typing import NamedTuple
-from xml.etree import ElementTree
 
 import psutil
 import pytest
 
+from outlast._junit import writer
 from outlast._pytest.common.output import read_cut, say
-from outlast._pytest.compat.junit import xml_escape
 from outlast._pytest.engine.workers.death_reports import own_frames
 from outlast._pytest.ipc import channel, pickling
 from outlast._pytest.main.history.recorder import record_failed_start
 from outlast._pytest.main.results.progress import later
 from outlast._system import oom, processes
+from outlast._system.errors import CampaignError
 from outlast._system.evidence import Evidence
+from outlast._system.processes import STOP_SIGNALS
 from outlast._system.quantities import format_duration
 from outlast._system.unpatched import readable
 
@@ -64,7 +65,7 @@ class Watchdog:
     def watch(self) -> None:
         """Watch until the main process dies. If all goes well, that kills this process first."""
         orders = self._orders
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTTOU):
+        for number in (*STOP_SIGNALS, signal.SIGQUIT, signal.SIGTTOU):
             signal.signal(number, signal.SIG_IGN)
         notice_at = orders.notice_after
         while os.getppid() == orders.main:
@@ -135,16 +136,8 @@ class Watchdog:
 
 def write_junit(path: Path, step: Step, text: str) -> None:
     """Write a file with one error. As in pytest's, an error of collection is named after its module."""
-    root = ElementTree.Element("testsuites", name="pytest tests")
-    counts = {"errors": "1", "failures": "0", "skipped": "0", "tests": "1", "time": "0"}
-    suite = ElementTree.SubElement(root, "testsuite", {"name": "pytest", **counts})
     name = step.file.removesuffix(".py").replace("/", ".") or "collection"
-    case = ElementTree.SubElement(suite, "testcase", classname="", name=xml_escape(name), time="0")
-    ElementTree.SubElement(case, "error", message=xml_escape(text.partition("\n")[0])).text = xml_escape(text)
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Whole or not at all, since a CI service may be reading it. A device or a link is written through.
-        is_replaced = not path.is_symlink() and (path.is_file() or not path.exists())
-        written = path.with_name(f".{path.name}.{os.getpid()}") if is_replaced else path
-        written.write_bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))
-        written.replace(path)
+    message, _, details = text.partition("\n")
+    case = writer.Case("", name, 0, [writer.Verdict("error", message, details.lstrip("\n"))])
+    with contextlib.suppress(CampaignError, OSError):
+        writer.write_junit(path, "pytest tests", [("pytest", [case])])

@@ -12,9 +12,9 @@ import pytest
 from outlast._ledger.database import LedgerError, transaction
 from outlast._ledger.history import AttemptRow, Cause, Checkout, History, Known
 from outlast._pytest.compat import internals
+from outlast._pytest.compat.early_settings import early_path
 from outlast._pytest.engine.events import AttemptEnded, Diagnosed, ErrorOutsideTests, Events, Notice, Tick
 from outlast._pytest.engine.model import Attempt
-from outlast._pytest.inputs.start import early_path
 from outlast._pytest.ipc import pickling
 from outlast._pytest.ipc.messages import DevicePeak
 from outlast._pytest.main.history.checkout import read_checkout

@@ -36,12 +36,11 @@ class RemoteController:
         """`places` has the number by which each test travels."""
         self._pool, self._places, self._settings = pool, places, settings
         self._emit, self._must_stop = emit, must_stop
-        log = debug_log.logger("dealer")
         self._dealer: dealer.Dealer[Test] = dealer.Dealer(
             len(pool.machines),
             retry_at_once=settings.retry_at_once,
             retries_in_all=settings.limits.retries_in_all,
-            log=log.debug if log else None,
+            log=debug_log.logger("dealer"),
         )
         self._machines: dict[str, MachineProxy] = {}
         self._suspects = Suspects()
@@ -157,16 +156,12 @@ class RemoteController:
         cause = f"machines are lost when it runs: {names}\n\n{machine.name}: {why}"
         worker, slot = next(reversed(machine.workers.items()), (0, machine.number))
         reports = complete_reports(test.item, [], "call", cause, [], 0)
-        details = Details(retryable=False)
         return Attempt(
             test,
             Outcome.LOST,
             reports,
             slot=slot,
             worker=worker,
-            place=0,
-            started=time.time(),
-            seconds=0.0,
-            details=details,
+            details=Details(retryable=False),
             machine=machine.name,
         )

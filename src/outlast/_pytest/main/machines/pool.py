@@ -102,7 +102,7 @@ class MachinePool:
                         yield machine, news
                 continue
             if self._log:
-                self._log.debug("%s: %.500r", machine.name, event)
+                self._log("%s: %.500r", machine.name, event)
             if isinstance(event, client.Answered):
                 self._greet(machine, event.name)
             elif isinstance(event, client.Printed):

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from outlast._pytest.common.output import flush_streams, read_path_cut, say
-from outlast._pytest.compat import internals
+from outlast._pytest.compat.early_settings import early_setting
 from outlast._pytest.engine.workers import leaks
 from outlast._pytest.engine.workers.deadlines import is_being_debugged
 from outlast._pytest.engine.workers.stalls import Stall
@@ -22,11 +22,10 @@ from outlast._pytest.main.plain.tape import CutShort, Tape
 from outlast._pytest.options import key_of
 from outlast._system import processes
 from outlast._system.evidence import Evidence
-from outlast._system.processes import GRACE, describe_exit
+from outlast._system.processes import GRACE, STOP_SIGNALS, describe_exit
 from outlast._system.reaper import Reaper
 from outlast._system.unpatched import readable
 
-_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _ROUND = 0.1  # seconds
 # Each of these needs a worker that can be replaced, or results that can be held back.
 _NEED_WORKERS = (
@@ -42,10 +41,7 @@ def is_asked_for(config: pytest.Config) -> bool:
     options = vars(config.known_args_namespace)
 
     def value(name: str) -> str:
-        given = options.get(key_of(name))
-        return (
-            str((internals.ini_value(config, key_of(name)) if given is None else given) or "").strip().lower()
-        )
+        return str(early_setting(config, name) or "").strip().lower()
 
     jobs = options.get(key_of("jobs")) or options.get("numprocesses") or value("jobs")
     return (
@@ -72,10 +68,10 @@ def fork_below_a_watcher(config: pytest.Config) -> Watched:
         scratch = Scratch.create(1)
     except OSError as error:
         raise pytest.UsageError(f"outlast cannot make its scratch folder: {error}") from None
-    ends_strays = str(internals.ini_value(config, key_of("strays"))).strip().lower() != "keep"
+    ends_strays = str(early_setting(config, "strays")).strip().lower() != "keep"
     hear, tell = os.pipe()
     flush_streams()
-    with processes.blocking(_STOPPING) as mask:
+    with processes.blocking(STOP_SIGNALS) as mask:
         if pid := os.fork():
             os.close(hear)
             _wait_for(pid, tell, scratch, mask)
@@ -91,7 +87,7 @@ def _wait_for(watcher: int, tell: int, scratch: Scratch, mask: set[int]) -> NoRe
             os.write(tell, bytes([number]))
 
     processes.adopt_orphans()
-    for number in _STOPPING:
+    for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, pass_on)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -172,7 +168,7 @@ class _Watcher:
                 time.sleep(channel.TIME_TO_DUMP)
                 self._tape.path("evidence").write_text(evidence.wait(), "utf-8")
                 processes.end(lambda: list(filter(processes.is_alive, [process])))
-        if -code in _STOPPING:
+        if -code in STOP_SIGNALS:
             self._wait_a_round(pid)  # for the same signal to come from the user's process
         return code
 
@@ -188,7 +184,7 @@ class _Watcher:
         process, stall, passed_on = psutil.Process(pid), Stall(self._first_start), len(self._received)
         while (code := self._wait_a_round(pid)) is None:
             for number in self._received[passed_on:]:
-                if number != signal.SIGINT or not _is_in_the_foreground(self._job):
+                if number != signal.SIGINT or processes.foreground_group(2) != self._job:
                     processes.send([process], number)
             passed_on = len(self._received)
             if not self._row[PID] and stall.is_stalled(pid):
@@ -227,10 +223,3 @@ class _Watcher:
         if code < 0:
             code = pytest.ExitCode.INTERRUPTED if self._received else 128 - code
         os._exit(code)
-
-
-def _is_in_the_foreground(group: int) -> bool:
-    """Whether the terminal's Ctrl-C reaches this process group."""
-    with contextlib.suppress(OSError):
-        return os.tcgetpgrp(sys.stderr.fileno()) == group
-    return False

@@ -18,6 +18,7 @@ from outlast._pytest.compat import terminal
 from outlast._pytest.engine.events import AttemptEnded, Events, Running, Tick
 from outlast._pytest.engine.model import Attempt, Test
 from outlast._pytest.main.results.estimate import Estimate
+from outlast._system import processes
 from outlast._system.process_table import resident_memory
 from outlast._system.quantities import format_duration, format_size
 from outlast._system.text import printable
@@ -86,13 +87,8 @@ class LiveDisplay:
             unshown, self._unshown = self._unshown, []
             for attempt in unshown:
                 self._show_failure(attempt)
-            if not self._is_in_the_background():
+            if processes.foreground_group(self._stream.fileno()) in (None, os.getpgrp()):
                 self._draw(self._lines(running, columns or 80, rows or 24))
-
-    def _is_in_the_background(self) -> bool:
-        with contextlib.suppress(OSError):  # it is not the controlling terminal
-            return os.tcgetpgrp(self._stream.fileno()) != os.getpgrp()
-        return False
 
     def _show_failure(self, attempt: Attempt) -> None:
         reporter, nodeid = self._reporter, printable(attempt.test.item.nodeid)

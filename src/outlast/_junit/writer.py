@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from outlast._report.files import write_output
+from outlast._system.files import write_output
 from outlast._system.text import visible, without_colours
 
 _DETAILS = 4_000_000  # characters in all: even escaped they keep a file under GitLab's 30 MB

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -24,10 +23,10 @@ def write_output(output: Path, pieces: Iterable[bytes]) -> None:
         replace(target, pieces)
 
 
-def replace(target: Path, pieces: Iterable[bytes]) -> None:
-    partial = target.with_name(f"{PARTIAL}{secrets.token_hex(8)}")
+def replace(target: Path, pieces: Iterable[bytes], mode: int = 0o666) -> None:
+    partial = target.with_name(f"{PARTIAL}{os.urandom(8).hex()}")
     try:
-        with partial.open("xb") as file:
+        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.writelines(pieces)
         partial.replace(target)
     except BaseException:
