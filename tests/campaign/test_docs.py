@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+import sys
 
 import pytest
 
@@ -12,6 +13,8 @@ from harness import REPOSITORY, SCRIPTS
 from outlast._campaign.config import spec
 from outlast._campaign.config.job import Job, Service
 from outlast._campaign.config.metrics import Metric
+
+BROKEN = "#!/bin/sh\nexit 7"  # as the collector of the soak page
 
 
 def shell(project, script, code=0):
@@ -96,6 +99,19 @@ def test_the_references_campaign(project):
     project.write("bench.sh", '#!/bin/sh -e\ntest -e "$1"; echo Totals; echo "Ops/sec  ${2}e5"').chmod(0o755)
     project.sweep()
     assert project.cells()["bench[engine=valkey,threads=2]"]["metrics"]["ops"]["samples"] == [2e5] * 5
+    project.write("bench.sh", '#!/bin/sh\n[ $2 = 1 ] || echo Totals; echo "Ops/sec  $((2 - $2 / 4))e4"')
+    project.write("bin/mail", "#!/bin/sh\ncat >> mailed").chmod(0o755)
+    project.sweep(75)
+    reasons = " ".join(str(cell["reason"]) for cell in project.cells().values())
+    assert "Totals" in reasons and "metric ops" in reasons and "bench[" in project.read("mailed")
+
+
+@pytest.mark.skipif(not shutil.which("redis-benchmark"), reason="needs redis-server and redis-tools")
+def test_the_references_service_that_dies(project):
+    (text,) = (each for each in blocks("campaign-file", "toml") if "services" in each)
+    project.campaign(text.replace("-t get", "shutdown nosave"))
+    project.sweep(75)
+    assert "redis" in project.cells()["cache"]["reason"]
 
 
 def test_the_reference_has_every_key():
@@ -131,30 +147,30 @@ def installed_here(project, text):
     return text.replace("/opt/outlast/bin", str(SCRIPTS)).replace("/srv/stress", str(project.root))
 
 
-@pytest.mark.usefixtures("collector")
-def test_the_systemd_unit(project):
+def test_the_systemd_unit(project, collector):
     unit = dict(re.findall(r"^(\w+)=(.*)", installed_here(project, *blocks("soak", "ini")), re.MULTILINE))
     shell(project, unit["ExecStartPre"])
     service = project.start(*unit["ExecStart"].split(), cwd=unit["WorkingDirectory"])
     project.await_output(service, "round 2")
+    culprit = collector.commit(gc=BROKEN)
+    project.await_output(service, f"first bad commit: {culprit}")
     assert project.stop(service, signal.SIGTERM).code == int(unit["SuccessExitStatus"])
 
 
-@pytest.mark.usefixtures("collector")
-def test_the_crontab(project):
-    for line in installed_here(project, *blocks("soak", "crontab")).splitlines() * 2:
-        assert (
-            project.run(
-                "env", "-i", "PATH=/usr/bin:/bin", "sh", "-c", line.split(maxsplit=5)[5], cwd="/"
-            ).code
-            == 0
-        )
+def test_the_crontab(project, collector):
+    def an_hour():
+        lines = installed_here(project, *blocks("soak", "crontab")).splitlines()
+        cron = ("env", "-i", "PATH=/usr/bin:/bin", "sh", "-c")
+        return [project.run(*cron, line.split(maxsplit=5)[5], cwd="/").code for line in lines]
+
+    assert an_hour() == an_hour() == [0, 0]
     assert project.read("soak.log").count("1 turn: 1 passed") == 2
     assert list(project.states("--select", "stress").values()) == ["passed"] * 2 + ["pending"] * 6
+    collector.commit(gc=BROKEN)
+    assert an_hour() == [1, 0] and "1 turn: 1 failed" in project.read("soak.log")
 
 
-@pytest.mark.usefixtures("collector")
-def test_the_workflow_carries_on_in_a_wiped_checkout(project, tmp_path):
+def test_the_workflow_carries_on_in_a_wiped_checkout(project, tmp_path, collector):
     project.env["HOME"] = str(tmp_path)
     steps = re.findall(r"run: (.*)", installed_here(project, *blocks("soak", "yaml")))
     for plan in ("SemiSpace", "Immix"):
@@ -162,6 +178,9 @@ def test_the_workflow_carries_on_in_a_wiped_checkout(project, tmp_path):
         project.campaign(*blocks("soak", "toml"))
         assert f"plan={plan}" in "".join(shell(project, step) for step in steps)
         assert project.read("site/index.html") and not (project.root / ".outlast").exists()
+    collector.commit(gc=BROKEN)
+    assert [project.run("sh", "-ec", step).code for step in steps] == [1, 0]
+    assert "exit status 7" in project.read("site/index.html")
 
 
 GH = """\
@@ -183,9 +202,9 @@ def test_the_runners_workflow_keeps_one_history_though_no_runner_lasts(project, 
     project.env |= {"STORE": str(store), "PATH": f"{store}:{project.env['PATH']}"}
     project.env |= {"GITHUB_REPOSITORY": "a/b", "GITHUB_STEP_SUMMARY": "summary"}
 
-    def new_runner():
+    def new_runner(run="true"):
         shutil.rmtree(project.root)
-        project.campaign("jobs.a = { matrix.n = [1, 2, 3, 4, 5, 6], run = 'true' }")
+        project.campaign(f"jobs.a = {{ matrix.n = [1, 2, 3, 4, 5, 6], run = '{run}' }}")
         project.write(
             ".github/restore-state.sh", (REPOSITORY / "examples/runners/restore-state.sh").read_text()
         )
@@ -199,6 +218,13 @@ def test_the_runners_workflow_keeps_one_history_though_no_runner_lasts(project, 
     new_runner()
     shell(project, "\n".join(publish))
     assert "6 of 6 cells passed" in project.read("summary") and "round 2" in project.read("site/job-a.html")
+    project.campaign("jobs.a = { matrix.n = [1, 2, 3, 4, 5, 6], run = 'exit 7' }")
+    shell(project, soak, 1)
+    shell(project, pack)
+    shutil.copy(project.root / "state-1.tar", store)
+    new_runner("exit 7")
+    shell(project, "\n".join(publish))
+    assert "exit status 7" in project.read("summary")
     (store / "down").touch()
     shell(project, restore, 1)
 
@@ -208,3 +234,72 @@ def test_the_reports_pages_campaign(project):
     project.sweep()
     project.expect(0, "report", "--html", "site")
     assert len(list(project.root.glob("site/charts/bench-ops-by-size-pipeline-*.svg"))) == 2
+
+
+def test_the_recipes_for_pandas_leave_a_failed_cell_without_a_value(project):
+    pytest.importorskip("pandas")
+    project.campaign("""
+        [jobs.a]
+        matrix = { level = [1, 2], threads = [1, 2] }
+        run = '[ $level$threads != 22 ]; echo $((level * 10))'
+        metrics.ops.pattern = '(.+)'
+    """)
+    project.sweep(75)
+    project.expect(0, "report", "--csv", "attempts.csv")
+    *start, last = ["import pandas", *blocks("reports", "python")[0].splitlines()]
+    ran = project.run(sys.executable, "-c", "\n".join([*start, f"print({last}.to_dict())"]))
+    assert ran.out == "{1: 15.0, 2: 10.0}\n", ran
+    failed = "\nprint(runs.query('outcome == \"failed\"').ops.isna().tolist())"
+    assert project.run(sys.executable, "-c", blocks("comparing", "python")[0] + failed).out == "[True]\n"
+
+
+def test_the_gate_on_two_commits(project):
+    upstream = Repository(project)
+    upstream.commit(cost="100")
+    upstream.git("checkout", "-b", "my-branch")
+    project.campaign("""
+        source = { repo = "upstream", branch = "main" }
+        [jobs.a]
+        run = 'cat "$OUTLAST_CHECKOUT/cost"'
+        metrics.cost = { pattern = '([0-9]+)', unit = "s" }
+        repeats = 10
+    """)
+    for cost, code, said in (("101", 0, "same"), ("150", 1, "worse"), ("none", 75, "")):
+        upstream.commit(cost=cost)
+        ran = project.run("sh", "-c", blocks("comparing", "sh")[1])
+        assert ran.code == code and said in project.read("comment.md"), ran
+
+
+def test_the_frameworks_pages_campaigns(project):
+    junit, listed = blocks("frameworks", "toml")
+    project.campaign(junit + listed)
+    project.write("test_it.py", "def test_passes(): pass\ndef test_fails(): assert 0")
+    project.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    project.write("tests", '#!/bin/sh\n[ "$1" != --list ] || exec printf "0\\n1\\n77\\n"\nexit $1')
+    stand_in_for_make(project, 'install tests "$PREFIX"')
+    project.sweep(75)
+    assert "test_fails" in project.cells()["suite"]["reason"]
+    assert list(project.states("--select", "test").values()) == ["passed", "failed", "skipped"]
+
+
+def test_a_slow_machine_at_a_site(project):
+    campaign, site, expected = blocks("sites", "toml")
+    project.campaign(campaign.replace("52000", "40000"))
+    project.write("site.toml", site)
+    project.env["OUTLAST_SITE"] = "site.toml"
+    assert "metric triad" in project.sweep(75).out
+    again = project.run("sh", "-c", blocks("sites", "sh")[0].replace("n17", "*"))
+    assert "Triad: 40000" in again.out, again
+    project.write("site.toml", site + expected.replace("n17", "*"))
+    project.sweep(0)
+    assert "a slow DIMM" in project.expect(0, "status").out
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "said"),
+    [("52000", "44000", "metric triad"), ("echo Solution validates;", "", "validates")],
+)
+def test_the_reframe_pages_checks(project, right, wrong, said):
+    project.campaign(blocks("reframe", "toml")[0].replace(right, wrong))
+    project.sweep(75)
+    assert all(said in cell["reason"] for cell in project.cells("--select", "triad").values())

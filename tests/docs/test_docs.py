@@ -108,3 +108,6 @@ def test_pytest_commands_run_the_manuals_own_code(project, command):
     project.env["PYTEST_ADDOPTS"] = "-p outlast" + " -p xdist -p rerunfailures -p timeout" * ("-n" in words)
     ran = project.run(*words)
     assert ran.code == 0 and "2 passed" in ran.out
+    project.write("test_red.py", "import os\ndef test_fails(): assert 0\ndef test_dies(): os.abort()")
+    ran = project.run(*words)
+    assert ran.code == 1 and "2 failed, 2 passed" in ran.out

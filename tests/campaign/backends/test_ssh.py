@@ -177,6 +177,9 @@ def test_the_manuals_campaign(project, sshd):
     project.write("train.sh", '#!/bin/sh\necho "$CUDA_VISIBLE_DEVICES" >> devices').chmod(0o755)
     project.sweep()
     assert len(project.lines("devices")) == 4 and set(project.lines("devices")) <= {"0", "1"}
+    project.write("train.sh", "#!/bin/sh\n[ $1 != 3 ]")
+    project.sweep(75, "--fresh")
+    assert list(project.states().values()) == ["passed", "passed", "failed", "passed"]
 
 
 @pytest.mark.parametrize("host", ["stranger", "behind-stranger", "locked-out"])

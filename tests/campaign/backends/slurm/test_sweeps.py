@@ -454,6 +454,9 @@ def test_the_campaign_in_the_docs(project, cluster):
     assert (
         sorted(project.lines("ran")) == ["1 1", "2 2", "4 4"] and project.lines("loaded") == ["load gcc"] * 6
     )
+    project.write("bench", "#!/bin/sh\n[ $1 = 1 ] || kill -SEGV $$")
+    project.sweep(75, "--fresh")
+    assert list(project.states().values()) == ["passed", "failed", "failed"]
 
 
 def test_bisecting_on_the_cluster(project, cluster):

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from campaign.backends.slurm.conftest import sandbox  # noqa: F401
+from campaign.support import blocks
 from harness import REPOSITORY, wait_until
 from pytest_plugin.machines import remotes
 from pytest_plugin.support import ONE, THREAD, TWO, totals
@@ -382,3 +383,16 @@ def test_other_plugins_markers_give_ranks(mpi, module, marker, flags):
         pytest.skip(f"needs {'pytest-mpi' if flags else 'mpi-pytest'}")
     mpi.tests(f"{WORLD}\n    @pytest.mark.{marker}\n    def test_it(world): spy.log('rank', world.rank)")
     assert mpi.pytest(TWO, "-p", module, *flags).code == 0 and sorted(mpi.values("rank")) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("block", "library"), [(0, "torch"), (1, "mpi4py")])
+def test_the_manuals_ranks_with_a_wrong_sum(suite, request, block, library):
+    if not importlib.util.find_spec(library):
+        pytest.skip(f"needs {library}")
+    if library == "mpi4py":
+        request.getfixturevalue("mpi")
+    code = blocks("ranks", "python")[block]
+    suite.write("test_right.py", code)
+    suite.write("test_wrong.py", code.replace(" == ", " == 1 + "))
+    ran = suite.pytest("--outlast")
+    assert ran.code == 1 and "1 failed, 1 passed" in ran.out and "FAILED test_wrong.py" in ran.out, ran

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from harness import wait_until
+from campaign.support import blocks
+from harness import SCRIPTS, wait_until
 from pytest_plugin.machines import MEET, machine_of
 from pytest_plugin.support import totals
 from remote.fixtures import serve
@@ -122,3 +123,18 @@ def test_an_agent_gets_all_that_the_allocation_has_on_its_node(suite, cluster, a
     assert ran.code == 0 and dict(suite.values("seen")) == seen, ran
     if "--cpus-per-task" in allocation:
         assert set(suite.values("cpus")) == {"4"}
+
+
+@pytest.mark.parametrize(("line", "needs"), [(0, "cluster"), (1, "sshd"), (2, "tmp_path")])
+def test_the_manuals_commands_with_a_failure_and_a_crash(suite, request, line, needs):
+    if (server := request.getfixturevalue(needs)) and needs == "cluster":
+        suite.env["SLURM_CONF"] = str(server.conf)
+    suite.tests("def test_passes(): pass\ndef test_fails(): assert 0\ndef test_dies(): os.abort()")
+    suite.write("stand-ins/docker", '#!/bin/sh\nshift 3; exec "$@"').chmod(0o755)
+    suite.env["PATH"] = f"{suite.root}/stand-ins:{SCRIPTS}:{suite.env['PATH']}"
+    command = blocks("machines", "sh")[0].splitlines()[line]
+    here = {"slurm 8": "slurm 2", "=gpu": "=main", "2:00:00": "2:00", "build1": "alpha", "build2": "beta"}
+    for there, word in (here | {"/src": str(suite.root)}).items():
+        command = command.replace(there, word)
+    ran = suite.run("sh", "-c", f"{command} -p outlast")
+    assert ran.code == 1 and totals(ran) == "2 failed, 1 passed", ran

@@ -104,7 +104,9 @@ TELL_ALL = ("--cache-clear", "-rA")
 
 def steady(text):
     # outlast adds xdist's two fixtures. Plain pytest captures its own progress letter for a failed subTest.
-    return re.sub(r"0x[0-9a-f]+|=+ .* in [\d.]+s =+|testrun_uid, |, worker_id|(?<=-\n)u", "", text or "")
+    # Where pytest cuts a long message depends on those fixtures, and on the length of the folder's path.
+    text = re.sub(r"(> +available fixtures[^[]*)?\[\+\d+ more lines", "", text or "")
+    return re.sub(r"0x[0-9a-f]+|=+ .* in [\d.]+s =+|testrun_uid, |, worker_id|(?<=-\n)u", "", text)
 
 
 def everything(suite, *args):
