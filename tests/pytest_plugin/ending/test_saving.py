@@ -266,3 +266,26 @@ def test_a_replacement_that_clears_the_results_folder_loses_nothing(suite, clear
     assert [suite.read(f"results/{i}").strip() for i in range(4)] == ROWS and not suite.read("results/stale")
     assert sorted(" ".join(path.read_text() for path in suite.root.glob("results/all*")).split()) == ROWS
     assert "all.outlast-before-gw0-2" in ran.out
+
+
+@pytest.mark.parametrize("earlier", ["", "from the last run"])
+def test_two_teardowns_that_save_one_file_at_the_same_moment(suite, earlier):
+    suite.write("rows", earlier)
+    suite.tests("""
+        @pytest.fixture(scope="session")
+        def rows():
+            yield (gathered := [])
+            if gathered == ["second"]:
+                spy.until(lambda: spy.logged("opened"))
+                spy.log("opening")
+            with open("rows", "w") as file:
+                spy.log("opened")
+                if gathered == ["first"]:
+                    spy.until(lambda: spy.logged("opening"))
+                    time.sleep(0.5)  # in which the other would write
+                file.write(f"{gathered[0]:10}")
+        @pytest.mark.parametrize("row", ["first", "second"])
+        def test_it(rows, row): spy.meet("both", 2); rows.append(row)
+    """)
+    assert suite.pytest(TWO).code == 0
+    assert sorted(path.read_text().strip() for path in suite.root.glob("rows*")) == ["first", "second"]

@@ -26,6 +26,7 @@ from outlast._pytest.ipc.claims import START_UP, TEST, Aliases, Claim, Claims, s
 from outlast._pytest.ipc.messages import Role, WorkerSpec
 from outlast._system.unpatched import real
 
+_TIME_TO_SAVE = 5.0  # seconds
 _NEEDLESS = re.compile(r"/(\.?/)+")
 _STAND_INS = (file_calls.__name__, stand_ins.__name__)
 
@@ -87,7 +88,9 @@ class Overwrites:
                 if self._spec.role is Role.EXPERIMENT:
                     self._claims.back_up(path)
                 elif empties:
-                    self._claim(path)
+                    give_up = real.monotonic() + _TIME_TO_SAVE
+                    while not self._claim(path, is_patient=real.monotonic() < give_up):
+                        real.sleep(0.002)
 
     def _before_removal(self, name: Any, dir_fd: int) -> None:
         """Keep a file of this run's that start-up or a fixture takes for the last run's, as it clears a folder."""
@@ -112,13 +115,16 @@ class Overwrites:
             return None
         return path if _is_the_suites(sys._getframe()) else None  # noqa: SLF001
 
-    def _claim(self, path: str) -> None:
-        mine = Claim(path, self._spec.label, self._pid, self._opener, self._saves)
+    def _claim(self, path: str, is_patient: bool) -> bool:
+        """Returns False, if `is_patient`, while another worker's contents are still on their way to the file."""
         with self._claims.locked(path) as held:
             earlier = held.claim
+            mine = Claim(path, self._spec.label, self._pid, self._opener, self._saves, before=_stamp(path))
             if earlier and earlier.worker == mine.worker:
                 mine = mine._replace(kept=earlier.kept, is_shared=earlier.is_shared)
             elif earlier:
+                if is_patient and _is_being_saved(earlier):
+                    return False
                 mine = mine._replace(kept=earlier.kept)
                 name = self._spec.name
                 if earlier.worker.startswith(f"{name}-") and self._aliases.has_name(path, name):
@@ -127,6 +133,7 @@ class Overwrites:
                     mine = self._keep_share(earlier, mine)
             held.claim = mine
         self._opened.add(path)
+        return True
 
     def _keep_share(self, earlier: Claim, mine: Claim) -> Claim:
         """Copy a file's contents to a share if they are another worker's.
@@ -186,6 +193,13 @@ def _is_the_suites(frame: FrameType | None) -> bool:
             break
         frame = frame.f_back
     return True
+
+
+def _is_being_saved(claim: Claim) -> bool:
+    if not claim.saves or claim.stamp or not real.access(f"/proc/{claim.pid}", os.F_OK):
+        return False
+    # In this order, or it could open the file between the two looks.
+    return _stamp(claim.path) == claim.before or _has_open(claim.pid, claim.path)
 
 
 def _stamp(path: str) -> tuple[int, int]:
