@@ -99,6 +99,15 @@ def claim(scratch: Path) -> int:
     return lock
 
 
+def is_abandoned(scratch: Path) -> bool:
+    """Whether the run's main process is known to have gone."""
+    for owner in scratch.glob("owner-*"):
+        with contextlib.suppress(OSError), owner.open("r+b") as lock:
+            os.lockf(lock.fileno(), os.F_TEST, 0)
+            return True
+    return False
+
+
 def find(scratch: Path) -> list[psutil.Process]:
     """The processes that came from a run's workers.
 

@@ -10,13 +10,15 @@ import socket
 import sys
 from pathlib import Path
 
-from outlast._pytest.ipc import pickling
+from outlast._pytest.ipc import orphans, pickling
 from outlast._pytest.ipc.messages import WorkerSpec
 from outlast._pytest.ipc.scratch import RANK_CODE, RANK_EXITED, RANK_PID, Scratch
 from outlast._pytest.options import MPI_RANKS
 from outlast._pytest.worker import spawned
 from outlast._system import processes
 from outlast._system.unpatched import real
+
+_LOOK_EVERY = 1.0  # seconds
 
 
 def main(spec_file: str) -> None:
@@ -40,6 +42,14 @@ def main(spec_file: str) -> None:
         sys.exit(spawned.run_pytest(scratch, spec, None))
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher passes Ctrl-C on, which is for the worker
+
+    def leave_if_abandoned(*_: object) -> None:
+        """A launcher that has been killed ends no rank, and neither does a fork server that has."""
+        if orphans.is_abandoned(scratch.folder):
+            os._exit(1)
+
+    signal.signal(signal.SIGALRM, leave_if_abandoned)
+    signal.setitimer(signal.ITIMER_REAL, _LOOK_EVERY, _LOOK_EVERY)
     row = scratch.row(spec.slot)
     row[RANK_PID] = pid
     row[RANK_CODE] = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

@@ -5,12 +5,13 @@ import shutil
 import signal
 import sys
 
+import psutil
 import pytest
 
 from campaign.backends.slurm.conftest import sandbox  # noqa: F401
 from campaign.support import blocks
 from harness import REPOSITORY, wait_until
-from pytest_plugin.machines import remotes
+from pytest_plugin.machines import remotes, send
 from pytest_plugin.support import ONE, THREAD, TWO, totals
 
 RANKS = """
@@ -396,3 +397,13 @@ def test_the_manuals_ranks_with_a_wrong_sum(suite, request, block, library):
     suite.write("test_wrong.py", code.replace(" == ", " == 1 + "))
     ran = suite.pytest("--outlast")
     assert ran.code == 1 and "1 failed, 1 passed" in ran.out and "FAILED test_wrong.py" in ran.out, ran
+
+
+def test_ranks_that_outlive_their_launcher_end_when_the_main_process_and_the_fork_server_are_killed(suite):
+    suite.write("launcher.sh", 'shift 2; PMI_RANK=0 "$@" & PMI_RANK=1 "$@" & wait')
+    suite.tests(f"{WORLD}\n    @ranks\n    def test_it(): spy.hold()")
+    process = suite.start_held(TWO, "--outlast-mpiexec=sh launcher.sh", holders=2)
+    main = psutil.Process(process.pid)
+    send([main, *main.children()], signal.SIGSTOP, signal.SIGKILL)
+    suite.finish(process)
+    wait_until(lambda: not suite.leftovers(), 5)
