@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.measure import SCRIPTS, Row, environment, in_turns, seconds
+from benchmarks.measure import ROUNDS, SCRIPTS, Rounds, Row, environment, in_turns, repeated, seconds
 
 CELLS = 2000
 OUTLAST = SCRIPTS / "outlast"
@@ -22,7 +22,7 @@ def run(folder: Path) -> Iterator[Row]:
         yield _trivial_cells(Path(in_memory), "tmpfs", 0.35)
     yield _trivial_cells(folder, "disk, synced", 0.6)
     yield from _large_campaign(folder)
-    start = in_turns({"help": lambda: seconds([OUTLAST, "--help"], folder)}, rounds=9)["help"]
+    start = repeated(lambda: seconds([OUTLAST, "--help"], folder), 9)
     yield Row("`outlast --help`", start, "s", 0.3)
     for on_terminal in (False, True):
         yield _waiting(folder, on_terminal)
@@ -59,7 +59,7 @@ def _large_campaign(folder: Path) -> Iterator[Row]:
     from benchmarks.ledgers import fill
 
     commands = {"run --dry-run": False, "status": True, "status --json": True}
-    taken: dict[str, list[tuple[float, float]]] = {command: [] for command in commands}
+    taken: dict[str, list[list[Rounds]]] = {command: [] for command in commands}
     for size in (10, 100):
         home = folder / f"large-{size}"
         home.mkdir()
@@ -68,7 +68,8 @@ def _large_campaign(folder: Path) -> Iterator[Row]:
         for command, after_a_sweep in commands.items():
             if after_a_sweep and not (home / ".outlast").exists():
                 fill(home / "outlast.toml", rounds=1)
-            taken[command].append(sorted(_time_and_memory(command, home) for _ in range(3))[1])
+            rounds = [_time_and_memory(command, home) for _ in range(ROUNDS)]
+            taken[command].append(list(map(Rounds, zip(*rounds, strict=True))))
     for command, ((small, _), (large, memory)) in taken.items():
         yield Row(f"`{command}` on 100,000 cells", large, "s", 5)
         yield Row(f"`{command}` on 100,000 cells, peak memory", memory / 1e6, "MB", 500)

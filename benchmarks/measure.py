@@ -81,3 +81,7 @@ def in_turns(contenders: Mapping[str, Callable[[], float]], rounds: int = ROUNDS
     """Measure the contenders in turns, so that a drifting machine treats them alike."""
     samples = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]
     return {name: Rounds(tuple(sample[name] for sample in samples)) for name in contenders}
+
+
+def repeated(measure: Callable[[], float], rounds: int = ROUNDS) -> Rounds:
+    return Rounds(tuple(measure() for _ in range(rounds)))

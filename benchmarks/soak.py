@@ -2,13 +2,15 @@
 
 import os
 import subprocess
+import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from benchmarks.ledgers import fill
-from benchmarks.measure import SCRIPTS, Row, environment, in_turns, seconds
+from benchmarks.measure import SCRIPTS, Row, environment, in_turns, repeated, seconds
 
 TURNS = 10_000
 FILES = 20_000
@@ -25,7 +27,8 @@ run = "true"
 
 def run(folder: Path) -> Iterator[Row]:
     yield _one_cell(_campaign(folder / "cron"))
-    yield _daemon(_campaign(folder / "daemon"))
+    growth = repeated(lambda: _daemons_growth(_campaign(Path(tempfile.mkdtemp(dir=folder)))))
+    yield Row(f"The daemon's memory after {TURNS:,} cells", growth, "of that after 1,000", 1.1)
     yield _large_repository(_campaign(folder / "large"))
 
 
@@ -49,17 +52,18 @@ def _large_repository(home: Path) -> Row:
         after = os.times()
         return after.children_user + after.children_system - before.children_user - before.children_system
 
-    taken = {
-        "one": cpu_seconds(*command, "--select=a[n=0]"),
-        "all": cpu_seconds(*command),
-        "copy": cpu_seconds("sh", "-c", "cp -a .outlast/checkouts copy; rm -rf copy"),
-    }
-    each = (taken["all"] - taken["one"]) / 20
-    detail = (
-        f"CPU: {each:.2f} s; a sweep of one cell {taken['one']:.1f} s; cp -a and rm {taken['copy']:.1f} s"
-    )
+    def further_cell() -> float:
+        return (cpu_seconds(*command) - cpu_seconds(*command, "--select=a[n=0]")) / 20
+
+    copy = partial(cpu_seconds, "sh", "-c", "cp -a .outlast/checkouts copy; rm -rf copy")
+    taken = in_turns({"cell": further_cell, "copy": copy})
+    detail = f"CPU: {taken['cell']:.2f} s; cp -a and rm {taken['copy']:.1f} s"
     return Row(
-        f"A further cell's checkout of {FILES:,} files", each / taken["copy"], "of a copy", None, detail
+        f"A further cell's checkout of {FILES:,} files",
+        taken["cell"] / taken["copy"],
+        "of a copy",
+        None,
+        detail,
     )
 
 
@@ -92,7 +96,7 @@ def _one_cell(home: Path) -> Row:
     )
 
 
-def _daemon(home: Path) -> Row:
+def _daemons_growth(home: Path) -> float:
     argv = [SCRIPTS / "outlast", "soak"]
     sizes = []
     with subprocess.Popen(argv, cwd=home, env=environment(), stdout=subprocess.PIPE) as daemon:
@@ -101,10 +105,7 @@ def _daemon(home: Path) -> Row:
             if turns % 100 == 0:
                 _commit(home)
             if turns in (TURNS // 10, TURNS):
-                sizes.append(psutil.Process(daemon.pid).memory_info().rss / 1e6)
+                sizes.append(psutil.Process(daemon.pid).memory_info().rss)
             if turns == TURNS:
                 daemon.terminate()
-    detail = f"{sizes[0]:.1f} MB, then {sizes[1]:.1f} MB; a new commit every 100 cells"
-    return Row(
-        f"The daemon's memory after {TURNS:,} cells", sizes[1] / sizes[0], "of that after 1,000", 1.1, detail
-    )
+    return sizes[1] / sizes[0]

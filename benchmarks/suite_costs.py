@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import suites
-from benchmarks.measure import Row, environment, in_turns
+from benchmarks.measure import Row, environment, in_turns, repeated
 from benchmarks.suites import HEAVY_IMPORTS, make_suite, run_pytest
 
 _HOLD = """
@@ -93,8 +93,8 @@ def memory(work: str, target: float, folder: Path, conftest: str) -> Row:
         with _held(folder, flags, 8) as main:
             return sum(each.memory_full_info().pss for each in [main, *main.children(recursive=True)]) / 1e6
 
-    contenders = {"outlast": suites.outlast(8), "xdist": suites.xdist(8), "zygote": suites.zygote(8)}
-    size = in_turns({name: partial(megabytes, flags) for name, flags in contenders.items()}, rounds=2)
+    contenders = {"outlast": suites.outlast(8), "xdist": suites.xdist(8)}
+    size = in_turns({name: partial(megabytes, flags) for name, flags in contenders.items()})
     detail = ", ".join(f"{name} {value:.0f} MB" for name, value in size.items())
     return Row(work, size["outlast"] / size["xdist"], "of xdist", target, detail)
 
@@ -123,34 +123,42 @@ def _large_suite(folder: Path) -> Iterator[Row]:
     detail = f"{taken['large']:.1f} s against {taken['small']:.1f} s"
     yield Row("100,000 empty tests", taken["large"] / taken["small"], "times 10,000", 11, detail)
 
-    (sized["large"] / "sizes").unlink()
-    run_pytest(sized["large"], *suites.outlast(), "--outlast-batch-size=1000")
-    sizes = list(map(int, (sized["large"] / "sizes").read_text().split()))
-    yield Row(f"size of the last of {len(sizes)} workers", round(sizes[-1] / sizes[0], 2), "of the first", 1)
+    def growth() -> float:
+        (sized["small"] / "sizes").unlink()
+        run_pytest(sized["small"], *suites.outlast(), "--outlast-batch-size=100")
+        sizes = list(map(int, (sized["small"] / "sizes").read_text().split()))
+        return round(sizes[-1] / sizes[0], 2)
+
+    yield Row("size of the last of 100 workers, after 10,000 tests", repeated(growth), "of the first", 1)
 
 
 def _replacement(folder: Path) -> Row:
     dying = "conftest.log('times', time.monotonic()); os._exit(1)"
     place = make_suite(folder / "replacing", [dying] * 100, conftest=HEAVY_IMPORTS + _LOG_WORKERS)
-    run_pytest(place, *suites.outlast(1), codes=[1])
-    crashes, ready = (list(map(float, (place / name).read_text().split())) for name in ("times", "ready"))
 
-    def milliseconds_until(moments: list[float]) -> float:
-        return 1000 * statistics.median(map(operator.sub, moments[1:], crashes))
+    def milliseconds() -> float:
+        logs = place / "times", place / "ready"
+        for log in logs:
+            log.unlink(missing_ok=True)
+        run_pytest(place, *suites.outlast(1), codes=[1])
+        crashes, ready = (list(map(float, log.read_text().split())) for log in logs)
+        return 1000 * statistics.median(map(operator.sub, ready[1:], crashes))
 
-    detail = f"{milliseconds_until(crashes):.0f} ms until the next test's body"
     work = "from a crash until the next worker is ready, behind heavy imports"
-    return Row(work, milliseconds_until(ready), "ms", 25, detail)
+    return Row(work, repeated(milliseconds), "ms", 25)
 
 
 def _waiting(folder: Path) -> Row:
     with _held(folder, suites.outlast(), 2) as main:
         runner = [main, *main.children()]
         time.sleep(1)
-        before = sum(sum(each.cpu_times()[:2]) for each in runner)
-        time.sleep(10)
-        used = sum(sum(each.cpu_times()[:2]) for each in runner) - before
-    return Row("main process and fork server, waiting for tests", 10 * used, "% of a core", 1)
+
+        def percent() -> float:
+            before = sum(sum(each.cpu_times()[:2]) for each in runner)
+            time.sleep(10)
+            return 10 * (sum(sum(each.cpu_times()[:2]) for each in runner) - before)
+
+        return Row("main process and fork server, waiting for tests", repeated(percent), "% of a core", 1)
 
 
 def _switched_off(folder: Path) -> Row:
@@ -161,4 +169,4 @@ def _switched_off(folder: Path) -> Row:
         env = environment(**suites.ONLY_NAMED_PLUGINS)
         return float(subprocess.check_output([sys.executable, "-c", _TIME_START], cwd=folder, env=env))
 
-    return Row("added to pytest's start, installed but off", 1000 * in_turns({"": added}, 15)[""], "ms", 5)
+    return Row("added to pytest's start, installed but off", 1000 * repeated(added, 15), "ms", 5)

@@ -84,15 +84,13 @@ def _race(folder: Path, kind: str, seconds: list[float]) -> Row:
     taken = in_turns(
         {
             "outlast": partial(contender, "outlast", "-p", "outlast", "--outlast"),
-            "load": partial(contender, "load", "--dist=load"),
-            "worksteal": partial(contender, "worksteal", "--dist=worksteal"),
+            "xdist": partial(contender, "xdist", "--dist=worksteal"),
         }
     )
     ideal = sum(seconds) / (MACHINES * WORKERS)
     detail = (
-        f"{taken['outlast']:.1f} s for {ideal:.1f} s; xdist takes {taken['load'] / ideal:.2f} of it, or "
-        f"{taken['worksteal'] / ideal:.2f} with worksteal; with start-up, {whole['outlast']:.0f} s against "
-        f"{min(whole['load'], whole['worksteal']):.0f} s"
+        f"{taken['outlast']:.1f} s for {ideal:.1f} s; xdist takes {taken['xdist'] / ideal:.2f} of it; "
+        f"with start-up, {whole['outlast']:.0f} s against {whole['xdist']:.0f} s"
     )
     work = f"{len(seconds):,} sleeping tests, {kind}, on {MACHINES} machines of {WORKERS} workers, 50 ms away"
     return Row(work, taken["outlast"] / ideal, "of the ideal", 1.1, detail)

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from benchmarks.measure import Row
+from benchmarks.measure import Row, repeated
 from benchmarks.suites import last_line, make_suite, run_pytest
 from outlast._pytest.common import heap
 from outlast._pytest.engine import agent_messages as m
@@ -102,20 +102,24 @@ def _simulate() -> float:
 
 
 def run(folder: Path) -> Iterator[Row]:
-    spent = _simulate()
+    spent = repeated(_simulate)
     work = f"{TESTS:,} tests on {MACHINES} fake machines of {WORKERS} workers: decoding and dealing"
     yield Row(work, 1e6 * spent / TESTS, "µs of CPU a test", detail=f"{spent:.0f} s in all")
 
     tests = 20_000
     suite = make_suite(folder / "empty", ["pass"] * tests, conftest=_CONFTEST)
     flags = ["-p", "outlast", "--junitxml=out.xml", "--outlast-jobs=1", *["--outlast-remote=env"] * 2]
-    run_pytest(suite, *flags)
-    if not last_line(suite).startswith(f"{tests} passed"):
-        raise RuntimeError(last_line(suite))
-    each = float((suite / "spent").read_text()) / tests
+
+    def seconds_each() -> float:
+        run_pytest(suite, *flags)
+        if not last_line(suite).startswith(f"{tests} passed"):
+            raise RuntimeError(last_line(suite))
+        return float((suite / "spent").read_text()) / tests
+
+    each = repeated(seconds_each)
     detail = (
-        f"{1 / each:,.0f} results a second, so {MACHINES * WORKERS:,} workers are kept busy by tests of "
-        f"{each * MACHINES * WORKERS:.1f} s or more"
+        f"{1 / each.median:,.0f} results a second, so {MACHINES * WORKERS:,} workers are kept busy by tests of "
+        f"{each.median * MACHINES * WORKERS:.1f} s or more"
     )
     yield Row(
         f"{tests:,} tests on 2 real agents: with pytest's hooks, JUnit and the ledger",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from benchmarks.measure import Row
+from benchmarks.measure import ROUNDS, Rounds, Row
 from benchmarks.suites import make_suite, run_pytest
 
 PARTS = 4
@@ -13,8 +13,7 @@ _SUITE = ["--pyargs", "networkx", "-p", "pytest-split", "-p", "outlast"]
 _OURS = [f"--outlast-shard={{}}/{PARTS}", "--outlast-timings=before.xml", "--outlast-jobs=1"]
 # The peer only deals the tests. Its shards are weighed with the times from ours, so that noise hits both alike.
 _SPLIT = ["--setup-plan", f"--splits={PARTS}", "--group={}"]
-_CONTENDERS = {
-    "outlast": _OURS,
+_PEERS = {
     "pytest-split": _SPLIT,
     "its least_duration": [*_SPLIT, "--splitting-algorithm=least_duration"],
 }
@@ -36,17 +35,21 @@ def run(folder: Path) -> Iterator[Row]:
         )
         return _seconds(suite / "part.xml")
 
-    shards = {name: [shard(flags, n + 1) for n in range(PARTS)] for name, flags in _CONTENDERS.items()}
-    ours = {test: seconds for part in shards["outlast"] for test, seconds in part.items()}
-    if ours.keys() != tests:
-        raise RuntimeError(f"the shards differ from the suite in {sorted(ours.keys() ^ tests)[:5]}")
-    times = {
-        name: [sum(ours.get(test, 0) for test in part) for part in parts] for name, parts in shards.items()
-    }
-    slowest = {name: max(parts) / statistics.fmean(parts) for name, parts in times.items()}
-    value = slowest.pop("outlast")
-    peers = ", ".join(f"{name} {ratio:.2f}" for name, ratio in slowest.items())
-    detail = f"{', '.join(f'{each:.1f}' for each in times['outlast'])} s in tests; {peers}"
-    yield Row(
-        f"networkx, {len(tests):,} tests: the slowest of {PARTS} shards", value, "of the mean", 1.05, detail
-    )
+    peers = {name: [shard(flags, n + 1) for n in range(PARTS)] for name, flags in _PEERS.items()}
+
+    def one_round() -> dict[str, float]:
+        ours = [shard(_OURS, n + 1) for n in range(PARTS)]
+        seconds = {test: each for part in ours for test, each in part.items()}
+        if seconds.keys() != tests:
+            raise RuntimeError(f"the shards differ from the suite in {sorted(seconds.keys() ^ tests)[:5]}")
+        times = {
+            name: [sum(seconds.get(test, 0) for test in part) for part in parts]
+            for name, parts in (peers | {"outlast": ours}).items()
+        }
+        return {name: max(parts) / statistics.fmean(parts) for name, parts in times.items()}
+
+    rounds = [one_round() for _ in range(ROUNDS)]
+    for name in ("outlast", *peers):
+        work = f"networkx, {len(tests):,} tests: the slowest of {PARTS} shards, by {name}"
+        slowest = Rounds(tuple(each[name] for each in rounds))
+        yield Row(work, slowest, "of the mean", 1.05 if name == "outlast" else None)
