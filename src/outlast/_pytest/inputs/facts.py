@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 import outlast
+from outlast._pytest.inputs.digests import Digests
 from outlast._pytest.inputs.project import Project
 from outlast._system.machine import cpu_model
 from outlast._system.unpatched import kernel_text
@@ -89,7 +90,7 @@ def of_the_run(config: pytest.Config, project: Project, variables: Variables) ->
         "Python's options": (sys.flags.optimize, sys.flags.dev_mode, sys.flags.utf8_mode, sys.warnoptions),
         "the set of plugins": plugins,
         "the working directory": project.name(str(config.invocation_params.dir)),
-        "the configuration file": config.inipath and kernel_text(config.inipath),
+        "the configuration file": config.inipath and Digests({}).now(str(config.inipath)),
         "the processor": (platform.machine(), cpu_model()),
         "the GPU or its driver": _devices(),
         **_installed(project),
