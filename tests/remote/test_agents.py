@@ -126,7 +126,8 @@ def test_the_relays_death_is_every_machines_end(caller):
     wait_until(lambda: not caller.project.leftovers(), 5)
 
 
-def test_a_killed_caller_leaves_neither_an_agent_nor_a_queued_engine(project):
+@pytest.mark.parametrize("relay_is_stopped", [False, True])
+def test_a_killed_caller_leaves_neither_an_agent_nor_a_queued_engine(project, relay_is_stopped):
     stubborn = f"signal.signal(signal.SIGTERM, signal.SIG_IGN); {LEAK}; time.sleep(600)"
     project.write(
         "caller.py",
@@ -145,6 +146,8 @@ def test_a_killed_caller_leaves_neither_an_agent_nor_a_queued_engine(project):
     process = project.start(sys.executable, "caller.py")
     wait_until(lambda: "ready" in project.output(process))
     assert len(project.leftovers()) == 7
+    if relay_is_stopped:
+        psutil.Process(process.pid).children()[0].suspend()
     os.kill(process.pid, signal.SIGKILL)
     wait_until(lambda: not project.leftovers(), 5)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from outlast._remote import wire
 from outlast._remote.data import Codec
 from outlast._remote.engines import Engine
-from outlast._system import framing
+from outlast._system import framing, processes
 from outlast._system.unpatched import readable, real
 
 # The caller and the relay exchange pairs of a machine's number and one of these. An agent's own messages pass
@@ -68,6 +68,7 @@ class Agents:
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
                 pass_fds=keep_open,
+                preexec_fn=processes.continue_on_parent_death,
             )
         self.pid = self._relay.pid
 

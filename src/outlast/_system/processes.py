@@ -52,6 +52,11 @@ def signal_on_parent_death(number: int) -> None:
         _libc.prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
 
 
+def continue_on_parent_death() -> None:
+    """For a process that has to clear up after its parent. If somebody had stopped it, it would stay for ever."""
+    signal_on_parent_death(signal.SIGCONT)
+
+
 def allow_tracing_by(pid: int) -> None:
     """Let that process and all below it trace this one, where the kernel lets only ancestors, as Ubuntu's does."""
     if sys.platform == "linux":

@@ -5,6 +5,7 @@ import re
 import signal
 import sys
 
+import psutil
 import pytest
 
 from harness import wait_until
@@ -94,3 +95,13 @@ def test_what_a_run_writes_does_not_start_it_again_for_ever():
     assert [run("generated.py") for _ in range(2)] == [Verdict.AT_ONCE, Verdict.NOTHING]
     assert {run("edited.py") for _ in range(5)} == {Verdict.AT_ONCE}
     assert run("own.py") is run("new-at-1200.log") is Verdict.NOTHING
+
+
+def test_a_stopped_server_ends_when_the_watcher_is_killed(suite):
+    suite.tests("def test_it(): pass")
+    watching = Watching(suite)
+    watching.next_run()
+    watcher = psutil.Process(watching.process.pid)
+    watcher.children()[0].suspend()
+    watcher.kill()
+    wait_until(lambda: not suite.leftovers(), 10)

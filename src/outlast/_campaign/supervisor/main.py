@@ -54,7 +54,7 @@ class Supervisor:
             signal.signal(number, signal.SIG_DFL)  # whoever started the runner may have ignored them
         # SIGCONT wakes even a supervisor that somebody has stopped.
         signal.signal(signal.SIGCONT, self._leave_if_orphaned)
-        processes.signal_on_parent_death(signal.SIGCONT)
+        processes.continue_on_parent_death()
         # The socket's end has done that so far, but would at every request too.
         fcntl.fcntl(self._socket, fcntl.F_SETFL, 0)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])  # commands inherit the mask

@@ -26,7 +26,7 @@ def fork(child: Callable[[], object], outlives_us: bool = False) -> int:
     leave, code = os._exit, 1
     try:
         if outlives_us:
-            processes.signal_on_parent_death(signal.SIGCONT)  # if stopped, it would stay for ever
+            processes.continue_on_parent_death()
         else:
             exit_with_us()
         child()

@@ -41,7 +41,7 @@ class ForkServer:
         # A group of its own, to outlive a kill of the whole job. Workers go back, for Ctrl-C and Ctrl-Z.
         self._job = job
         os.setpgid(0, 0)
-        processes.signal_on_parent_death(signal.SIGCONT)  # if stopped, it could not clear up
+        processes.continue_on_parent_death()
         self._reaper = Reaper()
 
     def serve(self, suite_processes: list[psutil.Process], scratch: Path) -> None:
