@@ -28,7 +28,7 @@ def draw(page: str) -> str:
                 f'<text x="{_LEFT + max(most, _UNIT) + 6}" y="{y}">{figures[0]}</text>',
             ]
     y += _ROW + 6
-    legend = "Shorter is faster. Grey is the peer, blue the median, and the line the range of five rounds."
+    legend = "Shorter is faster. Grey is the peer, blue the median, and the line the range of the rounds."
     shapes.append(f'<text x="12" y="{y}" fill="#57606a">{legend}</text>')
     size = f'width="820" height="{y + 14}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
