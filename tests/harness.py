@@ -143,6 +143,14 @@ class Project:
                     found.append(process)
         return found
 
+    def is_running(self, *argv):
+        """Whether one of this project's processes has just these arguments."""
+        for process in self.leftovers():
+            with contextlib.suppress(psutil.Error):
+                if tuple(process.cmdline()) == argv:
+                    return True
+        return False
+
     def close(self):
         """Fail if anything outlives the test by more than outlast's promised five seconds."""
         try:

@@ -136,7 +136,8 @@ def test_by_hand_a_services_death_ends_only_the_run_and_an_interrupt_ends_the_se
     project.write("hang")
     project.env["TMPDIR"] = str(project.root)
     interrupted = project.start("sh", "again.sh")
-    project.await_lines("ran")
+    # dash loses an interrupt that comes just as it starts a command.
+    wait_until(lambda: project.is_running("sleep", "600"))
     os.killpg(interrupted.pid, signal.SIGINT)
     wait_until(lambda: not project.leftovers())
     caller = project.start("sh", "-c", "sh again.sh || echo the caller lives")
