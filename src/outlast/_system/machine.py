@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
+from outlast._system import cgroups
 from outlast._system.unpatched import kernel_text
 
 _ROOT = Path("/")
@@ -70,15 +71,7 @@ def memory(root: Path = _ROOT) -> Memory:
 @functools.cache
 def _cgroups(root: Path, controller: str) -> list[Path]:
     """The folders of this process's cgroup and its ancestors, any of which may set the limit."""
-    mount = root / "sys/fs/cgroup"
-    folders = []
-    for line in _words(root / "proc/self/cgroup"):
-        _, _, rest = line.partition(":")
-        controllers, _, path = rest.partition(":")
-        if not controllers or controller in controllers.split(","):
-            own = Path(path.lstrip("/"))
-            folders += [mount / controllers / each for each in (own, *own.parents)]
-    return [folder for folder in folders if folder.is_dir()]
+    return [folder for folder in map(Path, cgroups.folders(controller, str(root))) if folder.is_dir()]
 
 
 def _words(path: Path) -> list[str]:

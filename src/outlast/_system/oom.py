@@ -3,6 +3,7 @@
 import functools
 import re
 
+from outlast._system import cgroups
 from outlast._system.unpatched import kernel_text
 
 KILLER = "the kernel's OOM killer (SIGKILL), for want of memory"
@@ -16,17 +17,9 @@ def kills(root: str = "") -> int:
 
 @functools.cache
 def _counter(root: str) -> str | None:
-    paths = []
-    for line in kernel_text(f"{root}/proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if "memory" in controllers.split(","):
-            # A container sees its own group at the top, under the name that the host has for it.
-            paths += [f"{root}/sys/fs/cgroup/memory{each}/memory.oom_control" for each in (group, "")]
-        elif not controllers:
-            # A group that has no memory controller is counted in the nearest above it that has.
-            parts = group.split("/")
-            groups = ["/".join(parts[:end]) for end in range(len(parts), 0, -1)]
-            paths += [f"{root}/sys/fs/cgroup{each}/memory.events" for each in groups]
+    # A group that has no memory controller is counted in the nearest above it that has.
+    names = ("memory.events", "memory.oom_control")
+    paths = [f"{group}/{name}" for group in cgroups.folders("memory", root) for name in names]
     return next((path for path in [*paths, f"{root}/proc/vmstat"] if _read_count(path) is not None), None)
 
 

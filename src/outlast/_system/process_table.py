@@ -4,14 +4,23 @@ Only a process that is new since the last look is read. `stat` and `statm` take 
 driver could hold, as `smaps` does.
 """
 
+import enum
 import mmap
 from collections import defaultdict
 
 from outlast._system.unpatched import kernel_text, real
 
-_PARENT, _FLAGS, _MINOR_FAULTS, _MAJOR_FAULTS = 1, 6, 7, 9  # among the fields of `stat` that follow the name
+# Among the fields of `stat` that follow the name
+_STATE, _PARENT, _FLAGS, _MINOR_FAULTS, _MAJOR_FAULTS, _THREADS = 0, 1, 6, 7, 9, 17
+_EXITING = 0x4 | 0x200  # PF_EXITING and PF_DUMPCORE
 _FORKED_WITHOUT_EXEC = 0x40
 _ONE_READ = 1024  # bytes
+
+
+class Life(enum.Enum):
+    RUNNING = enum.auto()
+    EXITING = enum.auto()
+    ENDED = enum.auto()
 
 
 class ProcessTable:
@@ -59,9 +68,21 @@ class ProcessTable:
         return sizes
 
 
+def _stat_fields(pid: int) -> list[str]:
+    return kernel_text(f"/proc/{pid}/stat", _ONE_READ).rpartition(")")[2].split()
+
+
 def _stat(pid: int, field: int) -> int:
-    fields = kernel_text(f"/proc/{pid}/stat", _ONE_READ).rpartition(")")[2].split()
+    fields = _stat_fields(pid)
     return int(fields[field]) if fields else 0
+
+
+def stage_of_life(pid: int) -> Life:
+    fields = _stat_fields(pid)
+    # A zombie's other threads may still be ending.
+    if not fields or (fields[_STATE] in "ZX" and fields[_THREADS] == "1"):
+        return Life.ENDED
+    return Life.EXITING if int(fields[_FLAGS]) & _EXITING else Life.RUNNING
 
 
 def page_faults(pid: int) -> int:

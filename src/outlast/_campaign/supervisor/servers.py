@@ -7,14 +7,13 @@ import time
 import psutil
 
 from outlast._system import processes
+from outlast._system.process_table import Life, stage_of_life
 from outlast._system.processes import STOP_SIGNALS
 from outlast._system.reaper import reap
-from outlast._system.unpatched import kernel_text
 
 # The signals by which a run may ask a server to stop. A shell reports each as 128 and its number.
 _POLITE = (*STOP_SIGNALS, signal.SIGPIPE)
 _HARMLESS = {0, *(-number for number in _POLITE), *(128 + number for number in _POLITE)}
-_EXITING = 0x4 | 0x200  # PF_EXITING and PF_DUMPCORE, among a process's flags
 _SETTLE = 0.1  # seconds for a shell to pass its child's death on
 _LONGEST_EXIT = 10.0
 
@@ -43,19 +42,11 @@ class Servers:
         A client may see its connection close, and end, before the server's death is reported. So this waits for those
         that are on their way out.
         """
-        if not all(_flags(pid) == 0 for pid in self._unreaped):
+        if any(stage_of_life(pid) is not Life.RUNNING for pid in self._unreaped):
             give_up = time.monotonic() + _LONGEST_EXIT
-            while any(map(_flags, self._unreaped)) and time.monotonic() < give_up:
+            while Life.EXITING in map(stage_of_life, self._unreaped) and time.monotonic() < give_up:
                 time.sleep(0.01)
             time.sleep(_SETTLE)
             for pid, status in reap().codes.items():
                 self.reaped(pid, status)
         return self._death
-
-
-def _flags(pid: int) -> int | None:
-    """Whether the process is in the middle of exiting, as bits, or None if it has ended."""
-    if not (fields := kernel_text(f"/proc/{pid}/stat").rpartition(")")[2].split()):
-        return None
-    is_over = fields[0] in "ZX" and fields[17] == "1"  # until then, its other threads are still ending
-    return None if is_over else int(fields[6]) & _EXITING

@@ -5,19 +5,18 @@ conftest files. `--alluredir /tmp/results` would move them for each worker that 
 """
 
 import os
-import shlex
 from collections.abc import Container
 from typing import Any
 
 import pytest
 
+from outlast._pytest.compat.early_settings import given_arguments
 from outlast._system.unpatched import real
 
 
 def find(config: pytest.Config) -> set[str]:
     """The words of the command line that name no file or folder."""
-    added = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *config.getini("addopts")]
-    words = map(str, [*added, *config.invocation_params.args])
+    words = [*config.getini("addopts"), *given_arguments(config)]
     return {word for word in words if not real.access(word, os.F_OK)}
 
 

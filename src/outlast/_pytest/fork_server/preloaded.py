@@ -13,7 +13,6 @@ from typing import Any, NamedTuple, NoReturn
 
 import psutil
 
-from outlast._pytest.common import heap
 from outlast._pytest.fork_server.import_plan import ImportPlan
 from outlast._pytest.fork_server.preloading import Preloader, UnsafeImport
 from outlast._pytest.fork_server.server import ForkServer, Workers
@@ -84,7 +83,7 @@ def main(file: str) -> NoReturn:
         isolation.own_offsets(offsets)
         spawned.run_preloaded(scratch, spec, libraries)
 
-    server = ForkServer(socket, Workers(run, heap.freeze), handover.mask, handover.job)
+    server = ForkServer(socket, Workers(run), handover.mask, handover.job)
     told = Preloaded(libraries.packages, preload.plan.left_out)
     with contextlib.suppress(ConnectionError):
         socket.sendall(pickling.frame(told))

@@ -29,7 +29,8 @@ class Workers(NamedTuple):
     """What a fork server is to do for them."""
 
     run: Callable[[WorkerSpec], NoReturn]  # in the fork
-    warm_up: Callable[[], None]  # before the first replacement, which a run with no failure may never need
+    # Before the first replacement, which a run with no failure may never need
+    warm_up: Callable[[], None] | None = None
 
 
 class ForkServer:
@@ -70,7 +71,7 @@ class ForkServer:
     def _start_worker(self, spec: WorkerSpec) -> Forked | Exited:
         if spec.is_replacement:
             self._replacements += 1
-            if self._replacements == 1:
+            if self._replacements == 1 and self._workers.warm_up:
                 self._workers.warm_up()
             elif self._replacements == _MANY_REPLACEMENTS:
                 heap.use_huge_pages()

@@ -7,16 +7,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from outlast._pytest.common import audit
+from outlast._pytest.inputs.children import Children
 from outlast._pytest.inputs.native_connections import NativeConnections
 
 _THIS_MACHINE = (None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 
 
 class Network:
-    def __init__(self, harmless: Sequence[str]) -> None:
+    def __init__(self, harmless: Sequence[str], children: Children) -> None:
         self._native = NativeConnections(harmless)
         self.is_native = False  # native code other than Python's own may have run
-        self.has_had_children = False  # since the last `take`
+        self._children, self._children_taken = children, 0
         self._peer: str | None = None
         self._own_connections = 0  # by TCP, to this process's own servers
         self._bound: weakref.WeakSet[_socket.socket] = weakref.WeakSet()
@@ -38,11 +39,15 @@ class Network:
     def take_suspect(self) -> str | None:
         """What may have made a connection that this machine has opened since the last call."""
         unexplained, self._own_connections = self._native.take_count() - self._own_connections, 0
-        has_children, self.has_had_children = self.has_had_children, False
+        has_children = self._children.sightings > self._children_taken
+        self._children_taken = self._children.sightings
         return self._native.suspect(self.is_native, has_children) if unexplained > 0 else None
 
-    def note_symbol(self, name: str) -> None:
+    def note_native_code(self) -> None:
         self.is_native = True
+
+    def note_symbol(self, name: str) -> None:
+        self.note_native_code()
         if name in ("connect", "syscall"):
             self._native.called_directly = name
 

@@ -4,7 +4,6 @@
 import contextlib
 import functools
 import os
-import resource
 import stat
 import sys
 from collections.abc import Callable, Sequence
@@ -16,11 +15,11 @@ from outlast._pytest.common.descriptors import mapped_files
 from outlast._pytest.compat.worker_checks import VariableReads
 from outlast._pytest.inputs import lookups, states
 from outlast._pytest.inputs.calls import Calls, functions_in
+from outlast._pytest.inputs.children import Children
 from outlast._pytest.inputs.network import Network
 from outlast._pytest.inputs.paths import NoPath, absolute, status_of
 from outlast._pytest.inputs.project import Owner, Project, file_of, source_of
 from outlast._pytest.ipc.messages import Observed
-from outlast._system import processes
 from outlast._system.unpatched import real
 
 _STARTS_A_CHILD = ("os.system", "os.spawn", "os.posix_spawn", "os.exec", "subprocess.Popen", "pty.spawn")
@@ -40,9 +39,11 @@ class Observer:
         self.modules: set[str] = set()  # the files of the project's modules
         self._module_names = set(sys.modules)
         self._is_testing = False
-        self._since, self._children_faults = self.began, 0
+        self._since = self.began
+        self._children = Children()
+        self._children_taken = 0
         self._calls = Calls(lambda file: project.owner(file) is Owner.PROJECT and file.endswith(".py"))
-        self.network = Network(harmless_connections)
+        self.network = Network(harmless_connections, self._children)
         self._note_what_is_loaded()
         listeners: dict[str, Callable[..., object]] = {
             "open": self._on_open,
@@ -75,7 +76,7 @@ class Observer:
     def begin_tests(self) -> None:
         """From now on this is a worker. What pytest reads for a test counts, and so do all children."""
         self._is_testing, self._since = True, real.file_clock()
-        self._children_faults = _faults_of_children()
+        self._children.count_all()
         self.forget_opens()
         self.network.take_suspect()  # the connections so far are not the tests'
         lookups.Imports(self._on_import)
@@ -85,7 +86,8 @@ class Observer:
         self._found.read |= preloading.read | preloading.modules
         self._found.libraries += preloading.libraries
         self._found.answers |= preloading.answers
-        self.network.is_native |= preloading.native
+        if preloading.native:
+            self.network.note_native_code()
         self._known |= {("mapped", path) for path in preloading.libraries}
 
     def forget_opens(self) -> None:
@@ -99,26 +101,19 @@ class Observer:
         for path in mapped_files():
             if self._is_new("mapped", path) and not self._is_made_here(path):
                 self._note_mapping(path)
-        self._look_for_children()
+        self._children.look()
         found, self._found = self._found, Observed()
+        found.children = self._children.sightings > self._children_taken
+        self._children_taken = self._children.sightings
         found.native, self._since = self.network.is_native, real.file_clock()
         return found
 
     def take_connection(self) -> str | None:
         """In words, how this process has talked to the outside since the last call, or may have."""
-        self._look_for_children()
+        self._children.look()
         if not self._is_testing:
             self.network.look_at_sockets()
         return self.network.take()
-
-    def _look_for_children(self) -> None:
-        """Native code and multiprocessing start processes with no audit event."""
-        earlier, self._children_faults = self._children_faults, _faults_of_children()
-        if self._is_testing and (earlier != self._children_faults or processes.has_children()):
-            self._note_child()
-
-    def _note_child(self) -> None:
-        self._found.children = self.network.has_had_children = True
 
     # What came before
 
@@ -223,7 +218,7 @@ class Observer:
 
     def _note_extension(self, path: str) -> None:
         if path.endswith(".so") and self.project.owner(path) is not Owner.PYTHON and _PSUTIL not in path:
-            self.network.is_native = True
+            self.network.note_native_code()
 
     def _note_function(self, code: CodeType) -> None:
         path = os.path.normpath(code.co_filename)
@@ -388,7 +383,7 @@ class Observer:
     def _on_fork(self, frame: FrameType) -> None:
         """What a fork runs cannot be seen from here, so all of each module that it has counts."""
         if self._is_testing or self._asker(frame) is not Owner.OUTLAST:
-            self._note_child()
+            self._children.note()
             for path in self.modules:
                 self._found.read.setdefault(path, self._sources.get(path, self._since))
 
@@ -396,7 +391,7 @@ class Observer:
         asker = self._asker(frame)
         # As they are imported, libraries ask programs such as `uname` and `ldconfig` about the machine.
         if self._is_testing or asker is Owner.PROJECT:
-            self._note_child()
+            self._children.note()
         if asker is Owner.OUTLAST:
             return
         words = [word for each in arguments[:2] for word in (each if type(each) is list else [each])]
@@ -404,10 +399,6 @@ class Observer:
             path = os.fsdecode(word) if isinstance(word, str | os.PathLike) else ""
             if path.startswith("/") and (status := status_of(path)):
                 self._note_read(os.path.normpath(path), status)
-
-
-def _faults_of_children() -> int:
-    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
 
 
 def _less(question: str) -> str:

@@ -6,7 +6,7 @@ import threading
 from pathlib import PurePath
 
 from outlast._pytest.common.descriptors import loaded_code
-from outlast._system.unpatched import real
+from outlast._system.unpatched import kernel_text, real
 
 # Libraries read these as they are loaded.
 VARIABLES = (
@@ -30,15 +30,14 @@ def limit(count: int) -> None:
 
 def busy_pool() -> tuple[int, float]:
     """How many threads that are not Python's have been at work, and their seconds of CPU. None count without a pool."""
-    pythons = {
-        str(getattr(thread, "native_id", "")) for thread in threading.enumerate()
-    }  # a green one has none
+    # A green thread has no id.
+    pythons = {str(getattr(thread, "native_id", "")) for thread in threading.enumerate()}
     pythons.add(str(real.getpid()))
     times = []
-    with contextlib.suppress(OSError):  # there is no /proc, or a thread has just ended
+    with contextlib.suppress(OSError):  # there is no /proc
         for thread in set(real.listdir("/proc/self/task")) - pythons:
-            with real.FileIO(f"/proc/self/task/{thread}/schedstat") as file:
-                times.append(int(file.read().split()[0]) / 1e9)
+            if fields := kernel_text(f"/proc/self/task/{thread}/schedstat").split():
+                times.append(int(fields[0]) / 1e9)
     busy = [seconds for seconds in times if seconds > _BUSY]
     return (len(busy), sum(busy)) if busy and _has_pools() else (0, 0.0)
 

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from outlast._ledger.history import AttemptRow, History
+from outlast._pytest.compat.early_settings import given_arguments
 from outlast._pytest.engine.model import Attempt, Test
 from outlast._pytest.inputs.project import TooManyFiles
 from outlast._pytest.ipc import pickling
@@ -39,8 +40,7 @@ class Resumer:
         self._tests, self.stamps, self._wrapped = tests, stamps, wrapped
         self.root = config.rootpath
         self._collection_errors = session.testsfailed
-        given = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *config.invocation_params.args]
-        words = shlex.join(word for word in given if word != "--outlast-resume")
+        words = shlex.join(word for word in given_arguments(config) if word != "--outlast-resume")
         self.arguments = words.encode(errors="backslashreplace").decode()
 
     def find(self, history: History) -> Resumed:
