@@ -289,3 +289,50 @@ def test_two_teardowns_that_save_one_file_at_the_same_moment(suite, earlier):
     """)
     assert suite.pytest(TWO).code == 0
     assert sorted(path.read_text().strip() for path in suite.root.glob("rows*")) == ["first", "second"]
+
+
+def test_a_save_that_outlasts_the_other_workers_patience(suite):
+    suite.tests("""
+        @pytest.fixture(scope="session")
+        def rows():
+            yield (gathered := [])
+            if gathered == ["second"]:
+                spy.until(lambda: spy.logged("opened"))
+            with open("rows", "w") as file:
+                print(gathered[0], "begins", file=file, flush=True)
+                spy.log("opened")
+                if gathered == ["first"]:
+                    spy.until(lambda: spy.logged("saved"))
+                print(gathered[0], "ends", file=file)
+            spy.log("saved")
+        @pytest.mark.parametrize("row", ["first", "second"])
+        def test_it(rows, row): spy.meet("both", 2); rows.append(row)
+    """)
+    ran = suite.pytest(TWO)
+    assert ran.code == 0 and "rows lacks what 1 worker saved" in ran.out
+    saved = sorted(path.read_text() for path in suite.root.glob("rows*"))
+    assert saved == ["first begins\nfirst ends\n", "second begins\nsecond ends\n"]
+
+
+def test_a_lock_that_a_slow_teardown_holds_stays_one_lock(suite):
+    suite.tests("""
+        import fcntl
+        @pytest.fixture(scope="session")
+        def turns():
+            yield (gathered := [])
+            if gathered == ["second"]:
+                spy.until(lambda: spy.logged("locked"))
+            with open("lock", "w") as file:
+                if gathered == ["first"]:
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                    spy.log("locked")
+                    spy.until(lambda: spy.logged("tried"))
+                else:
+                    try:
+                        pytest.raises(BlockingIOError, fcntl.flock, file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    finally:
+                        spy.log("tried")
+        @pytest.mark.parametrize("turn", ["first", "second"])
+        def test_it(turns, turn): spy.meet("both", 2); turns.append(turn)
+    """)
+    assert suite.pytest(TWO).code == 0

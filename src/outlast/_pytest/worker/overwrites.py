@@ -24,7 +24,7 @@ from outlast._pytest.compat.worker_checks import module_at
 from outlast._pytest.ending import file_calls, stand_ins
 from outlast._pytest.ipc.claims import START_UP, TEST, Aliases, Claim, Claims, share_of
 from outlast._pytest.ipc.messages import Role, WorkerSpec
-from outlast._system.unpatched import real
+from outlast._system.unpatched import kernel_text, real
 
 _TIME_TO_SAVE = 5.0  # seconds
 _NEEDLESS = re.compile(r"/(\.?/)+")
@@ -41,9 +41,8 @@ class Overwrites:
         self._opened: set[str] = set()  # emptied by this worker, and not yet seen to be closed
         self._to_put_back: dict[str, tuple[str, int]] = {}  # by path: a share, and where its rows begin
         self._busy = False
-        self.is_rehearsed: Callable[[], bool] | None = (
-            None  # whether a file that is opened now is only a shadow
-        )
+        # Whether a file that is opened now is only a shadow
+        self.is_rehearsed: Callable[[], bool] | None = None
         self._ours = (f"{scratch}/", f"{spec.temp}/", os.devnull, "/dev/std", "/dev/fd/", "/proc/")
         audit.listen("open", self._before_open)
         audit.listen("os.rename", self._before_rename)
@@ -138,18 +137,20 @@ class Overwrites:
     def _keep_share(self, earlier: Claim, mine: Claim) -> Claim:
         """Copy a file's contents to a share if they are another worker's.
 
-        A move would break a lock, or others' reading.
+        A move would break a lock, or others' reading. But a copy would lack what a slow save has yet to write.
         """
         path = mine.path
         is_open = earlier.is_open or _has_open(earlier.pid, path)
         has_grown = earlier.saves or earlier.stamp != _stamp(path)
+        share = share_of(path, earlier.worker)
+        if is_open and _is_being_saved(earlier) and not _holds_a_lock(earlier.pid, path):
+            _give_away(Path(path).resolve(), share)
+            return mine._replace(kept=(*mine.kept, share), before=_stamp(path))
         if _stamp(path)[0] and (is_open or (earlier.opener == mine.opener != TEST and has_grown)):
-            share = share_of(path, earlier.worker)
             shutil.copyfile(path, share)
             mine = mine._replace(kept=(*mine.kept, share))
-            if earlier.stamp and not (
-                is_open or earlier.saves
-            ):  # it was set up and closed, and then added to
+            # It was set up and closed, and then added to.
+            if earlier.stamp and not (is_open or earlier.saves):
                 self._to_put_back[path] = share, earlier.stamp[0]
         return mine._replace(is_shared=is_open or earlier.opener == mine.opener != TEST)
 
@@ -198,7 +199,7 @@ def _is_the_suites(frame: FrameType | None) -> bool:
 def _is_being_saved(claim: Claim) -> bool:
     if not claim.saves or claim.stamp or not real.access(f"/proc/{claim.pid}", os.F_OK):
         return False
-    # In this order, or it could open the file between the two looks.
+    # Claimed but not yet opened, or still open. In this order, or it could open the file between the two looks.
     return _stamp(claim.path) == claim.before or _has_open(claim.pid, claim.path)
 
 
@@ -212,14 +213,28 @@ def _stamp(path: str) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _has_open(pid: int, path: str) -> bool:
+def _descriptors_of(pid: int, path: str) -> Iterator[str]:
     with contextlib.suppress(OSError):
         status = real.stat(path)
         for number in real.listdir(f"/proc/{pid}/fd"):
             with contextlib.suppress(OSError):
                 if os.path.samestat(real.stat(f"/proc/{pid}/fd/{number}"), status):
-                    return True
-    return False
+                    yield number
+
+
+def _has_open(pid: int, path: str) -> bool:
+    return any(_descriptors_of(pid, path))
+
+
+def _holds_a_lock(pid: int, path: str) -> bool:
+    return any("\nlock:" in kernel_text(f"/proc/{pid}/fdinfo/{each}") for each in _descriptors_of(pid, path))
+
+
+def _give_away(file: Path, share: str) -> None:
+    """Make the file itself the share, so that its writer goes on there, and leave an empty one in its place."""
+    file.rename(share)
+    file.touch()
+    shutil.copymode(share, file)
 
 
 def _move(path: str, alias: Path) -> None:
