@@ -62,15 +62,22 @@ class _Project:
                 file.unlink()
             return self._affected()
 
+        def testmon_anew() -> float:
+            for file in self._state.glob("testmon*"):
+                file.unlink()
+            return self._pytest(*suites.xdist(), *_TESTMON)
+
+        peers = in_turns({"full": partial(self._pytest, *suites.xdist()), "recording": testmon_anew})
+        theirs = peers["recording"] / peers["full"]
+        yield Row(f"{self._name}: testmon's recording run, under xdist", theirs, "of a full run")
         taken = in_turns({"full": self._ours, "recording": anew})
         self._full, totals = taken["full"].median, suites.last_line(self._root)
-        theirs = self._pytest(*suites.xdist(), *_TESTMON) / self._pytest(*suites.xdist())
         yield Row(
             f"{self._name}: the recording run, on Python {sys.version_info.major}.{sys.version_info.minor}",
             taken["recording"] / taken["full"],
             "of a full run",
-            1.15 if sys.version_info >= (3, 12) else round(theirs, 2),
-            f"a full run takes {self._full:.1f} s; testmon under xdist, once: {theirs:.2f}; {totals}",
+            1.15 if sys.version_info >= (3, 12) else round(theirs.median, 2),
+            f"a full run takes {self._full:.1f} s; {totals}",
         )
 
     def unchanged(self) -> Iterator[Row]:

@@ -124,12 +124,12 @@ def _large_suite(folder: Path) -> Iterator[Row]:
     yield Row("100,000 empty tests", taken["large"] / taken["small"], "times 10,000", 11, detail)
 
     def growth() -> float:
-        (sized["small"] / "sizes").unlink()
-        run_pytest(sized["small"], *suites.outlast(), "--outlast-batch-size=100")
-        sizes = list(map(int, (sized["small"] / "sizes").read_text().split()))
+        (sized["large"] / "sizes").unlink()
+        run_pytest(sized["large"], *suites.outlast(), "--outlast-batch-size=1000")
+        sizes = list(map(int, (sized["large"] / "sizes").read_text().split()))
         return round(sizes[-1] / sizes[0], 2)
 
-    yield Row("size of the last of 100 workers, after 10,000 tests", repeated(growth), "of the first", 1)
+    yield Row("size of the last of 100 workers, after 100,000 tests", repeated(growth), "of the first", 1)
 
 
 def _replacement(folder: Path) -> Row:
