@@ -40,8 +40,9 @@ def test_data_in_a_temporary_folder_counts_and_what_the_tests_put_there_does_not
     bodies = {
         "reads": f"open('{far}/staged').close()",
         "seeks": f"assert not os.path.exists('{far}/absent/data')",
-        "child": "assert not os.system('cat link/data')",
         "shares": "import multiprocessing as m; m.get_context('fork').Value('i'); open('/dev/urandom').close()",
+        # Last by name, since a worker that starts just after a child has read a file may have read it too.
+        "with_child": "assert not os.system('cat link/data')",
     }
     for name, body in bodies.items():
         suite.tests(f"def test_{name}(): {body}", f"test_{name}.py")
@@ -49,7 +50,9 @@ def test_data_in_a_temporary_folder_counts_and_what_the_tests_put_there_does_not
     (far / "absent").mkdir()
     for name in ("staged", "linked/data", "absent/data"):
         (far / name).write_text("2")
-    assert set(listed(suite)) == {"reads", "seeks", "child"}
+    why = listed(suite)
+    assert set(why) == {"reads", "seeks", "with_child"}, why
+    assert "staged" in why["reads"] and "absent" in why["seeks"] and "link/data" in why["with_child"]
 
 
 @pytest.mark.parametrize(("text", "words"), [("1", "resuming: 1 of 2"), ("2", "staged has changed")])
