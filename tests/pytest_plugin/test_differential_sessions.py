@@ -53,6 +53,7 @@ THINGS = [
     ("X = tempfile.TemporaryDirectory(dir='.', prefix='up')", "os.path.isdir(X.name)", "pass"),
     ("X = pathlib.Path('up_NAME'); X.touch()", "X.exists()", "X.unlink()"),
     ("X = 'up_NAME'; os.system('touch ' + X)", "os.path.exists(X)", "subprocess.run(['rm', X], check=True)"),
+    ("os.remove(tempfile.mkstemp(dir='.', prefix='up')[1])", "True", "pass"),
 ]
 # What start-up does, how a test writes its `row`, and how the end may close it.
 FILES = [
@@ -228,6 +229,7 @@ def test_it_ends_as_under_plain_pytest(suite, index):
         _, _, xdists_rows, _ = observe(suite, "-p", "xdist", f"-n{jobs}")
         for process in suite.leftovers():
             process.kill()
-        # A replacement has a share of its own, where xdist's one worker has gone on, or ran all of a fixture's tests.
-        is_one_for_xdist = jobs == 1 or "@pytest.fixture" in conftest
-        assert plain_rows - xdists_rows or (is_one_for_xdist and "replaced (" in ours.out), said
+        # xdist has one worker's rows whole if that has gone on after a failure, or chanced on all of a fixture's tests.
+        has_gone_on = jobs == 1 and "replaced (" in ours.out
+        is_by_chance = jobs > 1 and "@pytest.fixture" in conftest
+        assert plain_rows - xdists_rows or has_gone_on or is_by_chance, said

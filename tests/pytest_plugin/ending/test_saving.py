@@ -268,6 +268,84 @@ def test_a_replacement_that_clears_the_results_folder_loses_nothing(suite, clear
     assert "all.outlast-before-gw0-2" in ran.out
 
 
+OWN_FILES = {
+    "a lock": "os.close(os.open('left/lock', os.O_CREAT | os.O_EXCL)); os.unlink('left/lock')",
+    "a temporary file": "os.unlink(tempfile.mkstemp(dir='left')[1])",
+    "a folder": "os.mkdir('left/a'); pathlib.Path('left/a/b').write_text('1'); shutil.rmtree('left/a')",
+    "a child's temporary file": "os.mkdir('left/c'); os.system('mktemp -p left/c'); shutil.rmtree('left/c')",
+    "a renamed file": "open('left/a', 'a').close(); os.rename('left/a', 'left/b'); os.remove('left/b')",
+    "a database": "sqlite3.connect('left/db').execute('create table t(a)'); os.remove('left/db')",
+    "a child's file": "subprocess.run(['touch', 'left/built']); os.remove('left/built')",
+}
+
+
+@pytest.mark.parametrize(
+    ("opener", "start"),
+    [
+        ("@pytest.fixture(scope='session', autouse=True)\ndef build():", "fork"),
+        ("def pytest_sessionstart():", "preload"),
+    ],
+    ids=["fixture", "start-up"],
+)
+def test_what_a_replacement_makes_and_removes_as_it_sets_up_stays_removed(suite, opener, start):
+    (suite.root / "left").mkdir()
+    head = "import os, pathlib, pytest, shutil, sqlite3, subprocess, tempfile"
+    suite.write("conftest.py", f"{head}\n{opener} {'; '.join(OWN_FILES.values())}")
+    suite.tests("def test_fails(): assert False\ndef test_passes(): pass")
+    suite.pytest(ONE, "--outlast-recycle=failure", f"--outlast-start={start}")
+    assert suite.unusual() == {"test_fails": "failure"} and not list(suite.root.glob("left/*"))
+
+
+def test_a_second_worker_that_clears_the_results_folder_late_loses_nothing(suite):
+    suite.tests("""
+        import shutil
+        @pytest.fixture(scope="session")
+        def results():
+            shutil.rmtree("results", ignore_errors=True)
+            os.mkdir("results")
+        @pytest.mark.parametrize("row", ["first", "second"])
+        def test_it(request, row):
+            spy.meet("both", 2)
+            if row == "second":
+                spy.until(lambda: spy.logged("saved"))
+            request.getfixturevalue("results")
+            open(f"results/{row}", "w").close()
+            spy.log("saved")
+    """)
+    assert suite.pytest(TWO).code == 0
+    assert sorted(path.name for path in suite.root.glob("results/*")) == ["first", "second"]
+
+
+def test_a_stale_file_of_a_dead_worker_stays_removed_with_its_successor(suite):
+    suite.tests("""
+        import pathlib
+        @pytest.fixture(scope="session", autouse=True)
+        def server():
+            (file := pathlib.Path("pid")).unlink(missing_ok=True)
+            file.write_text(str(os.getpid()))
+            yield
+            file.unlink()
+        def test_dies(): os._exit(1)
+        def test_passes(): pass
+    """)
+    suite.pytest(ONE)
+    assert list(suite.unusual()) == ["test_dies"] and not list(suite.root.glob("pid*"))
+
+
+def test_what_a_fixtures_first_set_up_removes_stays_removed(suite):
+    suite.tests("def test_fails(): open('litter', 'w').close(); assert False", "test_a.py")
+    suite.tests(
+        """
+        @pytest.fixture(scope="module")
+        def clean(): os.remove("litter")
+        def test_passes(clean): pass
+        """,
+        "test_b.py",
+    )
+    suite.pytest(ONE)
+    assert suite.unusual() == {"test_fails": "failure"} and not (suite.root / "litter").exists()
+
+
 @pytest.mark.parametrize("earlier", ["", "from the last run"])
 def test_two_teardowns_that_save_one_file_at_the_same_moment(suite, earlier):
     suite.write("rows", earlier)

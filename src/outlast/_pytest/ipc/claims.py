@@ -16,7 +16,6 @@ from typing import NamedTuple
 from outlast._system.unpatched import real
 
 START_UP, TEST, CLOSING = "start-up", "a test", "the session's end"  # who opens a file, besides fixtures
-_MOST_COPIED = 256 << 20  # bytes, where the scratch folder is on another file system
 _ALIAS = re.compile(r"gw1\d{4}")
 _FIRST_ALIAS = 10_000  # no run has a slot of this number
 
@@ -71,22 +70,6 @@ class Claims:
             with self.locked(path):
                 if not self._file("backup", path).exists() and Path(path).is_file():
                     shutil.copyfile(path, self._file("backup", path))
-
-    def keep_removed(self, path: str, worker: str) -> None:
-        """Keep a file that this worker is about to remove. A link also gets what others have yet to write to it."""
-        kept = Path(f"{self._scratch}/removed/{worker}{path}")
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            kept.hardlink_to(path)
-        except OSError:
-            if real.stat(path).st_size <= _MOST_COPIED and not kept.exists():
-                shutil.copy2(path, kept)
-
-    def removed(self) -> Iterator[tuple[str, str, Path]]:
-        """Yield each such file's path, the worker that removed it, and where it is kept."""
-        for worker in sorted((self._scratch / "removed").glob("*")):
-            for kept in filter(Path.is_file, worker.rglob("*")):
-                yield f"/{kept.relative_to(worker)}", worker.name, kept
 
     def restore(self) -> None:
         """After experiments: undo what they have written."""

@@ -159,7 +159,7 @@ class Worker:
             for adapter in self._adapters:
                 adapter.worker_started(self._scratch, spec)
             self._call_slot_hook(self._config.hook.pytest_outlast_worker_start)
-            overwrites.enter(TEST)
+            overwrites.begin_tests()
             self._memory, self._device = MemoryMeter(self._row), DeviceMeter(self._scratch, spec.slot)
             if spec.start_after:
                 self._wait_for(*spec.start_after)

@@ -24,6 +24,7 @@ from outlast._pytest.compat.worker_checks import module_at
 from outlast._pytest.ending import file_calls, stand_ins
 from outlast._pytest.ipc.claims import START_UP, TEST, Aliases, Claim, Claims, share_of
 from outlast._pytest.ipc.messages import Role, WorkerSpec
+from outlast._pytest.ipc.removals import Removals
 from outlast._system.unpatched import kernel_text, real
 
 _TIME_TO_SAVE = 5.0  # seconds
@@ -44,23 +45,31 @@ class Overwrites:
         # Whether a file that is opened now is only a shadow
         self.is_rehearsed: Callable[[], bool] | None = None
         self._ours = (f"{scratch}/", f"{spec.temp}/", os.devnull, "/dev/std", "/dev/fd/", "/proc/")
+        self._removals = Removals(scratch, spec)
+        self._removals.begin_set_up(START_UP)
         audit.listen("open", self._before_open)
         audit.listen("os.rename", self._before_rename)
-        if spec.is_replacement or spec.role is Role.EXPERIMENT:
-            audit.listen("os.remove", self._before_removal)
+        audit.listen("os.mkdir", self._before_mkdir)
+        audit.listen("os.remove", self._before_removal)
 
     def become(self, spec: WorkerSpec) -> None:
         """Go on under the name that a spare is given after its start-up."""
         self.enter(START_UP)
-        self._spec = spec
+        self._spec = self._removals.spec = spec
+
+    def begin_tests(self) -> None:
+        self._removals.end_set_up()
+        self.enter(TEST)
 
     @contextlib.contextmanager
     def setting_up(self, fixture: str) -> Iterator[None]:
         outer = self._opener
         self.enter(fixture)
+        self._removals.begin_set_up(fixture)
         try:
             yield
         finally:
+            self._removals.end_set_up()
             self.enter(outer)
 
     def enter(self, opener: str, saves: bool = False) -> None:
@@ -82,7 +91,10 @@ class Overwrites:
         if not self._is_listening():
             return
         with self._unheard():
-            if path := self._path_of_the_suites(name):
+            if not (path := self._path_outside_ours(name)):
+                return
+            self._removals.before_creation(path)
+            if _is_the_suites(sys._getframe()):  # noqa: SLF001
                 self.has_written = True
                 if self._spec.role is Role.EXPERIMENT:
                     self._claims.back_up(path)
@@ -91,28 +103,32 @@ class Overwrites:
                     while not self._claim(path, is_patient=real.monotonic() < give_up):
                         real.sleep(0.002)
 
+    def _before_mkdir(self, name: Any, _: int, dir_fd: int) -> None:
+        if self._removals.can_matter and self._is_listening():
+            with self._unheard():
+                if path := self._path_outside_ours(name, dir_fd):
+                    self._removals.before_creation(path)
+
     def _before_removal(self, name: Any, dir_fd: int) -> None:
-        """Keep a file of this run's that start-up or a fixture takes for the last run's, as it clears a folder."""
-        if self._opener == TEST or self._saves or not self._is_listening():
-            return
-        with self._unheard():
-            if dir_fd != -1:
-                name = f"{real.readlink(f'/proc/self/fd/{dir_fd}')}/{os.fsdecode(name)}"
-            if (path := self._path_of_the_suites(name)) and _stamp(path)[1] >= self._spec.run_began * 1e9:
-                self._claims.keep_removed(path, self._spec.label)
+        if self._removals.can_matter and self._is_listening():
+            with self._unheard():
+                path = self._path_outside_ours(name, dir_fd)
+                if path and _is_the_suites(sys._getframe()):  # noqa: SLF001
+                    self._removals.before_removal(path)
 
     def _is_listening(self) -> bool:
         is_a_tests_child = real.getpid() != self._pid and not self._spec.forks_for_each_test
         return not (self._busy or is_a_tests_child or (self.is_rehearsed and self.is_rehearsed()))
 
-    def _path_of_the_suites(self, name: Any) -> str | None:
+    def _path_outside_ours(self, name: Any, dir_fd: int = -1) -> str | None:
         """The absolute path, or None if the file is one of pytest's or our own."""
         # Not through `os.path`, which the test may have replaced with a mock that counts its calls.
         path = os.fsdecode(name)
-        path = _NEEDLESS.sub("/", path if path.startswith("/") else f"{real.getcwd()}/{path}")
-        if path.startswith(self._ours) or "/__pycache__/" in path:
-            return None
-        return path if _is_the_suites(sys._getframe()) else None  # noqa: SLF001
+        if not path.startswith("/"):
+            folder = real.getcwd() if dir_fd == -1 else real.readlink(f"/proc/self/fd/{dir_fd}")
+            path = f"{folder}/{path}"
+        path = _NEEDLESS.sub("/", path)
+        return None if path.startswith(self._ours) or "/__pycache__/" in path else path
 
     def _claim(self, path: str, is_patient: bool) -> bool:
         """Returns False, if `is_patient`, while another worker's contents are still on their way to the file."""

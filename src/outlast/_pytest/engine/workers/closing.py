@@ -81,9 +81,8 @@ def weigh_endings(
     shares = Shares(suite, events)
     endings = Endings(pool.scratch.folder, events, shares, run_control)
     endings.weigh(list(pool.gone.values()))
-    claims = Claims(pool.scratch.folder)
-    claims.restore()
-    shares.keep(claims)
+    Claims(pool.scratch.folder).restore()
+    shares.keep(pool.scratch.folder)
     endings.carry_out_effects()
     if status := endings.status:
         suite.collection.afterwards.add(functools.partial(_fail, suite.session, status), at_exit=False)

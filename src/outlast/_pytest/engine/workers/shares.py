@@ -17,6 +17,7 @@ from typing import NamedTuple
 from outlast._pytest.ending.journal import Ending, shadow_of
 from outlast._pytest.engine.events import ErrorOutsideTests, Events, Notice, ResultsGathered
 from outlast._pytest.engine.suite import CollectedSuite
+from outlast._pytest.ipc import removals
 from outlast._pytest.ipc.claims import Aliases, Claim, Claims, share_of
 from outlast._pytest.ipc.messages import WorkerSpec
 from outlast._system.quantities import counted
@@ -60,13 +61,13 @@ class Shares:
         self._versions[version.path].append(version)
         self._emit(ResultsGathered(version.path))
 
-    def keep(self, record: Claims) -> None:
+    def keep(self, scratch: Path) -> None:
         """Keep and name the shares, after the last test and before the main process ends the session."""
-        claims = record.all()
+        claims = Claims(scratch).all()
         for path in self._paths | {claim.path for claim in claims}:
             self._remove_stale(path)
         kept = {claim.path: _worth_keeping(claim) for claim in claims if claim.kept}
-        for path, worker, removed in record.removed():
+        for path, worker, removed in removals.removed(scratch):
             with contextlib.suppress(OSError):
                 kept.setdefault(path, []).extend(_bring_back(path, worker, removed))
         for path, versions in self._versions.items():
