@@ -3,6 +3,7 @@
 Needs what the tests' Slurm sandbox needs. ReFrame is installed into the user's cache folder on first use.
 """
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -13,7 +14,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import SCRIPTS, Row, environment, in_turns, seconds
+from benchmarks.measure import SCRIPTS, Rounds, Row, environment, in_turns, repeated, seconds
 from tests.campaign.backends.slurm.sandbox import Sandbox, unavailable
 
 REFRAME = "reframe-hpc==4.10.4"
@@ -74,19 +75,20 @@ def run(folder: Path) -> Iterator[Row]:
     with Sandbox() as cluster:
         yield from _beside_reframe(folder, str(cluster.conf))
         yield _idle_wait(folder, cluster)
+        yield _cancelling(folder, cluster)
 
 
 def _beside_reframe(folder: Path, conf: str) -> Iterator[Row]:
     reframe = _install_reframe()
-    calls: dict[str, Counter[str]] = {}
+    calls: dict[str, list[Counter[str]]] = {}
 
     def timed(name: str, files: dict[str, str], argv: list[str | Path]) -> float:
         here = Path(tempfile.mkdtemp(dir=folder))
         for file, text in files.items():
             (here / file).write_text(text)
         elapsed = seconds(argv, here, SLURM_CONF=conf, HOME=str(here), PATH=_counting_path(here))
-        calls[name] = _calls(here)
-        assert calls[name]["sbatch"] == CELLS, calls
+        calls.setdefault(name, []).append(_calls(here))
+        assert _calls(here)["sbatch"] == CELLS, calls
         return elapsed
 
     campaign = CAMPAIGN.format(max_jobs=MAX_JOBS, options=[], numbers=list(range(CELLS)))
@@ -102,38 +104,55 @@ def _beside_reframe(folder: Path, conf: str) -> Iterator[Row]:
     work = f"{CELLS} trivial cells on Slurm, {MAX_JOBS} at a time"
     detail = ", ".join(f"{name} {elapsed:.1f} s" for name, elapsed in times.items())
     yield Row(work, times["outlast"] / times["ReFrame"], "of ReFrame", 0.5, detail)
-    detail = "; ".join(
-        f"{name}: " + ", ".join(f"{count} {program}" for program, count in made.items())
-        for name, made in calls.items()
-    )
-    yield Row("Slurm commands for those cells", calls["outlast"].total(), "calls", None, detail)
+    for name, rounds in calls.items():
+        for program in sorted(set().union(*rounds) - {"sbatch"}):
+            counts = Rounds(tuple(made[program] for made in rounds))
+            yield Row(f"`{program}` for those cells, by {name}", counts, "calls")
 
 
-def _idle_wait(folder: Path, cluster: Sandbox) -> Row:
+@contextlib.contextmanager
+def _all_queued(folder: Path, cluster: Sandbox) -> Iterator[Path]:
+    """A sweep whose jobs are all held in the queue, in the folder that is yielded. SIGTERM then ends it."""
+    here = Path(tempfile.mkdtemp(dir=folder))
     campaign = CAMPAIGN.format(max_jobs=QUEUED, options=["--hold"], numbers=list(range(QUEUED)))
-    (folder / "outlast.toml").write_text(campaign)
-    env = environment(SLURM_CONF=str(cluster.conf), PATH=_counting_path(folder))
+    (here / "outlast.toml").write_text(campaign)
+    env = environment(SLURM_CONF=str(cluster.conf), PATH=_counting_path(here))
     with subprocess.Popen(
-        [SCRIPTS / "outlast", "run"], cwd=folder, env=env, stdout=subprocess.DEVNULL
+        [SCRIPTS / "outlast", "run"], cwd=here, env=env, stdout=subprocess.DEVNULL
     ) as runner:
         try:
             while len(cluster.queue()) < QUEUED:
                 assert runner.poll() is None, "the sweep ended early"
                 time.sleep(1)
-            time.sleep(SETTLING)
-            before = _calls(folder)
-            time.sleep(WATCHED)
-            polls = (_calls(folder) - before)["squeue"]
+            yield here
         finally:
-            stopping = time.perf_counter()
             runner.terminate()
-    stopped = time.perf_counter() - stopping
     assert not cluster.queue(), "jobs were left queued"
-    detail = (
-        f"{polls} in {WATCHED} s, from {SETTLING} s after the last submission; "
-        f"SIGTERM then cancelled all in {stopped:.1f} s with {_calls(folder)['scancel']} scancel"
-    )
-    return Row(f"Idle wait on {QUEUED} queued jobs", 10 * polls / WATCHED, "squeue calls per 10 s", 1, detail)
+
+
+def _idle_wait(folder: Path, cluster: Sandbox) -> Row:
+    def polls() -> float:
+        with _all_queued(folder, cluster) as here:
+            time.sleep(SETTLING)
+            before = _calls(here)
+            time.sleep(WATCHED)
+            return 10 * (_calls(here) - before)["squeue"] / WATCHED
+
+    detail = f"for {WATCHED} s, from {SETTLING} s after the last submission"
+    return Row(f"Idle wait on {QUEUED} queued jobs", repeated(polls), "squeue calls per 10 s", 1, detail)
+
+
+def _cancelling(folder: Path, cluster: Sandbox) -> Row:
+    scancels = []
+
+    def seconds_to_stop() -> float:
+        with _all_queued(folder, cluster) as here:
+            start = time.perf_counter()
+        scancels.append(_calls(here)["scancel"])
+        return time.perf_counter() - start
+
+    taken = repeated(seconds_to_stop)
+    return Row("Cancelling those on SIGTERM", taken, "s", None, f"with at most {max(scancels)} scancel")
 
 
 def _counting_path(folder: Path) -> str:
