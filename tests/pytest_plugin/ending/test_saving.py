@@ -369,6 +369,35 @@ def test_two_teardowns_that_save_one_file_at_the_same_moment(suite, earlier):
     assert sorted(path.read_text().strip() for path in suite.root.glob("rows*")) == ["first", "second"]
 
 
+@pytest.mark.parametrize(
+    "step", ["os.utime", "lambda path: os.truncate(path, 0)"], ids=["touched", "emptied"]
+)
+def test_a_save_that_is_held_up_within_the_kernels_open(suite, step):
+    suite.write("rows", "from the last run")
+    suite.tests(f"""
+        def hold_up(event, arguments, step={step}):
+            if event == "open" and arguments[0] == "rows":
+                step("rows")
+                spy.log("held up")
+                spy.until(lambda: spy.logged("opening"))
+                time.sleep(0.5)  # in which the other would write
+        @pytest.fixture(scope="session")
+        def rows():
+            yield (gathered := [])
+            if gathered == ["first"]:
+                sys.addaudithook(hold_up)
+            else:
+                spy.until(lambda: spy.logged("held up"))
+                spy.log("opening")
+            with open("rows", "w") as file:
+                file.write(gathered[0])
+        @pytest.mark.parametrize("row", ["first", "second"])
+        def test_it(rows, row): spy.meet("both", 2); rows.append(row)
+    """)
+    assert suite.pytest(TWO).code == 0
+    assert sorted(path.read_text() for path in suite.root.glob("rows*")) == ["first", "second"]
+
+
 def test_a_save_that_outlasts_the_other_workers_patience(suite):
     suite.tests("""
         @pytest.fixture(scope="session")

@@ -26,8 +26,8 @@ class Claim(NamedTuple):
     pid: int
     opener: str  # start-up, a fixture, a test, or the session's end
     saves: bool = False  # the opener comes after tests, so it writes what they have gathered
-    before: tuple[int, int] = (0, 0)  # the file's size and time as it was claimed
-    stamp: tuple[int, int] | None = None  # and when the opener had returned
+    size_before: int = 0  # the file's, as it was claimed
+    stamp: tuple[int, int] | None = None  # its size and time when the opener had returned
     is_open: bool = False  # still, after that
     is_shared: bool = False  # another process may have it open too
     kept: tuple[str, ...] = ()  # the shares that hold its earlier contents

@@ -134,7 +134,7 @@ class Overwrites:
         """Returns False, if `is_patient`, while another worker's contents are still on their way to the file."""
         with self._claims.locked(path) as held:
             earlier = held.claim
-            mine = Claim(path, self._spec.label, self._pid, self._opener, self._saves, before=_stamp(path))
+            mine = Claim(path, self._spec.label, self._pid, self._opener, self._saves, _stamp(path)[0])
             if earlier and earlier.worker == mine.worker:
                 mine = mine._replace(kept=earlier.kept, is_shared=earlier.is_shared)
             elif earlier:
@@ -161,7 +161,7 @@ class Overwrites:
         share = share_of(path, earlier.worker)
         if is_open and _is_being_saved(earlier) and not _holds_a_lock(earlier.pid, path):
             _give_away(Path(path).resolve(), share)
-            return mine._replace(kept=(*mine.kept, share), before=_stamp(path))
+            return mine._replace(kept=(*mine.kept, share))
         if _stamp(path)[0] and (is_open or (earlier.opener == mine.opener != TEST and has_grown)):
             shutil.copyfile(path, share)
             mine = mine._replace(kept=(*mine.kept, share))
@@ -215,8 +215,9 @@ def _is_the_suites(frame: FrameType | None) -> bool:
 def _is_being_saved(claim: Claim) -> bool:
     if not claim.saves or claim.stamp or not real.access(f"/proc/{claim.pid}", os.F_OK):
         return False
-    # Claimed but not yet opened, or still open. In this order, or it could open the file between the two looks.
-    return _stamp(claim.path) == claim.before or _has_open(claim.pid, claim.path)
+    # The kernel changes the file's time and empties it before the process has it open, so only another size shows
+    # that it has been opened. In this order, or it could open the file between the two looks.
+    return _stamp(claim.path)[0] in (0, claim.size_before) or _has_open(claim.pid, claim.path)
 
 
 def _stamp(path: str) -> tuple[int, int]:
