@@ -245,6 +245,40 @@ def test_a_file_that_start_up_empties_and_tests_add_to_stays_whole(suite, flags)
     assert suite.lines("out") == ["head", *ROWS] and not list(suite.root.glob("out.outlast*"))
 
 
+def test_rows_that_come_while_another_worker_sets_the_file_up(suite):
+    for earlier_runs_share in ("gw0-1", "gw1-2"):
+        suite.write(f"out.outlast-{earlier_runs_share}", "head\nstale\n")
+        os.utime(suite.root / f"out.outlast-{earlier_runs_share}", (1, 1))
+    suite.tests("""
+        @pytest.fixture(scope="session")
+        def rows():
+            is_second = spy.logged("set up") and not spy.logged("emptied")
+            with open("out", "w") as file:
+                file.write("head\\n")
+            if is_second:
+                spy.log("emptied")
+                spy.until(lambda: spy.logged("added"))
+            spy.log("set up")
+        def add(row):
+            with open("out", "a") as file:
+                print(row, file=file)
+        def test_adds(request):
+            spy.meet("both", 2)
+            request.getfixturevalue("rows")
+            spy.until(lambda: spy.logged("emptied"))
+            add("row0")
+            spy.log("added")
+        def test_sets_up(request):
+            spy.meet("both", 2)
+            spy.until(lambda: spy.logged("set up"))
+            request.getfixturevalue("rows")
+        @pytest.mark.outlast(serial=True, fresh=True)
+        def test_in_a_third_worker(rows): add("row1")
+    """)
+    assert suite.pytest(TWO).code == 0
+    assert suite.lines("out") == ["head", "row0", "row1"] and not list(suite.root.glob("out.outlast*"))
+
+
 @pytest.mark.parametrize(
     ("clearing", "start"),
     [

@@ -27,7 +27,9 @@ class Claim(NamedTuple):
     opener: str  # start-up, a fixture, a test, or the session's end
     saves: bool = False  # the opener comes after tests, so it writes what they have gathered
     size_before: int = 0  # the file's, as it was claimed
-    stamp: tuple[int, int] | None = None  # its size and time when the opener had returned
+    stamp: tuple[int, int] | None = (
+        None  # its size and time when the opener had returned, or a test added to it
+    )
     is_open: bool = False  # still, after that
     is_shared: bool = False  # another process may have it open too
     kept: tuple[str, ...] = ()  # the shares that hold its earlier contents
@@ -60,13 +62,16 @@ class Claims:
         finally:
             real.close(file)
 
+    def has(self, path: str) -> bool:
+        return real.access(self._file("claim", path), os.F_OK)
+
     def all(self) -> list[Claim]:
         contents = (file.read_bytes() for file in self._scratch.glob("claim-*"))
         return [claim for data in contents if data and (claim := pickle.loads(data))]
 
     def back_up(self, path: str) -> None:
         """Copy a file that the run has claimed, before an experiment first writes to it."""
-        if self._file("claim", path).exists():
+        if self.has(path):
             with self.locked(path):
                 if not self._file("backup", path).exists() and Path(path).is_file():
                     shutil.copyfile(path, self._file("backup", path))

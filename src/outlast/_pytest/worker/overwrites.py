@@ -28,6 +28,7 @@ from outlast._pytest.ipc.removals import Removals
 from outlast._system.unpatched import kernel_text, real
 
 _TIME_TO_SAVE = 5.0  # seconds
+_MOST_CATCHING_UP = 100  # rounds, behind a writer that never rests
 _NEEDLESS = re.compile(r"/(\.?/)+")
 _STAND_INS = (file_calls.__name__, stand_ins.__name__)
 
@@ -54,7 +55,6 @@ class Overwrites:
 
     def become(self, spec: WorkerSpec) -> None:
         """Go on under the name that a spare is given after its start-up."""
-        self.enter(START_UP)
         self._spec = self._removals.spec = spec
 
     def begin_tests(self) -> None:
@@ -102,6 +102,8 @@ class Overwrites:
                     give_up = real.monotonic() + _TIME_TO_SAVE
                     while not self._claim(path, is_patient=real.monotonic() < give_up):
                         real.sleep(0.002)
+                elif self._opener == TEST or self._saves:
+                    self._before_rows(path)
 
     def _before_mkdir(self, name: Any, _: int, dir_fd: int) -> None:
         if self._removals.can_matter and self._is_listening():
@@ -132,6 +134,7 @@ class Overwrites:
 
     def _claim(self, path: str, is_patient: bool) -> bool:
         """Returns False, if `is_patient`, while another worker's contents are still on their way to the file."""
+        share = None
         with self._claims.locked(path) as held:
             earlier = held.claim
             mine = Claim(path, self._spec.label, self._pid, self._opener, self._saves, _stamp(path)[0])
@@ -140,35 +143,36 @@ class Overwrites:
             elif earlier:
                 if is_patient and _is_being_saved(earlier):
                     return False
-                mine = mine._replace(kept=earlier.kept)
-                name = self._spec.name
+                mine, name = mine._replace(kept=earlier.kept), self._spec.name
+                is_open = earlier.is_open or _has_open(earlier.pid, path)
                 if earlier.worker.startswith(f"{name}-") and self._aliases.has_name(path, name):
                     _move(path, self._aliases.free_one(path, name))
-                else:
-                    mine = self._keep_share(earlier, mine)
+                elif is_open and _is_being_saved(earlier) and not _holds_a_lock(earlier.pid, path):
+                    _give_away(Path(path).resolve(), share_of(path, earlier.worker))
+                    mine = mine._replace(kept=(*mine.kept, share_of(path, earlier.worker)))
+                elif is_open or earlier.opener == mine.opener != TEST:
+                    share = self._keep_share(earlier, is_open)
+                    mine = mine._replace(kept=(*mine.kept, share), is_shared=True)
             held.claim = mine
         self._opened.add(path)
+        if share:
+            # Last of all, since a worker that has waited for the lock may write at once.
+            _catch_up(path, share, mine.size_before)
         return True
 
-    def _keep_share(self, earlier: Claim, mine: Claim) -> Claim:
-        """Copy a file's contents to a share if they are another worker's.
+    def _keep_share(self, earlier: Claim, is_open: bool) -> str:
+        """Copy a file to a share, if it has more than a set-up has put there. Returns the share's path.
 
-        A move would break a lock, or others' reading. But a copy would lack what a slow save has yet to write.
+        A move would break a lock, or others' reading.
         """
-        path = mine.path
-        is_open = earlier.is_open or _has_open(earlier.pid, path)
-        has_grown = earlier.saves or earlier.stamp != _stamp(path)
-        share = share_of(path, earlier.worker)
-        if is_open and _is_being_saved(earlier) and not _holds_a_lock(earlier.pid, path):
-            _give_away(Path(path).resolve(), share)
-            return mine._replace(kept=(*mine.kept, share))
-        if _stamp(path)[0] and (is_open or (earlier.opener == mine.opener != TEST and has_grown)):
+        path, share = earlier.path, share_of(earlier.path, earlier.worker)
+        if _stamp(path)[0] and (is_open or earlier.saves or earlier.stamp != _stamp(path)):
             shutil.copyfile(path, share)
-            mine = mine._replace(kept=(*mine.kept, share))
-            # It was set up and closed, and then added to.
-            if earlier.stamp and not (is_open or earlier.saves):
-                self._to_put_back[path] = share, earlier.stamp[0]
-        return mine._replace(is_shared=is_open or earlier.opener == mine.opener != TEST)
+        elif share not in earlier.kept:
+            Path(share).unlink(missing_ok=True)  # an earlier run's
+        if earlier.stamp and not (is_open or earlier.saves):  # it was set up and closed, for tests to add to
+            self._to_put_back[path] = share, earlier.stamp[0]
+        return share
 
     def _note_what_is_still_open(self) -> None:
         writing = {each.identity: each for each in open_descriptors() if each.writes_a_named_file}
@@ -178,15 +182,22 @@ class Overwrites:
                 descriptor = writing.get(((status := real.stat(path)).st_dev, status.st_ino))
             with self._claims.locked(path) as held:
                 if held.claim and held.claim.worker == self._spec.label:
-                    stamp = held.claim.stamp or _stamp(path)
-                    held.claim = held.claim._replace(is_open=descriptor is not None, stamp=stamp)
+                    held.claim = _stamped(held.claim)._replace(is_open=descriptor is not None)
                 if path in self._to_put_back:
+                    held.claim = held.claim and _stamped(held.claim)
                     _put_back(path, *self._to_put_back.pop(path))
                 if descriptor and held.claim and held.claim.is_shared:
                     append_from_now_on(descriptor)  # or each worker would write over the other's
                     descriptor = None
             if descriptor is None:
                 self._opened.discard(path)
+
+    def _before_rows(self, path: str) -> None:
+        """Keep what a test adds from passing for the work of a set-up that another worker is still in."""
+        if self._claims.has(path):
+            with self._claims.locked(path) as held:
+                if held.claim and not held.claim.saves:
+                    held.claim = _stamped(held.claim)
 
     @contextlib.contextmanager
     def _unheard(self) -> Iterator[None]:
@@ -218,6 +229,10 @@ def _is_being_saved(claim: Claim) -> bool:
     # The kernel changes the file's time and empties it before the process has it open, so only another size shows
     # that it has been opened. In this order, or it could open the file between the two looks.
     return _stamp(claim.path)[0] in (0, claim.size_before) or _has_open(claim.pid, claim.path)
+
+
+def _stamped(claim: Claim) -> Claim:
+    return claim._replace(stamp=claim.stamp or _stamp(claim.path))
 
 
 def _stamp(path: str) -> tuple[int, int]:
@@ -261,7 +276,19 @@ def _move(path: str, alias: Path) -> None:
 
 
 def _put_back(path: str, share: str, start: int) -> None:
-    with Path(share).open("rb") as earlier, Path(path).open("ab") as file:
-        earlier.seek(start)
-        shutil.copyfileobj(earlier, file)
-    Path(share).unlink()
+    if Path(share).exists():
+        with Path(share).open("rb") as earlier, Path(path).open("ab") as file:
+            earlier.seek(start)
+            shutil.copyfileobj(earlier, file)
+        Path(share).unlink()
+
+
+def _catch_up(path: str, share: str, size: int) -> None:
+    """Add to the share what the file has gained since it had this size."""
+    for _ in range(_MOST_CATCHING_UP):
+        if _stamp(path)[0] <= size:
+            return
+        with Path(path).open("rb") as file, Path(share).open("ab") as kept:
+            file.seek(kept.tell())
+            shutil.copyfileobj(file, kept)
+            size = file.tell()

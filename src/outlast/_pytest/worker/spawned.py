@@ -37,6 +37,7 @@ from outlast._pytest.compat.rewriting import Rewriter, Rewritten
 from outlast._pytest.inputs import start as inputs
 from outlast._pytest.inputs.file_uses import FileUses
 from outlast._pytest.ipc import channel, pickling
+from outlast._pytest.ipc.claims import START_UP
 from outlast._pytest.ipc.messages import Role, WorkerSpec
 from outlast._pytest.ipc.scratch import Scratch
 from outlast._pytest.options import MPI_RANKS, PLUGIN_NAME
@@ -248,6 +249,7 @@ class SpawnedPlugin:
         worker = Worker(session, collected, self._scratch, self._adapters, self._randomness, session_end)
         spec, seconds = self._spec, real.monotonic() - self._began
         if spec.is_spare:
+            self._overwrites.enter(START_UP)  # what others add to its files meanwhile is not its own
             spec = channel.wait_as_spare(self._scratch, spec)
             isolation.take_identity(self._config, spec)
             self._overwrites.become(spec)
