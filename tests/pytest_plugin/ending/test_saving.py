@@ -7,6 +7,7 @@ import sqlite3
 
 import pytest
 
+from outlast._pytest.ipc.claims import Aliases
 from pytest_plugin.support import ONE, STARTS, TWO
 
 HEAD = "import atexit, gzip, json, logging.handlers, os, pathlib, pytest, shelve, sqlite3, time\nrows = []\n"
@@ -477,3 +478,8 @@ def test_a_lock_that_a_slow_teardown_holds_stays_one_lock(suite):
         def test_it(turns, turn): spy.meet("both", 2); turns.append(turn)
     """)
     assert suite.pytest(TWO).code == 0
+
+
+def test_two_replacements_that_choose_an_alias_at_the_same_moment_get_one_each(tmp_path):
+    chosen = [Aliases(tmp_path).reserve(f"{tmp_path}/{name}/rows", name) for name in ("gw0", "gw1")]
+    assert chosen == [tmp_path / "gw10000/rows", tmp_path / "gw10001/rows"]

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import hashlib
-import itertools
 import os
 import pickle
 import re
@@ -100,10 +99,17 @@ class Aliases:
     def has_name(self, path: str, name: str) -> bool:
         return self._around_name(path, name) is not None
 
-    def free_one(self, path: str, name: str) -> Path:
+    def reserve(self, path: str, name: str) -> Path:
+        """Make an empty file at a free alias. Workers of other names may be choosing among the same ones."""
         before, after = self._around_name(path, name) or ("", "")
-        aliases = (Path(f"{before}gw{number}{after}") for number in itertools.count(_FIRST_ALIAS))
-        return next(alias for alias in aliases if not alias.exists())
+        number = _FIRST_ALIAS
+        while True:
+            alias = Path(f"{before}gw{number}{after}")
+            alias.parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                alias.touch(exist_ok=False)
+                return alias
+            number += 1
 
     def leftovers(self, path: str) -> list[Path]:
         """The shares and aliases that this file has, from any run."""

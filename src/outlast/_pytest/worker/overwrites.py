@@ -146,7 +146,8 @@ class Overwrites:
                 mine, name = mine._replace(kept=earlier.kept), self._spec.name
                 is_open = earlier.is_open or _has_open(earlier.pid, path)
                 if earlier.worker.startswith(f"{name}-") and self._aliases.has_name(path, name):
-                    _move(path, self._aliases.free_one(path, name))
+                    if Path(path).is_file():
+                        Path(path).rename(self._aliases.reserve(path, name))
                 elif is_open and _is_being_saved(earlier) and not _holds_a_lock(earlier.pid, path):
                     _give_away(Path(path).resolve(), share_of(path, earlier.worker))
                     mine = mine._replace(kept=(*mine.kept, share_of(path, earlier.worker)))
@@ -267,12 +268,6 @@ def _give_away(file: Path, share: str) -> None:
     file.rename(share)
     file.touch()
     shutil.copymode(share, file)
-
-
-def _move(path: str, alias: Path) -> None:
-    if Path(path).is_file():
-        alias.parent.mkdir(parents=True, exist_ok=True)
-        Path(path).rename(alias)
 
 
 def _put_back(path: str, share: str, start: int) -> None:

@@ -98,7 +98,7 @@ class Shares:
         ):
             for version in versions:  # a plugin has named it by the worker, and may look for it at the end
                 is_taken = self._is_of_this_run(Path(path))
-                _copy(version, self._aliases.free_one(path, version.worker.name) if is_taken else Path(path))
+                _copy(version, self._aliases.reserve(path, version.worker.name) if is_taken else Path(path))
             return []
         if not versions[0].is_appended:
             versions = list({version.contents: version for version in reversed(versions)}.values())[::-1]
