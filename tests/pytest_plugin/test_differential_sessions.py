@@ -195,7 +195,7 @@ def observe(suite, *flags):
             rows[is_share].update(re.findall(r"row\d+_\d+", path.read_text()))
             assert not is_share or path.name in ran.out, f"{path.name} is not named\n{ran.out}"
     results = suite.results() if (suite.root / "out.xml").exists() else None
-    results = results and {name: tags for name, tags in results.items() if name.startswith("test_")}
+    results = results and {name: tags for name, tags in results.items() if str(name).startswith("test_")}
     return ran, results, rows[False], rows[True]
 
 
