@@ -351,6 +351,20 @@ def test_a_second_worker_that_clears_the_results_folder_late_loses_nothing(suite
     assert sorted(path.name for path in suite.root.glob("results/*")) == ["first", "second"]
 
 
+@pytest.mark.parametrize(
+    "opener",
+    ["@pytest.fixture(scope='session', autouse=True)\ndef serve():", "def pytest_sessionstart():"],
+    ids=["fixture", "start-up"],
+)
+def test_a_file_that_each_set_up_makes_anew_and_no_test_adds_to_has_no_share(suite, opener):
+    renew = "(file := pathlib.Path('pid')).unlink(missing_ok=True); file.write_text(str(os.getpid()))"
+    in_turn = f"fcntl.flock(lock := os.open(__file__, 0), fcntl.LOCK_EX); {renew}; os.close(lock)"
+    suite.write("conftest.py", f"import fcntl, os, pathlib, pytest\n{opener} {in_turn}")
+    suite.tests(FAILING.format("assert i % 2"))
+    ran = suite.pytest(TWO, "--outlast-start=preload", "--outlast-recycle=failure")
+    assert [path.name for path in suite.root.glob("pid*")] == ["pid"] and "lacks" not in ran.out
+
+
 def test_a_stale_file_of_a_dead_worker_stays_removed_with_its_successor(suite):
     suite.tests("""
         import pathlib

@@ -17,6 +17,7 @@ from outlast._system.unpatched import real
 
 _MOST_COPIED = 256 << 20  # bytes, where the scratch folder is on another file system
 _MOST_COMPARED = 1 << 16  # bytes
+_TESTS_BEGUN = "tests-begun"
 
 
 @dataclass
@@ -40,6 +41,10 @@ class Removals:
     def end_set_up(self) -> None:
         self._set_ups.pop()
 
+    def begin_tests(self) -> None:
+        self.end_set_up()
+        _mark(self._scratch / _TESTS_BEGUN)
+
     def before_creation(self, path: str) -> None:
         if self._set_ups and not real.access(path, os.F_OK):
             self._set_ups[-1].made.add(path.rstrip("/"))
@@ -49,17 +54,18 @@ class Removals:
         """Whether a removal can, at this moment."""
         return bool(self._set_ups or self._kept)
 
-    def before_removal(self, path: str) -> None:
+    def before_removal(self, path: str, is_only_set_up: bool) -> None:
         if not self._set_ups:
             if kept := self._kept.pop(path, None):  # a plain run would not have left it either
                 kept.unlink()
             return
         if self._is_own(path) or real.stat(path).st_mtime < self.spec.run_began:
             return
-        if self._set_ups[-1].is_a_repeat:
+        is_a_repeat = self._set_ups[-1].is_a_repeat
+        if is_a_repeat:
             self._keep(path)
-        else:
-            # Native code and children make files unheard. The repeats will make and remove the same one.
+        # Native code and children make files unheard, and a repeat makes the same one as the first set-up.
+        if is_only_set_up or not is_a_repeat or not real.access(self._scratch / _TESTS_BEGUN, os.F_OK):
             _mark(_mark_of_litter(self._scratch, path, path))
 
     def _is_own(self, path: str) -> bool:
@@ -88,7 +94,7 @@ def removed(scratch: Path) -> Iterator[tuple[str, str, Path]]:
 
 
 def _mark_of_litter(scratch: Path, path: str, copy: str) -> Path:
-    """Names the file at `path` by that and its contents, which `copy` has."""
+    """The mark that the file at `path` holds no results, for as long as it has the contents that `copy` has now."""
     start = b""
     with contextlib.suppress(OSError):
         file = real.open(copy, os.O_RDONLY | os.O_NONBLOCK)  # it may be a named pipe

@@ -58,7 +58,7 @@ class Overwrites:
         self._spec = self._removals.spec = spec
 
     def begin_tests(self) -> None:
-        self._removals.end_set_up()
+        self._removals.begin_tests()
         self.enter(TEST)
 
     @contextlib.contextmanager
@@ -116,7 +116,17 @@ class Overwrites:
             with self._unheard():
                 path = self._path_outside_ours(name, dir_fd)
                 if path and _is_the_suites(sys._getframe()):  # noqa: SLF001
-                    self._removals.before_removal(path)
+                    self._removals.before_removal(path, self._is_only_set_up(path))
+
+    def _is_only_set_up(self, path: str) -> bool:
+        """Whether a set-up has written the file, and nothing has added to it."""
+        if not self._claims.has(path):
+            return False
+        with self._claims.locked(path) as held:
+            claim = held.claim
+            if claim is None or claim.opener == TEST or claim.saves:
+                return False
+            return claim.stamp in (None, _stamp(path))
 
     def _is_listening(self) -> bool:
         is_a_tests_child = real.getpid() != self._pid and not self._spec.forks_for_each_test
