@@ -247,3 +247,25 @@ Supervisor(os.getppid(), socket.socketpair()[0].detach())._run(run)
 def test_a_server_is_guarded_from_the_instant_of_its_start(project):
     assert project.run(sys.executable, "-c", DIES_AS_IT_STARTS_A_SETUP).code == -signal.SIGKILL
     wait_until(lambda: not project.leftovers(), 5)
+
+
+@pytest.mark.parametrize("command", ["run --until-settled", "run", "soak"])
+def test_a_stop_that_comes_just_as_a_sweep_begins(project, command):
+    project.campaign("notify.command = 'touch told'\njobs.a.run = 'touch ran'")
+    project.write(
+        "stopped.py",
+        """
+        import signal
+        from outlast._campaign.engine.engine import Engine
+        from outlast._cli.main import main
+
+        def begin_sweep(engine, kind, begin=Engine.begin_sweep):
+            begin(engine, kind)
+            engine.tasks._on_signal(signal.SIGTERM)
+
+        Engine.begin_sweep = begin_sweep
+        main()
+        """,
+    )
+    ran = project.finish(project.start(sys.executable, "stopped.py", *command.split()), 20)
+    assert ran.code == 143 and not any((project.root / name).exists() for name in ("ran", "told")), ran

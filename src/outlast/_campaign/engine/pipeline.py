@@ -179,7 +179,10 @@ class Pipeline:
         return True
 
     async def drained(self) -> None:
+        """Wait until all work has ended. After a stop it never does, and the caller is about to be cancelled."""
         await self._running.drain()
+        if self._tasks.stopping:
+            await asyncio.Future()
 
     # The scheduler
 
