@@ -61,14 +61,14 @@ class Agents:
         self._live: set[int] = set()
         self._socket, theirs = real.socketpair()
         self._socket.setblocking(True)
-        with contextlib.closing(theirs):
+        with contextlib.closing(theirs), processes.preparing(processes.continue_on_parent_death) as prepare:
             self._relay = subprocess.Popen(
                 [sys.executable, "-P", "-m", "outlast._remote.relay", str(lost_after), str(most)],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
                 pass_fds=keep_open,
-                preexec_fn=processes.continue_on_parent_death,
+                preexec_fn=prepare,
             )
         self.pid = self._relay.pid
 

@@ -41,19 +41,20 @@ class Link:
     def __init__(
         self, engine: engines.Engine, agent: bytes, tell: Callable[[object], None], loop: heartbeat.Loop
     ) -> None:
-        self._engine = subprocess.Popen(
-            engine.command,
-            env={
-                name: value
-                for name, value in {**os.environ, **engine.environment}.items()
-                if value is not None
-            },
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-            preexec_fn=processes.exit_with_us(signal.SIGTERM),
-        )
+        with processes.preparing(processes.exit_with_us(signal.SIGTERM)) as prepare:
+            self._engine = subprocess.Popen(
+                engine.command,
+                env={
+                    name: value
+                    for name, value in {**os.environ, **engine.environment}.items()
+                    if value is not None
+                },
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+                preexec_fn=prepare,
+            )
         assert self._engine.stdin and self._engine.stdout and self._engine.stderr
         # A stopped engine would not see the SIGTERM at this process's death.
         self._guard = GroupGuard(signal.SIGCONT)

@@ -102,16 +102,17 @@ class Supervisor:
         channel, folder = self._theirs.fileno(), os.path.expanduser(folder)  # noqa: PTH111
         if not os.path.isdir(folder):  # noqa: PTH112
             raise NotADirectoryError(f"it has no folder {folder}")
-        self._pid = processes.start_session(
-            [sys.executable, *arguments, str(channel), str(heartbeat.interval(lost_after))],
-            cwd=folder,
-            env=os.environ | {"PWD": folder} | environment,
-            stdin=subprocess.DEVNULL,
-            stdout=self._their_output,
-            stderr=subprocess.STDOUT,
-            pass_fds=[channel],
-            preexec_fn=processes.exit_with_us(),
-        )
+        with processes.preparing(processes.exit_with_us()) as prepare:
+            self._pid = processes.start_session(
+                [sys.executable, *arguments, str(channel), str(heartbeat.interval(lost_after))],
+                cwd=folder,
+                env=os.environ | {"PWD": folder} | environment,
+                stdin=subprocess.DEVNULL,
+                stdout=self._their_output,
+                stderr=subprocess.STDOUT,
+                pass_fds=[channel],
+                preexec_fn=prepare,
+            )
         self._theirs.close()
         os.close(self._their_output)
 

@@ -39,6 +39,24 @@ def blocking(signals: Iterable[int]) -> Iterator[set[Any]]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
+@contextlib.contextmanager
+def preparing(prepare: Callable[[], None]) -> Iterator[Callable[[], None]]:
+    """Yields a `preexec_fn` that calls `prepare`, for a child that is started meanwhile.
+
+    Until its exec the child has our handlers, which would lose its signal, raise an error, or pass it on as ours.
+    """
+    with blocking(STOP_SIGNALS) as mask:
+
+        def in_child() -> None:
+            prepare()
+            for number in STOP_SIGNALS:
+                if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                    signal.signal(number, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+        yield in_child
+
+
 def adopt_orphans(adopt: bool = True) -> bool:
     """Become the parent of every descendant that loses its own, so that none can detach from our tree.
 

@@ -24,7 +24,7 @@ from outlast._pytest.inputs.project import TooManyFiles, is_an_editors
 from outlast._pytest.watch import server
 from outlast._pytest.watch.run import FINDINGS, JOURNAL, STALE, Findings
 from outlast._pytest.watch.saves import Saves, Verdict
-from outlast._system.processes import STOP_SIGNALS, continue_on_parent_death, describe_exit
+from outlast._system.processes import STOP_SIGNALS, continue_on_parent_death, describe_exit, preparing
 from outlast._system.unpatched import real
 
 _QUIET_MS = 15  # between the events of one save
@@ -195,13 +195,11 @@ class Watcher:
 
     def _start_server(self) -> None:
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, preparing(continue_on_parent_death) as prepare:
             given = self._config.invocation_params
             setup = server.Setup(theirs.fileno(), sys.argv, list(given.args), self._project, self._findings)
             command = server.command(setup, self._folder, sys.path)
-            process = subprocess.Popen(
-                command, cwd=given.dir, pass_fds=[theirs.fileno()], preexec_fn=continue_on_parent_death
-            )
+            process = subprocess.Popen(command, cwd=given.dir, pass_fds=[theirs.fileno()], preexec_fn=prepare)
         self._server = process, Connection(ours.detach())
 
     def stop_server(self) -> None:
