@@ -407,3 +407,23 @@ def test_ranks_that_outlive_their_launcher_end_when_the_main_process_and_the_for
     send([main, *main.children()], signal.SIGSTOP, signal.SIGKILL)
     suite.finish(process)
     wait_until(lambda: not suite.leftovers(), 5)
+
+
+@pytest.mark.parametrize(
+    ("second", "words"), [('PMI_RANK=1 "$@" &', "gone with its parent"), ("", "never appeared")]
+)
+def test_a_rank_that_its_launcher_loses_unnoticed_lets_none_wait_for_ever(suite, second, words):
+    suite.write("launcher.sh", f'shift 2; PMI_RANK=0 "$@" & {second} wait')
+    if not second:
+        suite.write(
+            "conftest.py", "import outlast._pytest.engine.workers.mpi_job as m; m._TIME_TO_APPEAR = 1"
+        )
+    suite.tests("""
+        @pytest.mark.outlast(ranks=2, launcher="mpi")
+        def test_it():
+            if os.environ["PMI_RANK"] == "1":
+                os.kill(os.getppid(), 9)
+            time.sleep(600)
+    """)
+    assert suite.pytest(TWO, "--outlast-mpiexec=sh launcher.sh").code == 1
+    assert words in suite.text_of("test_it") and not suite.leftovers()

@@ -16,6 +16,8 @@ from outlast._pytest.ipc.scratch import RANK_CODE, RANK_EXITED, RANK_PID
 from outlast._system import processes
 
 _TIME_TO_LEAVE = 2.0  # seconds, for the launcher after its last rank
+_TIME_TO_APPEAR = 30.0  # seconds, for a rank after the one before it
+_TIME_TO_TELL = 2.0  # seconds, for a rank's parent after its child's end
 
 
 class MpiJob:
@@ -26,6 +28,8 @@ class MpiJob:
         self.pid: int | None = None
         self.exit: Exited | None = None
         self._ranks: dict[WorkerProxy, psutil.Process] = {}
+        self._looked = time.monotonic()
+        self._missed: dict[WorkerProxy, float] = {}  # for how many seconds each has had no process
         self._end_at: float | None = None
         self._termination: processes.Termination | None = None
 
@@ -35,9 +39,11 @@ class MpiJob:
 
     def look(self) -> None:
         """Tell each worker's proxy what has become of its process."""
+        before, self._looked = self._looked, time.monotonic()
         for worker in self.workers:
             row = worker.channel.row
             if worker.pid is None and row[RANK_PID]:
+                self._missed.clear()
                 worker.pid = int(row[RANK_PID])
                 # Under a launcher with process ids of its own, that may be anybody's here.
                 with contextlib.suppress(psutil.Error):
@@ -53,6 +59,17 @@ class MpiJob:
             elif worker.terminate_at and worker not in self._ranks:
                 # It is to be ended, and has no process that we know of. Any that it has goes with the launcher.
                 worker.note_exit(Exited(worker.spec.number, -signal.SIGKILL))
+
+            elif self._ranks and not (worker.pid and psutil.pid_exists(worker.pid)):
+                self._miss(worker, min(self._looked - before, 1))  # Ctrl-Z stops this clock
+
+    def _miss(self, worker: WorkerProxy, seconds: float) -> None:
+        """Give up on a rank that has no process while another has had one. A damaged launcher may never tell."""
+        missed = self._missed[worker] = self._missed.get(worker, 0) + seconds
+        if missed > (_TIME_TO_TELL if worker.pid else _TIME_TO_APPEAR):
+            how = "it has gone with its parent" if worker.pid else "it never appeared beside the other ranks"
+            launcher = Path(self.spec.command[0]).name
+            worker.note_exit(Exited(worker.spec.number, 1, f"{how}, and {launcher} has not noticed"))
 
     def _last_words(self, exit: Exited) -> str:
         how = exit.error or processes.describe_exit(exit.code)
