@@ -280,19 +280,22 @@ def test_rows_that_come_while_another_worker_sets_the_file_up(suite):
     assert suite.lines("out") == ["head", "row0", "row1"] and not list(suite.root.glob("out.outlast*"))
 
 
-@pytest.mark.parametrize(
-    ("clearing", "start"),
+in_each_repeated_set_up = pytest.mark.parametrize(
+    ("opener", "start"),
     [
-        ("@pytest.fixture(scope='session', autouse=True)\ndef clear():", "fork"),
+        ("@pytest.fixture(scope='session', autouse=True)\ndef set_up():", "fork"),
         ("def pytest_sessionstart():", "preload"),
     ],
     ids=["fixture", "start-up"],
 )
-def test_a_replacement_that_clears_the_results_folder_loses_nothing(suite, clearing, start):
+
+
+@in_each_repeated_set_up
+def test_a_replacement_that_clears_the_results_folder_loses_nothing(suite, opener, start):
     suite.write("results/stale", "row9")
     os.utime(suite.root / "results/stale", (1, 1))
     suite.write(
-        "conftest.py", f"import os, pytest, shutil\n{clearing} shutil.rmtree('results'); os.mkdir('results')"
+        "conftest.py", f"import os, pytest, shutil\n{opener} shutil.rmtree('results'); os.mkdir('results')"
     )
     suite.tests(
         FAILING.format("[print(f'row{i}', file=open(f'results/{name}', 'a')) for name in (i, 'all')]")
@@ -314,14 +317,7 @@ OWN_FILES = {
 }
 
 
-@pytest.mark.parametrize(
-    ("opener", "start"),
-    [
-        ("@pytest.fixture(scope='session', autouse=True)\ndef build():", "fork"),
-        ("def pytest_sessionstart():", "preload"),
-    ],
-    ids=["fixture", "start-up"],
-)
+@in_each_repeated_set_up
 def test_what_a_replacement_makes_and_removes_as_it_sets_up_stays_removed(suite, opener, start):
     (suite.root / "left").mkdir()
     head = "import os, pathlib, pytest, shutil, sqlite3, subprocess, tempfile"

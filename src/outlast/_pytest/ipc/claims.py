@@ -26,9 +26,8 @@ class Claim(NamedTuple):
     opener: str  # start-up, a fixture, a test, or the session's end
     saves: bool = False  # the opener comes after tests, so it writes what they have gathered
     size_before: int = 0  # the file's, as it was claimed
-    stamp: tuple[int, int] | None = (
-        None  # its size and time when the opener had returned, or a test added to it
-    )
+    # Its size and time when the opener had returned, or a test added to it
+    stamp: tuple[int, int] | None = None
     is_open: bool = False  # still, after that
     is_shared: bool = False  # another process may have it open too
     kept: tuple[str, ...] = ()  # the shares that hold its earlier contents

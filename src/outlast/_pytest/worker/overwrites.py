@@ -282,9 +282,7 @@ def _give_away(file: Path, share: str) -> None:
 
 def _put_back(path: str, share: str, start: int) -> None:
     if Path(share).exists():
-        with Path(share).open("rb") as earlier, Path(path).open("ab") as file:
-            earlier.seek(start)
-            shutil.copyfileobj(earlier, file)
+        _append(share, path, start)
         Path(share).unlink()
 
 
@@ -293,7 +291,12 @@ def _catch_up(path: str, share: str, size: int) -> None:
     for _ in range(_MOST_CATCHING_UP):
         if _stamp(path)[0] <= size:
             return
-        with Path(path).open("rb") as file, Path(share).open("ab") as kept:
-            file.seek(kept.tell())
-            shutil.copyfileobj(file, kept)
-            size = file.tell()
+        size = _append(path, share, start=_stamp(share)[0])
+
+
+def _append(source: str, target: str, start: int) -> int:
+    """Add what `source` has from `start` on to the end of `target`. Returns how far it has read."""
+    with Path(source).open("rb") as read, Path(target).open("ab") as written:
+        read.seek(start)
+        shutil.copyfileobj(read, written)
+        return read.tell()

@@ -59,7 +59,6 @@ class MpiJob:
             elif worker.terminate_at and worker not in self._ranks:
                 # It is to be ended, and has no process that we know of. Any that it has goes with the launcher.
                 worker.note_exit(Exited(worker.spec.number, -signal.SIGKILL))
-
             elif self._ranks and not (worker.pid and psutil.pid_exists(worker.pid)):
                 self._miss(worker, min(self._looked - before, 1))  # Ctrl-Z stops this clock
 
