@@ -2,10 +2,10 @@
 
 import select
 import signal
-import time
 from collections.abc import Iterable
 
 from outlast._remote.wire import Outbox
+from outlast._system.clock import Laps
 from outlast._system.processes import STOP_SIGNALS
 
 MOST_UNSENT = 32 << 20  # beyond this, nothing more is read until the reader has caught up
@@ -19,7 +19,7 @@ class Loop:
     def __init__(self) -> None:
         self.now = 0.0  # seconds, less any time for which this process was suspended
         self.signal: signal.Signals | None = None  # that has told this process to go
-        self._then = time.monotonic()
+        self._laps = Laps()
         for number in STOP_SIGNALS:
             signal.signal(number, self._take_note)
 
@@ -37,6 +37,5 @@ class Loop:
         for descriptor, events in wanted.items():
             poll.register(descriptor, events)
         ready = {descriptor for descriptor, _ in poll.poll(seconds * 1000)}
-        then, self._then = self._then, time.monotonic()
-        self.now += min(self._then - then, max(2 * seconds, 0.25))
+        self.now += self._laps.take(longest=max(2 * seconds, 0.25))
         return ready

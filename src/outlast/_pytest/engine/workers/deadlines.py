@@ -11,6 +11,7 @@ from outlast._pytest.engine.settings import Settings
 from outlast._pytest.engine.workers.proxy import State, WorkerProxy
 from outlast._pytest.ipc.scratch import CALL_SINCE, DEBUGGED, FIRST_USER, PHASE, PID, SINCE, Phase
 from outlast._system import processes
+from outlast._system.clock import Laps
 
 _LEAST_TIME_BETWEEN_TESTS = 30.0
 _MOST_IDLE = 10.0  # seconds, in a worker that may hang a good test
@@ -87,14 +88,13 @@ class Stragglers:
     def __init__(self, waiting_spins: bool) -> None:
         self._waiting_spins = waiting_spins
         self._workers: Sequence[WorkerProxy] = []
-        self._looked, self._waited, self._cpu_before = time.monotonic(), 0.0, 0.0
+        self._laps, self._waited, self._cpu_before = Laps(), 0.0, 0.0
 
     def are_stuck(self, workers: Sequence[WorkerProxy]) -> bool:
         """Takes the ranks that are now behind the others, and is called every few moments."""
-        before, self._looked = self._looked, time.monotonic()
         if workers != self._workers:
             self._workers, self._waited, self._cpu_before = workers, 0.0, 0.0
-        self._waited += min(self._looked - before, 1)  # Ctrl-Z stops this clock
+        self._waited += self._laps.take()
         if not workers or self._waited < STRAGGLERS_LIMIT:
             return False
         # Reading it earlier would cost every test, so a rank that has worked at first gets a second period.

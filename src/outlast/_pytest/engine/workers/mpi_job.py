@@ -14,6 +14,7 @@ from outlast._pytest.ipc import orphans
 from outlast._pytest.ipc.messages import Exited, WorkerSpec
 from outlast._pytest.ipc.scratch import RANK_CODE, RANK_EXITED, RANK_PID
 from outlast._system import processes
+from outlast._system.clock import Laps
 
 _TIME_TO_LEAVE = 2.0  # seconds, for the launcher after its last rank
 _TIME_TO_APPEAR = 30.0  # seconds, for a rank after the one before it
@@ -28,7 +29,7 @@ class MpiJob:
         self.pid: int | None = None
         self.exit: Exited | None = None
         self._ranks: dict[WorkerProxy, psutil.Process] = {}
-        self._looked = time.monotonic()
+        self._laps = Laps()
         self._missed: dict[WorkerProxy, float] = {}  # for how many seconds each has had no process
         self._end_at: float | None = None
         self._termination: processes.Termination | None = None
@@ -39,7 +40,7 @@ class MpiJob:
 
     def look(self) -> None:
         """Tell each worker's proxy what has become of its process."""
-        before, self._looked = self._looked, time.monotonic()
+        seconds = self._laps.take()
         for worker in self.workers:
             row = worker.channel.row
             if worker.pid is None and row[RANK_PID]:
@@ -60,7 +61,7 @@ class MpiJob:
                 # It is to be ended, and has no process that we know of. Any that it has goes with the launcher.
                 worker.note_exit(Exited(worker.spec.number, -signal.SIGKILL))
             elif self._ranks and not (worker.pid and psutil.pid_exists(worker.pid)):
-                self._miss(worker, min(self._looked - before, 1))  # Ctrl-Z stops this clock
+                self._miss(worker, seconds)
 
     def _miss(self, worker: WorkerProxy, seconds: float) -> None:
         """Give up on a rank that has no process while another has had one. A damaged launcher may never tell."""
