@@ -7,11 +7,17 @@ from outlast._system import processes
 
 class Children:
     def __init__(self) -> None:
-        self.sightings = 0  # only grows, so that each reader can tell what is new to it
+        self._sightings = 0
+        self._told: dict[str, int] = {}  # by reader: of how many
         self._faults: int | None = None
 
     def note(self) -> None:
-        self.sightings += 1
+        self._sightings += 1
+
+    def take(self, reader: str) -> bool:
+        """Whether a child has been seen since this reader last asked."""
+        told, self._told[reader] = self._told.get(reader, 0), self._sightings
+        return self._sightings > told
 
     def count_all(self) -> None:
         """From now on, every child counts, and not only those that are noted."""

@@ -17,7 +17,7 @@ class Network:
     def __init__(self, harmless: Sequence[str], children: Children) -> None:
         self._native = NativeConnections(harmless)
         self.is_native = False  # native code other than Python's own may have run
-        self._children, self._children_taken = children, 0
+        self._children = children
         self._peer: str | None = None
         self._own_connections = 0  # by TCP, to this process's own servers
         self._bound: weakref.WeakSet[_socket.socket] = weakref.WeakSet()
@@ -39,8 +39,7 @@ class Network:
     def take_suspect(self) -> str | None:
         """What may have made a connection that this machine has opened since the last call."""
         unexplained, self._own_connections = self._native.take_count() - self._own_connections, 0
-        has_children = self._children.sightings > self._children_taken
-        self._children_taken = self._children.sightings
+        has_children = self._children.take("connections")
         return self._native.suspect(self.is_native, has_children) if unexplained > 0 else None
 
     def note_native_code(self) -> None:

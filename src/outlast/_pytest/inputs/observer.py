@@ -41,7 +41,6 @@ class Observer:
         self._is_testing = False
         self._since = self.began
         self._children = Children()
-        self._children_taken = 0
         self._calls = Calls(lambda file: project.owner(file) is Owner.PROJECT and file.endswith(".py"))
         self.network = Network(harmless_connections, self._children)
         self._note_what_is_loaded()
@@ -103,8 +102,7 @@ class Observer:
                 self._note_mapping(path)
         self._children.look()
         found, self._found = self._found, Observed()
-        found.children = self._children.sightings > self._children_taken
-        self._children_taken = self._children.sightings
+        found.children = self._children.take("files")
         found.native, self._since = self.network.is_native, real.file_clock()
         return found
 
