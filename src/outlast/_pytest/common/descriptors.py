@@ -1,4 +1,4 @@
-"""What this process has open and mapped, as the kernel lists it. Elsewhere than on Linux the lists are empty."""
+"""What a process has open and mapped, as the kernel lists it. Elsewhere than on Linux the lists are empty."""
 
 import contextlib
 import fcntl
@@ -6,9 +6,10 @@ import os
 import re
 import stat
 import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from outlast._system.unpatched import real
+from outlast._system.unpatched import kernel_text, real
 
 _SCRATCH_FILE = re.compile(r"/outlast-\w{8}/[^/]+$")
 
@@ -66,6 +67,23 @@ def append_from_now_on(descriptor: Descriptor) -> None:
     if descriptor.access == os.O_WRONLY:
         flags = fcntl.fcntl(descriptor.number, fcntl.F_GETFL)
         fcntl.fcntl(descriptor.number, fcntl.F_SETFL, flags | os.O_APPEND)
+
+
+def _descriptors_of(pid: int, path: str) -> Iterator[str]:
+    with contextlib.suppress(OSError):
+        status = real.stat(path)
+        for number in real.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                if os.path.samestat(real.stat(f"/proc/{pid}/fd/{number}"), status):
+                    yield number
+
+
+def has_open(pid: int, path: str) -> bool:
+    return any(_descriptors_of(pid, path))
+
+
+def holds_a_lock(pid: int, path: str) -> bool:
+    return any("\nlock:" in kernel_text(f"/proc/{pid}/fdinfo/{each}") for each in _descriptors_of(pid, path))
 
 
 class Mapping(NamedTuple):

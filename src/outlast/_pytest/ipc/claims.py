@@ -45,7 +45,7 @@ class Claims:
         self._scratch = scratch
 
     def _file(self, kind: str, path: str) -> Path:
-        return self._scratch / f"{kind}-{hashlib.sha256(os.fsencode(path)).hexdigest()}"
+        return self._scratch / f"{kind}-{digest(path)}"
 
     @contextlib.contextmanager
     def locked(self, path: str) -> Iterator[Held]:
@@ -80,6 +80,11 @@ class Claims:
             with contextlib.suppress(OSError):  # it has no backup
                 shutil.copyfile(self._file("backup", claim.path), claim.path)
                 self._file("backup", claim.path).unlink()
+
+
+def digest(name: str | bytes) -> str:
+    """Stands for any name or path in the name of a scratch file."""
+    return hashlib.sha256(os.fsencode(name)).hexdigest()
 
 
 def share_of(path: str, worker: str) -> str:

@@ -5,13 +5,13 @@ that any set-up makes for its own use, such as a lock.
 """
 
 import contextlib
-import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from outlast._pytest.ipc.claims import digest
 from outlast._pytest.ipc.messages import Role, WorkerSpec
 from outlast._system.unpatched import real
 
@@ -35,7 +35,7 @@ class Removals:
         self._kept: dict[str, Path] = {}
 
     def begin_set_up(self, name: str) -> None:
-        is_first = _mark(self._scratch / f"set-up-{_digest(os.fsencode(name))}")
+        is_first = _mark(self._scratch / f"set-up-{digest(name)}")
         self._set_ups.append(_SetUp(not is_first or self.spec.role is Role.EXPERIMENT))
 
     def end_set_up(self) -> None:
@@ -54,7 +54,7 @@ class Removals:
         """Whether a removal can, at this moment."""
         return bool(self._set_ups or self._kept)
 
-    def before_removal(self, path: str, is_only_set_up: bool) -> None:
+    def before_removal(self, path: str, is_only_set_up: Callable[[str], bool]) -> None:
         if not self._set_ups:
             if kept := self._kept.pop(path, None):  # a plain run would not have left it either
                 kept.unlink()
@@ -65,7 +65,7 @@ class Removals:
         if is_a_repeat:
             self._keep(path)
         # Native code and children make files unheard, and a repeat makes the same one as the first set-up.
-        if is_only_set_up or not is_a_repeat or not real.access(self._scratch / _TESTS_BEGUN, os.F_OK):
+        if not is_a_repeat or not real.access(self._scratch / _TESTS_BEGUN, os.F_OK) or is_only_set_up(path):
             _mark(_mark_of_litter(self._scratch, path, path))
 
     def _is_own(self, path: str) -> bool:
@@ -102,7 +102,7 @@ def _mark_of_litter(scratch: Path, path: str, copy: str) -> Path:
             start = b"%d %b" % (real.fstat(file).st_size, real.pread(file, _MOST_COMPARED, 0))
         finally:
             real.close(file)
-    return scratch / f"litter-{_digest(os.fsencode(path))}-{_digest(start)}"
+    return scratch / f"litter-{digest(path)}-{digest(start)}"
 
 
 def _mark(file: Path) -> bool:
@@ -112,7 +112,3 @@ def _mark(file: Path) -> bool:
     except OSError:
         return False
     return True
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()

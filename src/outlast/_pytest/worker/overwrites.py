@@ -9,7 +9,6 @@ import contextlib
 import os
 import re
 import shutil
-import stat
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -18,17 +17,17 @@ from types import FrameType
 from typing import Any
 
 from outlast._pytest.common import audit
-from outlast._pytest.common.descriptors import append_from_now_on, open_descriptors
+from outlast._pytest.common.descriptors import append_from_now_on, has_open, holds_a_lock, open_descriptors
 from outlast._pytest.compat.known_plugins import KNOWN
 from outlast._pytest.compat.worker_checks import module_at
 from outlast._pytest.ending import file_calls, stand_ins
 from outlast._pytest.ipc.claims import START_UP, TEST, Aliases, Claim, Claims, share_of
 from outlast._pytest.ipc.messages import Role, WorkerSpec
 from outlast._pytest.ipc.removals import Removals
-from outlast._system.unpatched import kernel_text, real
+from outlast._pytest.worker import shares
+from outlast._system.unpatched import real
 
 _TIME_TO_SAVE = 5.0  # seconds
-_MOST_CATCHING_UP = 100  # rounds, behind a writer that never rests
 _NEEDLESS = re.compile(r"/(\.?/)+")
 _STAND_INS = (file_calls.__name__, stand_ins.__name__)
 
@@ -116,7 +115,7 @@ class Overwrites:
             with self._unheard():
                 path = self._path_outside_ours(name, dir_fd)
                 if path and _is_the_suites(sys._getframe()):  # noqa: SLF001
-                    self._removals.before_removal(path, self._is_only_set_up(path))
+                    self._removals.before_removal(path, self._is_only_set_up)
 
     def _is_only_set_up(self, path: str) -> bool:
         """Whether a set-up has written the file, and nothing has added to it."""
@@ -126,7 +125,7 @@ class Overwrites:
             claim = held.claim
             if claim is None or claim.opener == TEST or claim.saves:
                 return False
-            return claim.stamp in (None, _stamp(path))
+            return claim.stamp in (None, shares.stamp(path))
 
     def _is_listening(self) -> bool:
         is_a_tests_child = real.getpid() != self._pid and not self._spec.forks_for_each_test
@@ -144,32 +143,38 @@ class Overwrites:
 
     def _claim(self, path: str, is_patient: bool) -> bool:
         """Returns False, if `is_patient`, while another worker's contents are still on their way to the file."""
-        share = None
         with self._claims.locked(path) as held:
             earlier = held.claim
-            mine = Claim(path, self._spec.label, self._pid, self._opener, self._saves, _stamp(path)[0])
-            if earlier and earlier.worker == mine.worker:
+            is_anothers = earlier is not None and earlier.worker != self._spec.label
+            mine = Claim(path, self._spec.label, self._pid, self._opener, self._saves, shares.stamp(path)[0])
+            if earlier and not is_anothers:
                 mine = mine._replace(kept=earlier.kept, is_shared=earlier.is_shared)
+            elif earlier and is_patient and _is_being_saved(earlier):
+                return False
             elif earlier:
-                if is_patient and _is_being_saved(earlier):
-                    return False
-                mine, name = mine._replace(kept=earlier.kept), self._spec.name
-                is_open = earlier.is_open or _has_open(earlier.pid, path)
-                if earlier.worker.startswith(f"{name}-") and self._aliases.has_name(path, name):
-                    if Path(path).is_file():
-                        Path(path).rename(self._aliases.reserve(path, name))
-                elif is_open and _is_being_saved(earlier) and not _holds_a_lock(earlier.pid, path):
-                    _give_away(Path(path).resolve(), share_of(path, earlier.worker))
-                    mine = mine._replace(kept=(*mine.kept, share_of(path, earlier.worker)))
-                elif is_open or earlier.opener == mine.opener != TEST:
-                    share = self._keep_share(earlier, is_open)
-                    mine = mine._replace(kept=(*mine.kept, share), is_shared=True)
+                mine = self._take_over(earlier, mine._replace(kept=earlier.kept))
             held.claim = mine
         self._opened.add(path)
-        if share:
+        if is_anothers and mine.is_shared:
             # Last of all, since a worker that has waited for the lock may write at once.
-            _catch_up(path, share, mine.size_before)
+            shares.catch_up(path, mine.kept[-1], mine.size_before)
         return True
+
+    def _take_over(self, earlier: Claim, mine: Claim) -> Claim:
+        """Put another worker's contents aside, and return `mine` with the share that they went to, if any."""
+        path, name = earlier.path, self._spec.name
+        if earlier.worker.startswith(f"{name}-") and self._aliases.has_name(path, name):
+            if Path(path).is_file():
+                Path(path).rename(self._aliases.reserve(path, name))
+            return mine
+        is_open = earlier.is_open or has_open(earlier.pid, path)
+        if is_open and _is_being_saved(earlier) and not holds_a_lock(earlier.pid, path):
+            share = share_of(path, earlier.worker)
+            shares.give_away(Path(path).resolve(), share)
+            return mine._replace(kept=(*mine.kept, share))
+        if is_open or earlier.opener == mine.opener != TEST:
+            return mine._replace(kept=(*mine.kept, self._keep_share(earlier, is_open)), is_shared=True)
+        return mine
 
     def _keep_share(self, earlier: Claim, is_open: bool) -> str:
         """Copy a file to a share, if it has more than a set-up has put there. Returns the share's path.
@@ -177,7 +182,7 @@ class Overwrites:
         A move would break a lock, or others' reading.
         """
         path, share = earlier.path, share_of(earlier.path, earlier.worker)
-        if _stamp(path)[0] and (is_open or earlier.saves or earlier.stamp != _stamp(path)):
+        if shares.stamp(path)[0] and (is_open or earlier.saves or earlier.stamp != shares.stamp(path)):
             shutil.copyfile(path, share)
         elif share not in earlier.kept:
             Path(share).unlink(missing_ok=True)  # an earlier run's
@@ -196,7 +201,7 @@ class Overwrites:
                     held.claim = _stamped(held.claim)._replace(is_open=descriptor is not None)
                 if path in self._to_put_back:
                     held.claim = held.claim and _stamped(held.claim)
-                    _put_back(path, *self._to_put_back.pop(path))
+                    shares.put_back(path, *self._to_put_back.pop(path))
                 if descriptor and held.claim and held.claim.is_shared:
                     append_from_now_on(descriptor)  # or each worker would write over the other's
                     descriptor = None
@@ -239,64 +244,8 @@ def _is_being_saved(claim: Claim) -> bool:
         return False
     # The kernel changes the file's time and empties it before the process has it open, so only another size shows
     # that it has been opened. In this order, or it could open the file between the two looks.
-    return _stamp(claim.path)[0] in (0, claim.size_before) or _has_open(claim.pid, claim.path)
+    return shares.stamp(claim.path)[0] in (0, claim.size_before) or has_open(claim.pid, claim.path)
 
 
 def _stamped(claim: Claim) -> Claim:
-    return claim._replace(stamp=claim.stamp or _stamp(claim.path))
-
-
-def _stamp(path: str) -> tuple[int, int]:
-    try:
-        status = real.stat(path)
-    except OSError:
-        return 0, 0
-    if not stat.S_ISREG(status.st_mode):
-        return 0, 0
-    return status.st_size, status.st_mtime_ns
-
-
-def _descriptors_of(pid: int, path: str) -> Iterator[str]:
-    with contextlib.suppress(OSError):
-        status = real.stat(path)
-        for number in real.listdir(f"/proc/{pid}/fd"):
-            with contextlib.suppress(OSError):
-                if os.path.samestat(real.stat(f"/proc/{pid}/fd/{number}"), status):
-                    yield number
-
-
-def _has_open(pid: int, path: str) -> bool:
-    return any(_descriptors_of(pid, path))
-
-
-def _holds_a_lock(pid: int, path: str) -> bool:
-    return any("\nlock:" in kernel_text(f"/proc/{pid}/fdinfo/{each}") for each in _descriptors_of(pid, path))
-
-
-def _give_away(file: Path, share: str) -> None:
-    """Make the file itself the share, so that its writer goes on there, and leave an empty one in its place."""
-    file.rename(share)
-    file.touch()
-    shutil.copymode(share, file)
-
-
-def _put_back(path: str, share: str, start: int) -> None:
-    if Path(share).exists():
-        _append(share, path, start)
-        Path(share).unlink()
-
-
-def _catch_up(path: str, share: str, size: int) -> None:
-    """Add to the share what the file has gained since it had this size."""
-    for _ in range(_MOST_CATCHING_UP):
-        if _stamp(path)[0] <= size:
-            return
-        size = _append(path, share, start=_stamp(share)[0])
-
-
-def _append(source: str, target: str, start: int) -> int:
-    """Add what `source` has from `start` on to the end of `target`. Returns how far it has read."""
-    with Path(source).open("rb") as read, Path(target).open("ab") as written:
-        read.seek(start)
-        shutil.copyfileobj(read, written)
-        return read.tell()
+    return claim._replace(stamp=claim.stamp or shares.stamp(claim.path))
