@@ -123,7 +123,7 @@ def strike(project, runner, kind, dice):
         victim.send_signal(number)
         unwatched |= kind == "child" and victim.ppid() != main.pid  # the runner has just died
         print(f"{time.monotonic():.3f} {number.name} to {kind} {victim.pid}")
-        # Between vfork and exec, a stopped child holds its parent up in the kernel. The manual states that limit.
+        # Before its exec, a stopped child holds its parent up. The manual states that limit.
         unborn = number == signal.SIGSTOP and victim.cmdline() == (victim.parent() or victim).cmdline()
         if number == signal.SIGSTOP and (kind == "runner" or unwatched or unborn):
             time.sleep(dice.uniform(0, 0.3))

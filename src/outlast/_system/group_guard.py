@@ -8,6 +8,14 @@ import contextlib
 import fcntl
 import os
 import signal
+from collections.abc import Sequence
+from typing import Any
+
+from outlast._system import processes
+
+_DEFAULT_SHELL = ["/bin/sh", "-ec"]
+# On the script's first line, so that errors keep their line numbers. At the end of its input, `-e` ends the shell.
+_AWAIT_GUARD = "read _; exec </dev/null; "
 
 
 def signal_on_close(descriptor: int, group: int, number: int) -> None:
@@ -23,6 +31,27 @@ class GroupGuard:
 
     def __init__(self, number: int = signal.SIGKILL) -> None:
         self._ends, self._number = os.pipe(), number
+
+    def start(self, argv: Sequence[str], **popen: Any) -> int:
+        """Start a program in a session of its own, so that it does nothing unguarded. Returns its pid.
+
+        This process may be killed before it has learned the pid, so the child sets the guard itself. That takes a
+        whole fork, which doubles the cost of a trivial command. The default shell can wait for its guard instead.
+        """
+        has_a_script = list(argv[:2]) == _DEFAULT_SHELL and not argv[2].startswith(
+            ("-", "+")
+        )  # or more flags
+        if not has_a_script:
+            return processes.start_session(argv, preexec_fn=lambda: self.watch(os.getpid()), **popen)
+        read, write = os.pipe()
+        try:
+            waiting = [*_DEFAULT_SHELL, _AWAIT_GUARD + argv[2], *argv[3:]]
+            self.watch(pid := processes.start_session(waiting, stdin=read, **popen))
+            os.write(write, b"\n")
+        finally:
+            os.close(read)
+            os.close(write)
+        return pid
 
     def watch(self, group: int) -> None:
         for end in self._ends:

@@ -128,26 +128,50 @@ def test_a_killed_supervisor_loses_its_attempt_and_leaves_nothing(project):
     assert [outcomes(cell) for cell in project.cells().values()] == [["lost"], ["passed"]]
 
 
-def test_a_supervisor_told_to_leave_as_a_command_starts_and_then_killed_takes_it_along(project):
+def test_a_supervisor_that_is_killed_while_it_asks_a_command_to_end_takes_it_along(project):
+    script = 'trap "echo >> asked" TERM; kill -HUP $PPID; while :; do sleep 1 || :; done'
+    project.campaign(f"jobs.a.run = '{script}'")
+    runner = psutil.Process(project.start_outlast("run").pid)
+    project.await_lines("asked")
+    send([runner, *runner.children()], signal.SIGSTOP, signal.SIGKILL)
+    wait_until(lambda: not project.leftovers(), 5)
+
+
+@pytest.mark.parametrize("shell", ["", "jobs.a.shell = 'bash -c'\n"])
+@pytest.mark.parametrize("part", ["build", "setup", "run", "teardown", "check", "cleanup"])
+def test_a_supervisor_killed_with_the_runner_just_as_a_command_has_started_takes_it_along(
+    project, part, shell
+):
     project.write(
         "site/sitecustomize.py",
         """
-        import os, signal, sys, time
+        import os, signal, sys
         from outlast._system import processes
-        def start_session(*args, real=processes.start_session, **options):
-            pid = real(*args, **options)
-            while not os.path.exists("deaf"): time.sleep(0.01)
-            signal.raise_signal(signal.SIGHUP)
+        def start_session(argv, real=processes.start_session, **options):
+            pid = real(argv, **options)
+            if "sleep 300" in argv[-1]:
+                os.kill(os.getppid(), signal.SIGSTOP)
+                open("started", "w").write("yes\\n")
+                signal.raise_signal(signal.SIGKILL)
             return pid
         if "outlast._campaign.supervisor.main" in sys.orig_argv: processes.start_session = start_session
         """,
     )
     project.env["PYTHONPATH"] = str(project.root / "site")
-    project.campaign("""jobs.a.run = 'trap "echo >> asked" TERM; : > deaf; while :; do sleep 1 || :; done'""")
-    runner = psutil.Process(project.start_outlast("run").pid)
-    project.await_lines("asked")
-    send([runner, *runner.children()], signal.SIGSTOP, signal.SIGKILL)
+    scripts = {"run": "true", part: "sleep 300"}
+    project.campaign(shell + "".join(f"jobs.a.{key} = '{script}'\n" for key, script in scripts.items()))
+    runner = project.start_outlast("run")
+    project.await_lines("started")
+    runner.kill()
     wait_until(lambda: not project.leftovers(), 5)
+
+
+@pytest.mark.parametrize("shell", ["/bin/sh -ec", "/bin/sh -ec -u", "/bin/sh -ec +x"])
+def test_a_script_keeps_its_line_numbers_and_reads_nothing(project, shell):
+    script = "#!/bin/sh\n[ $(readlink /proc/$$/fd/0) = /dev/null ]\nno-such-program"
+    project.campaign(f"jobs.a.shell = '{shell}'\njobs.a.run = '''{script}'''")
+    project.sweep(75)
+    assert "3: no-such-program: " in project.read(project.cells()["a"]["attempts"][0]["log"])
 
 
 def test_a_stopped_supervisor_or_command_still_times_out(project):

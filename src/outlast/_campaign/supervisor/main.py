@@ -49,7 +49,7 @@ class Supervisor:
         self._mark: str | None = None
         self._is_starting = self._must_leave = False
         for number in STOP_SIGNALS:
-            signal.signal(number, self._leave_when_guarded)
+            signal.signal(number, self._leave_when_started)
         for number in (signal.SIGQUIT, signal.SIGTSTP):
             signal.signal(number, signal.SIG_DFL)  # whoever started the runner may have ignored them
         # SIGCONT wakes even a supervisor that somebody has stopped.
@@ -92,8 +92,7 @@ class Supervisor:
             aside = run._replace(timeout=run.timeout and run.timeout + run.setup_allowance)
             part, ended = "setup", Ended("passed")
             if run.setup:
-                # Its servers never end by themselves, so it is worth a slower start that is guarded from the first.
-                ended = self._command(aside, run.setup, setup_output, guards_itself=True)
+                ended = self._command(aside, run.setup, setup_output)
             if ended.outcome == "passed":
                 servers = self._servers = Servers() if run.setup else None
                 part, ended = "", self._command(run, run.argv, output)
@@ -132,11 +131,11 @@ class Supervisor:
         opened.callback(self._logs.remove, log)
         return log.sink
 
-    def _command(self, run: Run, argv: Sequence[str], output: int, **popen: Any) -> Ended:
+    def _command(self, run: Run, argv: Sequence[str], output: int) -> Ended:
         try:
             os.chdir(run.workdir)
             oom_kills, start = oom.kills(), time.monotonic()
-            pid = self._start(argv, env=self._environment | run.env, stdout=output, stderr=output, **popen)
+            pid = self._start(argv, env=self._environment | run.env, stdout=output, stderr=output)
         except OSError as error:
             return Ended("failed", f"could not start: {error.filename}: {error.strerror}")
         ended = self._wait(pid, start, run.timeout)
@@ -157,13 +156,10 @@ class Supervisor:
         with contextlib.suppress(OSError), open(output, "wb", closefd=False) as file:
             file.write(f"\noutlast: the time limit has passed.\n{text}\n".encode())
 
-    def _start(self, argv: Sequence[str], guards_itself: bool = False, **popen: Any) -> int:
+    def _start(self, argv: Sequence[str], **popen: Any) -> int:
         self._is_starting = True
         try:
-            guard = self._guards[0]
-            if guards_itself:
-                popen["preexec_fn"] = lambda: guard.watch(os.getpid())
-            guard.watch(pid := processes.start_session(argv, **popen))
+            pid = self._guards[0].start(argv, **popen)
             self._guards.append(self._guards.pop(0))
             return pid
         finally:
@@ -209,10 +205,10 @@ class Supervisor:
 
     def _leave_if_orphaned(self, *_: object) -> None:
         if os.getppid() != self._runner:
-            self._leave_when_guarded()
+            self._leave_when_started()
 
-    def _leave_when_guarded(self, *_: object) -> None:
-        """Leaves, but not while a command is starting: a SIGKILL meanwhile would orphan one that has no guard yet."""
+    def _leave_when_started(self, *_: object) -> None:
+        """Leaves, but not while a command is starting: until its exec, that may have these handlers too."""
         self._must_leave = True
         if not self._is_starting:
             self._leave()
