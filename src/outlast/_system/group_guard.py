@@ -38,10 +38,8 @@ class GroupGuard:
         This process may be killed before it has learned the pid, so the child sets the guard itself. That takes a
         whole fork, which doubles the cost of a trivial command. The default shell can wait for its guard instead.
         """
-        has_a_script = list(argv[:2]) == _DEFAULT_SHELL and not argv[2].startswith(
-            ("-", "+")
-        )  # or more flags
-        if not has_a_script:
+        # Further flags may stand before the script.
+        if list(argv[:2]) != _DEFAULT_SHELL or argv[2].startswith(("-", "+")):
             return processes.start_session(argv, preexec_fn=lambda: self.watch(os.getpid()), **popen)
         read, write = os.pipe()
         try:
