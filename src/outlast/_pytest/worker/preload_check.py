@@ -4,13 +4,14 @@ They were given the environment that the suite had made in the main process. A c
 worker, as when it divides OMP_NUM_THREADS by the number of workers.
 """
 
-import hashlib
 import mmap
 import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+from outlast._pytest.ipc.claims import digest
 
 # Libraries name it, but only the driver reads it, as it is initialised, and the fork server has seen that it is not.
 _READ_LATER = "CUDA_VISIBLE_DEVICES"
@@ -41,7 +42,7 @@ class Libraries(NamedTuple):
         if variable in self.variables_read or variable.partition("_")[0].lower() in self.packages:
             return True
         # Searching PyTorch's files takes longer than all the rest of a worker's start.
-        searched = folder / f"unread-{hashlib.sha256(os.fsencode(variable)).hexdigest()}"
+        searched = folder / f"unread-{digest(variable)}"
         if not searched.exists():
             if any(_holds(Path(file), os.fsencode(variable) + b"\0") for file in self.shared_objects):
                 return True
