@@ -291,6 +291,16 @@ def test_a_link_to_a_value_that_has_gone_says_so(browser, folder, query, missing
     assert len(shown(browser, "#cells .name")) == 12
 
 
+def test_a_suspect_is_on_the_first_screen_but_in_no_heading_and_the_filter_finds_it(browser, folder):
+    browser.get((folder / PAGES[0]).as_uri())
+    (heading,), (hint,) = shown(browser, ".incident h3"), shown(browser, ".incident > .hint")
+    assert heading.startswith("First seen") and "change 1" not in heading and not shown(browser, ".culprit")
+    assert hint.startswith("Suspects: ") and "“change 1”" in hint and "; the machine;" in hint
+    assert find(browser, ".incident > .hint").rect["y"] < 500
+    find(browser, "input[type=search]").send_keys(hint.split()[1])
+    wait_until(lambda: shown(browser, "#attention .name") == [BROKEN])
+
+
 def test_the_word_flaky_finds_flaky_tests(browser, folder):
     browser.get(f"{(folder / PAGES[2]).as_uri()}?q=flaky")
     wait_until(lambda: shown(browser, "#found a, #flaky td.name") == ["test_it.py::test_wobbles"] * 2)

@@ -33,7 +33,7 @@ def test_the_first_page_says_that_a_metric_fell_and_where(project, upstream, rep
         project.sweep()
     index = report(project)
     said = index.text("attention" if repeats > 1 else "changes")
-    assert f"Commit {commits[3][:10]}, change 3: 1 metric in 1 cell" in said
+    assert f"1 metric in 1 cell Suspects: {commits[3][:10]}; the machine." in bare(said)
     assert f"{verdict} ops 30% slower in bench[config=B]" in said
     assert f"commit {commits[3][:10]}, change 3" in project.read("summary.md")
     if repeats > 1:
@@ -62,10 +62,8 @@ def test_untested_commits_are_named_until_a_bisection_with_any_ends_explains_the
     between, culprit, bad = upstream.commit(), upstream.commit(quality="bad"), upstream.commit()
     project.sweep(75)
     index = report(project)
-    assert f"One of 3 commits, from {between[:10]} to {bad[:10]}: 1 cell fails" in index.text("attention")
-    assert f"{bad[:10]}, {culprit[:10]}, {between[:10]}. To find it: outlast bisect '{B}'" in bare(
-        index.text()
-    )
+    suspects = f"Suspects: {bad[:10]}; {culprit[:10]}; {between[:10]}; the machine; chance."
+    assert f"1 cell fails {suspects} To find out: outlast bisect '{B}'" in bare(index.text("attention"))
     assert [(row[0][:10], *row[1:]) for row in index.rows("commits")] == [
         (bad[:10], "change 4", "suspect: 1 cell fails", "2 passed, 1 failed"),
         (culprit[:10], "change 3", "suspect: 1 cell fails", "never tested"),
@@ -100,7 +98,7 @@ def test_a_branch_that_is_reset_reads_in_the_order_of_events(project, upstream, 
     ]
     new = upstream.commit(quality="bad")
     project.outlast(*command)
-    assert f"commit {new[:10]}, change 3: 1 cell fails" in project.expect(0, "status").out
+    assert f"Suspects: commit {new[:10]}, change 3; the machine" in project.expect(0, "status").out
     since = f"Last passed at {commits[0][:10]}, and next failed at {new[:10]}."
     assert bare(report(project).text("attention")).endswith(since)
 

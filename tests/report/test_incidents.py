@@ -2,17 +2,19 @@
 
 import json
 import re
+from itertools import permutations
 from types import SimpleNamespace
 
 import pytest
 
 from outlast._campaign.config.campaign import Campaign
-from outlast._campaign.state.blame import Blame, Symptom
+from outlast._campaign.state.blame import Blame
 from outlast._campaign.state.commits import Commit
 from outlast._campaign.state.incidents import group
 from outlast._campaign.state.steps import Move
+from outlast._campaign.state.symptoms import Symptom
 from outlast._ledger.campaign.rows import Bisection
-from report.support import report, text_of, with_class
+from report.support import bare, report, text_of, with_class
 
 CAMPAIGN = """
     source.repo = "upstream"
@@ -75,33 +77,54 @@ class Line:
 
 
 @pytest.fixture
-def causes(tmp_path):
+def incidents(tmp_path):
     file = tmp_path / "outlast.toml"
     file.write_text(
         "[jobs.a]\nmatrix.n = [0, 1, 2]\nrun = 'true'\nmetrics.ms = { pattern = '(.)', unit = 'ms' }"
     )
     cells = Campaign(file, None).cells
 
-    def causes(*ranges, found=(), **samples):
-        """Each cell's `ms` has doubled in its range. The first has `samples` from bisections, which `found` commits."""
+    def incidents(*ranges, found=(), later=None, moves=(SLOWER,) * 3, step=(), **samples):
+        """Each cell has its move, or else fails, in its range.
+
+        The first has had bisections, which `found` commits that made a `step`. One of them measured `samples`, and
+        another measured the `later` ones.
+        """
         symptoms = [
-            Symptom(cell, *ends, 1, Move("ms", 100, 200)) for cell, ends in zip(cells, ranges, strict=False)
+            Symptom(cell, *ends, 1, 0, move) for cell, ends, move in zip(cells, ranges, moves, strict=False)
         ]
         rows = [
-            Bisection(1, cells[0].id, *ends, 0, "found", commit, metric=name) for name, ends, commit in found
+            Bisection(1, cells[0].id, *ends, started, "found", commit, None, name, *step)
+            for started, (name, ends, commit) in enumerate(found)
         ]
         runs = [
-            SimpleNamespace(revision=commit, rung=1, values={"ms": value})
-            for commit, values in samples.items()
+            SimpleNamespace(
+                revision=commit, rung=1, values={"ms": value}, is_sample=True, sweep=1, started=started
+            )
+            for started, own in enumerate([samples, later or {}])
+            for commit, values in own.items()
             for value in values
         ]
-        return sorted(each.cause for each in group(symptoms, Blame(Line(), rows, lambda _: runs)))
+        return group(symptoms, Blame(Line(), rows, lambda _: runs))
+
+    return incidents
+
+
+@pytest.fixture
+def causes(incidents):
+    def causes(*ranges, **known):
+        """What is confirmed, or else in brackets what is suspected."""
+        found = incidents(*ranges, **known)
+        return sorted(
+            each.heading if each.is_confirmed else f"[{'; '.join(each.suspects)}]" for each in found
+        )
 
     return causes
 
 
+SLOWER, FASTER = Move("ms", 100, 200), Move("ms", 100, 50)
 OTHER = [("p99", "ad", "b")]
-ANY = ["one of 3 commits, from b to d"]
+ANY = ["[one of 3 commits, from b to d; the machine]"]
 
 
 @pytest.mark.parametrize(
@@ -116,6 +139,12 @@ ANY = ["one of 3 commits, from b to d"]
         ({"a": [100] * 3, "b": [200] * 2}, ANY),
         ({"a": [100] * 3, "b": [200, 100, 200]}, ANY),
         ({"a": [100] * 3, "b": [200] * 3, "c": [100] * 3}, ANY),
+        # Too noisy to differ from the good end.
+        ({"a": [60, 100, 190], "b": [155, 160, 165]}, ANY),
+        # The ends measure alike; they may not; and they differ, though by less than in the history.
+        ({"a": [200] * 3, "d": [200] * 3}, ["[the machine]"]),
+        ({"a": [100, 200, 300], "d": [100, 200, 300]}, ANY),
+        ({"a": [200] * 3, "d": [240] * 3}, ANY),
     ],
 )
 def test_the_bisection_of_another_metric_counts_by_its_samples_and_not_by_its_answer(
@@ -125,13 +154,41 @@ def test_the_bisection_of_another_metric_counts_by_its_samples_and_not_by_its_an
 
 
 def test_a_bisection_that_found_an_older_step_does_not_explain_a_newer_one(causes):
-    assert causes("cd", found=[("ms", "ad", "b")]) == ["commit d"]
+    assert causes("cd", found=[("ms", "ad", "b")]) == ["[commit d; the machine]"]
+
+
+def test_samples_of_two_bisections_are_not_set_against_each_other(causes):
+    found = [("p99", "ab", "b"), ("p99", "ce", "e")]
+    assert causes("bc", found=found, b=[100] * 8, later={"c": [200] * 8}) == ["[commit c; the machine]"]
+
+
+def test_a_commit_that_made_a_cell_faster_is_not_blamed_for_a_slower_night(causes):
+    assert causes("ab", found=[("ms", "ab", "b")], step=(200, 180)) == ["[commit b; the machine]"]
+
+
+def test_a_bisected_commit_is_charged_with_what_it_did_itself(incidents):
+    (found,) = incidents("ab", "ab", found=[("ms", "ab", "b")], step=(150, 180))
+    assert str(found) == "commit b: 1 metric in 2 cells (ms 20% slower)"
+    assert found.evidence == "Found and measured by bisection in 1 of the 2 cells."
+    assert str(found.part(found.symptoms[1:])) == "probably commit b: 1 metric in 1 cell (ms 100% slower)"
+
+
+@pytest.mark.parametrize(("bisected", "other"), list(permutations([SLOWER, FASTER, None], 2)))
+def test_a_bisection_convicts_a_commit_of_one_kind_of_trouble(causes, bisected, other):
+    found = causes("ab", "ab", moves=[bisected, other], found=[(bisected and "ms", "ab", "b")])
+    assert found == [f"[commit b; the machine{'' if other else '; chance'}]", "commit b"]
+
+
+def test_a_commit_that_is_cleared_in_one_cell_is_still_a_suspect_in_another(incidents):
+    (found,) = incidents("ab", "ab", found=[("p99", "ab", "b")], a=[200] * 3, b=[200] * 3)
+    assert found.suspects == ["commit b", "the machine"] and "alike in 1 of the 2 cells" in found.evidence
+    assert found.part(found.symptoms[:1]).suspects == ["the machine"]
 
 
 def test_cells_share_a_cause_only_where_one_is_the_likeliest(causes):
     assert causes("ad", "ad", found=[("ms", "ad", "c")]) == ["commit c"]
-    assert causes("ac", "bd") == ["probably commit c"]
-    assert causes("ab", "cd", "ad") == ["commit b", "commit d", *ANY]
+    assert causes("ac", "bd") == ["[commit c; the machine]"]
+    assert causes("ab", "cd", "ad") == ["[commit b; the machine]", "[commit d; the machine]", *ANY]
 
 
 def test_a_failure_that_has_ended_is_still_its_commits(project, upstream):
@@ -142,7 +199,9 @@ def test_a_failure_that_has_ended_is_still_its_commits(project, upstream):
         project.sweep(code)
     index = report(project)
     assert index.part("attention") is None
-    assert f"Commit {commits[1][:10]}, change 1: 1 cell failed for a time" in index.text("changes")
+    assert f"1 cell failed for a time Suspects: {commits[1][:10]}; the machine" in bare(index.text("changes"))
+    project.expect(0, "bisect", "a")
+    assert f"Commit {commits[1][:10]}, change 1: 1 cell failed for a time" in report(project).text("changes")
 
 
 def test_a_commit_is_not_blamed_alone_for_what_an_edit_to_the_job_may_have_done(project, upstream):
@@ -152,10 +211,10 @@ def test_a_commit_is_not_blamed_alone_for_what_an_edit_to_the_job_may_have_done(
     commit = upstream.commit()
     project.edit("true", "false")
     project.sweep(75)
-    said = f"ommit {commit[:10]}, change 1, or a change to the job or its inputs: 1 cell fails"
+    others = "; a change to the job or its inputs; the machine; chance."
     index = report(project)
-    assert said in index.text("attention") and not with_class(index.root, "culprit")
-    assert said in project.expect(0, "status").out
+    assert f"Suspects: {commit[:10]}{others}" in bare(index.text("attention"))
+    assert f"Suspects: commit {commit[:10]}, change 1{others}" in project.expect(0, "status").out
 
 
 def test_a_bisection_makes_a_step_known_and_a_second_step_does_not_hide_the_first(project, upstream):
@@ -171,7 +230,7 @@ def test_a_bisection_makes_a_step_known_and_a_second_step_does_not_hide_the_firs
         upstream.commit()
         project.sweep()
     said = report(project).text("attention")
-    assert set(re.findall(r"Commit (\w+).*?ms (\d+)% slower", said)) == {
+    assert set(re.findall(r"(?:Commit|Suspects:) (\w+).*?ms (\d+)% slower", said)) == {
         (commits[1][:10], "50"),
         (commits[3][:10], "100"),
         (commits[4][:10], "100"),

@@ -126,7 +126,7 @@ def test_a_running_soak_keeps_whole_pages_current(project, upstream):
 
     def shown():
         pages = [Page(path) for path in project.root.glob("site/**/*.html")]  # each is whole, at any moment
-        return len(pages) >= 4 and f"Commit {bad[:10]}" in Page(index).text()
+        return len(pages) >= 4 and f"Suspects: {bad[:10]}" in Page(index).text()
 
     wait_until(shown)
     by_hand = project.expect(0, "report", "--html", "site")
@@ -148,4 +148,4 @@ def test_a_companion_that_broke_a_cell_is_named(project, upstream):
     new = binding.commit(broken="")
     project.sweep(75)
     assert f"failed, with binding now at {new[:10]}\n" in project.expect(0, "status").out
-    assert f"binding going from {old[:10]} to {new[:10]}: 1 cell fails" in report(project).text("attention")
+    assert f"Suspects: binding going from {old[:10]} to {new[:10]};" in report(project).text("attention")

@@ -29,6 +29,7 @@ class LimitReached(Exception):
 class Confirmation(NamedTuple):
     holds: bool
     words: str = ""  # what was seen
+    step: tuple[float, float] | None = None  # a metric at the parent, and at the commit
 
 
 class Graph(Protocol):
@@ -57,6 +58,7 @@ class Answer(NamedTuple):
     candidates: list[str]  # several if untestable commits or a limit leave a range
     words: str = ""
     limit: str = ""  # what ended the search early, in which case the candidates are only the likeliest
+    step: tuple[float, float] | None = None  # the confirmation's
 
 
 async def merge_bases(graph: Graph, good: str, bad: str) -> list[str]:
@@ -89,7 +91,7 @@ async def bisect(graph: Graph, test: Test, good: str, bad: str) -> Answer:
             # The first commit of a history that was merged in has no parent, so it is held against the good end.
             confirmation = await test.confirm(candidates[0], await graph.parent(candidates[0]) or good)
             if confirmation.holds:
-                return Answer(candidates, confirmation.words)
+                return Answer(candidates, confirmation.words, step=confirmation.step)
     except LimitReached as limit:
         left = set(candidates)
         return Answer(

@@ -1,6 +1,7 @@
 """How a bisection tells a good commit from a bad one: by a metric's bounds, or by where its value lies."""
 
 import contextlib
+import math
 import random
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -178,7 +179,7 @@ class MetricTest:
         if found.differs and share >= _LEAST_SHARE:
             if share < 1 - _LEAST_SHARE:
                 words += f"; that is {share:.0%} of the change between the ends"
-            return Confirmation(True, words)
+            return Confirmation(True, words, _step(found, old, new))
         self._lead *= 2
         return Confirmation(False, f"{words}; the change may be spread over several commits")
 
@@ -218,6 +219,14 @@ class MetricTest:
             yield
         except RunFailed as failure:
             raise Inconclusive(f"{what}: {failure.commit[:10]} is untestable: {failure}") from None
+
+
+def _step(found: Estimate, old: list[float], new: list[float]) -> tuple[float, float]:
+    """The level before and after, such that their ratio is the estimate's. That of the medians is a little off."""
+    before = median(old)
+    if before and math.isfinite(found.ratio):
+        return before, before + (found.ratio - 1) * abs(before)
+    return before, median(new)
 
 
 def _past_half(shares: list[float]) -> int:

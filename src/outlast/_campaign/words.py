@@ -2,6 +2,7 @@
 
 import re
 import statistics
+import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -17,6 +18,11 @@ _MOST_NAMED = 5
 def short_hashes(text: str) -> str:
     """The text with each commit's hash at the length at which people are shown them."""
     return re.sub(r"\b([0-9a-f]{10})(?:[0-9a-f]{30}|[0-9a-f]{54})\b", r"\1", text)
+
+
+def minute(seconds: float) -> str:
+    """A date and time in UTC, since a report or a notice is read far from where it was written."""
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds))
 
 
 def number(value: float) -> str:

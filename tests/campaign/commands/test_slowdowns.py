@@ -58,7 +58,10 @@ def test_soak_finds_a_step_once_bisects_it_and_tells(project, upstream):
     project.expect(0, "soak", "--rounds", "8")
     commits = history(upstream, 100, 130, 130)
     out = project.expect(0, "soak", "--rounds", "9", "--bisect").out
-    assert out.count(f"time 30% slower since {commits[2][:10]} (not yet at {before[:10]})") == 1
+    assert (
+        out.count("time 30% slower since") == 1
+        and f"Suspects: a commit in {before[:10]}..{commits[2][:10]}" in out
+    )
     assert f"time 30% slower since {commits[1][:10]}, by bisection" in project.expect(0, "status").out
     told = [json.loads(line) for line in project.lines("told")]
     assert [(each["event"], each["commit"]) for each in told] == [

@@ -147,15 +147,14 @@ def test_tries_and_breakers_do_not_apply_and_status_shows_the_history(project, u
     soak(project, 0, "--rounds", "1")
     bad = upstream.commit(quality="bad")
     assert "6 turns: 3 passed, 3 failed" in soak(project, 1, "--rounds", "3")
-    lines = [
-        " ".join(line.split()) for line in project.expect(0, "status", "--select", "*b]").out.splitlines()
-    ]
-    assert lines == [
+    status = re.sub(r"[\d-]+ [\d:]+ UTC", "then", project.expect(0, "status", "--select", "*b]").out)
+    assert [" ".join(line.split()) for line in status.splitlines()] == [
         "failed stress[plan=b] exit status 1",
         f"{bad[:10]} failed (0 passed, 3 failed)",
         f"{good[:10]} passed",
-        f"commit {bad[:10]}, change 1: 1 cell fails",
-        "stress[plan=b] No bisection has confirmed it.",
+        "first seen then, cause unconfirmed: 1 cell fails",
+        "stress[plan=b]",
+        f"Suspects: commit {bad[:10]}, change 1; the machine; chance.",
         "1 failed",
     ]
 

@@ -69,6 +69,8 @@ class Bisector:
                 await clone.refuse_cut(answer.candidates)
             row.outcome, row.message = _conclusion(answer, row.metric)
             row.candidates = " ".join(answer.candidates)
+            if answer.step:
+                row.old, row.new = answer.step
             if row.outcome == "found":
                 engine.note(await clone.describe(row.candidates))
         except (Inconclusive, LimitReached, GitError) as error:

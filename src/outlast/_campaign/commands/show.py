@@ -66,7 +66,9 @@ def _causes(status: Status, cells: Sequence[CellStatus]) -> Iterator[str]:
         yield str(incident)
         names = list(dict.fromkeys(each.cell.id for each in incident.symptoms))
         yield f"{'':10}{some_of(names, _MOST_NAMED)}  {incident.evidence}".rstrip()
-    told = {(cell.id, each.culprit.hash) for each in found if each.culprit for cell in each.bisected}
+        if incident.suspects:
+            yield f"{'':10}Suspects: {'; '.join(incident.suspects)}."
+    told = {(each.cell.id, it.culprit.hash) for it in found if it.culprit for each in it.bisected}
     for row in {each.cell: each for each in status.ledger.bisections()}.values():
         if (row.cell, row.candidates) not in told:
             yield f"bisection of {row.cell}: {short_hashes(row.message or 'unfinished')}"

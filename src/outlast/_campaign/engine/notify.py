@@ -29,7 +29,7 @@ _WITH_DETAILS = 'printf "%s\\n" "$OUTLAST_DETAILS" | /bin/sh -ec "$1"'
 def _so_far(details: Mapping[str, Any], alike: set[tuple[str, str | None]]) -> str:
     cells, commit = counted(len({cell for cell, _ in alike}), "cell"), details["commit"][:10]
     if details["event"] == "slower":
-        return f"{counted(len({metric for _, metric in alike}), 'metric')} in {cells} got worse at {commit}"
+        return f"{counted(len({metric for _, metric in alike}), 'metric')} in {cells} got worse together"
     return f"{cells} {details['event']} at {commit}"
 
 

@@ -1,50 +1,29 @@
-"""Which commits may have made a cell fail, or moved one of its metrics, by that cell's own runs."""
+"""Which commits may have made a cell fail, or moved one of its metrics, by that cell's own runs.
 
+A cell's results before and after a commit are taken at different times, so the machine may have changed as well, or the
+cell may be flaky. Only a bisection runs both sides at one time, and so only it convicts a commit or clears one.
+"""
+
+import bisect
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from outlast._analysis.intervals import FEWEST, median
+from outlast._analysis.intervals import FEWEST, RISK, estimate, median
+from outlast._campaign import words
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.state.commits import Commits
-from outlast._campaign.state.history import by_metric, moved_companions, on_usual_rung
+from outlast._campaign.state.history import by_metric, is_bad, is_conclusive, moved_companions, on_usual_rung
 from outlast._campaign.state.loading import Loader
 from outlast._campaign.state.steps import Move
-from outlast._ledger.campaign.rows import Attempt, Bisection, commit_of
+from outlast._campaign.state.symptoms import Symptom
+from outlast._ledger.campaign.rows import Attempt, Bisection, Fault, commit_of
 from outlast._system.grouping import grouped_by
 
 _AGREEING = 0.8  # of the runs at a commit, for it to count as before a step or after it
 
-
-@dataclass(eq=False)
-class Symptom:
-    """One cell began to fail, or one of its metrics moved."""
-
-    cell: Cell
-    before: str | None  # the last revision without it; None if the cell never passed
-    since: str  # the first with it; revisions are empty without a source
-    attempt: int  # the first with it
-    move: Move | None = None  # None for a failure
-    reason: str = ""  # of a failure
-    stands: bool = True  # the cell has not recovered, or the metric has not moved back
-    when: str = ""  # the sweep, round or time, for where no commit can be named
-    edited: bool = False  # the job's definition or inputs changed along with the revision
-
-    @property
-    def is_worse(self) -> bool:
-        return self.move is None or self.move.is_worse(self.cell.spec)
-
-    @property
-    def ends(self) -> tuple[str, str]:
-        """The source's commits in `before` and `since`. One that is not known is empty."""
-        return commit_of(self.before or "") or "", commit_of(self.since) or ""
-
-    @property
-    def is_trouble(self) -> bool:
-        """Whether it is surely for the worse, and still so."""
-        return self.stands and self.is_worse and (self.move is None or self.move.sure)
+Samples = Mapping[str, Sequence[float]]  # of one metric in one bisection, by commit
 
 
 class Suspects(NamedTuple):
@@ -52,14 +31,67 @@ class Suspects(NamedTuple):
 
     commits: frozenset[str] = frozenset()
     companions: tuple[tuple[str, str, str], ...] = ()  # each name, with its old commit and its new one
-    bisected: bool = False
     edited: bool = False  # so the job itself is one too
+    bisected: bool = False  # so it is one of the commits
+    cleared: bool = False  # a bisection has shown that it is none of them
+    move: Move | None = None  # what a bisection has measured the commits to do
+
+    @property
+    def is_of_commits_alone(self) -> bool:
+        """Whether the commits are in doubt, and nothing else that the ledger knows of has changed with them."""
+        return not (self.companions or self.edited or self.cleared)
+
+
+def describe_step(symptom: Symptom, suspects: Suspects) -> str:
+    """A step in a metric, and what is known of its cause, in one line."""
+    move = suspects.move or symptom.move
+    assert move
+    size, when = move.describe(symptom.cell.spec, move.ratio), words.minute(symptom.started)
+    if suspects.bisected and len(suspects.commits) == 1:
+        return f"{size} since {min(suspects.commits)[:10]}, by bisection"
+    if suspects.bisected:
+        return f"{size} since one of {len(suspects.commits):,} commits, by bisection"
+    if suspects.cleared:
+        return f"{size} since {when}, and a bisection has cleared the commits"
+    if symptom.before != symptom.since:
+        return f"{size} since {when}, cause unconfirmed"
+    return f"{size} since {when}" + (", with no new commit" if symptom.since else "")
+
+
+def announce_step(symptom: Symptom) -> str:
+    """A step that has just been found, for a reader who has nothing else to go by."""
+    said, (good, bad) = describe_step(symptom, Suspects()), symptom.ends
+    if symptom.before == symptom.since:
+        return said
+    suspects = [f"a commit in {good[:10]}..{bad[:10]}"] if good != bad else []
+    suspects += [name for name, _, _ in moved_companions(symptom.before or "", symptom.since)]
+    return f"{said}. Suspects: {'; '.join([*suspects, 'the machine'])}."
+
+
+def is_trial_result(cell: Cell, attempt: Attempt) -> bool:
+    """Whether a bisection has judged a commit by this attempt."""
+    return bool(attempt.trial and (attempt.is_sample or (attempt.final and is_conclusive(cell, attempt))))
 
 
 def trials_of(loader: Loader, fingerprints: Fingerprints, cell: Cell) -> list[Attempt]:
-    """The runs that bisections have made of a cell with today's commands."""
-    runs = (each for each in loader.ledger.latest_attempts(cell.id) if each.trial and each.is_sample)
+    """The results that bisections have had of a cell with today's commands."""
+    runs = (each for each in loader.ledger.latest_attempts(cell.id) if is_trial_result(cell, each))
     return [loader.readings.today(cell, each) for each in runs if fingerprints.is_current(cell, each)]
+
+
+def measured_by(row: Bisection) -> Move | None:
+    """What the commit that a bisection has found did to its metric, against its parent."""
+    if row.metric is None or row.old is None or row.new is None:
+        return None
+    return Move(row.metric, row.old, row.new)
+
+
+def is_about(row: Bisection, symptom: Symptom) -> bool:
+    """Whether a bisection has traced this kind of symptom: a failure, or a step of this metric in this direction."""
+    if row.outcome not in ("found", "range") or row.metric != (symptom.move and symptom.move.metric):
+        return False
+    measured = measured_by(row)
+    return not (measured and symptom.move) or measured.rises == symptom.move.rises
 
 
 class Blame:
@@ -74,57 +106,111 @@ class Blame:
         good, bad = symptom.ends
         if not bad:
             return Suspects()
-        added = frozenset(each.hash for each in self.commits.added(good, bad)) if good else frozenset()
-        if answer := self._answer(symptom, added):
-            return Suspects(answer, bisected=True)
+        added = self._added(good, bad) if good else frozenset()
+        if found := self._answer(symptom, added):
+            return found
         companions = tuple(moved_companions(symptom.before or "", symptom.since))
-        if good and symptom.cell.id in self._bisections and (left := self._by_samples(symptom, good, added)):
-            return Suspects(left, bisected=True)
-        # Without the clone, a companion is not all that may have moved.
-        return Suspects(added, companions, edited=symptom.edited) if added or good == bad else Suspects()
+        if not added:
+            # Without the clone, a companion is not all that may have moved.
+            return Suspects(added, companions, symptom.edited) if good == bad else Suspects()
+        bisections = self._runs_of_each_bisection(symptom)
+        if symptom.move is None:
+            cleared = any(_fails_before(symptom, runs) for runs in bisections)
+        else:
+            samples = [_samples(symptom.move.metric, runs) for runs in bisections]
+            if found := self._by_samples(symptom.move, good, added, samples):
+                return found
+            cleared = any(_are_alike(symptom, each) for each in samples)
+        return Suspects(added, companions, symptom.edited, cleared=cleared)
 
-    def _answer(self, symptom: Symptom, added: frozenset[str]) -> frozenset[str]:
+    def _added(self, old: str, new: str) -> frozenset[str]:
+        return frozenset(each.hash for each in self.commits.added(old, new))
+
+    def _answer(self, symptom: Symptom, added: frozenset[str]) -> Suspects | None:
         """The commits to which a bisection traced this very trouble, whatever ends it was given."""
-        metric, (good, bad) = symptom.move and symptom.move.metric, symptom.ends
+        good, bad = symptom.ends
         for row in reversed(self._bisections.get(symptom.cell.id, ())):
-            if row.outcome not in ("found", "range") or row.metric != metric:
+            if not is_about(row, symptom):
                 continue
             candidates = frozenset(row.candidates.split())
+            found = Suspects(candidates, bisected=True, move=measured_by(row))
             # The last pass may have been luck, so a failure can be older than that. A step cannot.
-            if row.bad == symptom.since and (not metric or row.good == good):
-                return candidates
+            if row.bad == symptom.since and (not row.metric or row.good == good):
+                return found
             if candidates & added:
-                return candidates & added
+                return found._replace(commits=candidates & added)
             if symptom.before is None and all(self.commits.leads_to(each, bad) for each in candidates):
-                return candidates
-        return frozenset()
+                return found
+        return None
 
-    def _by_samples(self, symptom: Symptom, good: str, added: frozenset[str]) -> frozenset[str]:
-        """The commits that are left by what any bisection has measured of this metric. Empty if that says nothing."""
-        if (move := symptom.move) is None or not move.old:
-            return frozenset()
-        measured = (each for each in self._trials(symptom.cell) if move.metric in each.values)
-        runs = on_usual_rung(
-            [each for each in measured if not moved_companions(each.revision, symptom.since)]
-        )
-        samples = by_metric({commit_of(run.revision) or "": run.values[move.metric]} for run in runs)
+    def _runs_of_each_bisection(self, symptom: Symptom) -> list[list[Attempt]]:
+        """The cell's runs with the symptom's companions. Bisections are kept apart, since days may lie between them."""
+        starts = sorted(row.started for row in self._bisections.get(symptom.cell.id, ()))
+        if not starts:
+            return []
+        runs = (it for it in self._trials(symptom.cell) if not moved_companions(it.revision, symptom.since))
+        return list(grouped_by(runs, lambda run: (run.sweep, bisect.bisect(starts, run.started))).values())
+
+    def _by_samples(
+        self, move: Move, good: str, added: frozenset[str], bisections: Iterable[Samples]
+    ) -> Suspects | None:
+        """The commits that are left by what any bisection has measured of this metric, if that says anything."""
+        left, measured = added, None
+        for samples in bisections:
+            before, after = _sides(move, good, added, samples)
+            old, new = ([value for each in side for value in samples[each]] for side in (before, after))
+            if not old or not new or not estimate(old, new, RISK).differs:
+                continue
+            measured = Move(move.metric, median(old), median(new))
+            for commit in after:
+                left &= self._added(good, commit)
+            for commit in before:
+                left -= self._added(good, commit)
+        return Suspects(left, bisected=True, move=measured) if measured and left else None
+
+
+def _samples(metric: str, runs: Iterable[Attempt]) -> Samples:
+    measured = on_usual_rung([each for each in runs if each.is_sample and metric in each.values])
+    samples = by_metric({commit_of(run.revision) or "": run.values[metric]} for run in measured)
+    return {commit: values for commit, values in samples.items() if len(values) >= FEWEST}
+
+
+def _sides(move: Move, good: str, added: frozenset[str], samples: Samples) -> tuple[list[str], list[str]]:
+    """The commits whose samples put them before a step, and those after it."""
+    before: list[str] = []
+    after: list[str] = []
+    if not move.old:
+        return before, after
+    level = move.old
+    if good in samples:
         # A bisection runs the good end in turns with the others, so its level there allows for drift.
-        has_baseline = len(samples.get(good, ())) >= FEWEST
-        level = median(samples[good]) if has_baseline else move.old
-        halfway = level + (move.new - move.old) / 2 * abs(level / move.old)
-        before, after = [], []
-        for commit, values in samples.items():
-            if commit in added and len(values) >= FEWEST:
-                moved = sum((value > halfway) == (move.new > move.old) for value in values)
-                if moved >= _AGREEING * len(values):
-                    after.append(commit)
-                elif len(values) - moved >= _AGREEING * len(values):
-                    before.append(commit)
-        if not after or not (before or has_baseline):
-            return frozenset()
-        left = set(added)
-        for commit in after:
-            left &= {each.hash for each in self.commits.added(good, commit)}
-        for commit in before:
-            left -= {each.hash for each in self.commits.added(good, commit)}
-        return frozenset(left)
+        before.append(good)
+        level = median(samples[good])
+    halfway = level + (move.new - move.old) / 2 * abs(level / move.old)
+    for commit in added.intersection(samples):
+        values = samples[commit]
+        moved = sum((value > halfway) == move.rises for value in values)
+        if moved >= _AGREEING * len(values):
+            after.append(commit)
+        elif len(values) - moved >= _AGREEING * len(values):
+            before.append(commit)
+    return before, after
+
+
+def _are_alike(symptom: Symptom, samples: Samples) -> bool:
+    """Whether the two ends of a step differ by nothing that matters, and surely by less than half of the step."""
+    assert symptom.move
+    (good, bad), metric = symptom.ends, symptom.cell.spec.metric(symptom.move.metric)
+    if metric is None or good not in samples or bad not in samples:
+        return False
+    found, halfway = estimate(samples[good], samples[bad], RISK), (1 + symptom.move.ratio) / 2
+    is_short = found.high < halfway if symptom.move.rises else found.low > halfway
+    return is_short and not found.moved(metric.matters)
+
+
+def _fails_before(symptom: Symptom, runs: Iterable[Attempt]) -> bool:
+    """Whether the commit of the last pass has failed too in these runs, and in the same way."""
+    own = [each for each in runs if commit_of(each.revision) == symptom.ends[0]]
+    if symptom.broke_bound:
+        return is_bad(symptom.cell, [each for each in own if not each.final or each.fault == Fault.BOUNDS])
+    return any(each.final and (each.reason or each.outcome) == symptom.reason for each in own)

@@ -90,7 +90,7 @@ def last_regression(
     decisive = (each for each in attempts if each.final or each.fault or any(results(cell, [each])))
     bad = None
     for revision, group in groupby(decisive, key=lambda attempt: attempt.revision):
-        if _is_bad(cell, list(group)):
+        if is_bad(cell, list(group)):
             bad = revision
         elif bad and revision:
             return revision, bad
@@ -107,7 +107,7 @@ def passes_before(cell: Cell, ledger: Reader, commit: str) -> list[str]:
     return list(dict.fromkeys([*(older[2**n - 1] for n in range(len(older).bit_length())), *older[-1:]]))
 
 
-def _is_bad(cell: Cell, attempts: list[Attempt]) -> bool:
+def is_bad(cell: Cell, attempts: list[Attempt]) -> bool:
     """Whether these attempts show their commit to be bad. As in a bisection, an outlier is not enough."""
     if any(each.final and each.fault != Fault.BOUNDS for each in attempts):
         return True

@@ -15,11 +15,11 @@ from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.config.inputs import Inputs
 from outlast._campaign.config.needs import blockers
 from outlast._campaign.state import cell_state, steps
-from outlast._campaign.state.blame import Blame, Suspects, trials_of
+from outlast._campaign.state.blame import Blame, Suspects, describe_step, trials_of
 from outlast._campaign.state.cell_state import State, has_passed
 from outlast._campaign.state.commits import Commits
-from outlast._campaign.state.incidents import symptom_of
 from outlast._campaign.state.loading import Loader
+from outlast._campaign.state.symptoms import symptom_of
 from outlast._campaign.words import describe_job, on_rung, spread
 from outlast._ledger.campaign import rows
 from outlast._ledger.campaign.reader import Reader
@@ -251,9 +251,9 @@ class Status:
         trials = partial(trials_of, self.loader, self.fingerprints)
         blame = Blame(Commits(self.campaign, ()), bisections, trials) if bisections else None
         for cell, change in changes:
-            found = blame.suspects(symptom_of(cell, change)) if blame else Suspects()
-            culprit = min(found.commits) if found.bisected and len(found.commits) == 1 else None
-            self.cells[cell.index].changes += ((change, steps.describe(cell, change, culprit)),)
+            symptom = symptom_of(cell, change)
+            suspects = blame.suspects(symptom) if blame else Suspects()
+            self.cells[cell.index].changes += ((change, describe_step(symptom, suspects)),)
 
     def at(self, revision: str, cells: Sequence[Cell]) -> list[CellStatus]:
         needs_first = self.campaign.with_needs(cells)

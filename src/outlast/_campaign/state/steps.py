@@ -1,6 +1,5 @@
 """A cell's metrics turn by turn, and the steps that have been found in them."""
 
-import time
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from typing import NamedTuple, Self
@@ -14,7 +13,7 @@ from outlast._campaign.config.job import Job
 from outlast._campaign.state.history import by_metric, followed, on_usual_rung
 from outlast._campaign.state.loading import Loader
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Attempt, Change, commit_of
+from outlast._ledger.campaign.rows import Attempt, Change
 from outlast._system.grouping import grouped_by
 
 
@@ -56,24 +55,6 @@ def standing(
                 yield cell, change
 
 
-def time_of(change: Change) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(change.started))
-
-
-def describe(cell: Cell, change: Change, culprit: str | None = None) -> str:
-    """A step in words. `culprit` is the commit that bisection has traced it to."""
-    move, commit = Move.of(change), commit_of(change.since)
-    if culprit:
-        since = f"{culprit[:10]}, by bisection"
-    elif commit and commit != commit_of(change.before):
-        since = f"{commit[:10]} (not yet at {change.before[:10]})"
-    else:
-        since = time_of(change)
-        if commit:
-            since += ", with no new commit" if change.before == change.since else ", when a companion moved"
-    return f"{move.describe(cell.spec, move.ratio)} since {since}"
-
-
 class Move(NamedTuple):
     """A step in a metric."""
 
@@ -89,6 +70,10 @@ class Move(NamedTuple):
     @classmethod
     def of(cls, change: Change) -> Self:
         return cls(change.metric, change.old, change.new)
+
+    @property
+    def rises(self) -> bool:
+        return self.new > self.old
 
     def is_worse(self, job: Job) -> bool:
         metric = job.metric(self.metric)

@@ -109,6 +109,7 @@ FORMAT = Format(
                 GROUP BY repeat ORDER BY repeat
             )) WHERE samples NOTNULL AND fingerprint IN (SELECT fingerprint FROM attempts WHERE rung > 1)""",
         ],
+        ["ALTER TABLE bisections ADD old REAL", "ALTER TABLE bisections ADD new REAL"],
     ],
 )
 
@@ -263,6 +264,8 @@ class Bisection(Struct):
     candidates: str = ""  # commits, separated by spaces; one if found
     message: str | None = None
     metric: str | None = None  # the one whose change is looked for, instead of a failure
+    old: float | None = None  # that metric at the parent of the commit that was found, and at the commit
+    new: float | None = None
 
 
 class Machine(Struct, frozen=True):

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from outlast._analysis.changes import steps
 from outlast._analysis.intervals import RISK, median
 from outlast._campaign.config.metrics import Metric
-from outlast._campaign.state.blame import Symptom
+from outlast._campaign.state.blame import is_about
 from outlast._campaign.state.history import on_usual_rung
-from outlast._campaign.state.incidents import symptom_of
 from outlast._campaign.state.steps import Move
+from outlast._campaign.state.symptoms import Symptom, symptom_of
 from outlast._ledger.campaign.rows import Bisection, commit_of
 from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.results import Record
@@ -34,7 +34,9 @@ def changes(history: History) -> list[Symptom]:
             before, since = entries[step.first - 1].attempt, entries[step.first].samples[0]
             move, when = Move(name, step.old, step.new, step.sure), entries[step.first].period.label
             found[record, name].append(
-                Symptom(record.cell, before.revision, since.revision, since.id, move, when=when)
+                Symptom(
+                    record.cell, before.revision, since.revision, since.id, since.started, move, when=when
+                )
             )
     # Soak looks at every turn, and so finds smaller steps. Its figures are those of `status` and of notices.
     for record in history.results.records:
@@ -72,19 +74,21 @@ def _add_bisected(history: History, record: Record, row: Bisection, known: list[
     results, name = history.results, row.metric or ""
     for symptom in known:
         good, bad = symptom.ends
-        if symptom.move and (
-            (row.good, row.bad) == (good, symptom.since)
-            or any(each.hash == row.candidates for each in results.commits.added(good, bad))
-        ):
+        if not symptom.move or not is_about(row, symptom):
+            continue
+        has_its_ends = (row.good, row.bad) == (good, symptom.since)
+        if has_its_ends or any(each.hash == row.candidates for each in results.commits.added(good, bad)):
             symptom.move = symptom.move._replace(sure=True)
             return
-    runs = on_usual_rung([each for each in results.trials(record.cell) if name in each.values])
+    runs = on_usual_rung(
+        [each for each in results.trials(record.cell) if each.is_sample and name in each.values]
+    )
     by_commit = grouped_by(runs, lambda run: commit_of(run.revision))
     old, new = by_commit[row.good], by_commit[commit_of(row.bad)]
     if old and new:
         before, after = (median([each.values[name] for each in own]) for own in (old, new))
         move = Move(name, before, after)
-        symptom = Symptom(record.cell, old[0].revision, row.bad, new[0].id, move)
+        symptom = Symptom(record.cell, old[0].revision, row.bad, new[0].id, new[0].started, move)
         # It may be one of long ago, or on another branch.
         today = record.status.metrics.get(name)
         is_in = not record.commit or results.commits.leads_to(row.candidates, record.commit)

@@ -8,8 +8,9 @@ from itertools import pairwise
 
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.state import incidents
-from outlast._campaign.state.blame import Blame, Symptom
+from outlast._campaign.state.blame import Blame
 from outlast._campaign.state.incidents import Incident
+from outlast._campaign.state.symptoms import Symptom, failure_of
 from outlast._report.campaign.attention import Concern, concerns
 from outlast._report.campaign.changes import changes
 from outlast._report.campaign.history import Entry, History
@@ -64,9 +65,7 @@ def findings(history: History) -> Findings:
 
 
 def _failure(results: Results, record: Record, good: Entry | None, bad: Entry) -> Symptom:
-    return incidents.failure_of(
-        record.cell, good.attempt if good else None, bad.attempt, results.fingerprints
-    )
+    return failure_of(record.cell, good.attempt if good else None, bad.attempt, results.fingerprints)
 
 
 def _recovered(results: Results, record: Record, entries: Sequence[Entry]) -> Iterator[Symptom]:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable
 
-from outlast._campaign.state.incidents import Incident, size_of
+from outlast._campaign.state.incidents import Incident
 from outlast._report.campaign.excerpts import Line
 from outlast._report.campaign.findings import Findings, mark_of
 from outlast._report.campaign.results import Record, Results
@@ -16,8 +16,13 @@ _MOST_EXCERPTS = 30
 
 
 def bisect_command(incident: Incident) -> str:
-    """The command that narrows an incident down, by its first symptom."""
-    symptom = next(each for each in incident.symptoms if each.is_trouble)
+    """The command that would confirm or clear an incident's commits. Empty if there is no call for one."""
+    if not incident.commits or incident.bisected:
+        return ""
+    in_doubt = (each for each in incident.symptoms if each not in incident.cleared)
+    symptom = next((each for each in in_doubt if each.is_trouble and each.can_bisect), None)
+    if symptom is None:
+        return ""
     words = ["outlast", "bisect", symptom.cell.id]
     if symptom.move:
         good, bad = symptom.ends
@@ -29,7 +34,6 @@ class FindingsView:
     # For the templates.
     bisect_command = staticmethod(bisect_command)
     mark_of = staticmethod(mark_of)
-    size_of = staticmethod(size_of)
 
     def __init__(self, findings: Findings, results: Results, excerpt: Callable[[Record], list[Line]]) -> None:
         self.findings, self.by_id = findings, results.by_id

@@ -9,6 +9,7 @@ from itertools import islice
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import digest
+from outlast._campaign.state.blame import is_trial_result
 from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.commits import Commits
 from outlast._campaign.state.peers import Slow, slow_nodes
@@ -176,9 +177,9 @@ class Results:
         return unit
 
     def trials(self, cell: Cell) -> list[Attempt]:
-        """The runs that bisections have made of a cell with today's commands."""
+        """The results that bisections have had of a cell with today's commands."""
         attempts = self.by_id[cell.id].attempts
-        return [each for each in attempts if each.trial and each.is_sample and self.is_current(cell, each)]
+        return [each for each in attempts if is_trial_result(cell, each) and self.is_current(cell, each)]
 
     def is_current(self, cell: Cell, attempt: Attempt) -> bool:
         return self.fingerprints.is_current(cell, attempt)

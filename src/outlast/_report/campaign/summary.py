@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from outlast._analysis.intervals import Verdict
 from outlast._campaign import tables
-from outlast._campaign.state.incidents import Incident, size_of
+from outlast._campaign.state.incidents import Incident
 from outlast._report import markdown
 from outlast._report.campaign import logs
 from outlast._report.campaign.attention import Concern
@@ -35,7 +35,7 @@ def lines(results: Results) -> Iterator[str]:
     if more := sum(len(each[markdown.MOST_ROWS :]) for each in (found.troubles, found.concerns)):
         yield f"And {more:,} more.\n"
     others = [each for each in found.others if any(one.stands for one in each.symptoms)]
-    rows = [(mark_of(each.moves[0]).words, str(each)) for each in others[: markdown.MOST_ROWS]]
+    rows = [_change(each) for each in others[: markdown.MOST_ROWS]]
     yield from markdown.listing("Other changes" if found.troubles else "Changes", rows, len(others))
     for job, (axis, base, table) in list(results.verdicts.items())[: markdown.MOST_ROWS]:
         differing = [row for row in table.comparisons if row.verdict in (Verdict.WORSE, Verdict.BETTER)]
@@ -44,8 +44,15 @@ def lines(results: Results) -> Iterator[str]:
         yield from markdown.listing(title, said) if said else [f"{title}\n"]
 
 
+def _change(incident: Incident) -> tuple[str, str, str]:
+    suspects = f"suspects: {'; '.join(incident.suspects)}" if incident.suspects else ""
+    return mark_of(incident.moves[0]).words, str(incident), suspects
+
+
 def _incident(incident: Incident, concerns: list[Concern], results: Results) -> Iterator[str]:
-    yield f"### {tables.code(incident.cause)}: {incident.extent}\n"
+    yield f"### {tables.code(incident.heading)}: {incident.extent}\n"
+    if incident.suspects:
+        yield f"Suspects: {'; '.join(map(tables.code, incident.suspects))}.\n"
     if incident.evidence:
         yield f"{incident.evidence}\n"
     for concern in concerns[:_NAMED]:
@@ -55,7 +62,7 @@ def _incident(incident: Incident, concerns: list[Concern], results: Results) -> 
         yield f"- and {len(concerns) - _NAMED:,} more"
     for symptoms in incident.moves[:_NAMED]:
         cells = tables.code(some_of([each.cell.id for each in symptoms], 2))
-        yield f"- {mark_of(symptoms).words}: {tables.code(size_of(symptoms))} in {cells}"
+        yield f"- {mark_of(symptoms).words}: {tables.code(incident.size_of(symptoms))} in {cells}"
     if len(incident.moves) > _NAMED:
         yield f"- and {counted(len(incident.moves) - _NAMED, 'more metric')}"
     yield ""

@@ -6,6 +6,8 @@ from outlast._campaign.config.cells import Cell
 from outlast._campaign.engine.engine import Engine
 from outlast._campaign.events import ChangeFound
 from outlast._campaign.state import steps
+from outlast._campaign.state.blame import announce_step
+from outlast._campaign.state.symptoms import symptom_of
 from outlast._ledger.campaign.rows import Change
 
 
@@ -30,8 +32,8 @@ class Watcher:
         for change in found:
             self._starts[cell.id, change.metric] = change.attempt
             self._ledger.save(change)
-            words = steps.describe(cell, change)
-            engine.emit(ChangeFound(cell, change, words, steps.Move.of(change).is_worse(cell.spec)))
+            symptom = symptom_of(cell, change)
+            engine.emit(ChangeFound(cell, change, announce_step(symptom), symptom.is_worse))
         return found
 
     def _move_on_ladder(self, cell: Cell, name: str, turns: list[steps.Turn]) -> Change | None:
