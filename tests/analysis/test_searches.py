@@ -118,3 +118,13 @@ def test_a_bad_spell_is_no_step_and_hides_none():
     values = [level * machine.dice.gauss(1, 0.01) for level in levels]
     assert not any(first_step(values[:count], 0.05) for count in range(33))
     assert first_step(values, 0.05).first == 32
+
+
+@pytest.mark.parametrize("settling", [[0.8], [1.2], [0.7, 0.85], [3], [0.9, 0.9], [1.3, 1.3, 1.1]], ids=str)
+@pytest.mark.parametrize("step", [-0.3, 1.0])
+def test_a_step_begins_with_its_first_turn_though_the_new_level_takes_time_to_settle(settling, step):
+    for random in seeded(20):
+        shares = [0] * 8 + settling + [1] * 12
+        values = [(1 + step * share) * random.gauss(1, 0.003) for share in shares]
+        after_each_turn = (first_step(values[:count], 0.05) for count in range(len(values)))
+        assert next(filter(None, after_each_turn)).first == 8

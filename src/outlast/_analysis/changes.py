@@ -90,6 +90,7 @@ def first_step(values: Sequence[float], threshold: float) -> Step | None:
         if first - start < FEWEST:  # a bad spell, or what is left of the step before
             start = first
             continue
+        first = _start_of_step(values, start, first, end)
         old, new = values[start:first], values[first:end]
         before, after, found = median(old), median(new), estimate(old, new, _SOAK_RISK)
         # Each of its first turns is to be nearer the new level: one that is not marks a bad spell, or comes too soon.
@@ -97,6 +98,18 @@ def first_step(values: Sequence[float], threshold: float) -> Step | None:
         if held and found.moved(threshold) and _stands_out(values, start, first, end):
             return Step(first, before, after, found, sure=True)
     return None
+
+
+def _start_of_step(values: Sequence[float], start: int, first: int, end: int) -> int:
+    """Where the values leave the old level for the one from `first` to `end`.
+
+    In a steady history the first turns after a step may be a short level of their own. Were they left with the old
+    level, the step would seem to come after the commit that made it.
+    """
+    before, after = median(values[start:first]), median(values[first:end])
+    while first - start > FEWEST and abs(values[first - 1] - after) < abs(values[first - 1] - before):
+        first -= 1
+    return first
 
 
 def _stands_out(values: Sequence[float], start: int, first: int, end: int) -> bool:
