@@ -96,8 +96,10 @@ def test_a_failure_that_the_machine_causes_is_no_commits(project, upstream, keys
         assert "the commit that last passed failed too" in said and "To find out" not in said
 
 
-def test_no_bisection_is_advised_for_a_build_that_it_would_step_round(project, upstream):
-    project.campaign(f"{CAMPAIGN}build = 'grep -q 1 machine'")
+def test_a_build_that_the_machine_breaks_is_no_commits(project, upstream):
+    project.campaign(f"{CAMPAIGN}build = 'grep -q 1 machine'".replace("[1, 2]", "[1]"))
     commit = nights(project, upstream, "run", exit=75)
-    said = bare(report(project).text("attention"))
-    assert f"Suspects: {commit}; the machine; chance." in said and "To find out" not in said
+    index = report(project)
+    assert f"Suspects: {commit}; the machine; chance." in bare(index.text("attention"))
+    assert "the good one is bad" in follow_the_advice(project, index, 1)
+    assert "Suspects: an older commit; the machine; chance." in report(project).text("attention")

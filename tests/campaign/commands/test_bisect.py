@@ -63,6 +63,69 @@ def test_untestable_commits_leave_every_candidate(project, upstream):
     assert sorted(blamed(project, 1, "--good", commits[0])) == sorted(commits[2:5])
 
 
+BUILDING = """
+    source.repo = "upstream"
+    [jobs.stress]
+    matrix.plan = ["b"]
+    build = 'echo >> built; ! grep -q unbuildable "$OUTLAST_CHECKOUT/quality"'
+    run = 'echo >> ran; echo 1; ! grep -q bad "$OUTLAST_CHECKOUT/quality"'
+"""
+
+
+@pytest.mark.parametrize("keys", ["", "repeats = 3\nwarmup = 1", "metrics.n = { pattern = '(.)', max = 2 }"])
+def test_the_commit_that_broke_a_cells_own_build_is_found_by_builds_alone(project, upstream, keys):
+    project.campaign(BUILDING + keys)
+    history(upstream, "good")
+    project.sweep()
+    commits = history(upstream, "good bad bad unbuildable unbuildable unbuildable")
+    project.sweep(75)
+    ran, built = len(project.lines("ran")), len(project.lines("built"))
+    assert "stopped after 4 runs" in project.expect(1, "bisect", CELL, "--max-runs=4").out
+    assert blamed(project, 0) == [commits[3]] and len(project.lines("ran")) == ran
+    interrupted = len(project.lines("built")) - built
+    assert blamed(project, 0) == [commits[3]] and len(project.lines("built")) == built + 2 * interrupted
+    assert f"commit {commits[3][:10]}, change 4: 1 cell fails" in project.expect(0, "status").out
+    assert project.cells()[CELL]["state"] == "failed"
+
+
+def test_a_broken_build_is_stepped_round_if_the_run_has_failed_since_the_last_pass(project, upstream):
+    project.campaign(BUILDING)
+    commits = []
+    for quality, code in (("good", 0), ("bad", 75), ("unbuildable", 75)):
+        commits += history(upstream, quality)
+        project.sweep(code)
+    assert blamed(project, 0) == [commits[1]]
+
+
+def test_a_build_that_failed_once_starts_no_run(project, upstream):
+    project.campaign(BUILDING.replace("echo >> built;", "test ! -e offline; echo >> built;"))
+    history(upstream, "good")
+    project.sweep()
+    history(upstream, "good")
+    offline = project.write("offline")
+    project.sweep(75)
+    offline.unlink()
+    assert "the bad one is good" in project.expect(1, "bisect", CELL).out and len(project.lines("ran")) == 1
+
+
+def test_a_bad_end_that_is_given_may_be_one_that_does_not_build(project, upstream):
+    project.campaign(BUILDING)
+    commits = history(upstream, "good good unbuildable unbuildable")
+    assert blamed(project, 0, "--good", commits[0]) == [commits[2]] and not project.lines("ran")
+
+
+def test_soak_bisects_a_broken_build_once(project, upstream):
+    project.campaign(BUILDING)
+    history(upstream, "good")
+    project.expect(0, "soak", "--rounds=1")
+    commits = history(upstream, "good unbuildable unbuildable")
+    assert f"first bad commit: {commits[1]}" in project.expect(1, "soak", "--rounds=1", "--bisect").out
+    history(upstream, "unbuildable")
+    assert "Bisecting" not in project.expect(1, "soak", "--rounds=1", "--bisect").out
+    history(upstream, "good")
+    project.expect(0, "soak", "--rounds=1", "--bisect")
+
+
 def test_a_failure_in_one_repeat_only_is_found_by_whole_sets(project, upstream):
     project.edit('!= "b bad"', '!= "b bad" || test "$OUTLAST_REPEAT" != 3')
     commits = history(upstream, "good good bad bad")

@@ -169,7 +169,8 @@ def test_months_of_commits_leave_one_build_and_the_last_failure(project, upstrea
     wait_until(lambda: project.folders("checkouts") == [commit])
     project.stop(daemon, signal.SIGTERM)
     assert len(project.lines("cleaned")) == len(project.lines("built")) - 1
-    assert Counter(name.partition("-")[0] for name in project.folders("stages")) <= Counter(vm=1, stress=2)
+    # What was the latest failure when its commit was left behind has until the next commit.
+    assert Counter(name.partition("-")[0] for name in project.folders("stages")) <= Counter(vm=1, stress=3)
 
 
 def test_a_campaign_that_fails_at_once_does_not_spin(project):

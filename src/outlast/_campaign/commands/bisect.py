@@ -27,9 +27,9 @@ from outlast._campaign.engine.source import CommitGraph, GitError
 from outlast._campaign.engine.trials import Trials
 from outlast._campaign.events import BisectionEnded, CommitJudged
 from outlast._campaign.state import bounds, incidents
-from outlast._campaign.state.history import last_regression, passes_before
+from outlast._campaign.state.history import fails_only_in_its_build, last_regression, passes_before
 from outlast._campaign.ui.console import Console
-from outlast._ledger.campaign.rows import Bisection, commit_of, commits_of, make_revision
+from outlast._ledger.campaign.rows import Bisection, Stage, commit_of, commits_of, make_revision
 from outlast._system.errors import BadInput, Busy, Exit
 
 
@@ -64,7 +64,7 @@ class Bisector:
         try:
             if not engine.campaign.follows(row.bad):
                 raise Inconclusive("the companions are no longer those of the failing run")
-            answer = await self._search(row, cell, trials, options)
+            answer = await self._search_runs_or_builds(row, cell, trials, options)
             if not answer.limit:
                 await clone.refuse_cut(answer.candidates)
             row.outcome, row.message = _conclusion(answer, row.metric)
@@ -87,10 +87,26 @@ class Bisector:
         found = incidents.standing(cells, cells, self._engine.loader, self._engine.fingerprints)
         return next((str(it) for it in found if it.culprit and it.culprit.hash == row.candidates), None)
 
+    async def _search_runs_or_builds(
+        self, row: Bisection, cell: Cell, trials: Trials, options: Options
+    ) -> Answer:
+        """Search by the cell's runs, unless it is the cell's own build that fails at the bad end."""
+        if row.metric or not (cell.spec.build and cell.spec.run):
+            return await self._search(row, cell, trials, options)
+        if not fails_only_in_its_build(cell, self._engine.ledger, row.bad):
+            try:
+                return await self._search(row, cell, trials, options)
+            except Inconclusive:
+                if not trials.has_failed_to_build(commit_of(row.bad) or ""):
+                    raise
+        self._engine.note("It is the build that has failed, so nothing is run")
+        trials.only_build()
+        return await self._search(row, cell, trials, options)
+
     async def _search(self, row: Bisection, cell: Cell, trials: Trials, options: Options) -> Answer:
         job, bad, recent = cell.spec, commit_of(row.bad) or "", list[str]()
         graph = CommitGraph(self._engine.sources.clones[""], options.first_parent)
-        repeats = (options.repeats or job.repeats) if job.run else 1
+        repeats = (options.repeats or job.repeats) if trials.stage is Stage.RUN else 1
 
         async def tell(commit: str, quality: Quality, why: str | None) -> None:
             # The commits that ran last are the likeliest to run again, so their builds stay.
@@ -100,7 +116,7 @@ class Bisector:
             self._engine.emit(CommitJudged(cell, commit, quality, why))
 
         run: Run = trials.run
-        if row.metric is None and job.bounded:
+        if row.metric is None and job.bounded and trials.stage is Stage.RUN:
             with contextlib.suppress(NotOfBounds):
                 by_bounds = BoundsTest(run, tell, repeats, partial(bounds.breaches, job))
                 return await search(graph, by_bounds, row.good, bad)

@@ -238,7 +238,9 @@ class Pipeline:
 
     def _next_stage(self, work: Work) -> Stage:
         job = work.cell.spec
-        if job.build and not (job.run and cell_state.has_folder(self._campaign, work.cell, work.state)):
+        if work.only_builds or not job.run:
+            return Stage.BUILD
+        if job.build and not cell_state.has_folder(self._campaign, work.cell, work.state):
             return Stage.BUILD
         return Stage.RUN
 
@@ -337,7 +339,7 @@ class Pipeline:
                 cell_state.keep_repeats(state, attempt.repeat)
                 cell_state.forget_tries(state)
         work.retries_used += unit.failures
-        if work.passed or step.after is _AfterStep.STOPS:
+        if work.passed or work.only_builds or step.after is _AfterStep.STOPS:
             self._end(work)
         else:
             self._add(self._units(work, Stage.RUN))

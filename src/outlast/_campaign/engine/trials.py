@@ -14,8 +14,8 @@ from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.source import GitError
 from outlast._campaign.engine.work import Work
 from outlast._campaign.state import cell_state
-from outlast._campaign.state.history import is_conclusive
-from outlast._ledger.campaign.rows import Attempt, Bisection, commits_of, make_revision
+from outlast._campaign.state.history import is_broken_build
+from outlast._ledger.campaign.rows import Attempt, Bisection, Stage, commits_of, make_revision
 from outlast._system.quantities import counted, format_duration
 
 _TRIES_WHEN_LOST = 3
@@ -40,6 +40,7 @@ class Trials:
         self._fingerprints, self._readings = engine.fingerprints, engine.loader.readings
         self._row, self._cell, self._rank, self._in_use = row, cell, rank, in_use
         self._progress: dict[str, _Progress] = {}  # by commit
+        self.stage = cell.main_stage  # whose failure makes a commit bad
         self._started, self._runs = time.monotonic(), 0
         self._most_runs = self._most_seconds = math.inf
         # After so many passes, or a failure, the repeats begin again in a folder as new, as in the cell's next try.
@@ -102,6 +103,14 @@ class Trials:
 
         return run
 
+    def has_failed_to_build(self, commit: str) -> bool:
+        return any(map(is_broken_build, self._results(commit)))
+
+    def only_build(self) -> None:
+        """From now on `run` builds the cell afresh and no more, and the build's failure is what is looked for."""
+        self.stage = Stage.BUILD
+        self._progress = {commit: _Progress(deque(self._results(commit))) for commit in self._progress}
+
     def forget(self) -> None:
         """Reset the cell's states at the commits that were tried. Its attempts stay."""
         for commit in self._progress:
@@ -123,7 +132,8 @@ class Trials:
         if attempt.outcome == "skipped":
             raise RunFailed(commit, "it was skipped", conclusive=False)
         if attempt.outcome != "passed":
-            raise RunFailed(commit, attempt.reason or attempt.outcome, is_conclusive(self._cell, attempt))
+            is_conclusive = attempt.outcome != "lost" and attempt.stage == self.stage
+            raise RunFailed(commit, attempt.reason or attempt.outcome, is_conclusive)
         return attempt
 
     def _results(self, commit: str) -> list[Attempt]:
@@ -132,7 +142,7 @@ class Trials:
         return [
             each
             for each in itertools.takewhile(lambda each: each.started >= self._row.started, attempts)
-            if (each.outcome == "passed" and each.stage == self._cell.main_stage and each.repeat)
+            if (each.outcome == "passed" and each.stage == self.stage and each.repeat)
             or (each.outcome == "skipped" or (each.final and each.outcome != "lost"))
         ][::-1]
 
@@ -152,6 +162,7 @@ class Trials:
         passes = 0 if is_new_set or not job.run else progress.passes
         work.warmed = progress.warmed if revision in self._in_use and not is_new_set else 0
         work.repeats, work.rewinds = passes + 1, is_new_set and bool(job.build)
+        work.only_builds = self.stage != self._cell.main_stage
         self._in_use.add(revision)
         try:
             await self._engine.sources.check_out(revision)
@@ -169,6 +180,11 @@ class Trials:
         progress.warmed = work.warmed
         if self._fingerprints.inputs.changed:
             raise Inconclusive("inputs changed during the bisection")
+        if work.only_builds and not work.blocker:
+            # Its passing is no pass of the cell, so the state does not have it.
+            build = next(self._ledger.latest_attempts(self._cell.id, state.fingerprint))
+            if build.outcome == "passed":
+                return build
         if work.blocker or not (work.passed or state.reason or cell_state.is_skipped(state)):
             raise RunFailed(commit, state.reason or "it was cancelled", conclusive=False)
         attempts = self._ledger.latest_attempts(self._cell.id, state.fingerprint)

@@ -23,6 +23,7 @@ class Work(Struct, eq=False):
     turn_passes: int | None = None  # in `soak`, where `state` also has an earlier turn's
     warmed: int = 0  # warm-ups made. No ledger has it: after a stop the machine is cold again
     rewinds: bool = False  # its next run is to find its folders as its build left them
+    only_builds: bool = False  # afresh, for a bisection that looks for a broken build
     restarted: bool = False  # an attempt was made again because an input was written while it ran
     stuck_since: float | None = None  # when one of its jobs was first seen to wait for a node that is down
     skipped_needs: Container[Cell] = ()  # those that have made nothing, and so give it no folder

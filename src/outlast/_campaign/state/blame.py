@@ -14,7 +14,7 @@ from outlast._campaign import words
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints
 from outlast._campaign.state.commits import Commits
-from outlast._campaign.state.history import by_metric, is_bad, is_conclusive, moved_companions, on_usual_rung
+from outlast._campaign.state.history import by_metric, is_bad, moved_companions, on_usual_rung
 from outlast._campaign.state.loading import Loader
 from outlast._campaign.state.steps import Move
 from outlast._campaign.state.symptoms import Symptom
@@ -68,14 +68,9 @@ def announce_step(symptom: Symptom) -> str:
     return f"{said}. Suspects: {'; '.join([*suspects, 'the machine'])}."
 
 
-def is_trial_result(cell: Cell, attempt: Attempt) -> bool:
-    """Whether a bisection has judged a commit by this attempt."""
-    return bool(attempt.trial and (attempt.is_sample or (attempt.final and is_conclusive(cell, attempt))))
-
-
 def trials_of(loader: Loader, fingerprints: Fingerprints, cell: Cell) -> list[Attempt]:
     """The results that bisections have had of a cell with today's commands."""
-    runs = (each for each in loader.ledger.latest_attempts(cell.id) if is_trial_result(cell, each))
+    runs = (each for each in loader.ledger.latest_attempts(cell.id) if each.is_trial_result)
     return [loader.readings.today(cell, each) for each in runs if fingerprints.is_current(cell, each)]
 
 

@@ -11,7 +11,7 @@ from outlast._campaign.state import bounds
 from outlast._campaign.state.cell_state import usual_rung
 from outlast._campaign.state.loading import Loader
 from outlast._ledger.campaign.reader import Reader
-from outlast._ledger.campaign.rows import Attempt, CellState, Fault, commit_of, commits_of
+from outlast._ledger.campaign.rows import Attempt, Fault, Stage, commit_of, commits_of
 
 
 class Streak(NamedTuple):
@@ -70,9 +70,14 @@ def by_metric(runs: Iterable[Mapping[str, float]]) -> dict[str, list[float]]:
     return samples
 
 
-def is_conclusive(cell: Cell, result: Attempt | CellState) -> bool:
-    """Whether the result says if a commit is good. A lost attempt does not, nor the build of a cell with a run."""
-    return result.outcome != "lost" and result.stage == cell.main_stage
+def is_broken_build(attempt: Attempt) -> bool:
+    return bool(attempt.final) and attempt.stage == Stage.BUILD and attempt.outcome != "lost"
+
+
+def fails_only_in_its_build(cell: Cell, ledger: Reader, revision: str) -> bool:
+    """Whether the cell's build has failed at this revision, and its run has not."""
+    own = (each for each in results(cell, followed(ledger, cell)) if each.revision == revision)
+    return {each.stage for each in own if each.final and each.outcome != "lost"} == {Stage.BUILD}
 
 
 def last_regression(
@@ -80,12 +85,15 @@ def last_regression(
 ) -> tuple[str, str] | None:
     """The last revision at which the cell only passed, and the next at which it failed, by today's bounds.
 
-    If it must be `lasting`, there is none once the cell has recovered.
+    If it must be `lasting`, there is none once the cell has recovered. A failed build counts only if the cell has
+    not got past its build since it last passed.
     """
+    if ends := _since_it_last_built(cell, loader.ledger):
+        return ends
     attempts = (
         loader.readings.today(cell, each) if fingerprints.is_current(cell, each) else each
         for each in followed(loader.ledger, cell)
-        if is_conclusive(cell, each)
+        if each.outcome != "lost" and each.stage == cell.main_stage
     )
     decisive = (each for each in attempts if each.final or each.fault or any(results(cell, [each])))
     bad = None
@@ -96,6 +104,19 @@ def last_regression(
             return revision, bad
         elif lasting:
             break
+    return None
+
+
+def _since_it_last_built(cell: Cell, ledger: Reader) -> tuple[str, str] | None:
+    """For a cell with a run that has only failed to build since it passed: that pass's revision, and the next one."""
+    if not (cell.spec.build and cell.spec.run):
+        return None
+    bad = None
+    for attempt in results(cell, followed(ledger, cell)):
+        if is_broken_build(attempt):
+            bad = attempt.revision
+        elif attempt.outcome != "lost" and attempt.revision != bad:
+            return (attempt.revision, bad) if bad and attempt.revision and not attempt.final else None
     return None
 
 

@@ -6,7 +6,6 @@ from functools import partial
 from outlast._campaign import words
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import Fingerprints
-from outlast._campaign.state.history import is_conclusive
 from outlast._campaign.state.steps import Move
 from outlast._ledger.campaign.rows import Attempt, Change, Fault, commit_of
 
@@ -23,7 +22,7 @@ class Symptom:
     move: Move | None = None  # None for a failure
     reason: str = ""  # of a failure
     broke_bound: bool = False  # and so failed
-    can_bisect: bool = True  # a bisection takes a lost run, or the failed build of a run, for untestable
+    was_lost: bool = False  # which no bisection looks for
     stands: bool = True  # the cell has not recovered, or the metric has not moved back
     when: str = ""  # the sweep, round or time, for where no commit can be named
     edited: bool = False  # the job's definition or inputs changed along with the revision
@@ -52,7 +51,7 @@ def failure_of(cell: Cell, good: Attempt | None, bad: Attempt, fingerprints: Fin
     """The symptom of a cell that last passed in `good`, and first failed in `bad`."""
     symptom = Symptom(cell, None, bad.revision, bad.id, bad.started)
     symptom.reason, symptom.broke_bound = bad.reason or bad.outcome, bad.fault == Fault.BOUNDS
-    symptom.can_bisect = is_conclusive(cell, bad)
+    symptom.was_lost = bad.outcome == "lost"
     if good:
         symptom.before = good.revision
         is_current = partial(fingerprints.is_current, cell)

@@ -230,6 +230,11 @@ class Attempt(Struct, gc=False):
     reread: bool = False  # an earlier release read its output, and may have read it otherwise
 
     @property
+    def is_trial_result(self) -> bool:
+        """Whether a bisection has judged a commit by it."""
+        return bool(self.trial and (self.is_sample or (self.final and self.outcome != "lost")))
+
+    @property
     def is_sample(self) -> bool:
         """Whether it is a repeat whose command succeeded, and which no `check` has failed."""
         return self.stage == Stage.RUN and self.repeat > 0 and (self.outcome == "passed" or bool(self.fault))

@@ -20,7 +20,7 @@ def bisect_command(incident: Incident) -> str:
     if not incident.commits or incident.bisected:
         return ""
     in_doubt = (each for each in incident.symptoms if each not in incident.cleared)
-    symptom = next((each for each in in_doubt if each.is_trouble and each.can_bisect), None)
+    symptom = next((each for each in in_doubt if each.is_trouble and not each.was_lost), None)
     if symptom is None:
         return ""
     words = ["outlast", "bisect", symptom.cell.id]

@@ -9,7 +9,6 @@ from itertools import islice
 from outlast._campaign.config.campaign import Campaign
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.config.fingerprints import digest
-from outlast._campaign.state.blame import is_trial_result
 from outlast._campaign.state.cell_state import State
 from outlast._campaign.state.commits import Commits
 from outlast._campaign.state.peers import Slow, slow_nodes
@@ -179,7 +178,7 @@ class Results:
     def trials(self, cell: Cell) -> list[Attempt]:
         """The results that bisections have had of a cell with today's commands."""
         attempts = self.by_id[cell.id].attempts
-        return [each for each in attempts if is_trial_result(cell, each) and self.is_current(cell, each)]
+        return [each for each in attempts if each.is_trial_result and self.is_current(cell, each)]
 
     def is_current(self, cell: Cell, attempt: Attempt) -> bool:
         return self.fingerprints.is_current(cell, attempt)

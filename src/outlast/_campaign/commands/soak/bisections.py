@@ -11,7 +11,7 @@ from outlast._campaign.commands.soak.revisions import Revisions
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.work import Work
-from outlast._campaign.state.history import is_conclusive, last_regression
+from outlast._campaign.state.history import last_regression
 from outlast._campaign.state.steps import Move
 from outlast._ledger.campaign.rows import Bisection, Change, commit_of
 from outlast._system.errors import BadInput, CampaignError
@@ -41,7 +41,11 @@ class Bisections:
     def _of_failure(self, failed: Work) -> Bisection | None:
         """A new bisection, if the cell has turned red and nobody has bisected that."""
         cell, revision, ledger = failed.cell, failed.scope.revision, self._ledger
-        if self._considered.get(cell) == revision or not is_conclusive(cell, failed.state):
+        if (
+            self._considered.get(cell) == revision
+            or failed.state.stage is None
+            or failed.state.outcome == "lost"
+        ):
             return None
         ends = last_regression(cell, self._engine.loader, self._engine.fingerprints, lasting=True)
         if ends or not cell.spec.bounded:  # what looks like an outlier may not after further turns
