@@ -144,7 +144,9 @@ ANY = ["[one of 3 commits, from b to d; the machine]"]
         # The ends measure alike; they may not; and they differ, though by less than in the history.
         ({"a": [200] * 3, "d": [200] * 3}, ["[the machine]"]),
         ({"a": [100, 200, 300], "d": [100, 200, 300]}, ANY),
-        ({"a": [200] * 3, "d": [240] * 3}, ANY),
+        ({"a": [200] * 3, "b": [200] * 3, "c": [240] * 3, "d": [240] * 3}, ["commit c"]),
+        # The commits have made it faster.
+        ({"a": [200] * 3, "d": [150] * 3}, ["[the machine]"]),
     ],
 )
 def test_the_bisection_of_another_metric_counts_by_its_samples_and_not_by_its_answer(
@@ -181,7 +183,10 @@ def test_a_bisection_convicts_a_commit_of_one_kind_of_trouble(causes, bisected, 
 
 def test_a_commit_that_is_cleared_in_one_cell_is_still_a_suspect_in_another(incidents):
     (found,) = incidents("ab", "ab", found=[("p99", "ab", "b")], a=[200] * 3, b=[200] * 3)
-    assert found.suspects == ["commit b", "the machine"] and "alike in 1 of the 2 cells" in found.evidence
+    assert (
+        found.suspects == ["commit b", "the machine"]
+        and "no such change in 1 of the 2 cells" in found.evidence
+    )
     assert found.part(found.symptoms[:1]).suspects == ["the machine"]
 
 

@@ -58,11 +58,13 @@ def test_a_slower_machine_makes_a_commit_a_suspect_until_a_bisection_clears_it(p
     # The page asks for each cell in turn.
     assert "do not differ" in follow_the_advice(project, index, 1)
     index = report(project)
-    assert "measured alike in 1 of the 2 cells" in index.text("attention")
+    assert "showed no such change in 1 of the 2 cells" in index.text("attention")
     assert "do not differ" in follow_the_advice(project, index, 1)
     index, status = report(project), project.expect(0, "status").out
     said = index.text("attention")
-    assert "Suspects: the machine. In a bisection, the commits before and after measured alike." in said
+    assert (
+        "Suspects: the machine. In a bisection, the commits before and after showed no such change." in said
+    )
     assert commit not in said + project.read("summary.md") and index.rows("commits")[0][2] == ""
     assert status.count("a bisection has cleared the commits") == 2 and "Suspects: the machine." in status
 

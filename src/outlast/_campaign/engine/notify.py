@@ -27,10 +27,10 @@ _WITH_DETAILS = 'printf "%s\\n" "$OUTLAST_DETAILS" | /bin/sh -ec "$1"'
 
 
 def _so_far(details: Mapping[str, Any], alike: set[tuple[str, str | None]]) -> str:
-    cells, commit = counted(len({cell for cell, _ in alike}), "cell"), details["commit"][:10]
+    cells = counted(len({cell for cell, _ in alike}), "cell")
     if details["event"] == "slower":
         return f"{counted(len({metric for _, metric in alike}), 'metric')} in {cells} got worse together"
-    return f"{cells} {details['event']} at {commit}"
+    return f"{cells} {details['event']} at {details['commit'][:10]}"
 
 
 class Notifier:

@@ -113,9 +113,9 @@ class Blame:
             cleared = any(_fails_before(symptom, runs) for runs in bisections)
         else:
             samples = [_samples(symptom.move.metric, runs) for runs in bisections]
-            if found := self._by_samples(symptom.move, good, added, samples):
+            if found := self._by_samples(symptom, added, samples):
                 return found
-            cleared = any(_are_alike(symptom, each) for each in samples)
+            cleared = any(_shows_no_step(symptom, each) for each in samples)
         return Suspects(added, companions, symptom.edited, cleared=cleared)
 
     def _added(self, old: str, new: str) -> frozenset[str]:
@@ -147,16 +147,17 @@ class Blame:
         return list(grouped_by(runs, lambda run: (run.sweep, bisect.bisect(starts, run.started))).values())
 
     def _by_samples(
-        self, move: Move, good: str, added: frozenset[str], bisections: Iterable[Samples]
+        self, symptom: Symptom, added: frozenset[str], bisections: Iterable[Samples]
     ) -> Suspects | None:
         """The commits that are left by what any bisection has measured of this metric, if that says anything."""
-        left, measured = added, None
+        assert symptom.move
+        good, left, measured = symptom.ends[0], added, None
         for samples in bisections:
-            before, after = _sides(move, good, added, samples)
+            before, after = _sides(symptom, added, samples)
             old, new = ([value for each in side for value in samples[each]] for side in (before, after))
             if not old or not new or not estimate(old, new, RISK).differs:
                 continue
-            measured = Move(move.metric, median(old), median(new))
+            measured = Move(symptom.move.metric, median(old), median(new))
             for commit in after:
                 left &= self._added(good, commit)
             for commit in before:
@@ -170,18 +171,31 @@ def _samples(metric: str, runs: Iterable[Attempt]) -> Samples:
     return {commit: values for commit, values in samples.items() if len(values) >= FEWEST}
 
 
-def _sides(move: Move, good: str, added: frozenset[str], samples: Samples) -> tuple[list[str], list[str]]:
+def _ends_differ(symptom: Symptom, samples: Samples) -> bool:
+    """Whether a bisection has found the two ends of a step apart, the same way round and by an amount that matters."""
+    assert symptom.move
+    (good, bad), metric = symptom.ends, symptom.cell.spec.metric(symptom.move.metric)
+    if metric is None or good not in samples or bad not in samples:
+        return False
+    found = estimate(samples[good], samples[bad], RISK)
+    return found.moved(metric.matters) and (found.ratio > 1) == symptom.move.rises
+
+
+def _halfway(symptom: Symptom, samples: Samples) -> float:
+    """The middle of a step, on the machine as it was during a bisection."""
+    move, (good, bad) = symptom.move, symptom.ends
+    assert move
+    if _ends_differ(symptom, samples):  # perhaps by only a part of the step
+        return median([median(samples[good]), median(samples[bad])])
+    level = median(samples[good]) if good in samples else move.old
+    return level + (move.new - move.old) / 2 * (abs(level / move.old) if move.old else 1)
+
+
+def _sides(symptom: Symptom, added: frozenset[str], samples: Samples) -> tuple[list[str], list[str]]:
     """The commits whose samples put them before a step, and those after it."""
-    before: list[str] = []
-    after: list[str] = []
-    if not move.old:
-        return before, after
-    level = move.old
-    if good in samples:
-        # A bisection runs the good end in turns with the others, so its level there allows for drift.
-        before.append(good)
-        level = median(samples[good])
-    halfway = level + (move.new - move.old) / 2 * abs(level / move.old)
+    move, good, halfway = symptom.move, symptom.ends[0], _halfway(symptom, samples)
+    assert move
+    before, after = [good] if good in samples else [], []
     for commit in added.intersection(samples):
         values = samples[commit]
         moved = sum((value > halfway) == move.rises for value in values)
@@ -192,15 +206,14 @@ def _sides(move: Move, good: str, added: frozenset[str], samples: Samples) -> tu
     return before, after
 
 
-def _are_alike(symptom: Symptom, samples: Samples) -> bool:
-    """Whether the two ends of a step differ by nothing that matters, and surely by less than half of the step."""
+def _shows_no_step(symptom: Symptom, samples: Samples) -> bool:
+    """Whether a bisection has found too little of a step to matter, and surely less than half of it."""
     assert symptom.move
-    (good, bad), metric = symptom.ends, symptom.cell.spec.metric(symptom.move.metric)
-    if metric is None or good not in samples or bad not in samples:
+    good, bad = symptom.ends
+    if good not in samples or bad not in samples or _ends_differ(symptom, samples):
         return False
     found, halfway = estimate(samples[good], samples[bad], RISK), (1 + symptom.move.ratio) / 2
-    is_short = found.high < halfway if symptom.move.rises else found.low > halfway
-    return is_short and not found.moved(metric.matters)
+    return found.high < halfway if symptom.move.rises else found.low > halfway
 
 
 def _fails_before(symptom: Symptom, runs: Iterable[Attempt]) -> bool:

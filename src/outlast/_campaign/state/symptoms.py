@@ -1,5 +1,6 @@
 """What went wrong with one cell, or changed in it, and between which revisions."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 
@@ -26,6 +27,14 @@ class Symptom:
     stands: bool = True  # the cell has not recovered, or the metric has not moved back
     when: str = ""  # the sweep, round or time, for where no commit can be named
     edited: bool = False  # the job's definition or inputs changed along with the revision
+
+    @property
+    def kind(self) -> Hashable:
+        """A key that is equal for symptoms that look alike."""
+        if (move := self.move) is None:
+            return self.cell.job, self.reason
+        rungs = (move.old, move.new) if move.metric == self.cell.spec.rung_metric else ()
+        return self.cell.job, move.metric, move.rises, rungs
 
     @property
     def is_worse(self) -> bool:

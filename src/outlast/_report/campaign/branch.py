@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from outlast._campaign.state.commits import Commit
-from outlast._campaign.state.incidents import Incident
+from outlast._campaign.state.incident import Incident
 from outlast._ledger.campaign.rows import commit_of
 from outlast._report.campaign.history import Entry, History
 from outlast._report.campaign.periods import Period

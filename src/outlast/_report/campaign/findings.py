@@ -9,7 +9,7 @@ from itertools import pairwise
 from outlast._campaign.config.cells import Cell
 from outlast._campaign.state import incidents
 from outlast._campaign.state.blame import Blame
-from outlast._campaign.state.incidents import Incident
+from outlast._campaign.state.incident import Incident
 from outlast._campaign.state.symptoms import Symptom, failure_of
 from outlast._report.campaign.attention import Concern, concerns
 from outlast._report.campaign.changes import changes

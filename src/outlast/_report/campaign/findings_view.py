@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable
 
-from outlast._campaign.state.incidents import Incident
+from outlast._campaign.state.incident import Incident
 from outlast._report.campaign.excerpts import Line
 from outlast._report.campaign.findings import Findings, mark_of
 from outlast._report.campaign.results import Record, Results

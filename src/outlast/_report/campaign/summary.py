@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from outlast._analysis.intervals import Verdict
 from outlast._campaign import tables
-from outlast._campaign.state.incidents import Incident
+from outlast._campaign.state.incident import Incident
 from outlast._report import markdown
 from outlast._report.campaign import logs
 from outlast._report.campaign.attention import Concern

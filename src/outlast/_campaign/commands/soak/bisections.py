@@ -41,11 +41,8 @@ class Bisections:
     def _of_failure(self, failed: Work) -> Bisection | None:
         """A new bisection, if the cell has turned red and nobody has bisected that."""
         cell, revision, ledger = failed.cell, failed.scope.revision, self._ledger
-        if (
-            self._considered.get(cell) == revision
-            or failed.state.stage is None
-            or failed.state.outcome == "lost"
-        ):
+        has_result = failed.state.stage is not None and failed.state.outcome != "lost"
+        if self._considered.get(cell) == revision or not has_result:
             return None
         ends = last_regression(cell, self._engine.loader, self._engine.fingerprints, lasting=True)
         if ends or not cell.spec.bounded:  # what looks like an outlier may not after further turns
