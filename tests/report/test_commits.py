@@ -55,6 +55,11 @@ def test_noise_is_seldom_taken_for_a_change_and_a_step_is_found():
     assert alarms <= 20 and found >= 198, (alarms, found)
 
 
+def test_a_huge_step_in_a_short_and_noisy_history_is_still_listed():
+    nights = [[level * share for share in (0.8, 0.9, 1, 1.1, 1.3)] for level in (400, 600, 90, 60)]
+    assert [(step.first, step.sure) for step in steps(nights, 0.3, 0.01)] == [(2, False)]
+
+
 def test_untested_commits_are_named_until_a_bisection_with_any_ends_explains_the_failure(project, upstream):
     project.campaign(FOLLOWING)
     first, good = upstream.commit(quality="good"), upstream.commit()

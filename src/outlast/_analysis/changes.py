@@ -18,6 +18,7 @@ _SURE = 5.0  # standard errors, since a few points in a row will be alike by cha
 _SOAK_RISK = 1e-4
 _POOLED = 5  # points on each side, whose samples are taken together
 _LARGE = 0.2
+_HUGE = 2.0  # a factor that is told however noisy the history is
 
 
 class Step(NamedTuple):
@@ -81,6 +82,8 @@ def steps(points: Sequence[Sequence[float]], threshold: float, risk: float) -> I
         large = lasts and abs(found.ratio - 1) >= max(_LARGE, threshold)
         if (sure or large) and _stands_out(values, start, first, end):
             yield Step(first, median(old), median(new), found, sure)
+        elif large and not 1 / _HUGE < found.ratio < _HUGE:
+            yield Step(first, median(old), median(new), found, sure=False)
 
 
 def first_step(values: Sequence[float], threshold: float) -> Step | None:
