@@ -31,7 +31,7 @@ _PROJECTS = {
 
 def run(folder: Path) -> Iterator[Row]:
     if importlib.util.find_spec("torch"):
-        yield _watch(suites.make_suite(folder / "watch"))
+        yield from _watch(suites.make_suite(folder / "watch"))
     for name in os.environ.get("AFFECTED_ONLY", " ".join(_PROJECTS)).split():
         project = _Project(name, folder)
         yield from project.recording()
@@ -99,7 +99,7 @@ class _Project:
         return Row(work, Rounds(tuple(times)), "of a full run", 0.15, f"mean {statistics.fmean(times):.2f}")
 
 
-def _watch(root: Path) -> Row:
+def _watch(root: Path) -> Iterator[Row]:
     (root / "tests").mkdir()
     (root / "tests/test_it.py").write_text(
         "import torch, lib\ndef test_it(): assert lib.f(torch.ones(2)).sum()"
@@ -149,14 +149,12 @@ def _watch(root: Path) -> Row:
             "--ttl=8",
             PYTEST_PLUGINS="xdist.plugin,pytest_fast",
         )
+        peers["fast"]()  # which starts the daemon
     taken = in_turns(peers)
-    detail = f"{ours:.2f} s and {taken['new']:.2f} s"
-    if "fast" in taken:
-        detail += f"; pytest-fast: {taken['fast'] / taken['new']:.2f}"
-    return Row(
+    work, detail = (
         "from a save to the result, with PyTorch imported",
-        ours / taken["new"].median,
-        "of a new pytest",
-        0.25,
-        detail,
+        f"{ours:.2f} s and {taken['new']:.2f} s",
     )
+    yield Row(work, ours / taken["new"].median, "of a new pytest", 0.25, detail)
+    if "fast" in taken:
+        yield Row(f"{work}, under pytest-fast", taken["fast"] / taken["new"], "of a new pytest")
