@@ -139,6 +139,14 @@ def test_the_second_releases_soak_keeps_its_step_its_bisections_and_its_tests(pr
     assert "stress  round 11" in project.expect(1, "soak", "--rounds=1").out
 
 
+def test_format_5_keeps_what_a_bisection_has_measured(project):
+    """A commit made `time` 30% slower, and the machine doubled it."""
+    shutil.copytree(RELEASED.with_name("format-5"), project.root / ".outlast")
+    (project.root / ".outlast/outlast.toml").rename(project.root / "outlast.toml")
+    assert "commit c00d929910: 1 metric in 1 cell (time 30% slower)" in project.expect(0, "status").out
+    assert [(each["old"], each["new"]) for each in project.cells()["bench"]["changes"]] == [(1000, 2600)]
+
+
 def pragma(statement):
     def change(path):
         with contextlib.closing(sqlite3.connect(path)) as connection:
