@@ -105,3 +105,15 @@ def test_a_build_that_the_machine_breaks_is_no_commits(project, upstream):
     assert f"Suspects: {commit}; the machine; chance." in bare(index.text("attention"))
     assert "the good one is bad" in follow_the_advice(project, index, 1)
     assert "Suspects: an older commit; the machine; chance." in report(project).text("attention")
+
+
+def test_a_good_end_that_no_longer_builds_clears_no_commit_of_a_failed_run(project, upstream):
+    project.campaign("""
+        source.repo = "upstream"
+        [jobs.a]
+        build = 'grep -q 1 machine || grep -q new "$OUTLAST_CHECKOUT/code"'
+        run = '! grep -q new "$OUTLAST_CHECKOUT/code"'
+    """)
+    commit = nights(project, upstream, "run", code="new", exit=75)
+    assert "the good one is untestable" in follow_the_advice(project, report(project), 1)
+    assert f"Suspects: {commit}; the machine; chance." in bare(report(project).text("attention"))

@@ -108,6 +108,14 @@ def test_a_build_that_failed_once_starts_no_run(project, upstream):
     assert "the bad one is good" in project.expect(1, "bisect", CELL).out and len(project.lines("ran")) == 1
 
 
+def test_each_build_that_passes_in_a_search_for_a_broken_one_is_cleaned_up(project, upstream):
+    building = BUILDING.replace("""quality"'\n    run""", """quality" || exit 1; echo >> made'\n    run""")
+    project.campaign(f"{building}cleanup = 'echo >> cleaned'")
+    commits = history(upstream, "good good unbuildable")
+    assert blamed(project, 0, "--good", commits[0]) == [commits[2]]
+    assert len(project.lines("cleaned")) == len(project.lines("made")) > 1 and not project.folders("stages")
+
+
 def test_a_bad_end_that_is_given_may_be_one_that_does_not_build(project, upstream):
     project.campaign(BUILDING)
     commits = history(upstream, "good good unbuildable unbuildable")

@@ -184,6 +184,7 @@ class Trials:
             # Its passing is no pass of the cell, so the state does not have it.
             build = next(self._ledger.latest_attempts(self._cell.id, state.fingerprint))
             if build.outcome == "passed":
+                await self._engine.cleaner.clean_up(work)
                 return build
         if work.blocker or not (work.passed or state.reason or cell_state.is_skipped(state)):
             raise RunFailed(commit, state.reason or "it was cancelled", conclusive=False)

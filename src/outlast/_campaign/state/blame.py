@@ -218,7 +218,9 @@ def _shows_no_step(symptom: Symptom, samples: Samples) -> bool:
 
 def _fails_before(symptom: Symptom, runs: Iterable[Attempt]) -> bool:
     """Whether the commit of the last pass has failed too in these runs, and in the same way."""
-    own = [each for each in runs if commit_of(each.revision) == symptom.ends[0]]
+    own = [
+        each for each in runs if commit_of(each.revision) == symptom.ends[0] and each.stage == symptom.stage
+    ]
     if symptom.broke_bound:
         return is_bad(symptom.cell, [each for each in own if not each.final or each.fault == Fault.BOUNDS])
     return any(each.final and (each.reason or each.outcome) == symptom.reason for each in own)

@@ -21,7 +21,8 @@ class Symptom:
     attempt: int  # the first with it
     started: float  # that attempt's
     move: Move | None = None  # None for a failure
-    reason: str = ""  # of a failure
+    stage: str = ""  # these two are of a failure
+    reason: str = ""
     broke_bound: bool = False  # and so failed
     was_lost: bool = False  # which no bisection looks for
     stands: bool = True  # the cell has not recovered, or the metric has not moved back
@@ -32,7 +33,7 @@ class Symptom:
     def kind(self) -> Hashable:
         """A key that is equal for symptoms that look alike."""
         if (move := self.move) is None:
-            return self.cell.job, self.reason
+            return self.cell.job, self.stage, self.reason
         rungs = (move.old, move.new) if move.metric == self.cell.spec.rung_metric else ()
         return self.cell.job, move.metric, move.rises, rungs
 
@@ -58,9 +59,9 @@ def symptom_of(cell: Cell, change: Change) -> Symptom:
 
 def failure_of(cell: Cell, good: Attempt | None, bad: Attempt, fingerprints: Fingerprints) -> Symptom:
     """The symptom of a cell that last passed in `good`, and first failed in `bad`."""
-    symptom = Symptom(cell, None, bad.revision, bad.id, bad.started)
-    symptom.reason, symptom.broke_bound = bad.reason or bad.outcome, bad.fault == Fault.BOUNDS
-    symptom.was_lost = bad.outcome == "lost"
+    reason = bad.reason or bad.outcome
+    symptom = Symptom(cell, None, bad.revision, bad.id, bad.started, stage=bad.stage, reason=reason)
+    symptom.broke_bound, symptom.was_lost = bad.fault == Fault.BOUNDS, bad.outcome == "lost"
     if good:
         symptom.before = good.revision
         is_current = partial(fingerprints.is_current, cell)
