@@ -80,6 +80,10 @@ class Scratch:
     def path(self, slot: int, name: str) -> Path:
         return self.folder / f"{slot}.{name}"
 
+    def mpi_job(self, number: int) -> Path:
+        """The file with the specs of a launcher's ranks. It is there only while their slots are theirs."""
+        return self.folder / f"mpi-{number}"
+
     # In the main process
 
     def make_pipe(self, name: str) -> int:

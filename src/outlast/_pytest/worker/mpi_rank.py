@@ -22,10 +22,12 @@ _LOOK_EVERY = 1.0  # seconds
 
 
 def main(spec_file: str) -> None:
-    """`spec_file` is the launcher's. The ranks' specs lie beside it."""
+    """`spec_file` has the specs of all the ranks."""
     try:
-        specs: list[WorkerSpec] = pickling.unpack(Path(spec_file).with_suffix(".ranks").read_bytes())
+        specs: list[WorkerSpec] = pickling.unpack(Path(spec_file).read_bytes())
     except FileNotFoundError:
+        if Path(spec_file).parent.exists():
+            sys.exit("outlast: a rank was started after its test had ended")
         sys.exit(
             f"outlast: a rank was started on {socket.gethostname()}, but all must run on pytest's machine"
         )

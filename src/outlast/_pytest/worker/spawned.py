@@ -102,8 +102,10 @@ def start(scratch: Scratch, spec: WorkerSpec, folder: Path, path: list[str]) -> 
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # it would read the terminal, for its first rank
         # An enclosing srun may have numbered this process, and no rank must take that number for its own.
         environment = {name: value for name, value in environment.items() if name not in MPI_RANKS}
-    spec_file = scratch.path(spec.slot, "spec")
-    spec_file.write_bytes(pickling.pack((spec, terminal)))
+        spec_file = scratch.mpi_job(spec.number)
+    else:
+        spec_file = scratch.path(spec.slot, "spec")
+        spec_file.write_bytes(pickling.pack((spec, terminal)))
     os.chdir(folder)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execvpe(spec.command[0], [*spec.command, str(spec_file), *path], environment)

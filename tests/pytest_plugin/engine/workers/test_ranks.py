@@ -427,3 +427,44 @@ def test_a_rank_that_its_launcher_loses_unnoticed_lets_none_wait_for_ever(suite,
     """)
     assert suite.pytest(TWO, "--outlast-mpiexec=sh launcher.sh").code == 1
     assert words in suite.text_of("test_it") and not suite.leftovers()
+
+
+@pytest.mark.parametrize("how", ["starting", "queued"])
+def test_a_rank_that_comes_after_its_launcher_has_died_takes_no_later_tests_place(suite, how):
+    """One that is queued is not yet a process of the job, as under srun."""
+    suite.write(
+        "late.py",
+        """
+        import os, subprocess, sys, time, spy
+        spy.log("late", os.getpid())
+        while not os.path.exists("next"): time.sleep(0.01)
+        subprocess.call(sys.argv[1:] or open("command").read().split("\\0")[:-1])
+        open("came", "w").close()
+        """,
+    )
+    arguments = '"$@"' if how == "starting" else ""
+    suite.write(
+        "launcher.sh",
+        f"""
+        shift 2; printf '%s\\0' "$@" > command
+        PMI_RANK=0 {sys.executable} late.py {arguments} >/dev/null 2>&1 &
+        until grep -qs late log.jsonl; do sleep 0.01; done; kill -9 $$
+        """,
+    )
+    suite.tests("""
+        @pytest.mark.outlast(ranks=2, launcher="mpi")
+        def test_a(): pass
+
+        @pytest.mark.outlast(ranks=2)
+        def test_b():
+            import json, psutil
+            spy.log("rank", os.environ["RANK"])
+            (late,) = [json.loads(line)[1] for line in open("log.jsonl") if "late" in line]
+            open("next", "w").close()
+            while psutil.pid_exists(late) and not os.path.exists("came"): time.sleep(0.01)
+            spy.log("came", os.path.exists("came"))
+    """)
+    ran = suite.pytest(TWO, "--outlast-mpiexec=sh launcher.sh")
+    assert suite.results() == {"test_a": "error", "test_b": ""}, ran
+    assert sorted(suite.values("rank")) == ["0", "1"] and not suite.leftovers()
+    assert suite.values("came") == [how == "queued"] * 2

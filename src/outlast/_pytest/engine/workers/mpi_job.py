@@ -12,7 +12,7 @@ from outlast._pytest.common.output import read_path_cut
 from outlast._pytest.engine.workers.proxy import WorkerProxy
 from outlast._pytest.ipc import orphans
 from outlast._pytest.ipc.messages import Exited, WorkerSpec
-from outlast._pytest.ipc.scratch import RANK_CODE, RANK_EXITED, RANK_PID
+from outlast._pytest.ipc.scratch import RANK_CODE, RANK_EXITED, RANK_PID, Scratch
 from outlast._system import processes
 from outlast._system.clock import Laps
 
@@ -24,8 +24,9 @@ _TIME_TO_TELL = 2.0  # seconds, for a rank's parent after its child's end
 class MpiJob:
     """To the fork server the launcher is one child, with the number of the first rank's worker."""
 
-    def __init__(self, spec: WorkerSpec, workers: Sequence[WorkerProxy], scratch: Path) -> None:
-        self.spec, self.workers, self._scratch = spec, workers, scratch
+    def __init__(self, spec: WorkerSpec, workers: Sequence[WorkerProxy], scratch: Scratch) -> None:
+        self.spec, self.workers, self._scratch = spec, workers, scratch.folder
+        self._file = scratch.mpi_job(spec.number)
         self.pid: int | None = None
         self.exit: Exited | None = None
         self._ranks: dict[WorkerProxy, psutil.Process] = {}
@@ -77,16 +78,27 @@ class MpiJob:
         return f"{Path(self.spec.command[0]).name} ended with {how}\n\n{said}".strip()
 
     def finish(self) -> bool:
-        """Once the ranks have gone: end the launcher, unless it leaves by itself. Returns whether it has gone."""
+        """Once the ranks have gone: end what is left of the job, unless that leaves by itself. Returns whether it has.
+
+        A rank that was still starting when its launcher died would otherwise take the tests of its slot's next worker.
+        """
+        is_orderly = all(worker.channel.row[RANK_EXITED] for worker in self.workers)
         if self._end_at is None:
-            is_orderly = all(worker.channel.row[RANK_EXITED] for worker in self.workers)
+            self._file.unlink(missing_ok=True)  # first, so that a rank either finds no file or is found
             self._end_at = time.monotonic() + (_TIME_TO_LEAVE if is_orderly else 0)
-        if not (self._termination or self.exit) and self.pid and time.monotonic() >= self._end_at:
-            with contextlib.suppress(psutil.Error):
-                launcher = psutil.Process(self.pid)
-                self._termination = processes.Termination(
-                    lambda: processes.with_descendants([launcher]), processes.GRACE
-                )
-        if self._termination and not self._termination.poll():
+        if self._termination is None:
+            if is_orderly and self.exit and not self.exit.code:
+                return True
+            if not (self.exit or (self.pid and time.monotonic() >= self._end_at)):
+                return False
+            self._termination = processes.Termination(
+                lambda: processes.matching(self._is_ours), processes.GRACE
+            )
+        if not self._termination.poll():
             return self._termination.given_up
         return self.exit is not None
+
+    def _is_ours(self, process: psutil.Process) -> bool:
+        """The ranks' parents have the job's file among their arguments, wherever in the tree they now are."""
+        is_launcher = process.pid == self.pid and not self.exit
+        return is_launcher or str(self._file) in process.cmdline()

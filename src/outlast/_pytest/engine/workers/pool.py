@@ -129,8 +129,8 @@ class WorkerPool:
     def launch(self, launcher: WorkerSpec, ranks: Sequence[WorkerSpec]) -> list[WorkerProxy]:
         """Start an MPI launcher, which starts these workers."""
         workers = list(map(self._add, ranks))
-        self.scratch.path(launcher.slot, "ranks").write_bytes(pickling.pack(list(ranks)))
-        job = MpiJob(self._servers.start_worker(launcher), workers, self.scratch.folder)
+        self.scratch.mpi_job(launcher.number).write_bytes(pickling.pack(list(ranks)))
+        job = MpiJob(self._servers.start_worker(launcher), workers, self.scratch)
         self._mpi_jobs |= dict.fromkeys(workers, job)
         return workers
 
