@@ -122,6 +122,7 @@ def strike(project, runner, kind, dice):
         unwatched = kind == "host" and bool(UNWATCHED.search(" ".join(victim.cmdline())))
         victim.send_signal(number)
         unwatched |= kind == "child" and victim.ppid() != main.pid  # the runner has just died
+        unwatched |= kind == "host" and has_lost_its_agent(victim)
         print(f"{time.monotonic():.3f} {number.name} to {kind} {victim.pid}")
         # Before its exec, a stopped child holds its parent up. The manual states that limit.
         unborn = number == signal.SIGSTOP and victim.cmdline() == (victim.parent() or victim).cmdline()
@@ -130,6 +131,12 @@ def strike(project, runner, kind, dice):
             victim.resume()
         return True
     return False
+
+
+def has_lost_its_agent(process):
+    """Whether it is a command supervisor that is on its way out, with nobody left to wake it if it is stopped."""
+    arguments = process.cmdline()
+    return "outlast._campaign.supervisor.main" in arguments and str(process.ppid()) != arguments[-2]
 
 
 def withstand(project, command, faults, dice):
