@@ -151,10 +151,8 @@ def _watch(root: Path) -> Iterator[Row]:
         )
         peers["fast"]()  # which starts the daemon
     taken = in_turns(peers)
-    work, detail = (
-        "from a save to the result, with PyTorch imported",
-        f"{ours:.2f} s and {taken['new']:.2f} s",
-    )
+    work = "from a save to the result, with PyTorch imported"
+    detail = f"{ours:.2f} s and {taken['new']:.2f} s"
     yield Row(work, ours / taken["new"].median, "of a new pytest", 0.25, detail)
     if "fast" in taken:
         yield Row(f"{work}, under pytest-fast", taken["fast"] / taken["new"], "of a new pytest")

@@ -14,7 +14,7 @@ from outlast._campaign.engine.engine import Engine
 from outlast._campaign.engine.source import GitError
 from outlast._campaign.engine.work import Work
 from outlast._campaign.state import cell_state
-from outlast._campaign.state.history import is_broken_build
+from outlast._campaign.state.history import is_broken_build, is_conclusive
 from outlast._ledger.campaign.rows import Attempt, Bisection, Stage, commits_of, make_revision
 from outlast._system.quantities import counted, format_duration
 
@@ -132,8 +132,7 @@ class Trials:
         if attempt.outcome == "skipped":
             raise RunFailed(commit, "it was skipped", conclusive=False)
         if attempt.outcome != "passed":
-            is_conclusive = attempt.outcome != "lost" and attempt.stage == self.stage
-            raise RunFailed(commit, attempt.reason or attempt.outcome, is_conclusive)
+            raise RunFailed(commit, attempt.reason or attempt.outcome, is_conclusive(attempt, self.stage))
         return attempt
 
     def _results(self, commit: str) -> list[Attempt]:
@@ -143,7 +142,8 @@ class Trials:
             each
             for each in itertools.takewhile(lambda each: each.started >= self._row.started, attempts)
             if (each.outcome == "passed" and each.stage == self.stage and each.repeat)
-            or (each.outcome == "skipped" or (each.final and each.outcome != "lost"))
+            or each.outcome == "skipped"
+            or each.has_failed
         ][::-1]
 
     async def _make(self, commit: str, progress: _Progress) -> Attempt:

@@ -70,14 +70,19 @@ def by_metric(runs: Iterable[Mapping[str, float]]) -> dict[str, list[float]]:
     return samples
 
 
+def is_conclusive(attempt: Attempt, stage: Stage) -> bool:
+    """Whether the attempt says if a commit is good, to a search that judges this stage. A lost one does not."""
+    return attempt.outcome != "lost" and attempt.stage == stage
+
+
 def is_broken_build(attempt: Attempt) -> bool:
-    return bool(attempt.final) and attempt.stage == Stage.BUILD and attempt.outcome != "lost"
+    return attempt.has_failed and attempt.stage == Stage.BUILD
 
 
 def fails_only_in_its_build(cell: Cell, ledger: Reader, revision: str) -> bool:
     """Whether the cell's build has failed at this revision, and its run has not."""
     own = (each for each in results(cell, followed(ledger, cell)) if each.revision == revision)
-    return {each.stage for each in own if each.final and each.outcome != "lost"} == {Stage.BUILD}
+    return {each.stage for each in own if each.has_failed} == {Stage.BUILD}
 
 
 def last_regression(
@@ -93,7 +98,7 @@ def last_regression(
     attempts = (
         loader.readings.today(cell, each) if fingerprints.is_current(cell, each) else each
         for each in followed(loader.ledger, cell)
-        if each.outcome != "lost" and each.stage == cell.main_stage
+        if is_conclusive(each, cell.main_stage)
     )
     decisive = (each for each in attempts if each.final or each.fault or any(results(cell, [each])))
     bad = None

@@ -68,7 +68,7 @@ class Incident:
         groups = grouped_by((each for each in self.symptoms if each.move), lambda each: each.kind)
         return sorted(groups.values(), key=lambda own: (not own[0].is_worse, -abs(self._ratio(own) - 1)))
 
-    @property
+    @cached_property
     def heading(self) -> str:
         """Such as `commit 24c53594bf, Copy values`. A commit that is only a suspect is not named here."""
         if self.is_confirmed:
@@ -77,7 +77,7 @@ class Incident:
             return self.when
         return f"first seen {words.minute(min(each.started for each in self.symptoms))}, cause unconfirmed"
 
-    @property
+    @cached_property
     def suspects(self) -> list[str]:
         """What may be the cause, where none is confirmed."""
         if self.is_confirmed or not self.commits:

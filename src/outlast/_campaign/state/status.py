@@ -15,10 +15,11 @@ from outlast._campaign.config.fingerprints import Fingerprints, Scope
 from outlast._campaign.config.inputs import Inputs
 from outlast._campaign.config.needs import blockers
 from outlast._campaign.state import cell_state, steps
-from outlast._campaign.state.blame import Blame, Suspects, describe_step, trials_of
+from outlast._campaign.state.blame import Blame, Suspects, trials_of
 from outlast._campaign.state.cell_state import State, has_passed
 from outlast._campaign.state.commits import Commits
 from outlast._campaign.state.loading import Loader
+from outlast._campaign.state.step_words import describe_step
 from outlast._campaign.state.symptoms import symptom_of
 from outlast._campaign.words import describe_job, on_rung, spread
 from outlast._ledger.campaign import rows

@@ -230,9 +230,14 @@ class Attempt(Struct, gc=False):
     reread: bool = False  # an earlier release read its output, and may have read it otherwise
 
     @property
+    def has_failed(self) -> bool:
+        """Whether it has failed its cell by a result of its own. One that was lost has none."""
+        return bool(self.final) and self.outcome != "lost"
+
+    @property
     def is_trial_result(self) -> bool:
         """Whether a bisection has judged a commit by it."""
-        return bool(self.trial and (self.is_sample or (self.final and self.outcome != "lost")))
+        return bool(self.trial and (self.is_sample or self.has_failed))
 
     @property
     def is_sample(self) -> bool:

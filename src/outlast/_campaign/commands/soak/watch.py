@@ -6,7 +6,7 @@ from outlast._campaign.config.cells import Cell
 from outlast._campaign.engine.engine import Engine
 from outlast._campaign.events import ChangeFound
 from outlast._campaign.state import steps
-from outlast._campaign.state.blame import announce_step
+from outlast._campaign.state.step_words import announce_step
 from outlast._campaign.state.symptoms import symptom_of
 from outlast._ledger.campaign.rows import Change
 
